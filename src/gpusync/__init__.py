@@ -1,0 +1,1 @@
+"""GPU synchronization that is portable, fast and checked."""

@@ -1,0 +1,1 @@
+"""Front ends turn source into the IR."""

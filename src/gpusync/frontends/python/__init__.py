@@ -1,0 +1,1 @@
+"""The kernel language: a statically typed subset of Python."""

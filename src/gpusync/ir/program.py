@@ -1,0 +1,137 @@
+"""A program: functions of basic blocks over typed registers.
+
+Registers may be assigned many times, as in PTX, and hold zero until they are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpusync.ir.ops import Op
+from gpusync.ir.source import NOWHERE, Span
+from gpusync.ir.types import Order, Scope, Space, Type
+
+
+@dataclass(eq=False, slots=True)
+class Register:
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    """A number in its type's range. A 16-bit float is given by its bits, and a pointer by its address."""
+
+    type: Type
+    value: int | float
+
+
+Value = Register | Constant
+
+
+@dataclass(eq=False, slots=True)
+class Variable:
+    """Storage that the program declares: one for a thread's call (local), a block (shared) or the module."""
+
+    name: str
+    space: Space
+    size: int | None
+    """In bytes. None is the launch's dynamic shared memory, at which all such variables start."""
+    alignment: int
+    element_size: int = 1
+    """Lets a report turn an address into an index."""
+    shape: tuple[int, ...] = ()
+    span: Span = NOWHERE
+    initial: bytes = b""
+    """The first bytes of a global variable; the rest are zero."""
+    addresses: tuple[tuple[int, Variable | Function], ...] = ()
+    """Offsets in a global variable at which the loader adds another symbol's address to the initial value."""
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    """One operation. Its declaration in `Op` says which fields it uses."""
+
+    op: Op
+    results: tuple[Register, ...] = ()
+    operands: tuple[Value, ...] = ()
+    span: Span = NOWHERE
+    mode: str = ""
+    order: Order = Order.RELAXED
+    scope: Scope = Scope.SYSTEM
+    space: Space = Space.GENERIC
+    targets: tuple[Block, ...] = ()
+    callee: Function | None = None
+    variable: Variable | None = None
+    text: tuple[str, ...] = ()
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    instructions: list[Instruction] = field(default_factory=list, repr=False)
+
+    @property
+    def successors(self) -> tuple[Block, ...]:
+        return self.instructions[-1].targets
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    name: str
+    parameters: list[Register] = field(default_factory=list)
+    results: tuple[Type, ...] = ()
+    blocks: list[Block] = field(default_factory=list, repr=False)
+    """The first is the entry. The order is the source's, as far as the front end knows it."""
+    span: Span = NOWHERE
+
+    def instructions(self) -> Iterator[Instruction]:
+        for block in self.blocks:
+            yield from block.instructions
+
+
+@dataclass(eq=False, slots=True)
+class Program:
+    """A kernel with all that it calls. Passes return new programs and leave this one as it is."""
+
+    kernel: Function
+    helpers: list[Function] = field(default_factory=list)
+
+    @property
+    def functions(self) -> list[Function]:
+        return [self.kernel, *self.helpers]
+
+    def instructions(self) -> Iterator[Instruction]:
+        for function in self.functions:
+            yield from function.instructions()
+
+    def variables(self, space: Space) -> list[Variable]:
+        """The variables in `space` that the code names, in order of first use."""
+        named = (instruction.variable for instruction in self.instructions())
+        return list(dict.fromkeys(variable for variable in named if variable and variable.space is space))
+
+
+class Traits(NamedTuple):
+    """What a front end needs to know of a target."""
+
+    lanes: int
+    features: frozenset[str]
+    """The optional operations that it has (see `Op`); the library builds the others from those that all have.
+
+    Also `atomic.float_min_max`, for ATOMIC_UPDATE's min and max on floats.
+    """
+    checks: bool
+    """Whether bad indices and reads of unassigned variables are caught, with FAIL."""
+
+
+def align(offset: int, alignment: int) -> int:
+    return -(-offset // alignment) * alignment
+
+
+def pack(types: list[Type]) -> tuple[list[int], int]:
+    """The offsets of values laid out as a C struct or a kernel's parameters, and where the last ends."""
+    offsets, end = [], 0
+    for type_ in types:
+        offsets.append(align(end, type_.size))
+        end = offsets[-1] + type_.size
+    return offsets, end

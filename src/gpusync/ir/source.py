@@ -1,0 +1,77 @@
+"""Positions in a user's source, and the error that points at one."""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """A stretch of source. Lines count from 1; columns are UTF-8 offsets from 0, as in `ast`.
+
+    An `end_line` of 0 means that only the line is known. Code that was inlined has the call as its
+    `caller`, so equal spans are one site, reached by one path of calls.
+    """
+
+    file: str
+    line: int
+    column: int = 0
+    end_line: int = 0
+    end_column: int = 0
+    caller: Span | None = None
+    library: bool = False
+    """In code that the user calls but did not write: gpusync's library, or a vendor's header."""
+
+    def stack(self) -> Iterator[Span]:
+        """This span, then each call that led to it."""
+        span: Span | None = self
+        while span is not None:
+            yield span
+            span = span.caller
+
+    @property
+    def user(self) -> Span:
+        """The innermost place that the user wrote."""
+        return next((span for span in self.stack() if not span.library), self)
+
+    def excerpt(self) -> str:
+        """The first line of the span, indented, with carets under it. Empty if the file is gone."""
+        line = linecache.getline(self.file, self.line).rstrip()
+        text = line.lstrip()
+        if not text:
+            return ""
+        if not self.end_line:
+            return f"    {text}"
+        encoded = line.encode()
+        end = self.end_column if self.end_line == self.line else len(encoded)
+        before = encoded[: self.column].decode(errors="ignore").lstrip()
+        marked = encoded[self.column : end].decode(errors="ignore")
+        return f"    {text}\n    {' ' * len(before)}{'^' * max(1, len(marked))}"
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+NOWHERE = Span("<generated>", 0, library=True)
+
+
+class CompileError(Exception):
+    """A kernel that cannot be compiled: where, why, and what to write."""
+
+    def __init__(self, message: str, *, at: Span | None = None, fix: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.at = at
+        self.fix = fix
+
+    def __str__(self) -> str:
+        if self.at is None:
+            lines = [self.message]
+        else:
+            at = self.at.user
+            lines = [f"{at}: error: {self.message}", at.excerpt()]
+            lines += [f"called from {call}" for call in list(at.stack())[1:] if not call.library]
+        if self.fix:
+            lines.append(f"fix: {self.fix}")
+        return "\n".join(filter(None, lines))

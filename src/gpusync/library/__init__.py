@@ -1,0 +1,1 @@
+"""What is written once, in the kernel language, for every target."""

@@ -1,0 +1,1 @@
+"""Targets turn the IR into code for one kind of processor."""
