@@ -1,0 +1,87 @@
+"""Drive LLVM for any target: parse, verify, optimise, emit.
+
+Safe from several threads: each module has a context of its own, and llvmlite makes one call at a time.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import binding
+
+Module = Any
+"""An `llvmlite.binding.ModuleRef`."""
+
+
+@functools.cache
+def _initialise() -> None:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    binding.initialize_native_asmparser()
+
+
+class Machine:
+    """LLVM set up for one processor. `options` are those of llvmlite's `create_target_machine`."""
+
+    def __init__(self, triple: str, processor: str, features: str = "", **options: Any) -> None:
+        _initialise()
+        self.triple = triple
+        self._create = functools.partial(
+            binding.Target.from_triple(triple).create_target_machine,
+            cpu=processor,
+            features=features,
+            **{"codemodel": "default", **options},
+        )
+        self._machine = self._create()
+        self._preamble = f'target datalayout = "{self._machine.target_data}"\ntarget triple = "{triple}"\n'
+
+    @classmethod
+    def host(cls, **options: Any) -> Machine:
+        features = binding.get_host_cpu_features().flatten()
+        return cls(binding.get_process_triple(), binding.get_host_cpu_name(), features, **options)
+
+    def new_target_machine(self) -> Any:
+        """An llvmlite target machine for an execution engine, which takes it over."""
+        return self._create()
+
+    def parse(self, text: str, libraries: Sequence[bytes] = ()) -> Module:
+        """A verified module, linked with libraries of bitcode. Verifying keeps LLVM from aborting later."""
+        context = binding.create_context()
+        module = binding.parse_assembly(self._preamble + text, context)
+        module.verify()
+        for bitcode in libraries:
+            library = binding.parse_bitcode(bitcode, context)
+            library.triple, library.data_layout = module.triple, module.data_layout
+            module.link_in(library)
+        return module
+
+    def optimise(self, module: Module, level: int = 2, *, vectorise: bool = False) -> None:
+        """Run LLVM's standard pipeline for -O`level`."""
+        options = binding.create_pipeline_tuning_options(level)
+        options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = vectorise
+        builder = binding.create_pass_builder(self._machine, options)
+        _run(builder.getModulePassManager(), builder, module)
+
+    def run_passes(self, module: Module, names: Sequence[str]) -> None:
+        """Run single passes, named as llvmlite's `add_<name>_pass` methods are."""
+        passes = binding.create_new_module_pass_manager()
+        for name in names:
+            getattr(passes, f"add_{name}_pass")()
+        _run(passes, binding.create_pass_builder(self._machine, binding.PipelineTuningOptions()), module)
+
+    def assembly(self, module: Module) -> str:
+        """Emitting rewrites the module, so emit from a `module.clone()` if it is needed again."""
+        return str(self._machine.emit_assembly(module))
+
+    def object_code(self, module: Module) -> bytes:
+        return bytes(self._machine.emit_object(module))
+
+
+def _run(passes: Any, builder: Any, module: Module) -> None:
+    """A builder serves one run only: llvmlite leaves it with callbacks into that run's stack."""
+    passes.run(module, builder)
+    # llvmlite's own clean-up misses pass managers, whose first base class has an empty `_dispose`.
+    binding.newpassmanagers.NewPassManager._dispose(passes)
+    passes.detach()

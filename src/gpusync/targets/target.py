@@ -1,0 +1,58 @@
+"""What a target is: its traits, the limits of a launch, and the code that it makes of a program."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpusync.ir.program import Program, Traits
+
+
+class Limits(NamedTuple):
+    """The largest launch that a chip takes."""
+
+    threads: int
+    """In one block."""
+    block: tuple[int, int, int]
+    grid: tuple[int, int, int]
+    static_shared_bytes: int
+    shared_bytes: int
+    """Static and dynamic together, for one block."""
+    parameter_bytes: int
+    cluster: int = 1
+    """Blocks in one cluster."""
+
+
+@dataclass(eq=False)
+class Code:
+    """A compiled kernel. Its parameters are laid out by `ir.program.pack`."""
+
+    symbol: str
+    """The entry's name in `binary`."""
+    shared_bytes: int
+    """The static shared memory that it declares."""
+
+    @property
+    @abstractmethod
+    def assembly(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def binary(self) -> bytes:
+        """What the driver loads."""
+
+
+class Target(ABC):
+    """One kind of processor. There is one instance for each name, so it can be a key."""
+
+    name: str
+    traits: Traits
+    limits: Limits
+
+    @abstractmethod
+    def compile(self, program: Program) -> Code:
+        """Raises CompileError for what the chip cannot do."""
+
+    def __repr__(self) -> str:
+        return f"<target {self.name}>"
