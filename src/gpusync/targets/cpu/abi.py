@@ -1,0 +1,92 @@
+"""The records through which a kernel compiled for the host talks to whoever schedules its threads.
+
+A thread runs until it needs others. It then writes a request into its `Thread` and returns; the scheduler
+writes the `result` and resumes it. A scheduler keeps its own state in subclasses of these records.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Annotated
+
+from gpusync.ir.layout import U32, U64, Inline, Ptr, Struct
+
+FRAME_ALIGNMENT = 8
+MEMORY_ALIGNMENT = 128
+"""Of a block's shared memory, and the most that a local variable may ask for."""
+
+
+class Wait(IntEnum):
+    """Why a thread stopped. Those from SYNC_LANE on are lane operations with a `mask`."""
+
+    DONE = 0
+    FAILED = 1
+    YIELD = 2
+    """Could go on at once. A SUSPEND that was already in the program stops with this."""
+    SPIN = 3
+    """Could go on at once, but keeps reading the same values."""
+    BARRIER = 4
+    NAMED_SYNC = 5
+    """`operand` is the name, `mask` the thread count (0 for the block) and `value` the vote."""
+    NAMED_ARRIVE = 6
+    CLUSTER_ARRIVE = 7
+    CLUSTER_WAIT = 8
+    LANE_MASK = 9
+    SYNC_LANE = 10
+    BALLOT = 11
+    SHUFFLE = 12
+    """`operand` is the source lane."""
+    READ_FIRST_LANE = 13
+    MATCH_ANY = 14
+    MATCH_ALL = 15
+    REDUCE_ADD = 16
+    REDUCE_MIN = 17
+    """Compares as uint64: signed values come biased."""
+    REDUCE_MAX = 18
+    REDUCE_AND = 19
+    REDUCE_OR = 20
+    REDUCE_XOR = 21
+
+
+class Launch(Struct):
+    parameters: U64
+    """The address of the kernel's parameters, laid out by `ir.program.pack`."""
+    report: U64
+    """The address of `void report(Thread *, uint64 *values)`, for the PRINT, PRINTF or FAIL at `site`."""
+    check_in: U64
+    """The address of `uint32 check_in(Block *)`, called from long loops. Nonzero ends the thread."""
+    num_blocks: Annotated[Ptr[U32], Inline(3)]
+    num_threads: Annotated[Ptr[U32], Inline(3)]
+    cluster_size: Annotated[Ptr[U32], Inline(3)]
+    dynamic_shared_bytes: U32
+    shared_stride: U64
+    """From one block's shared memory to that of the next in its cluster; also the extent of IS_SHARED."""
+
+
+class Block(Struct):
+    launch: Launch
+    shared: U64
+    cluster_shared: U64
+    """The shared memory of the block of rank 0 in this cluster."""
+    id: Annotated[Ptr[U32], Inline(3)]
+
+
+class Thread(Struct):
+    wait: U32
+    site: U32
+    """Where it stopped or reports from: an index into the compiled kernel's `sites`."""
+    mask: U64
+    value: U64
+    result: U64
+    operand: U32
+    lane: U32
+    id: Annotated[Ptr[U32], Inline(3)]
+    polls: U32
+    seen: U64
+    """A hash of what its atomics have read in this round of a loop."""
+    seen_before: U64
+    block: Block
+    frame: U64
+    """The address of its saved registers. The first uint32 there is zero for a thread yet to start."""
+    locals: U64
+    """The address of its local variables, aligned to MEMORY_ALIGNMENT."""
