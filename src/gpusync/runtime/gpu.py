@@ -1,0 +1,85 @@
+"""What a GPU driver provides. Everything that CUDA and HIP share is written over these few calls.
+
+Streams, events and addresses are the driver's handles, as integers; stream 0 is the default stream. Each
+call works from any thread, and leaves the thread's current context or device as it found it.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from gpusync.ir.program import Program, pack
+from gpusync.runtime.device import Device, Executable
+from gpusync.targets.target import Code
+
+
+class Gpu(Device):
+    is_gpu = True
+    platform: ClassVar[str]
+    """`cuda` or `hip`."""
+    ordinal: int
+    memory_bytes: int
+
+    def load(self, program: Program) -> Executable:
+        _, parameter_bytes = pack([parameter.type for parameter in program.kernel.parameters])
+        return self.load_code(self.target.compile(program), parameter_bytes)
+
+    @abstractmethod
+    def load_code(self, code: Code, parameter_bytes: int) -> Executable:
+        """The executable unloads the code when it is collected."""
+
+    @abstractmethod
+    def allocate(self, size: int, mapped: bool) -> int:
+        """At least one byte, or MemoryError. Mapped memory has one address, on the host and on every GPU."""
+
+    @abstractmethod
+    def free(self, address: int, mapped: bool) -> None:
+        """Never raises, since finalizers call it."""
+
+    @abstractmethod
+    def copy(self, destination: int, source: int, size: int) -> None:
+        """Copy between any two memories, after the default stream's work, and wait for the copy to end."""
+
+    @abstractmethod
+    def locate(self, address: int) -> int | None:
+        """The ordinal of the GPU that holds an address; None for mapped or managed memory, which any reaches.
+
+        Raises DeviceError if the driver does not know the address.
+        """
+
+    @abstractmethod
+    def enable_peer(self, peer: Gpu) -> bool:
+        """Let this GPU's kernels reach the memory of `peer`, if they can. May be called again."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all streams. Raises what the kernels raised: AssertionError for a failed assert."""
+
+    @abstractmethod
+    def is_capturing(self, stream: int) -> bool:
+        """Whether work on `stream` is being recorded into a graph."""
+
+    @abstractmethod
+    def record_event(self, stream: int) -> int:
+        """A new event, without timing, that happens once the work now on `stream` has ended."""
+
+    @abstractmethod
+    def has_happened(self, event: int) -> bool:
+        """Also true once the device has failed. Never raises, and never disturbs a graph's capture."""
+
+    @abstractmethod
+    def wait_event(self, stream: int, event: int) -> None:
+        """Make later work on `stream` wait for an event, which may be another GPU's."""
+
+    @abstractmethod
+    def destroy_event(self, event: int) -> None:
+        """Never raises. Streams that wait for the event still do."""
+
+    def order_after(self, stream: int, other: Gpu, other_stream: int) -> None:
+        """Make later work on `stream` wait for the work now on a stream of `other`."""
+        event = other.record_event(other_stream)
+        try:
+            self.wait_event(stream, event)
+        finally:
+            other.destroy_event(event)
