@@ -46,15 +46,13 @@ class Machine:
         """An llvmlite target machine for an execution engine, which takes it over."""
         return self._create()
 
-    def parse(self, text: str, libraries: Sequence[bytes] = ()) -> Module:
-        """A verified module, linked with libraries of bitcode. Verifying keeps LLVM from aborting later."""
+    def parse(self, text: str, libraries: Sequence[str] = ()) -> Module:
+        """A verified module, linked with others also given as text. Verifying keeps LLVM from aborting later."""
         context = binding.create_context()
         module = binding.parse_assembly(self._preamble + text, context)
         module.verify()
-        for bitcode in libraries:
-            library = binding.parse_bitcode(bitcode, context)
-            library.triple, library.data_layout = module.triple, module.data_layout
-            module.link_in(library)
+        for library in libraries:
+            module.link_in(binding.parse_assembly(self._preamble + library, context))
         return module
 
     def optimise(self, module: Module, level: int = 2, *, vectorise: bool = False) -> None:
@@ -77,6 +75,10 @@ class Machine:
 
     def object_code(self, module: Module) -> bytes:
         return bytes(self._machine.emit_object(module))
+
+
+def disassemble(bitcode: bytes) -> str:
+    return str(binding.parse_bitcode(bitcode, binding.create_context()))
 
 
 def _run(passes: Any, builder: Any, module: Module) -> None:

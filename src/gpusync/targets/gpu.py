@@ -1,0 +1,73 @@
+"""What the GPU targets have in common on the way to LLVM text."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpusync.ir.program import Function, Instruction, Program, Variable, align, pack
+from gpusync.ir.source import CompileError
+from gpusync.ir.types import Space
+from gpusync.targets.llvm_text import Emitter
+from gpusync.targets.target import Limits, Target
+
+VECTOR_ALIGNMENT = 16
+
+LibraryCalls = dict[str, Instruction]
+"""Functions of a vendor's maths library, each with the first instruction that needs it."""
+
+
+class GpuEmitter(Emitter):
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self.library_calls: LibraryCalls = {}
+        alignment = max([VECTOR_ALIGNMENT, *(v.alignment for v in program.variables(Space.SHARED))])
+        self._dynamic_shared = Variable("dynamic_shared", Space.SHARED, None, alignment)
+
+    def attributes(self, function: Function) -> str:
+        return "convergent nounwind"
+
+    def lower_address_of(self, instruction: Instruction) -> str:
+        """Dynamic shared arrays overlap, and LLVM takes two symbols never to: so they get one."""
+        if instruction.variable and instruction.variable.size is None:
+            instruction = replace(instruction, variable=self._dynamic_shared)
+        return super().lower_address_of(instruction)
+
+
+def _total_bytes(variables: list[Variable]) -> int:
+    end = 0
+    for variable in variables:
+        end = align(end, variable.alignment) + (variable.size or 0)
+    return end
+
+
+def static_shared_bytes(program: Program) -> int:
+    return _total_bytes(program.variables(Space.SHARED))
+
+
+def check_fits(program: Program, target: Target, local_bytes: int) -> None:
+    """Refuse a program that needs more than the chip has, since LLVM would end the process over it."""
+    limits: Limits = target.limits
+    for space, limit, fix in (
+        (Space.SHARED, limits.static_shared_bytes, _shared_fix(limits)),
+        (Space.LOCAL, local_bytes, "use smaller arrays, or pass scratch space as an argument"),
+    ):
+        variables = program.variables(space)
+        if (needed := _total_bytes(variables)) > limit:
+            raise CompileError(
+                f"the kernel's {space.value} arrays take {needed:,} bytes, and {target.name} allows {limit:,}",
+                at=max(variables, key=lambda variable: variable.size or 0).span,
+                fix=fix,
+            )
+    _, needed = pack([parameter.type for parameter in program.kernel.parameters])
+    if needed > limits.parameter_bytes:
+        raise CompileError(
+            f"the kernel's arguments take {needed:,} bytes, and {target.name} allows {limits.parameter_bytes:,}",
+            at=program.kernel.span,
+            fix="pass long tuples as arrays",
+        )
+
+
+def _shared_fix(limits: Limits) -> str:
+    if limits.shared_bytes > limits.static_shared_bytes:
+        return f"use smaller arrays, or dynamic_shared_array, which may take {limits.shared_bytes:,} bytes"
+    return "use smaller arrays"

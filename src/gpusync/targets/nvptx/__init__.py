@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: the IR as PTX."""

@@ -1,0 +1,209 @@
+"""NVIDIA's own operations as LLVM text.
+
+Whatever orders memory is inline PTX, which LLVM neither looks into nor moves an access across. Its own
+`atomicrmw` loses the order and scope, and it takes `bar.warp.sync` to leave memory alone.
+"""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Function, Instruction, Program, Value
+from gpusync.ir.source import CompileError
+from gpusync.ir.types import Pointer, Scalar, Space, bfloat16, float16, float32
+from gpusync.targets.gpu import GpuEmitter
+from gpusync.targets.llvm_text import scalar
+from gpusync.targets.nvptx import ordering
+from gpusync.targets.nvptx.chips import ONE_WAY_FENCES_PTX, Chip
+
+LANES = 32
+STATE_SPACE = {Space.GENERIC: "", Space.GLOBAL: ".global", Space.SHARED: ".shared"}
+CONSTRAINT = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+SHUFFLE_MODE = {"up": "up", "down": "down", "xor": "bfly"}
+
+
+class NvptxEmitter(GpuEmitter):
+    ADDRESS_SPACES: ClassVar[dict[Space, int]] = {
+        Space.GENERIC: 0,
+        Space.GLOBAL: 1,
+        Space.SHARED: 3,
+        Space.LOCAL: 0,  # LLVM finds for itself which generic pointers are to the stack.
+    }
+
+    def __init__(self, program: Program, chip: Chip) -> None:
+        super().__init__(program)
+        self.chip = chip
+        self.target_name = chip.name
+        self.ptx = chip.ptx
+        """The lowest PTX version that has the instructions written so far."""
+
+    def linkage(self, function: Function) -> str:
+        return "ptx_kernel" if function is self.program.kernel else "internal"
+
+    def library_math(self, instruction: Instruction) -> str:
+        name = "__nv_" + super().library_math(instruction)
+        self.library_calls.setdefault(name, instruction)
+        return name
+
+    def inline(self, result: str, lines: list[str], *arguments: str, attributes: str = "") -> str:
+        """PTX in which `$0` and on are the result, if any, and then the arguments."""
+        types = [argument.rpartition(" ")[0] for argument in arguments]
+        outputs = [] if result == "void" else ["=" + CONSTRAINT[result]]
+        constraints = ",".join([*outputs, *(CONSTRAINT.get(type_, "l") for type_ in types), "~{memory}"])
+        text = r"\0A\09".join(f"{line};" for line in lines)
+        return self.invoke(
+            result, f'asm sideeffect "{text}", "{constraints}"', *arguments, attributes=attributes
+        )
+
+    def _access(self, instruction: Instruction, operation: str) -> str:
+        """An atomic access; `operation` is how its name ends, such as `add.u32`."""
+        pointer, *values = instruction.operands
+        type_ = scalar((*values, *instruction.results)[0])
+        if type_.bits < 16 or (type_.bits == 16 and instruction.mode and not type_.is_float):
+            raise CompileError(f"NVIDIA has no such atomic on {type_}", at=instruction.span)
+        *fences, name = ordering.access(instruction.op, instruction.order, instruction.scope, self.chip)
+        result = self.type(type_) if instruction.results else "void"
+        if instruction.op is Op.ATOMIC_UPDATE and not instruction.results:
+            if instruction.order.acquires or instruction.mode == "exchange":
+                result = self.type(type_)
+            else:
+                name = name.replace("atom", "red")
+        operands = [f"${number}" for number in range(len(instruction.operands) + (result != "void"))]
+        operands[-len(instruction.operands)] = f"[{operands[-len(instruction.operands)]}]"
+        assert isinstance(pointer.type, Pointer)
+        line = f"{name}{STATE_SPACE[pointer.type.space]}.{operation} {', '.join(operands)}"
+        return self.inline(result, [*fences, line], *map(self.typed, instruction.operands))
+
+    def lower_atomic_load(self, instruction: Instruction) -> str:
+        return self._access(instruction, f"b{scalar(instruction.results[0]).bits}")
+
+    def lower_atomic_store(self, instruction: Instruction) -> None:
+        self._access(instruction, f"b{scalar(instruction.operands[1]).bits}")
+
+    def lower_atomic_update(self, instruction: Instruction) -> str:
+        return self._access(instruction, _operation(instruction.mode, scalar(instruction.operands[1])))
+
+    def lower_atomic_cas(self, instruction: Instruction) -> str:
+        return self._access(instruction, f"cas.b{scalar(instruction.operands[1]).bits}")
+
+    def lower_fence(self, instruction: Instruction) -> None:
+        lines = ordering.fence(instruction.order, instruction.scope, instruction.space, self.chip)
+        if any(line.startswith(("fence.acquire", "fence.release")) for line in lines):
+            self.ptx = max(self.ptx, ONE_WAY_FENCES_PTX)
+        self.inline("void", lines)
+
+    def lower_memory_fence(self, instruction: Instruction) -> None:
+        self.inline("void", ["membar.sys"])
+
+    def lower_barrier(self, instruction: Instruction) -> None:
+        # `bar.sync` would promise that no lane of the warp is on its way to an exit.
+        self.inline("void", ["barrier.sync 0"], attributes="convergent")
+
+    def lower_sync_lane(self, instruction: Instruction) -> None:
+        self.inline(
+            "void", ["bar.warp.sync $0"], self._mask(instruction.operands[0]), attributes="convergent"
+        )
+
+    def lower_clock(self, instruction: Instruction) -> str:
+        return self.inline("i64", ["mov.u64 $0, %clock64"])
+
+    def lower_sleep(self, instruction: Instruction) -> None:
+        self.inline("void", ["nanosleep.u32 $0"], self.typed(instruction.operands[0]))
+
+    def lower_exit(self, instruction: Instruction) -> None:
+        if self.function is self.program.kernel:
+            self.line("ret void")
+        else:
+            self.call("void", "llvm.nvvm.exit")
+            self.line("unreachable")
+
+    def _special_register(self, name: str) -> str:
+        return self.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}")
+
+    def lower_thread_id(self, instruction: Instruction) -> str:
+        return self._special_register(f"tid.{instruction.mode}")
+
+    def lower_block_id(self, instruction: Instruction) -> str:
+        return self._special_register(f"ctaid.{instruction.mode}")
+
+    def lower_num_threads(self, instruction: Instruction) -> str:
+        return self._special_register(f"ntid.{instruction.mode}")
+
+    def lower_num_blocks(self, instruction: Instruction) -> str:
+        return self._special_register(f"nctaid.{instruction.mode}")
+
+    def lower_lane_id(self, instruction: Instruction) -> str:
+        return self._special_register("laneid")
+
+    def lower_dynamic_shared_bytes(self, instruction: Instruction) -> str:
+        return self.inline("i32", ["mov.u32 $0, %dynamic_smem_size"])
+
+    def lower_is_shared(self, instruction: Instruction) -> str:
+        return self.call("i1", "llvm.nvvm.isspacep.shared", self.typed(instruction.operands[0]))
+
+    def _mask(self, mask: Value) -> str:
+        return "i32 " + self.compute(f"trunc {self.typed(mask)} to i32")
+
+    def _lanes(self, mask: str) -> str:
+        return self.compute(f"zext i32 {mask} to i64")
+
+    def lower_lane_mask(self, instruction: Instruction) -> str:
+        return self._lanes(self.call("i32", "llvm.nvvm.activemask"))
+
+    def lower_ballot(self, instruction: Instruction) -> str:
+        mask, vote = instruction.operands
+        return self._lanes(self.call("i32", "llvm.nvvm.vote.ballot.sync", self._mask(mask), self.typed(vote)))
+
+    def _shuffle(self, mode: str, instruction: Instruction, control: str) -> str:
+        mask, value, lane, *_ = instruction.operands
+        operands = self._mask(mask), self.typed(value), self.typed(lane), f"i32 {control}"
+        return self.call("i32", f"llvm.nvvm.shfl.sync.{mode}.i32", *operands)
+
+    def lower_shuffle(self, instruction: Instruction) -> str:
+        return self._shuffle("idx", instruction, str(LANES - 1))
+
+    def lower_shuffle_relative(self, instruction: Instruction) -> str:
+        # The control word has the bits that select a segment in 8 to 12, and the lane to stop at in 0 to 4.
+        segment = self.compute(f"sub i32 {LANES}, {self.get(instruction.operands[3])}")
+        stop = 0 if instruction.mode == "up" else LANES - 1
+        control = self.compute(f"or i32 {self.compute(f'shl i32 {segment}, 8')}, {stop}")
+        return self._shuffle(SHUFFLE_MODE[instruction.mode], instruction, control)
+
+    def lower_match_any(self, instruction: Instruction) -> str:
+        mask, value = instruction.operands
+        name = f"llvm.nvvm.match.any.sync.{self.type(value.type)}"
+        return self._lanes(self.call("i32", name, self._mask(mask), self.typed(value)))
+
+    def lower_match_all(self, instruction: Instruction) -> str:
+        mask, value = instruction.operands
+        name = f"llvm.nvvm.match.all.sync.{self.type(value.type)}p"
+        pair = self.call("{i32, i1}", name, self._mask(mask), self.typed(value))
+        return self._lanes(self.compute(f"extractvalue {{i32, i1}} {pair}, 0"))
+
+    def lower_lane_reduce(self, instruction: Instruction) -> str:
+        mask, value = instruction.operands
+        unsigned = "u" if instruction.mode in ("min", "max") and not scalar(value).is_signed else ""
+        name = f"llvm.nvvm.redux.sync.{unsigned}{instruction.mode}"
+        return self.call("i32", name, self.typed(value), self._mask(mask))
+
+    def narrow_float(self, target: Scalar, number: str) -> str:
+        if target is bfloat16 and self.chip.converts_bfloat16:
+            return self.compute(f"bitcast bfloat {self.compute(f'fptrunc float {number} to bfloat')} to i16")
+        return super().narrow_float(target, number)
+
+    def lower_convert(self, instruction: Instruction) -> str:
+        (value,), target = instruction.operands, instruction.results[0].type
+        if value.type is float32 and isinstance(target, Scalar) and target.is_integer and target.bits == 32:
+            # This one saturates and turns NaN to 0 as it is, which LLVM does not know.
+            return self.call("i32", f"llvm.nvvm.f2{'i' if target.is_signed else 'ui'}.rz", self.typed(value))
+        return super().lower_convert(instruction)
+
+
+def _operation(mode: str, type_: Scalar) -> str:
+    if mode in ("and", "or", "xor", "exchange"):
+        return f"{mode[:4]}.b{type_.bits}"
+    if type_ in (float16, bfloat16):
+        return f"{mode}.noftz.{'f16' if type_ is float16 else 'bf16'}"
+    kind = "f" if type_.is_float else "s" if type_.is_signed and mode != "add" else "u"
+    return f"{mode}.{kind}{type_.bits}"

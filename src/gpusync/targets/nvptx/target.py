@@ -1,0 +1,76 @@
+"""Compile a program to PTX for one NVIDIA chip."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass
+
+from gpusync.ir.program import Program, Traits
+from gpusync.targets.gpu import check_fits, static_shared_bytes
+from gpusync.targets.llvm import Machine
+from gpusync.targets.nvptx.atomics import legalise
+from gpusync.targets.nvptx.chips import KIB, Chip
+from gpusync.targets.nvptx.emitter import LANES
+from gpusync.targets.nvptx.libdevice import libdevice
+from gpusync.targets.nvptx.printing import PrintingEmitter
+from gpusync.targets.target import Code, Limits, Target
+
+FEATURES = frozenset({"shuffle.relative", "match", "match.serial"})
+REDUX = frozenset(
+    f"reduce.{mode}.{type_}"
+    for mode in ("add", "min", "max", "and", "or", "xor")
+    for type_ in ("int32", "uint32")
+)
+LOCAL_BYTES = 512 * KIB
+
+
+@dataclass(eq=False)
+class Ptx(Code):
+    text: str
+
+    @property
+    def assembly(self) -> str:
+        return self.text
+
+    @property
+    def binary(self) -> bytes:
+        """The driver takes PTX as a C string."""
+        return self.text.encode() + b"\0"
+
+
+class NvidiaTarget(Target):
+    def __init__(self, chip: Chip) -> None:
+        self.chip = chip
+        self.name = chip.name
+        self.traits = Traits(LANES, FEATURES | REDUX if chip.has_redux else FEATURES, checks=False)
+        self.limits = Limits(
+            threads=1024,
+            block=(1024, 1024, 64),
+            grid=(2**31 - 1, 65535, 65535),
+            static_shared_bytes=48 * KIB,
+            shared_bytes=chip.shared_bytes,
+            parameter_bytes=4 * KIB,
+            cluster=8 if chip.has_clusters else 1,
+        )
+
+    @functools.cached_property
+    def _machine(self) -> Machine:
+        return Machine("nvptx64-nvidia-cuda", self.name, f"+ptx{self.chip.ptx}")
+
+    def compile(self, program: Program) -> Ptx:
+        check_fits(program, self, LOCAL_BYTES)
+        emitter = PrintingEmitter(legalise(program, self.chip), self.chip)
+        text = emitter.text()
+        module = self._machine.parse(
+            text, [libdevice(emitter.library_calls)] if emitter.library_calls else []
+        )
+        self._machine.optimise(module)
+        ptx = _tidy(self._machine.assembly(module), emitter.ptx)
+        return Ptx(emitter.symbol(emitter.program.kernel)[1:], static_shared_bytes(program), ptx)
+
+
+def _tidy(ptx: str, version: int) -> str:
+    """Drop LLVM's notes around inline PTX, and state the version that the inline PTX needs."""
+    ptx = re.sub(r"\t// (begin|end) inline asm\n", "", ptx[ptx.index(".target") :])
+    return f".version {version // 10}.{version % 10}\n{ptx}"
