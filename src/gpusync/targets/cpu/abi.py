@@ -9,11 +9,15 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import Annotated
 
-from gpusync.ir.layout import U32, U64, Inline, Ptr, Struct
+from gpusync.ir.layout import I64, U32, U64, Inline, Ptr, Struct
 
 FRAME_ALIGNMENT = 8
 MEMORY_ALIGNMENT = 128
-"""Of a block's shared memory, and the most that a local variable may ask for."""
+"""The most that a local variable may ask for."""
+SHARED_ALIGNMENT = 1024
+"""Of a block's shared memory, and so of `shared_stride`, which is never 0."""
+FULL_TANK = 8192
+"""The back edges that may be taken between two check-ins."""
 
 
 class Wait(IntEnum):
@@ -61,6 +65,8 @@ class Launch(Struct):
     dynamic_shared_bytes: U32
     shared_stride: U64
     """From one block's shared memory to that of the next in its cluster; also the extent of IS_SHARED."""
+    local_bytes: I64
+    """Of each thread's `locals`; the extent of IS_LOCAL."""
 
 
 class Block(Struct):

@@ -1,0 +1,76 @@
+"""Write host IR as LLVM text."""
+
+from __future__ import annotations
+
+from gpusync.ir.program import Function, Instruction, Program, Register
+from gpusync.ir.types import Scope
+from gpusync.targets.cpu.coroutines import FRAME
+from gpusync.targets.cpu.records import INVARIANT
+from gpusync.targets.llvm_text import Emitter, symbol_name
+
+
+class HostEmitter(Emitter):
+    """The first `exported` functions are visible outside. CALL_ADDRESS with a mode calls that C symbol."""
+
+    target_name = "the CPU"
+
+    def __init__(self, program: Program, exported: int = 1) -> None:
+        super().__init__(program)
+        self.exports = {function: symbol_name(function.name) for function in program.functions[:exported]}
+        self.symbols.update({function: f"@{name}" for function, name in self.exports.items()})
+
+    def linkage(self, function: Function) -> str:
+        return "" if function in self.exports else "internal"
+
+    def parameter(self, function: Function, register: Register) -> str:
+        return "ptr noalias" if register is FRAME else super().parameter(function, register)
+
+    def sync_scope(self, scope: Scope) -> str:
+        """A cluster's threads take turns on one core, so only the compiler could reorder them."""
+        return 'syncscope("singlethread")' if scope <= Scope.CLUSTER else ""
+
+    def lower_load(self, instruction: Instruction) -> None:
+        first = len(self.lines)
+        super().lower_load(instruction)
+        if instruction.mode == INVARIANT:
+            typed = (n for n in range(first, len(self.lines)) if ", align " in self.lines[n])
+            self.lines[next(typed)] += ", !invariant.load !{}"
+
+    def lower_atomic_load(self, instruction: Instruction) -> str:
+        """A vector is loaded as one wide integer, so that it cannot tear."""
+        if len(instruction.results) == 1:
+            return super().lower_atomic_load(instruction)
+        _, vector, size = self._in_memory(instruction.results)
+        source = f"{self.typed(instruction.operands[0])} {self.ordering(instruction)}"
+        bits = self.compute(f"load atomic i{8 * size}, {source}, align {size}")
+        values = self.compute(f"bitcast i{8 * size} {bits} to {vector}")
+        for index, result in enumerate(instruction.results):
+            self.set(result, self.compute(f"extractelement {vector} {values}, i32 {index}"))
+        return ""
+
+    def lower_atomic_store(self, instruction: Instruction) -> None:
+        pointer, *values = instruction.operands
+        if len(values) == 1:
+            super().lower_atomic_store(instruction)
+            return
+        _, vector, size = self._in_memory(values)
+        whole = "poison"
+        for index, value in enumerate(values):
+            whole = self.compute(f"insertelement {vector} {whole}, {self.typed(value)}, i32 {index}")
+        bits = self.compute(f"bitcast {vector} {whole} to i{8 * size}")
+        target = f"{self.typed(pointer)} {self.ordering(instruction)}"
+        self.line(f"store atomic i{8 * size} {bits}, {target}, align {size}")
+
+    def lower_memory_fence(self, instruction: Instruction) -> None:
+        self.line("fence seq_cst")
+
+    def lower_clock(self, instruction: Instruction) -> str:
+        return self.call("i64", "llvm.readcyclecounter")
+
+    def lower_call_address(self, instruction: Instruction) -> str:
+        if not instruction.mode:
+            return super().lower_call_address(instruction)
+        # Declared with no parameters, so that calls may differ in their types, as each call states its own.
+        self.header[f"declare void @{instruction.mode}() nobuiltin"] = None
+        result = self.type(instruction.results[0].type) if instruction.results else "void"
+        return self.invoke(result, f"@{instruction.mode}", *map(self.typed, instruction.operands))

@@ -1,0 +1,133 @@
+"""Questions about control flow that the passes ask: loops, calls and liveness."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, TypeVar
+
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Block, Function, Instruction, Program, Register
+
+Node = TypeVar("Node")
+Test = Callable[[Instruction], bool]
+
+
+def reachable(starts: Iterable[Node], edges: Mapping[Node, Iterable[Node]], stop: object = None) -> set[Node]:
+    """`starts` and all that the edges lead to from them, never going on from `stop`."""
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        node = pending.pop()
+        if node is not stop:
+            new = set(edges.get(node, ())) - found
+            found |= new
+            pending += new
+    return found
+
+
+def back_edges(function: Function) -> set[tuple[Block, Block]]:
+    """Pairs of a block and its successor, at least one of which is on every cycle."""
+    entry = function.blocks[0]
+    edges, seen = set(), {entry}
+    path = {entry: iter(entry.successors)}
+    while path:
+        block = next(reversed(path))
+        successor = next(path[block], None)
+        if successor is None:
+            del path[block]
+        elif successor in path:
+            edges.add((block, successor))
+        elif successor not in seen:
+            seen.add(successor)
+            path[successor] = iter(successor.successors)
+    return edges
+
+
+def predecessors(function: Function) -> dict[Block, list[Block]]:
+    found = defaultdict(list)
+    for block in function.blocks:
+        for successor in block.successors:
+            found[successor].append(block)
+    return found
+
+
+class CallGraph:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._callers: dict[Function, set[Function]] = defaultdict(set)
+        for function in program.functions:
+            for instruction in function.instructions():
+                if instruction.op is Op.CALL and instruction.callee:
+                    self._callers[instruction.callee].add(function)
+
+    def reaching(self, test: Test) -> set[Function]:
+        """The functions that hold an instruction that passes `test`, or that call one that does."""
+        holders = (
+            function for function in self._program.functions if any(map(test, function.instructions()))
+        )
+        return reachable(holders, self._callers)
+
+    def recursive(self) -> set[Function]:
+        callers = self._callers
+        return {function for function in callers if function in reachable(callers[function], callers)}
+
+
+class Live(NamedTuple):
+    at_entry: set[Register]
+    across_pauses: list[Register]
+
+
+def liveness(function: Function, is_pause: Test) -> Live:
+    """The registers whose values are needed at the function's start, and after any of its pauses.
+
+    Sets are bit masks, and only registers that outlive a straight run of code get a bit.
+    """
+    bits: dict[Register, int] = {}
+    runs = {block: _runs(block, is_pause, bits) for block in reversed(function.blocks)}
+    masks = {
+        block: [(_mask(read, bits), ~_mask(written, bits)) for read, written in reversed(block_runs)]
+        for block, block_runs in runs.items()
+    }
+    live_in = dict.fromkeys(function.blocks, 0)
+    across, changed = 0, True
+    while changed:
+        changed = False
+        for block, block_masks in masks.items():
+            live = 0
+            for successor in block.successors:
+                live |= live_in[successor]
+            for index, (read, kept) in enumerate(block_masks):
+                if index:
+                    across |= live
+                live = live & kept | read
+            if live != live_in[block]:
+                live_in[block], changed = live, True
+    at_entry = live_in[function.blocks[0]]
+    return Live(
+        {register for register, bit in bits.items() if at_entry >> bit & 1},
+        [register for register, bit in bits.items() if across >> bit & 1],
+    )
+
+
+def _runs(
+    block: Block, is_pause: Test, bits: dict[Register, int]
+) -> list[tuple[set[Register], set[Register]]]:
+    """What each run between pauses reads from before it, and writes. A pause's results come after it."""
+    read: set[Register] = set()
+    written: set[Register] = set()
+    runs = [(read, written)]
+    for instruction in block.instructions:
+        for operand in instruction.operands:
+            if isinstance(operand, Register) and operand not in written:
+                read.add(operand)
+                bits.setdefault(operand, len(bits))
+        if is_pause(instruction):
+            read, written = set(), set()
+            runs.append((read, written))
+        written.update(instruction.results)
+    return runs
+
+
+def _mask(registers: set[Register], bits: dict[Register, int]) -> int:
+    return sum(1 << bits[register] for register in registers if register in bits)

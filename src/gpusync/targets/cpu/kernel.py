@@ -1,0 +1,133 @@
+"""Put the passes together: the CPU target, and the thread-at-a-time form that the checker runs."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+from gpusync.ir.layout import RAW
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Instruction, Program, Traits, Value
+from gpusync.ir.types import SIGNED, UNSIGNED, uint64
+from gpusync.targets.cpu import entries, jit
+from gpusync.targets.cpu.abi import Thread
+from gpusync.targets.cpu.coroutines import Resumable, make_resumable
+from gpusync.targets.cpu.emitter import HostEmitter
+from gpusync.targets.cpu.loops import Loops
+from gpusync.targets.cpu.operations import Lowering
+from gpusync.targets.cpu.records import BLOCK, ON_STACK, Record, this_thread
+from gpusync.targets.cpu.variables import MODULE_MEMORY
+from gpusync.targets.target import Code, Limits, Target
+
+REDUCTIONS = ("add", "min", "max", "and", "or", "xor")
+FEATURES = frozenset(
+    ["match", "shuffle.64", "shuffle.relative", "read_first_lane", "atomic.float_min_max"]
+    + [f"reduce.{mode}.{type_}" for mode in REDUCTIONS for type_ in (*SIGNED.values(), *UNSIGNED.values())]
+)
+
+
+@dataclass(eq=False)
+class HostKernel(Code):
+    text: str
+    program: Program
+    """Keeps its global variables alive."""
+    sites: list[Instruction]
+    suspends: bool
+    frame_bytes: int
+    local_bytes: int
+    polls: bool = False
+    """Whether a thread may wait in a loop for another."""
+
+    @property
+    def assembly(self) -> str:
+        return jit.assembly(self.text)
+
+    @functools.cached_property
+    def binary(self) -> bytes:
+        return jit.object_code(self.text)
+
+    @functools.cached_property
+    def address(self) -> int:
+        """Of the entry, valid while this object lives."""
+        library = jit.Library(self.binary, [self.symbol])
+        # Two threads may get here at once, and each may go on to use its own copy.
+        self.__dict__.setdefault("_libraries", []).append(library)
+        return library[self.symbol]
+
+
+def compile_resume(lowering: Lowering) -> HostKernel:
+    """The kernel as `void resume(Thread *)`."""
+    kernel = make_resumable(lowering.run(), lowering.max_depth, lowering.gathers_locals)
+    return _emit(entries.thread_entry(kernel), lowering, kernel)
+
+
+def _emit(entry: Program, lowering: Lowering, kernel: Resumable) -> HostKernel:
+    emitter = HostEmitter(entry)
+    return HostKernel(
+        symbol=emitter.exports[entry.kernel],
+        shared_bytes=lowering.shared_bytes,
+        text=emitter.text(),
+        program=lowering.program,
+        sites=lowering.sites,
+        suspends=kernel.suspends,
+        frame_bytes=kernel.frame_bytes,
+        local_bytes=kernel.local_bytes,
+    )
+
+
+class CpuTarget(Target):
+    """The limits are an H100's, so that what runs there runs here."""
+
+    limits = Limits(
+        threads=1024,
+        block=(1024, 1024, 64),
+        grid=(2**31 - 1, 65535, 65535),
+        static_shared_bytes=227 * 1024,
+        shared_bytes=227 * 1024,
+        parameter_bytes=32764,
+        cluster=16,
+    )
+
+    def __init__(self, name: str, lanes: int) -> None:
+        self.name = name
+        self.traits = Traits(lanes, FEATURES, checks=True)
+
+    def compile(self, program: Program) -> HostKernel:
+        loops = Loops(program)
+        lowering = _RunLowering(loops.guarded(), MODULE_MEMORY.address_of)
+        kernel = make_resumable(lowering.run(), lowering.max_depth, lowering.gathers_locals)
+        entry = (
+            entries.warp_entry(kernel) if kernel.suspends else entries.block_entry(kernel, self.traits.lanes)
+        )
+        code = _emit(entry, lowering, kernel)
+        code.polls = loops.polls
+        return code
+
+
+class _RunLowering(Lowering):
+    """For a plain run, in which no checker looks at each access."""
+
+    def lower_load(self, instruction: Instruction) -> None:
+        values = instruction.results or instruction.operands[1:]
+        if len(values) > 1:
+            builder, size = self.builder, len(values) * values[0].type.size
+            excess = builder.binary(Op.AND, builder.convert(instruction.operands[0], uint64), size - 1)
+            message = f"a vector access of {size} bytes must be at a multiple of {size} bytes"
+            self.fail_if(builder.compare("ne", excess, 0), "value", message)
+        self.builder.append(instruction)
+
+    lower_store = lower_atomic_load = lower_atomic_store = lower_load
+
+    def reporting_thread(self) -> Value:
+        """A copy, since LLVM keeps a `Thread` in registers only if its address goes nowhere."""
+        pointer = self.builder.value(Op.ADDRESS_OF, RAW, variable=entries.thread_variable(), mode=ON_STACK)
+        thread, copy = this_thread(self.builder), Record(self.builder, Thread, pointer)
+        copy.set("block", BLOCK)
+        copy.set("site", thread.get("site"))
+        for axis in range(3):
+            copy.set("id", thread.get("id", axis), axis)
+        return pointer
+
+
+CPU_TARGETS = {32: CpuTarget("cpu", 32), 64: CpuTarget("cpu64", 64)}
+"""By the number of lanes."""

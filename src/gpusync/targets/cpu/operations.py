@@ -1,0 +1,332 @@
+"""Turn the operations of a GPU into loads and stores of the scheduler's records, and SUSPEND.
+
+Loads, stores, atomics and fences stay as they are.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from gpusync.ir.builder import Builder
+from gpusync.ir.layout import RAW
+from gpusync.ir.ops import ALL_LANES, Op
+from gpusync.ir.program import (
+    Block,
+    Constant,
+    Function,
+    Instruction,
+    Program,
+    Register,
+    Value,
+    Variable,
+    align,
+    pack,
+)
+from gpusync.ir.rewrite import Rule, rewrite
+from gpusync.ir.source import CompileError
+from gpusync.ir.types import Pointer, Scalar, Space, bool_, int64, uint32, uint64
+from gpusync.targets.cpu.abi import Wait
+from gpusync.targets.cpu.flow import CallGraph
+from gpusync.targets.cpu.records import (
+    CONTEXT,
+    FIXED,
+    INVARIANT,
+    ON_STACK,
+    PARAMETERS,
+    RAW_STOP,
+    THREAD,
+    stop,
+    this_block,
+    this_launch,
+    this_thread,
+)
+from gpusync.targets.cpu.variables import function_address
+
+AXES = {"x": 0, "y": 1, "z": 2}
+MAX_DEPTH = 1000
+MAX_LOCAL_BYTES = 512 * 1024
+"""For one thread, as on NVIDIA GPUs."""
+DEPTH = Register(uint32)
+"""A recursive function's parameter: how many calls of such functions are under way."""
+
+
+class Lowering:
+    """One program's way to host IR. Each `lower_<op>` method returns its instruction's result, if any.
+
+    `address_of` places global variables. `shared_gap` bytes are left after each shared variable.
+    """
+
+    def __init__(self, program: Program, address_of: Callable[[Variable], int], shared_gap: int = 0) -> None:
+        self.program = program
+        self.address_of = address_of
+        self.sites: list[Instruction] = []
+        """The instructions at which a thread may stop or report, by the number in its `site`."""
+        self.shared_offsets: dict[Variable, int] = {}
+        self.shared_bytes = self._lay_out_shared(shared_gap)
+        """Where the dynamic shared memory starts."""
+        self._recursive = CallGraph(program).recursive()
+        self.max_depth = self._max_depth()
+        self.gathers_locals = any(instruction.op.name == "IS_LOCAL" for instruction in program.instructions())
+        """Whether all local variables must be in the thread's `locals`, and none on the host's stack."""
+        self._rules = {op: getattr(self, f"lower_{op.name.lower()}", None) for op in Op}
+
+    def _lay_out_shared(self, gap: int) -> int:
+        variables, end = self.program.variables(Space.SHARED), 0
+        for variable in variables:
+            if variable.size is not None:
+                self.shared_offsets[variable] = align(end, variable.alignment)
+                end = self.shared_offsets[variable] + variable.size + gap
+        dynamic = [variable for variable in variables if variable.size is None]
+        end = align(end, max([16, *(variable.alignment for variable in dynamic)]))
+        self.shared_offsets.update(dict.fromkeys(dynamic, end))
+        return end
+
+    def _max_depth(self) -> int:
+        """How deep recursion may go before local variables take too much room."""
+        depth = MAX_DEPTH
+        for function in self.program.functions:
+            variables = Program(function).variables(Space.LOCAL)
+            size = sum(variable.size or 0 for variable in variables)
+            if size > MAX_LOCAL_BYTES:
+                raise CompileError(
+                    f"local arrays take {size:,} bytes, and a thread has {MAX_LOCAL_BYTES:,}",
+                    at=max(variables, key=lambda variable: variable.size or 0).span,
+                    fix="pass a global array instead",
+                )
+            if size and function in self._recursive:
+                depth = min(depth, MAX_LOCAL_BYTES // size)
+        return depth
+
+    def run(self) -> Program:
+        """The program whose functions all take CONTEXT first; its kernel takes nothing else."""
+        return rewrite(self.program, self._enter)
+
+    def _enter(self, function: Function, builder: Builder) -> Rule:
+        self.function, self.builder = function, builder
+        self._failure: Block | None = None
+        self._failed_site = Register(uint32)
+        reported = (each for each in function.instructions() if each.op in (Op.PRINT, Op.FAIL))
+        slots = max([2, *(len(instruction.operands) for instruction in reported)])
+        self._reported = Variable("reported", Space.LOCAL, 8 * slots, 8)
+        if function is self.program.kernel:
+            offsets, _ = pack([parameter.type for parameter in function.parameters])
+            for parameter, offset in zip(function.parameters, offsets, strict=True):
+                builder.emit(
+                    Op.LOAD, builder.offset(PARAMETERS, offset), results=(parameter,), mode=INVARIANT
+                )
+            builder.function.parameters = list(CONTEXT)
+        else:
+            builder.function.parameters[:0] = [*CONTEXT, *([DEPTH] if self._recursive else [])]
+        return self._lower
+
+    def _lower(self, builder: Builder, instruction: Instruction) -> None:
+        rule = self._rules[instruction.op]
+        if rule is None:
+            builder.append(instruction)
+        elif (value := rule(instruction)) is not None and instruction.results:
+            builder.move(instruction.results[0], builder.convert(value, instruction.results[0].type))
+
+    def site(self, instruction: Instruction) -> Constant:
+        self.sites.append(instruction)
+        return Constant(uint32, len(self.sites) - 1)
+
+    def lower_thread_id(self, instruction: Instruction) -> Value:
+        return this_thread(self.builder).get("id", AXES[instruction.mode], mode=FIXED)
+
+    def lower_lane_id(self, instruction: Instruction) -> Value:
+        return this_thread(self.builder).get("lane", mode=FIXED)
+
+    def lower_block_id(self, instruction: Instruction) -> Value:
+        return this_block(self.builder).get("id", AXES[instruction.mode])
+
+    def lower_num_threads(self, instruction: Instruction) -> Value:
+        return this_launch(self.builder).get("num_threads", AXES[instruction.mode])
+
+    def lower_num_blocks(self, instruction: Instruction) -> Value:
+        return this_launch(self.builder).get("num_blocks", AXES[instruction.mode])
+
+    def lower_cluster_size(self, instruction: Instruction) -> Value:
+        return this_launch(self.builder).get("cluster_size", AXES[instruction.mode])
+
+    def lower_dynamic_shared_bytes(self, instruction: Instruction) -> Value:
+        return this_launch(self.builder).get("dynamic_shared_bytes")
+
+    def lower_parameters(self, instruction: Instruction) -> Value:
+        return PARAMETERS
+
+    def lower_address_of(self, instruction: Instruction) -> Value | None:
+        variable, type_ = instruction.variable, instruction.results[0].type
+        if variable is None:
+            assert instruction.callee
+            return Constant(type_, function_address(instruction.callee))
+        if variable.space is Space.LOCAL:
+            self.builder.append(instruction)
+            return None
+        if variable.space is Space.SHARED:
+            shared = this_block(self.builder).get("shared", type_=type_)
+            return self.builder.offset(shared, self.shared_offsets[variable])
+        return Constant(type_, self.address_of(variable))
+
+    def lower_shared_window(self, instruction: Instruction) -> Value:
+        builder = self.builder
+        rank = builder.convert(instruction.operands[0], int64)
+        distance = builder.binary(Op.MUL, rank, this_launch(builder).get("shared_stride", type_=int64))
+        return builder.offset(
+            this_block(builder).get("cluster_shared", type_=Pointer(Space.SHARED)), distance
+        )
+
+    def lower_is_shared(self, instruction: Instruction) -> Value:
+        builder, launch = self.builder, this_launch(self.builder)
+        extent: Value = launch.get("shared_stride")
+        for axis in AXES.values():
+            extent = builder.binary(Op.MUL, extent, builder.convert(launch.get("cluster_size", axis), uint64))
+        address = builder.convert(instruction.operands[0], uint64)
+        offset = builder.binary(Op.SUB, address, this_block(builder).get("cluster_shared"))
+        return builder.compare("lt", offset, extent)
+
+    def lower_is_local(self, instruction: Instruction) -> Value:
+        builder = self.builder
+        address = builder.convert(instruction.operands[0], uint64)
+        offset = builder.binary(Op.SUB, address, this_thread(builder).get("locals", mode=FIXED))
+        return builder.compare("lt", offset, this_launch(builder).get("local_bytes", type_=uint64))
+
+    def lower_timer(self, instruction: Instruction) -> Value:
+        builder = self.builder
+        now = self._scratch()
+        builder.emit(Op.CALL_ADDRESS, Constant(uint32, time.CLOCK_MONOTONIC), now, mode="clock_gettime")
+        seconds, nanoseconds = builder.load(uint64, now), builder.load(uint64, now, 8)
+        return builder.binary(Op.ADD, builder.binary(Op.MUL, seconds, 10**9), nanoseconds)
+
+    def lower_sleep(self, instruction: Instruction) -> None:
+        """Nothing: a loop that sleeps yields on its back edge."""
+
+    def meet(self, instruction: Instruction, wait: Wait, **request: Value | int) -> Value:
+        """Stop with a request, and give the scheduler's answer."""
+        thread = this_thread(self.builder)
+        for field, value in request.items():
+            thread.set(field, value)
+        thread.set("site", self.site(instruction))
+        stop(self.builder, wait)
+        return thread.get("result")
+
+    def lower_barrier(self, instruction: Instruction) -> None:
+        self.meet(instruction, Wait.BARRIER)
+
+    def lower_named_barrier(self, instruction: Instruction) -> Value:
+        name, threads, vote, _ = instruction.operands
+        wait = Wait.NAMED_SYNC if instruction.mode == "sync" else Wait.NAMED_ARRIVE
+        return self.meet(instruction, wait, operand=name, mask=threads, value=vote)
+
+    def lower_cluster_arrive(self, instruction: Instruction) -> None:
+        self.meet(instruction, Wait.CLUSTER_ARRIVE)
+
+    def lower_cluster_wait(self, instruction: Instruction) -> None:
+        self.meet(instruction, Wait.CLUSTER_WAIT)
+
+    def lower_lane_mask(self, instruction: Instruction) -> Value:
+        return self.meet(instruction, Wait.LANE_MASK)
+
+    def lower_sync_lane(self, instruction: Instruction) -> None:
+        self.meet(instruction, Wait.SYNC_LANE, mask=instruction.operands[0])
+
+    def lower_ballot(self, instruction: Instruction) -> Value:
+        mask, value = instruction.operands
+        return self.meet(instruction, Wait[instruction.op.name], mask=mask, value=value)
+
+    lower_match_any = lower_match_all = lower_ballot
+
+    def lower_read_first_lane(self, instruction: Instruction) -> Value:
+        return self.meet(instruction, Wait.READ_FIRST_LANE, mask=ALL_LANES, value=instruction.operands[0])
+
+    def lower_shuffle(self, instruction: Instruction) -> Value:
+        mask, value, lane = instruction.operands
+        return self.meet(instruction, Wait.SHUFFLE, mask=mask, value=value, operand=lane)
+
+    def lower_shuffle_relative(self, instruction: Instruction) -> Value:
+        builder = self.builder
+        mask, value, distance, width = instruction.operands
+        lane = self.lower_lane_id(instruction)
+        source = builder.binary(
+            {"up": Op.SUB, "down": Op.ADD, "xor": Op.XOR}[instruction.mode], lane, distance
+        )
+        same_segment = builder.compare("lt", builder.binary(Op.XOR, source, lane), width)
+        source = builder.select(same_segment, source, lane)
+        return self.meet(instruction, Wait.SHUFFLE, mask=mask, value=value, operand=source)
+
+    def lower_lane_reduce(self, instruction: Instruction) -> Value:
+        builder = self.builder
+        mask, value = instruction.operands
+        signed = isinstance(value.type, Scalar) and value.type.is_signed
+        bias = 1 << 63 if signed and instruction.mode in ("min", "max") else 0
+        biased = builder.binary(Op.XOR, builder.convert(value, uint64), bias)
+        result = self.meet(instruction, Wait[f"REDUCE_{instruction.mode.upper()}"], mask=mask, value=biased)
+        return builder.binary(Op.XOR, result, bias)
+
+    def lower_suspend(self, instruction: Instruction) -> None:
+        if instruction.mode == RAW_STOP:
+            self.builder.append(instruction)
+        else:
+            stop(self.builder, Wait.YIELD if instruction.op is Op.SUSPEND else Wait.DONE)
+
+    lower_exit = lower_suspend
+
+    def lower_return(self, instruction: Instruction) -> None:
+        if self.function is self.program.kernel:
+            stop(self.builder, Wait.DONE)
+        else:
+            self.builder.append(instruction)
+
+    def lower_call(self, instruction: Instruction) -> None:
+        builder = self.builder
+        context: list[Value] = list(CONTEXT)
+        if self._recursive:
+            depth: Value = Constant(uint32, 0) if self.function is self.program.kernel else DEPTH
+            if self.function in self._recursive:
+                depth = builder.binary(Op.ADD, depth, 1)
+                message = f"calls are nested more than {self.max_depth} deep"
+                self.fail_if(builder.compare("ge", depth, self.max_depth), "recursion", message)
+            context.append(depth)
+        builder.append(replace(instruction, operands=(*context, *instruction.operands)))
+
+    def fail_if(self, condition: Value, kind: str, message: str) -> None:
+        assert condition.type is bool_
+        with self.builder.when(condition):
+            self.lower_fail(Instruction(Op.FAIL, span=self.builder.span, mode=kind, text=(message,)))
+
+    def lower_print(self, instruction: Instruction) -> None:
+        self._pass_values(instruction.operands)
+        self._report(self.site(instruction))
+
+    lower_printf = lower_print
+
+    def lower_fail(self, instruction: Instruction) -> None:
+        """All of a function's failures share one call, since bounds checks make many."""
+        builder = self.builder
+        self._pass_values(instruction.operands)
+        builder.move(self._failed_site, self.site(instruction))
+        if self._failure:
+            builder.jump(self._failure)
+            return
+        self._failure = Block()
+        builder.jump(self._failure)
+        builder.start(self._failure)
+        self._report(self._failed_site)
+        stop(builder, Wait.FAILED)
+
+    def _scratch(self) -> Value:
+        return self.builder.value(Op.ADDRESS_OF, RAW, variable=self._reported, mode=ON_STACK)
+
+    def _pass_values(self, values: Sequence[Value]) -> None:
+        for index, value in enumerate(values):
+            self.builder.store(self._scratch(), value, 8 * index)
+
+    def _report(self, site: Value) -> None:
+        this_thread(self.builder).set("site", site)
+        report = this_launch(self.builder).get("report", type_=RAW)
+        self.builder.emit(Op.CALL_ADDRESS, report, self.reporting_thread(), self._scratch())
+
+    def reporting_thread(self) -> Value:
+        """The `Thread` that the launch's `report` is given."""
+        return THREAD

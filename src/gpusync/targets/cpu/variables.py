@@ -1,0 +1,53 @@
+"""Give a module's global variables their storage on the host, and its functions their addresses."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusync.ir.program import Function, Variable
+
+_FUNCTION_ADDRESSES: dict[str, int] = {}
+
+
+def function_address(function: Function) -> int:
+    """A number that stands for a function in every copy of a program. Kernels compare it, never call it."""
+    return _FUNCTION_ADDRESSES.setdefault(function.name, 16 * (len(_FUNCTION_ADDRESSES) + 1))
+
+
+def aligned_bytes(size: int, alignment: int) -> NDArray[np.uint8]:
+    """Zeroed memory."""
+    memory = np.zeros(size + alignment, np.uint8)
+    start = -memory.ctypes.data % alignment
+    return memory[start : start + size]
+
+
+class GlobalMemory:
+    """One copy of each global variable, made when it is first asked for and kept while the variable lives."""
+
+    def __init__(self) -> None:
+        self._storage: weakref.WeakKeyDictionary[Variable, NDArray[np.uint8]] = weakref.WeakKeyDictionary()
+        self._lock = threading.RLock()
+
+    def bytes_of(self, variable: Variable) -> NDArray[np.uint8]:
+        with self._lock:
+            if variable not in self._storage:
+                self._create(variable)
+            return self._storage[variable]
+
+    def address_of(self, variable: Variable) -> int:
+        return self.bytes_of(variable).ctypes.data
+
+    def _create(self, variable: Variable) -> None:
+        memory = self._storage[variable] = aligned_bytes(variable.size or 0, max(variable.alignment, 16))
+        memory[: len(variable.initial)] = np.frombuffer(variable.initial, np.uint8)
+        for offset, symbol in variable.addresses:
+            address = self.address_of(symbol) if isinstance(symbol, Variable) else function_address(symbol)
+            memory[offset : offset + 8].view(np.uint64)[:] += np.uint64(address)
+
+
+MODULE_MEMORY = GlobalMemory()
+"""The variables that launches on the CPU read and write."""
