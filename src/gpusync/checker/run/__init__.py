@@ -1,0 +1,1 @@
+"""Run one launch under the checker's engine."""

@@ -1,0 +1,65 @@
+"""The log of a replay: what happened, in the order in which it did."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from gpusync.checker.engine.codes import EventKind
+from gpusync.checker.run.sites import Site
+from gpusync.checker.run.threads import Numbering, ThreadId
+
+
+class Event(NamedTuple):
+    kind: EventKind
+    site: Site
+    thread: ThreadId
+    """For MEET, the first of those who met; `site` is where that one was."""
+    address: int
+    """Of an access, as `Place.address` gives it. Each element of a vector is an event."""
+    value: int
+    """The bits written, or else those read."""
+    source: int
+    """The index of the strong write that a strong access read or, for a WRITE, replaced.
+
+    -1 if there is none: the value is the initial one, or comes from a plain store or a write of another size.
+    """
+    newest: int
+    """As `source`, for the newest write. They differ if the load was stale."""
+    lanes: int
+    """For MEET, a mask of the lanes of `thread`'s warp who met; 0 for its whole block.
+
+    Either way, threads that had already exited count.
+    """
+    meeting: int
+    """For ARRIVE and PASS, a number that is common to one use of one barrier."""
+
+    @property
+    def is_stale(self) -> bool:
+        return self.source != self.newest
+
+
+@dataclass(frozen=True)
+class Log:
+    """Every strong access, fence, barrier and warp sync, and the plain accesses that were watched."""
+
+    records: NDArray[Any]
+    """For work in bulk: `Event`'s fields as numbers. `numbering.thread` reads a thread's."""
+    truncated: bool
+    sites: Sequence[Site]
+    numbering: Numbering
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: int) -> Event:
+        return self._event(*self.records[list(Event._fields)][index].item())
+
+    def __iter__(self) -> Iterator[Event]:
+        return (self._event(*fields) for fields in self.records[list(Event._fields)].tolist())
+
+    def _event(self, kind: int, site: int, thread: int, *rest: int) -> Event:
+        return Event(EventKind(kind), self.sites[site], self.numbering.thread(thread), *rest)

@@ -1,0 +1,160 @@
+"""What one run gives: raw faults, with no wording, and what it covered."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpusync.checker.engine.codes import Limit, Reason
+from gpusync.checker.run.events import Log
+from gpusync.checker.run.memory import Bytes, Place
+from gpusync.checker.run.schedules import Schedule
+from gpusync.checker.run.sites import Site
+from gpusync.checker.run.threads import ThreadId
+from gpusync.ir.types import Scope
+
+
+class Step(NamedTuple):
+    """A thread at a site."""
+
+    site: Site
+    thread: ThreadId
+
+
+@dataclass(frozen=True)
+class Race:
+    """Two accesses that nothing orders. Of all between these two sites, the pair furthest apart."""
+
+    first: Step
+    second: Step
+    """The one that ran later."""
+    first_writes: bool
+    second_writes: bool
+    place: Place
+    """A byte that both touch."""
+    count: int
+    """How often it was seen."""
+    event: int
+    """In a replay that watches `place`, the index of `second` in the log; -1 if it is not there."""
+    reason: Reason = Reason.RACE
+    kind = "race"
+
+
+@dataclass(frozen=True)
+class LaneFault:
+    at: Step
+    reason: Reason
+    """NOT_IN_MASK, LANE_ELSEWHERE or ABSENT_SOURCE."""
+    mask: int
+    lane: int
+    """The lane to blame: the caller, the one that waits elsewhere, or the shuffle's source."""
+    other: Step | None
+    """For LANE_ELSEWHERE, where that lane waits."""
+    count: int
+    kind = "lane"
+
+
+@dataclass(frozen=True)
+class BarrierFault:
+    at: Step
+    reason: Reason
+    """DIFFERENT_BARRIERS, DIFFERENT_COUNTS or BAD_BARRIER."""
+    other: Step | None
+    """An earlier arrival that `at` disagrees with."""
+    count: int
+    kind = "barrier"
+
+
+class Waiting(NamedTuple):
+    """The threads that are stuck at one site."""
+
+    at: Step
+    """The first of them."""
+    threads: int
+    blocks: int
+    place: Place | None
+    """What the first polls. None at a barrier or a lane operation, or in a loop that reads no atomic."""
+    value: int
+    """The bits that it keeps reading there."""
+    behind_wave: bool
+    """It could go on, but in lockstep waits for other lanes of its wave, which are stuck."""
+
+
+@dataclass(frozen=True)
+class Hang:
+    """A proof: every thread is blocked, or the whole state of the launch came round again."""
+
+    waiting: tuple[Waiting, ...]
+    """Those that spin come first."""
+    unstarted: int
+    """Blocks that had no room to start."""
+    residency: bool
+    """Whether the launch ends once every block may run at once."""
+    kind = "hang"
+
+
+@dataclass(frozen=True)
+class BadAccess:
+    """An access that the engine refused. Its thread goes no further."""
+
+    at: Step
+    reason: Reason
+    """OUT_OF_RANGE, MISALIGNED, WRONG_SPACE, READ_ONLY or BLOCK_EXITED."""
+    address: int
+    place: Place | None
+    """Relative to the array that it is near, if there is one."""
+    count: int
+    kind = "bounds"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A FAIL that the front end wrote: a bad index or a false assertion. Its thread goes no further."""
+
+    at: Step
+    message: str
+    count: int
+    event: int
+    """In a replay, the index of the last event before it."""
+
+    @property
+    def kind(self) -> str:
+        return "bounds" if self.at.site.instruction.mode == "bounds" else "assert"
+
+
+Fault = Race | LaneFault | BarrierFault | Hang | BadAccess | Failure
+
+
+class Inconclusive(NamedTuple):
+    limit: Limit
+    site: Site | None
+    """Where a thread was at the time."""
+    message: str
+
+
+@dataclass(frozen=True)
+class Run:
+    schedule: Schedule
+    faults: tuple[Fault, ...]
+    """One for each reason and pair of sites, in the order seen. Later ones may be echoes of the first."""
+    notes: tuple[Race | LaneFault, ...]
+    """Harmless: SAME_VALUE, and an ABSENT_SOURCE that made no difference."""
+    inconclusive: Inconclusive | None
+    reached: dict[int, Scope]
+    """The index of each site that ran, with the widest distance between two threads that met there.
+
+    Atomics meet when one reads or overwrites what the other wrote. THREAD for all other kinds of site.
+    """
+    outputs: tuple[Bytes, ...] = field(repr=False)
+    """What each of the subject's allocations holds afterwards. One that was never written is not copied."""
+    printed: str
+    blocks_at_once: int
+    """The most blocks under way when one woke an earlier one. In the first schedule, that many are needed."""
+    steps: int
+    stale_loads: int
+    log: Log | None = field(default=None, repr=False)
+    """Only from `replay`."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.faults and self.inconclusive is None

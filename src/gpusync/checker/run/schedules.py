@@ -1,0 +1,50 @@
+"""The schedules that a check tries, in order."""
+
+from __future__ import annotations
+
+import itertools
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpusync.checker.engine.codes import Interleaving, Staleness
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """All that decides a run besides the kernel and its inputs."""
+
+    number: int = 1
+    """Its place in the list for `seed`, from 1."""
+    seed: int = 0
+    interleaving: Interleaving = Interleaving.UNTIL_WAIT
+    staleness: Staleness = Staleness.NEWEST
+    reverse: bool = False
+    """Later blocks and threads go first. In lockstep, so does the other arm of each branch."""
+    split: bool = False
+    """Lanes that took different branches stay apart until the whole warp next meets."""
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether a strong load may return an older value than the newest."""
+        return self.staleness is not Staleness.NEWEST
+
+    @property
+    def random_bits(self) -> int:
+        """What the engine draws its own choices from."""
+        return random.Random(f"engine {self.seed} {self.number}").getrandbits(64)
+
+
+def schedules(seed: int = 0) -> Iterator[Schedule]:
+    """Without end: six that between them show most faults, and then random ones, every other of them stale."""
+    yield Schedule(1, seed)
+    yield Schedule(2, seed, reverse=True, split=True)
+    yield Schedule(3, seed, staleness=Staleness.FIRST_NEWEST)
+    yield Schedule(4, seed, staleness=Staleness.FIRST_NEWEST, reverse=True)
+    yield Schedule(5, seed, staleness=Staleness.OLDEST)
+    yield Schedule(6, seed, Interleaving.ROUND_ROBIN)
+    draw = random.Random(seed)
+    staleness = itertools.cycle([Staleness.BY_SITE, Staleness.NEWEST, Staleness.RANDOM, Staleness.NEWEST])
+    for number in itertools.count(7):
+        reverse, split = draw.random() < 0.5, draw.random() < 0.5
+        yield Schedule(number, seed, Interleaving.RANDOM, next(staleness), reverse, split)

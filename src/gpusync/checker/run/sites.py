@@ -1,0 +1,100 @@
+"""The static table of the instructions that the checker watches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from gpusync.checker.engine.codes import SiteKind
+from gpusync.ir.ops import Effect, Op
+from gpusync.ir.program import Instruction, Value
+from gpusync.ir.source import Span
+from gpusync.ir.types import Order, Pointer, Scope, Space
+
+KINDS = {
+    **{op: SiteKind.LANE_OPERATION for op in Op if op.effect is Effect.CONVERGENT},
+    **dict.fromkeys([Op.JUMP, Op.BRANCH, Op.SWITCH, Op.CALL, Op.SUSPEND], SiteKind.LOOP),
+    Op.LOAD: SiteKind.LOAD,
+    Op.STORE: SiteKind.STORE,
+    Op.ATOMIC_LOAD: SiteKind.ATOMIC_LOAD,
+    Op.ATOMIC_STORE: SiteKind.ATOMIC_STORE,
+    Op.ATOMIC_UPDATE: SiteKind.UPDATE,
+    Op.ATOMIC_CAS: SiteKind.CAS,
+    Op.FENCE: SiteKind.FENCE,
+    Op.MEMORY_FENCE: SiteKind.FENCE,
+    Op.BARRIER: SiteKind.BARRIER,
+    Op.NAMED_BARRIER: SiteKind.BARRIER,
+    Op.CLUSTER_ARRIVE: SiteKind.CLUSTER_ARRIVE,
+    Op.CLUSTER_WAIT: SiteKind.CLUSTER_WAIT,
+    Op.SYNC_LANE: SiteKind.SYNC_LANE,
+    Op.LANE_MASK: SiteKind.LANE_MASK,
+    Op.FAIL: SiteKind.FAIL,
+    Op.PRINT: SiteKind.PRINT,
+    Op.PRINTF: SiteKind.PRINT,
+}
+IMPLIED = {
+    Op.MEMORY_FENCE: (Order.SEQ_CST, Scope.SYSTEM),
+    Op.BARRIER: (Order.ACQ_REL, Scope.BLOCK),
+    Op.NAMED_BARRIER: (Order.ACQ_REL, Scope.BLOCK),
+    Op.SYNC_LANE: (Order.ACQ_REL, Scope.WARP),
+    Op.CLUSTER_WAIT: (Order.ACQUIRE, Scope.CLUSTER),
+}
+"""The order and scope of operations whose instructions do not state them."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """One instruction. `order` and `scope` are those in force, which `Subject.overridden` may change."""
+
+    index: int
+    """Its place in `Subject.sites`."""
+    kind: SiteKind
+    order: Order
+    scope: Scope
+    space: Space
+    """What a fence orders, or where an access's pointer is known to point."""
+    size: int
+    """The bytes of an access; of one element, for a vector."""
+    instruction: Instruction = field(repr=False)
+
+    @property
+    def span(self) -> Span:
+        return self.instruction.span
+
+    @property
+    def is_access(self) -> bool:
+        return self.kind <= SiteKind.CAS
+
+    @property
+    def is_strong(self) -> bool:
+        """Whether it is an atomic or volatile access."""
+        return SiteKind.ATOMIC_LOAD <= self.kind <= SiteKind.CAS
+
+    @property
+    def may_write(self) -> bool:
+        return self.is_access and self.kind not in (SiteKind.LOAD, SiteKind.ATOMIC_LOAD)
+
+    @property
+    def may_read(self) -> bool:
+        return self.is_access and self.kind not in (SiteKind.STORE, SiteKind.ATOMIC_STORE)
+
+
+def accessed_values(instruction: Instruction) -> tuple[Value, ...]:
+    """What an access loads or stores: one value, or the elements of a vector."""
+    return instruction.results or instruction.operands[1:]
+
+
+def site_of(instruction: Instruction, index: int) -> Site:
+    kind = KINDS[instruction.op]
+    if kind is SiteKind.UPDATE and not instruction.results:
+        kind = SiteKind.REDUCTION
+    elif kind is SiteKind.BARRIER and instruction.mode == "arrive":
+        kind = SiteKind.BARRIER_ARRIVE
+    order, scope = IMPLIED.get(instruction.op, (instruction.order, instruction.scope))
+    if kind is SiteKind.CLUSTER_ARRIVE:
+        scope = Scope.CLUSTER
+    if kind > SiteKind.CAS:
+        return Site(index, kind, order, scope, instruction.space, 0, instruction)
+    pointer = instruction.operands[0].type
+    assert isinstance(pointer, Pointer)
+    size = accessed_values(instruction)[0].type.size
+    return Site(index, kind, order, scope, pointer.space, size, instruction)
