@@ -27,7 +27,7 @@ class Gpu(Device):
 
     @abstractmethod
     def load_code(self, code: Code, parameter_bytes: int) -> Executable:
-        """The executable unloads the code when it is collected."""
+        """The code stays loaded for good, since a running kernel or a captured graph may still need it."""
 
     @abstractmethod
     def allocate(self, size: int, mapped: bool) -> int:
@@ -43,7 +43,7 @@ class Gpu(Device):
 
     @abstractmethod
     def locate(self, address: int) -> int | None:
-        """The ordinal of the GPU that holds an address; None for mapped or managed memory, which any reaches.
+        """The ordinal of the GPU that holds an address; None for mapped host memory.
 
         Raises DeviceError if the driver does not know the address.
         """

@@ -1,0 +1,81 @@
+"""A kernel bound to its arguments, whichever language it was written in."""
+
+from __future__ import annotations
+
+import struct
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpusync.frontends.python.signature import Compilation
+from gpusync.ir.program import Traits
+from gpusync.runtime.device import Device, Executable
+from gpusync.runtime.views import View
+from gpusync.targets.target import Code, Target
+
+if TYPE_CHECKING:
+    from gpusync.runtime.shortcut import Script
+
+_compiling = threading.RLock()
+
+
+class Loaded(NamedTuple):
+    compilation: Compilation
+    executable: Executable
+
+
+class Variant(ABC):
+    """A kernel for one signature."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[Device, Loaded] = {}
+
+    @abstractmethod
+    def compilation(self, traits: Traits) -> Compilation:
+        """Its `arrays` are those of the `Call`, in order."""
+
+    def compile(self, target: Target) -> Code:
+        return target.compile(self.compilation(target.traits).program)
+
+    def load(self, device: Device) -> Executable:
+        return device.load(self.compilation(device.target.traits).program)
+
+    def loaded(self, device: Device) -> Loaded:
+        """Compile and load once, and again whenever something that was compiled in has been rebound."""
+        loaded = self._loaded.get(device)
+        if loaded is None or not loaded.compilation.is_current():
+            with _compiling:
+                if self._loaded.get(device) is loaded:
+                    self._loaded[device] = Loaded(self.compilation(device.target.traits), self.load(device))
+        return self._loaded[device]
+
+
+class BoundArray(NamedTuple):
+    name: str
+    """As the kernel spells it: `x`, `pair[0]`, `queue.items`."""
+    offset: int
+    """Of its address among the packed parameters."""
+    view: View
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    variant: Variant
+    parameters: bytes
+    """Packed as the kernel's entry takes them."""
+    arrays: list[BoundArray]
+    values: dict[str, Any]
+    """The arguments as they were given, by parameter and in order, with the defaults."""
+    records: Sequence[object] = ()
+    """Every record among them, at any depth."""
+    trace: Callable[[Script], None] | None = None
+    """Writes the code that recognises and packs arguments like these, for faster launches."""
+
+    def relocated(self, addresses: Sequence[int]) -> bytes:
+        """The parameters with each of `arrays` at another address."""
+        parameters = bytearray(self.parameters)
+        for array, address in zip(self.arrays, addresses, strict=True):
+            struct.pack_into("<Q", parameters, array.offset, address)
+        return bytes(parameters)

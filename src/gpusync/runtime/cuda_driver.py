@@ -1,0 +1,263 @@
+"""NVIDIA GPUs, through the CUDA driver. Each is used in its primary context, which torch and CuPy share."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from gpusync.ir.source import CompileError
+from gpusync.runtime.cuda_errors import cuda_error
+from gpusync.runtime.device import DeviceError, Executable, Geometry, LaunchError, Start
+from gpusync.runtime.gpu import Gpu
+from gpusync.targets.lookup import nvidia_target
+from gpusync.targets.target import Code, Limits
+
+_DEFAULT_SHARED_BYTES = 48 << 10
+"""A kernel must opt in to more than this."""
+_PORTABLE_CLUSTER = 8
+"""And to more blocks in a cluster than this."""
+_LOG_BYTES = 8192
+
+
+def _checked(function: Callable[..., Any], *arguments: object) -> Any:
+    status, *results = function(*arguments)
+    if status:
+        raise cuda_error(status, function.__name__)
+    return results[0] if results else None
+
+
+def usable_gpus() -> list[Gpu]:
+    if cu.cuInit(0)[0]:
+        return []
+    gpus: list[Gpu] = []
+    for ordinal in range(_checked(cu.cuDeviceGetCount)):
+        with contextlib.suppress(CompileError):  # Older than any target.
+            gpus.append(CudaGpu(ordinal))
+    return gpus
+
+
+class CudaGpu(Gpu):
+    platform = "cuda"
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self.name = f"cuda:{ordinal}"
+        self._handle = _checked(cu.cuDeviceGet, ordinal)
+        self.description = _checked(cu.cuDeviceGetName, 256, self._handle).partition(b"\0")[0].decode()
+        self.memory_bytes = _checked(cu.cuDeviceTotalMem, self._handle)
+        self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
+        capability = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
+        self.target = nvidia_target(*capability, _checked(cu.cuDriverGetVersion))
+        self._limits = self.target.limits._replace(
+            shared_bytes=self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        )
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_checked(cu.cuDeviceGetAttribute, attribute, self._handle))
+
+    @property
+    def limits(self) -> Limits:
+        return self._limits
+
+    @functools.cached_property
+    def _context(self) -> Any:
+        """Made on first use, since it takes memory and time."""
+        return _checked(cu.cuDevicePrimaryCtxRetain, self._handle)
+
+    def attempt(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Call the driver in this GPU's context, and without disturbing any graph that is being captured."""
+        (failed,) = cu.cuCtxPushCurrent(self._context)
+        _, mode = cu.cuThreadExchangeStreamCaptureMode(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            return function(*arguments)
+        finally:
+            if mode is not None:
+                cu.cuThreadExchangeStreamCaptureMode(mode)
+            if not failed:
+                cu.cuCtxPopCurrent()
+
+    def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        status, *results = self.attempt(function, *arguments)
+        if status:
+            raise cuda_error(status, f"{function.__name__} on {self.name}")
+        return results[0] if results else None
+
+    def load_code(self, code: Code, parameter_bytes: int) -> Executable:
+        log = bytearray(_LOG_BYTES)
+        options = [
+            cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
+            cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ]
+        status, module = self.attempt(
+            cu.cuModuleLoadDataEx, code.binary, len(options), options, [log, len(log)]
+        )
+        if status:
+            raise cuda_error(
+                status, f"loading {code.symbol}", log.partition(b"\0")[0].decode(errors="replace")
+            )
+        function = self.call(cu.cuModuleGetFunction, module, code.symbol.encode())
+        return CudaExecutable(self, function, parameter_bytes)
+
+    def allocate(self, size: int, mapped: bool) -> int:
+        if mapped:
+            flags = cu.CU_MEMHOSTALLOC_PORTABLE | cu.CU_MEMHOSTALLOC_DEVICEMAP
+            return int(self.call(cu.cuMemHostAlloc, size, flags))
+        return int(self.call(cu.cuMemAlloc, size))
+
+    def free(self, address: int, mapped: bool) -> None:
+        self.attempt(cu.cuMemFreeHost if mapped else cu.cuMemFree, address)
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        self.call(cu.cuMemcpy, destination, source, size)
+        # A copy from pageable memory may return as soon as it is staged.
+        self.call(cu.cuStreamSynchronize, 0)
+
+    def locate(self, address: int) -> int | None:
+        attribute = cu.CUpointer_attribute
+        memory = _checked(cu.cuPointerGetAttribute, attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address)
+        if memory == cu.CUmemorytype.CU_MEMORYTYPE_HOST:
+            return None
+        return int(_checked(cu.cuPointerGetAttribute, attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
+
+    def enable_peer(self, peer: Gpu) -> bool:
+        if not isinstance(peer, CudaGpu) or not _checked(
+            cu.cuDeviceCanAccessPeer, self._handle, peer._handle
+        ):
+            return False
+        (status,) = self.attempt(cu.cuCtxEnablePeerAccess, peer._context, 0)
+        return not status or status == cu.CUresult.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED
+
+    def synchronize(self) -> None:
+        *_, active = cu.cuDevicePrimaryCtxGetState(self._handle)
+        if active or "_context" in vars(self):
+            self.call(cu.cuCtxSynchronize)
+
+    def is_capturing(self, stream: int) -> bool:
+        status, capture = self.attempt(cu.cuStreamIsCapturing, stream)
+        return not status and capture != cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+
+    def record_event(self, stream: int) -> int:
+        event = self.call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        self.call(cu.cuEventRecord, event, stream)
+        return int(event)
+
+    def has_happened(self, event: int) -> bool:
+        return bool(self.attempt(cu.cuEventQuery, event)[0] != cu.CUresult.CUDA_ERROR_NOT_READY)
+
+    def wait_event(self, stream: int, event: int) -> None:
+        self.call(cu.cuStreamWaitEvent, stream, event, 0)
+
+    def destroy_event(self, event: int) -> None:
+        cu.cuEventDestroy(event)
+
+
+class CudaExecutable(Executable):
+    def __init__(self, gpu: CudaGpu, function: Any, parameter_bytes: int) -> None:
+        self._gpu = gpu
+        self._function = function
+        self.shared_bytes = self._attribute("SHARED_SIZE_BYTES")
+        self._most_threads = self._attribute("MAX_THREADS_PER_BLOCK")
+        self._parameter_bytes = parameter_bytes
+        self._offsets = self._parameter_offsets()
+        self._buffers: list[tuple[memoryview, int, object]] = []
+        """Those not in use. The driver reads one without the GIL, so threads cannot share."""
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+        return int(self._gpu.call(cu.cuFuncGetAttribute, attribute, self._function))
+
+    def _allow(self, name: str, value: int) -> None:
+        attribute = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+        self._gpu.call(cu.cuFuncSetAttribute, self._function, attribute, value)
+
+    def _parameter_offsets(self) -> list[int]:
+        offsets: list[int] = []
+        while not (found := self._gpu.attempt(cu.cuFuncGetParamInfo, self._function, len(offsets)))[0]:
+            _, offset, size = found
+            if offset + size > self._parameter_bytes:
+                raise DeviceError(
+                    f"the kernel takes more than the {self._parameter_bytes} bytes of its arguments"
+                )
+            offsets.append(offset)
+        return offsets
+
+    def _new_buffer(self) -> tuple[memoryview, int, object]:
+        """Room for the parameters, the address of the driver's table of pointers into it, and that table."""
+        buffer = (ctypes.c_ubyte * self._parameter_bytes)()
+        table = (ctypes.c_void_p * len(self._offsets))(
+            *(ctypes.addressof(buffer) + at for at in self._offsets)
+        )
+        return (
+            memoryview(buffer).cast("B") if buffer else memoryview(bytearray()),
+            ctypes.addressof(table),
+            table,
+        )
+
+    def _configuration(self, geometry: Geometry, stream: int) -> Any:
+        if geometry.threads > self._most_threads:
+            raise LaunchError(
+                f"a block of {geometry.threads} threads is too large for this kernel, whose registers or "
+                f"launch bounds allow {self._most_threads}"
+            )
+        if self.shared_bytes + geometry.shared_bytes > _DEFAULT_SHARED_BYTES:
+            self._allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", self._gpu.limits.shared_bytes - self.shared_bytes)
+        if math.prod(geometry.cluster) > _PORTABLE_CLUSTER:
+            self._allow("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+        configuration = cu.CUlaunchConfig()
+        configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = geometry.grid
+        configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = geometry.block
+        configuration.sharedMemBytes = geometry.shared_bytes
+        configuration.hStream = stream
+        if attributes := _launch_attributes(geometry):
+            configuration.attrs, configuration.numAttrs = attributes, len(attributes)
+        return configuration
+
+    def resident_blocks(self, geometry: Geometry) -> int:
+        configuration = self._configuration(geometry._replace(cooperative=False), 0)
+        if geometry.clustered:
+            clusters = self._gpu.call(cu.cuOccupancyMaxActiveClusters, self._function, configuration)
+            return int(clusters) * math.prod(geometry.cluster)
+        occupancy = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
+        each = self._gpu.call(occupancy, self._function, geometry.threads, geometry.shared_bytes)
+        return int(each) * self._gpu.multiprocessors
+
+    def prepare(self, geometry: Geometry, stream: int) -> Start:
+        configuration, launch = self._configuration(geometry, stream), cu.cuLaunchKernelEx
+        function, buffers = self._function, self._buffers
+
+        def start(parameters: bytes) -> None:
+            try:
+                buffer = buffers.pop()
+            except IndexError:
+                buffer = self._new_buffer()
+            memory, table, _ = buffer
+            memory[:] = parameters
+            # The right context is nearly always current. If not, the driver refuses and launches nothing.
+            if launch(configuration, function, table, 0)[0]:
+                self._gpu.call(launch, configuration, function, table, 0)
+            buffers.append(buffer)
+
+        return start
+
+
+def _launch_attributes(geometry: Geometry) -> list[Any]:
+    attributes = []
+    if geometry.cooperative:
+        attribute = cu.CUlaunchAttribute()
+        attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        attribute.value.cooperative = 1
+        attributes.append(attribute)
+    if geometry.clustered:
+        attribute = cu.CUlaunchAttribute()
+        attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        size = attribute.value.clusterDim
+        size.x, size.y, size.z = geometry.cluster
+        attributes.append(attribute)
+    return attributes

@@ -1,0 +1,65 @@
+"""Find the machine's devices, and the one that a user means."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import threading
+
+from gpusync.runtime.device import Device, LaunchError
+from gpusync.runtime.gpu import Gpu
+
+_DRIVERS = {"cuda": "gpusync.runtime.cuda"}
+"""Each has `find_gpus()`, and is imported only when a GPU is wanted."""
+_CPU_LANES = {"cpu": 32, "cpu64": 64}
+_searching = threading.Lock()
+
+
+@functools.cache
+def _search() -> list[Gpu]:
+    return [gpu for driver in _DRIVERS.values() for gpu in importlib.import_module(driver).find_gpus()]
+
+
+def gpus() -> list[Gpu]:
+    with _searching:
+        return _search()
+
+
+def cpu(lanes: int = 32) -> Device:
+    from gpusync.runtime.cpu.device import cpu_device  # Kept off a GPU user's start-up.
+
+    if lanes not in _CPU_LANES.values():
+        raise LaunchError(f"lanes must be 32 or 64, got {lanes!r}")
+    with _searching:
+        return cpu_device(int(lanes))
+
+
+def devices() -> list[Device]:
+    """The devices present, best first: each GPU, then the CPU."""
+    return [*gpus(), cpu()]
+
+
+def find_gpu(platform: str, ordinal: int) -> Gpu:
+    for gpu in gpus():
+        if gpu.platform == platform and gpu.ordinal == ordinal:
+            return gpu
+    present = ", ".join(device.name for device in devices())
+    raise LaunchError(
+        f"there is no usable device {platform}:{ordinal}; this machine has {present}. "
+        "A GPU needs its driver, and an NVIDIA one compute capability 7.5 or later"
+    )
+
+
+def find_device(device: object = None) -> Device:
+    """A device from itself, from its name or from a `torch.device`. None is the best one present."""
+    if isinstance(device, Device):
+        return device
+    if device is None:
+        return next(iter(gpus()), None) or cpu()
+    name = str(device)
+    if name in _CPU_LANES:
+        return cpu(_CPU_LANES[name])
+    platform, _, ordinal = name.partition(":")
+    if platform in _DRIVERS and (ordinal or "0").isdecimal():
+        return find_gpu(platform, int(ordinal or 0))
+    raise LaunchError(f"{device!r} is no device: give one of gs.devices(), or a name like 'cpu' or 'cuda:0'")

@@ -1,0 +1,181 @@
+"""Kernels: what all of them can do, and those written in Python."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NoReturn, SupportsIndex
+
+from gpusync.frontends.python.compiler import compile_kernel
+from gpusync.frontends.python.definitions import Definition, is_const
+from gpusync.frontends.python.signature import Argument, Compilation
+from gpusync.ir.program import Traits
+from gpusync.runtime import discovery
+from gpusync.runtime.arguments import Binder, Bound
+from gpusync.runtime.call import Call, Variant
+from gpusync.runtime.device import Geometry, LaunchError
+from gpusync.runtime.interop import stream_handle
+from gpusync.runtime.launch import Launch
+from gpusync.runtime.placement import Placement
+from gpusync.runtime.refusals import sizes, whole_number
+from gpusync.runtime.shortcut import Script, Shortcut
+from gpusync.targets.lookup import target_named
+from gpusync.targets.target import Code
+
+Size = SupportsIndex | Sequence[SupportsIndex]
+_LAUNCHES = 1024
+"""How many configurations a kernel remembers."""
+
+
+class Kernel(ABC):
+    """Launch it as `kernel[grid, block](*args)`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._launches: dict[object, Launch] = {}
+        self._shortcuts: dict[Hashable, list[Shortcut]] = {}
+
+    @abstractmethod
+    def bind(self, /, *args: Any, **keywords: Any) -> Call:
+        """Raises TypeError or LaunchError, naming the parameter, for what the kernel cannot take."""
+
+    def __getitem__(self, configuration: tuple[Size, Size]) -> Launch:
+        try:
+            return self._launches[configuration]
+        except KeyError:
+            hashable = True
+        except TypeError:
+            hashable = False
+        if not isinstance(configuration, tuple) or len(configuration) != 2:
+            raise TypeError(
+                f"write {self.name}[grid, block](...), or {self.name}.configure(...) for more options"
+            )
+        launch = self.configure(*configuration)
+        if hashable:
+            self._launches[configuration] = launch
+        return launch
+
+    def configure(
+        self,
+        grid: Size,
+        block: Size,
+        *,
+        device: object = None,
+        stream: object = None,
+        shared_bytes: int = 0,
+        cluster: Size | None = None,
+        cooperative: bool = False,
+        lanes: int | None = None,
+    ) -> Launch:
+        """The long form of `kernel[grid, block]`.
+
+        `device` is where to run, which also lets a GPU use a peer's arrays. `stream` is a torch, CuPy or CUDA
+        stream. `shared_bytes` sizes `dynamic_shared_array`. `cluster` counts blocks, as `grid` does. A
+        `cooperative` launch has all its blocks resident at once. `lanes` is the CPU's warp size, 32 or 64.
+        """
+        geometry = Geometry(
+            sizes(grid, "the grid"),
+            sizes(block, "the block"),
+            whole_number(shared_bytes, "shared_bytes", 0),
+            (1, 1, 1) if cluster is None else sizes(cluster, "the cluster"),
+            bool(cooperative),
+        )
+        if lanes not in (None, 32, 64):
+            raise LaunchError(f"lanes must be 32 or 64, got {lanes!r}")
+        placement = Placement(
+            None if device is None else discovery.find_device(device),
+            None if stream is None else stream_handle(stream),
+            lanes,
+        )
+        key = geometry, placement, id(stream)
+        launch = self._launches.get(key)
+        if launch is None:
+            if len(self._launches) >= _LAUNCHES:
+                self._launches.clear()
+            shortcuts = self._shortcuts.setdefault((placement.device, lanes, stream is None), [])
+            launch = self._launches[key] = Launch(self, geometry, placement, shortcuts)
+            launch.stream_owner = stream
+        return launch
+
+    def compile(self, /, *args: Any, target: str = "sm_90", **keywords: Any) -> Code:
+        """Compile for arguments like these, with no GPU needed. The result has `.assembly` and `.binary`."""
+        chosen = discovery.find_device(target).target if target in ("cpu", "cpu64") else target_named(target)
+        return self.bind(*args, **keywords).variant.compile(chosen)
+
+    def __call__(self, /, *args: object, **keywords: object) -> NoReturn:
+        raise TypeError(f"a kernel needs its sizes: write {self.name}[grid, block](...)")
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}>"
+
+
+class PythonVariant(Variant):
+    def __init__(self, definition: Definition, arguments: tuple[Argument, ...]) -> None:
+        super().__init__()
+        self.definition = definition
+        self.arguments = arguments
+        self._compilations: dict[Traits, Compilation] = {}
+
+    def compilation(self, traits: Traits) -> Compilation:
+        compilation = self._compilations.get(traits)
+        if compilation is None or not compilation.is_current():
+            compilation = self._compilations[traits] = compile_kernel(self.definition, self.arguments, traits)
+        return compilation
+
+
+class PythonKernel(Kernel):
+    """Compiled anew for each set of argument types."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.definition = Definition(function)
+        super().__init__(self.definition.name)
+        functools.update_wrapper(self, function, updated=())
+        self._variants: dict[tuple[Argument, ...], PythonVariant] = {}
+
+    @functools.cached_property
+    def _const(self) -> set[str]:
+        return {
+            name for name, given in self.definition.signature.parameters.items() if is_const(given.annotation)
+        }
+
+    def bind(self, /, *args: Any, **keywords: Any) -> Call:
+        signature = self.definition.signature
+        try:
+            given = signature.bind(*args, **keywords)
+        except TypeError as error:
+            count = len(args) + len(keywords)
+            raise TypeError(
+                f"{self.name}({', '.join(signature.parameters)}) was given {count} "
+                f"argument{'s' * (count != 1)}: {error}"
+            ) from None
+        given.apply_defaults()
+        binder = Binder()
+        bound = [binder.bind(name, value, name in self._const) for name, value in given.arguments.items()]
+        types = tuple(argument.type for argument in bound)
+        variant = self._variants.get(types) or self._variants.setdefault(
+            types, PythonVariant(self.definition, types)
+        )
+        trace = functools.partial(self._trace, len(args), list(keywords), bound, binder)
+        return Call(variant, binder.pack(), binder.arrays, dict(given.arguments), binder.records, trace)
+
+    def _trace(
+        self, count: int, keywords: list[str], bound: list[Bound], binder: Binder, script: Script
+    ) -> None:
+        script.require(f"len(keywords) == {len(keywords)}" if keywords else "not keywords")
+        signature = self.definition.signature
+        # Binding the variables' names, as the values were bound, tells which one each parameter takes.
+        named = {keyword: script.let(f"keywords[{keyword!r}]") for keyword in keywords}
+        sources = signature.bind(*script.unpack("args", count), **named).arguments
+        for argument, (name, parameter) in zip(bound, signature.parameters.items(), strict=True):
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                source = script.let(f"({''.join(item + ', ' for item in sources.get(name, ()))})")
+            else:
+                source = sources.get(name) or script.constant(parameter.default)
+            argument.trace(script, source)
+        script.layout(binder.layout)
+
+
+def kernel(function: Callable[..., None]) -> PythonKernel:
+    """Make a function a kernel. Launch it as `kernel[grid, block](*args)`."""
+    return PythonKernel(function)

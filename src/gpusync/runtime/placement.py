@@ -1,0 +1,80 @@
+"""Choose a launch's device and stream from where its arrays live."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpusync.runtime import discovery
+from gpusync.runtime.call import BoundArray
+from gpusync.runtime.device import Device, LaunchError
+from gpusync.runtime.gpu import Gpu
+from gpusync.runtime.interop import ambient_stream
+
+
+class Placement(NamedTuple):
+    """What the user asked for; None leaves it to the arrays."""
+
+    device: Device | None = None
+    stream: int | None = None
+    lanes: int | None = None
+
+
+def choose_device(asked: Placement, arrays: Sequence[BoundArray]) -> Device:
+    placed = [array for array in arrays if not array.view.mapped]
+    device = asked.device
+    if device is not None:
+        for array in placed:
+            _check_reach(device, array)
+    elif placed:
+        first = placed[0]
+        for array in placed:
+            if array.view.gpu is not first.view.gpu:
+                peers = ", or name one with device= to reach the other as a peer"
+                raise LaunchError(
+                    f"mixed devices: argument '{first.name}' is on {first.view.place} and '{array.name}' is "
+                    f"on {array.view.place}; move one with gs.to_device"
+                    + (peers if first.view.gpu and array.view.gpu else "")
+                )
+        device = first.view.gpu or discovery.cpu()
+    else:
+        device = discovery.cpu() if asked.lanes else discovery.find_device()
+
+    if not device.is_gpu:
+        if asked.stream is not None:
+            raise LaunchError("stream= is for GPUs, and this launch is on the CPU")
+        return discovery.cpu(asked.lanes) if asked.lanes else device
+    if asked.lanes not in (None, device.lanes):
+        raise LaunchError(f"lanes={asked.lanes} is for the CPU: {device} has {device.lanes} lanes")
+    return device
+
+
+def _check_reach(device: Device, array: BoundArray) -> None:
+    home = array.view.gpu
+    if home is (device if device.is_gpu else None):
+        return
+    if home and isinstance(device, Gpu) and home.platform == device.platform and device.enable_peer(home):
+        return
+    raise LaunchError(
+        f"mixed devices: argument '{array.name}' is on {array.view.place}, which a kernel on {device} cannot "
+        "reach; move it with gs.to_device, or use a gs.mapped_array"
+    )
+
+
+class Streams(NamedTuple):
+    launch: int
+    others: list[tuple[Gpu, int]]
+    """The arguments' current streams, apart from the launch's."""
+
+
+def choose_streams(asked: Placement, gpu: Gpu, arrays: Sequence[BoundArray]) -> Streams:
+    views = (array.view for array in arrays)
+    current = dict.fromkeys((view.gpu, view.stream) for view in views if view.gpu and view.stream is not None)
+    local = [stream for owner, stream in current if owner is gpu]
+    if asked.stream is not None:
+        stream = asked.stream
+    elif len(local) > 1:
+        stream = next(filter(gpu.is_capturing, local), local[0])
+    else:
+        stream = local[0] if local else ambient_stream(gpu)
+    return Streams(stream, [other for other in current if other != (gpu, stream)])

@@ -1,0 +1,94 @@
+"""Fixtures that run one test on every device present."""
+
+import copy
+
+import numpy as np
+import pytest
+
+from gpusync.frontends.python.definitions import record_fields
+from gpusync.runtime import discovery
+from gpusync.runtime.arrays import to_device
+from gpusync.runtime.retention import synchronize
+from gpusync.targets.lookup import GPU_TARGETS, target_named
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--compile-for",
+        metavar="TARGETS",
+        help="also compile each launched Python kernel for these GPUs: all, or a list like sm_75,gfx942",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "device" in metafunc.fixturenames and not any(mark.args[0] == "device" for mark in marks):
+        metafunc.parametrize("device", ["cpu", "cpu64", *map(str, discovery.gpus())], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    """The CPU with 32 lanes, the CPU with 64, and each GPU, in turn."""
+    return discovery.find_device(request.param)
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    if not discovery.gpus():
+        pytest.skip("needs a GPU")
+    return discovery.gpus()[0]
+
+
+@pytest.fixture(scope="session")
+def run(device):
+    """`run(kernel, grid, block, *args, **options)` launches on `device` as if NumPy arrays lived there."""
+
+    def run(kernel, grid, block, *args, **options):
+        launch = kernel.configure(grid, block, device=device, **options)
+        if not device.is_gpu:
+            return launch(*args)
+        copies = {}
+        launch(*moved(args, device, copies))
+        synchronize(device)
+        for original, on_device in copies.values():
+            if original.flags.writeable:
+                original[...] = on_device.numpy()
+
+    return run
+
+
+def moved(value, device, copies):
+    """`value` with each NumPy array in it replaced by a contiguous copy on `device`."""
+    if isinstance(value, np.ndarray):
+        if id(value) not in copies:
+            copies[id(value)] = value, to_device(value, device)
+        return copies[id(value)][1]
+    if isinstance(value, tuple):
+        items = [moved(item, device, copies) for item in value]
+        return value._make(items) if hasattr(value, "_make") else tuple(items)
+    if fields := record_fields(type(value)):
+        value = copy.copy(value)
+        for field in fields:
+            object.__setattr__(value, field, moved(getattr(value, field), device, copies))
+    return value
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_for(request):
+    names = request.config.getoption("--compile-for")
+    if not names:
+        yield
+        return
+    from gpusync.runtime.kernel import PythonVariant
+
+    targets = [target_named(name) for name in (GPU_TARGETS if names == "all" else names.split(","))]
+    load = PythonVariant.load
+
+    def load_and_compile(variant, device):
+        for target in targets:
+            assert variant.compile(target).binary
+        return load(variant, device)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(PythonVariant, "load", load_and_compile)
+        yield
