@@ -52,14 +52,22 @@ class Builder:
     def move(self, register: Register, value: Value) -> None:
         self.append(Instruction(Op.MOVE, (register,), (value,), self.span))
 
-    def binary(self, op: Op, left: Value, right: Value | int) -> Register:
-        return self.value(op, left.type, left, _like(left, right))
+    @staticmethod
+    def like(model: Value, value: Value | int) -> Value:
+        """`value`, or if it is a Python integer, the constant of `model`'s type."""
+        if not isinstance(value, int):
+            return value
+        type_ = model.type
+        return Constant(type_, type_.wrap(value) if isinstance(type_, Scalar) and type_.is_integer else value)
 
-    def compare(self, mode: str, left: Value, right: Value | int) -> Register:
-        return self.value(Op.COMPARE, bool_, left, _like(left, right), mode=mode)
+    def binary(self, op: Op, left: Value, right: Value | int) -> Value:
+        return self.value(op, left.type, left, self.like(left, right))
 
-    def select(self, condition: Value, if_true: Value, if_false: Value | int) -> Register:
-        return self.value(Op.SELECT, if_true.type, condition, if_true, _like(if_true, if_false))
+    def compare(self, mode: str, left: Value, right: Value | int) -> Value:
+        return self.value(Op.COMPARE, bool_, left, self.like(left, right), mode=mode)
+
+    def select(self, condition: Value, if_true: Value, if_false: Value | int) -> Value:
+        return self.value(Op.SELECT, if_true.type, condition, if_true, self.like(if_true, if_false))
 
     def bitcast(self, value: Value, type_: Scalar) -> Value:
         return value if value.type is type_ else self.value(Op.BITCAST, type_, value)
@@ -124,10 +132,3 @@ class Builder:
         if not self.terminated:
             self.jump(after)
         self.start(after)
-
-
-def _like(model: Value, value: Value | int) -> Value:
-    if not isinstance(value, int):
-        return value
-    type_ = model.type
-    return Constant(type_, type_.wrap(value) if isinstance(type_, Scalar) and type_.is_integer else value)

@@ -119,9 +119,12 @@ class Op(Enum):
     PRINT = Effect.MEMORY, "values ->. Writes {text}, with a value between each two pieces."
     CALL = Effect.MEMORY, "arguments -> the results of {callee}"
 
-    # The rest of this group comes only from PTX, so only the CPU and the checker know it.
+    # This group comes only from PTX, so only the CPU and the checker know it. So do these forms: an
+    # ATOMIC_LOAD or ATOMIC_STORE of a vector, and a STORE with the {mode} async (a copy's write that is still
+    # in flight, ordered before nothing) or complete (the same write, landing at its wait).
     PARAMETERS = Effect.PURE, "-> generic pointer to the launch's packed parameters"
     SHARED_WINDOW = Effect.PURE, "uint32 rank -> shared pointer to byte 0 of that block of the cluster"
+    IS_LOCAL = Effect.PURE, "generic pointer -> whether it points into this thread's local memory"
     CLUSTER_SIZE = Effect.PURE, "-> uint32, the cluster's blocks along {mode}"
     TIMER = Effect.MEMORY, "-> uint64 nanoseconds, the same on every multiprocessor"
     NAMED_BARRIER = (
@@ -134,7 +137,10 @@ class Op(Enum):
     PRINTF = Effect.MEMORY, "generic pointers to a C format and its packed arguments ->"
 
     # These two exist only in code for the host.
-    CALL_ADDRESS = Effect.MEMORY, "pointer to a C function, arguments -> at most one result"
+    CALL_ADDRESS = (
+        Effect.MEMORY,
+        "pointer to a C function (unless {mode} names one), arguments -> a result or none",
+    )
     SUSPEND = Effect.CONVERGENT, "->. Returns to the scheduler, which later resumes the thread here."
 
     JUMP = Effect.TERMINATOR, "Goes to the one block of {targets}."

@@ -30,7 +30,7 @@ class Constant:
 Value = Register | Constant
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Variable:
     """Storage that the program declares: one for a thread's call (local), a block (shared) or the module."""
 

@@ -84,9 +84,9 @@ def suffix(type_: Scalar) -> str:
     return f"{'f' if type_.is_float else 'i'}{type_.bits}"
 
 
-def symbol_name(name: str) -> str:
+def symbol_name(name: str, number: str = "") -> str:
     """`name` in the characters that every assembler takes, kept apart from their keywords and libraries."""
-    return "gs_" + re.sub(r"[^A-Za-z0-9_]", "_", name)
+    return f"gs{number}_" + re.sub(r"[^A-Za-z0-9_]", "_", name)
 
 
 class Emitter:
@@ -149,7 +149,7 @@ class Emitter:
 
     def symbol(self, named: Function | Variable) -> str:
         if named not in self.symbols:
-            self.symbols[named] = f"@{symbol_name(named.name)}_{len(self.symbols)}"
+            self.symbols[named] = "@" + symbol_name(named.name, str(len(self.symbols)))
         return self.symbols[named]
 
     def fresh(self) -> str:

@@ -46,6 +46,12 @@ class Definition:
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
+    def evaluate(self, annotation: str) -> object:
+        """What an annotation that was left as text stands for."""
+        cells = zip(self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True)
+        enclosing = {name: cell.cell_contents for name, cell in cells if name in annotation}
+        return eval(annotation, self.function.__globals__, enclosing)
+
     @functools.cached_property
     def tree(self) -> ast.FunctionDef:
         """The function's syntax, with the lines and columns of its file."""
@@ -93,6 +99,11 @@ class Helper:
 
     def __repr__(self) -> str:
         return f"<helper {self.definition.name}>"
+
+
+@functools.lru_cache(maxsize=1024)
+def as_helper(method: Any) -> Helper:
+    return method if isinstance(method, Helper) else Helper(method, inline=True)
 
 
 @overload

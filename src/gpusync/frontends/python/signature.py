@@ -13,7 +13,7 @@ Arguments become the kernel's parameters depth first, packed by `ir.program.pack
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 
 from gpusync.ir.program import Program
 from gpusync.ir.source import Span
@@ -67,6 +67,8 @@ def identity(value: object) -> Hashable:
     """Equal only for constants that compile alike, unlike 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple):
         return type(value), *map(identity, value)
+    if is_dataclass(value) and type(value).__eq__ is not object.__eq__:
+        return type(value), *(identity(getattr(value, item.name)) for item in fields(value))
     return type(value), repr(value) if hasattr(value, "__float__") and not callable(value) else value
 
 

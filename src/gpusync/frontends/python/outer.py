@@ -1,0 +1,105 @@
+"""Values from outside a kernel: what they become inside it, and noticing when one is rebound."""
+
+from __future__ import annotations
+
+import builtins
+import enum
+from collections.abc import Hashable, Mapping
+from types import CellType, FunctionType, ModuleType
+
+import numpy as np
+
+from gpusync.frontends.python.definitions import record_fields
+from gpusync.frontends.python.signature import identity
+from gpusync.frontends.python.values import Number, Record, Value, as_dtype, describe
+from gpusync.ir.program import Constant
+from gpusync.ir.source import CompileError
+
+MISSING = object()
+STABLE_PACKAGES = ("gpusync", "numpy", "math", "operator")
+
+
+class Outer:
+    """Reads outer values, and remembers where each came from."""
+
+    def __init__(self) -> None:
+        self._globals: dict[Hashable, tuple[Mapping[str, object], str, object]] = {}
+        self._attributes: dict[Hashable, tuple[object, str, object]] = {}
+
+    def is_current(self) -> bool:
+        for namespace, name, value in self._globals.values():
+            if namespace.get(name, MISSING) is not value:
+                return False
+        for owner, name, value in self._attributes.values():
+            now = getattr(owner, name, MISSING)
+            if now is not value and not (type(now) is type(value) and identity(now) == identity(value)):
+                return False
+        return True
+
+    def name(self, function: FunctionType, name: str) -> Value:
+        """A name that `function` does not assign."""
+        free = function.__code__.co_freevars
+        if name in free:
+            assert function.__closure__
+            value = self._cell(function.__closure__[free.index(name)])
+        else:
+            value = function.__globals__.get(name, MISSING)
+            if not _is_stable(function.__module__):
+                self._globals[id(function.__globals__), name] = function.__globals__, name, value
+            if value is MISSING:
+                value = getattr(builtins, name, MISSING)
+        if value is MISSING:
+            raise CompileError(f"name {name!r} is not defined")
+        return self.lift(value, name)
+
+    def _cell(self, cell: CellType) -> object:
+        try:
+            return self.watch(cell, "cell_contents")
+        except ValueError:
+            return MISSING
+
+    def watch(self, owner: object, name: str) -> object:
+        """An attribute as it is, or MISSING."""
+        value = getattr(owner, name, MISSING)
+        stable = isinstance(owner, enum.EnumType | enum.Enum | int | float | str)
+        if isinstance(owner, ModuleType | type):
+            stable |= _is_stable(owner.__name__ if isinstance(owner, ModuleType) else owner.__module__)
+        if not stable:
+            self._attributes[id(owner), name] = owner, name, value
+        return value
+
+    def attribute(self, owner: object, name: str) -> Value:
+        value = self.watch(owner, name)
+        if value is MISSING:
+            raise CompileError(f"{describe(owner)} has no attribute {name!r}")
+        return self.lift(value, name)
+
+    def lift(self, value: object, name: str) -> Value:
+        """What a Python object is inside a kernel."""
+        if value is int or value is float or value is bool:
+            return value
+        if isinstance(value, type | np.dtype):
+            return as_dtype(value) or value
+        if isinstance(value, np.generic) and (dtype := as_dtype(value.dtype)):
+            narrow = dtype.is_float and dtype.bits == 16
+            number = value.view(np.uint16).item() if narrow else value.item()
+            return Number(Constant(dtype, number if isinstance(number, float) else int(number)))  # type: ignore[arg-type]
+        if (fields := record_fields(type(value))) is not None and not _is_stable_class(type(value)):
+            return Record(type(value), {field: self.attribute(value, field) for field in fields})
+        if isinstance(value, tuple):
+            return tuple(self.lift(item, name) for item in value)
+        if hasattr(type(value), "__dlpack__") or hasattr(type(value), "__cuda_array_interface__"):
+            raise CompileError(f"{name} is an array from outside the kernel", fix="pass it as an argument")
+        if not isinstance(value, Hashable):
+            message = f"{name} is a {type(value).__name__}, which could change after the kernel is compiled"
+            raise CompileError(message, fix="use a tuple or a record")
+        return value
+
+
+def _is_stable(module: str | None) -> bool:
+    return str(module).partition(".")[0] in STABLE_PACKAGES
+
+
+def _is_stable_class(cls: type) -> bool:
+    """The IR's own dataclasses, such as dtypes, are plain constants."""
+    return cls.__module__.startswith("gpusync.ir.")

@@ -1,0 +1,294 @@
+"""The syntax of statements, and the control flow that they make."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from gpusync.frontends.python import members, operators, standard
+from gpusync.frontends.python.annotations import declared_type
+from gpusync.frontends.python.expressions import OPERATORS, Expressions, refusal
+from gpusync.frontends.python.frame import Frame, Manager, assigned_names
+from gpusync.frontends.python.loops import Counter
+from gpusync.frontends.python.values import Range, Record, Value, describe
+from gpusync.frontends.python.variables import RESULT, Label, State, Unreachable, merge
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Block, Constant, Register
+from gpusync.ir.source import CompileError
+from gpusync.ir.types import uint32
+
+
+class Statements:
+    """A method returns if control can go on past its statement, and raises `Unreachable` if not."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.context = frame.context
+        self.builder = frame.context.builder
+        self.variables = frame.variables
+        self.expressions = Expressions(frame)
+
+    def function_body(self, body: list[ast.stmt]) -> Value:
+        """Compile a call to its end, and give its result."""
+        variables, end, call = self.variables, Label(), self.builder.span
+        self.frame.jumps[ast.Return] = functools.partial(variables.go_to, end)
+        with suppress(Unreachable):
+            self.run(body)
+            self.builder.span = call
+            variables.assign(RESULT, None)
+            variables.go_to(end)
+        self.builder.span = call
+        variables.land(end)
+        return variables.read(RESULT)
+
+    def run(self, body: list[ast.stmt]) -> None:
+        for node in body:
+            self.frame.locate(node)
+            visit = getattr(self, f"visit_{type(node).__name__}", None)
+            if visit is None:
+                raise refusal(node)
+            visit(node)
+
+    def visit_Pass(self, node: ast.Pass) -> None:
+        pass
+
+    def visit_Expr(self, node: ast.Expr) -> None:
+        if isinstance(node.value, ast.Yield) and self.frame.block:
+            self.frame.block(node.value.value and self.expressions.evaluate(node.value.value))
+        elif not isinstance(node.value, ast.Constant):
+            value = self.expressions.evaluate(node.value)
+            if isinstance(value, Manager):
+                raise CompileError(
+                    "this helper yields, so calling it does nothing", fix="use it in a with statement"
+                )
+            if callable(value) and isinstance(node.value, ast.Name | ast.Attribute):
+                raise CompileError(f"{describe(value)} is not called", fix="add ()")
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        self._assign(node.targets, node.value)
+
+    def _assign(self, targets: list[ast.expr], expression: ast.expr) -> None:
+        self.context.assigning = targets[0].id if isinstance(targets[0], ast.Name) else ""
+        value = self.expressions.evaluate(expression)
+        self.context.assigning = ""
+        for target in targets:
+            self.expressions.assign(target, value)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        if isinstance(node.target, ast.Name) and (
+            type_ := declared_type(self.frame.definition, node.annotation)
+        ):
+            self.variables.declared[node.target.id] = type_
+        if node.value:
+            self._assign([node.target], node.value)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        context, evaluate, target = self.context, self.expressions.evaluate, node.target
+        read: Callable[[], Value]
+        write: Callable[[Value], None]
+        if isinstance(target, ast.Subscript):
+            place = context, evaluate(target.value), evaluate(target.slice)
+            read, write = (
+                functools.partial(members.get_item, *place),
+                functools.partial(members.set_item, *place),
+            )
+        elif isinstance(target, ast.Attribute):
+            field = context, evaluate(target.value), target.attr
+            read = functools.partial(members.get_attribute, *field)
+            write = functools.partial(members.set_attribute, *field)
+        else:
+            read, write = (
+                functools.partial(evaluate, target),
+                functools.partial(self.expressions.assign, target),
+            )
+        self.frame.locate(target)
+        old = read()
+        operand = evaluate(node.value)
+        self.frame.locate(node)
+        new = operators.binary(context, OPERATORS[type(node.op)], old, operand)
+        self.frame.locate(target)
+        write(new)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> None:
+        if node.decorator_list:
+            raise CompileError("a function inside a kernel takes no decorator", fix="leave it out")
+        self.variables.assign(node.name, self.expressions.closure(node))
+
+    def visit_Assert(self, node: ast.Assert) -> None:
+        holds, fails = Label(), Label()
+        self.expressions.condition(node.test, holds, fails)
+        with suppress(Unreachable):
+            self.variables.land(fails)
+            message = self.expressions.evaluate(node.msg) if node.msg else ast.unparse(node.test)
+            self.frame.locate(node)
+            text = standard.text_of(self.context, [message])
+            self.builder.emit(Op.FAIL, *text.operands, mode="assert", text=text.pieces)
+        self.variables.land(holds)
+
+    def visit_If(self, node: ast.If) -> None:
+        then, otherwise, done = Label(), Label(), Label()
+        self.expressions.condition(node.test, then, otherwise if node.orelse else done)
+        self._arm(then, node.body, done)
+        self._arm(otherwise, node.orelse, done)
+        self.variables.land(done)
+
+    def _arm(self, start: Label, body: list[ast.stmt], done: Label) -> None:
+        with suppress(Unreachable):
+            self.variables.land(start)
+            self.run(body)
+            self.variables.go_to(done)
+
+    def visit_Return(self, node: ast.Return) -> None:
+        value = node.value and self.expressions.evaluate(node.value)
+        self.frame.locate(node)
+        if value is not None and self.frame.is_kernel:
+            raise CompileError("a kernel returns no value", fix="write it to an array")
+        self.variables.assign(RESULT, value)
+        self._jump(node)
+
+    def _jump(self, node: ast.stmt) -> None:
+        self.frame.jumps[type(node)]()
+        raise Unreachable
+
+    visit_Break = visit_Continue = _jump
+
+    @contextmanager
+    def _jumps(self, jumps: dict[type[ast.stmt], Callable[[], None]]) -> Iterator[None]:
+        outer = self.frame.jumps
+        self.frame.jumps = outer | jumps
+        try:
+            yield
+        finally:
+            self.frame.jumps = outer
+
+    def _pass(self, node: ast.For | ast.While, done: Label) -> None:
+        """One pass through a loop's body, up to where `continue` leads."""
+        end, go_to = Label(), self.variables.go_to
+        with (
+            self._jumps({ast.Break: lambda: go_to(done), ast.Continue: lambda: go_to(end)}),
+            suppress(Unreachable),
+        ):
+            self.run(node.body)
+            go_to(end)
+        self.variables.land(end)
+        self.frame.locate(node)
+
+    def _loop(
+        self, node: ast.For | ast.While, exits: tuple[Label, Label], one_pass: Callable[[Block], None]
+    ) -> None:
+        """A loop at run time. `one_pass` starts at its head, and ends by jumping back there."""
+        variables, head = self.variables, Block()
+        variables.forget(assigned_names(node))
+        before = dict(variables.state)
+        self.builder.jump(head)
+        self.builder.start(head)
+        with suppress(Unreachable):
+            one_pass(head)
+            variables.close_loop(before, exits)
+
+    def visit_While(self, node: ast.While) -> None:
+        exhausted, done = Label(), Label()
+
+        def one_pass(head: Block) -> None:
+            body = Label()
+            self.expressions.condition(node.test, body, exhausted)
+            self.variables.land(body)
+            self._pass(node, done)
+            self.builder.jump(head)
+
+        self._loop(node, (exhausted, done), one_pass)
+        self._arm(exhausted, node.orelse, done)
+        self.variables.land(done)
+
+    def visit_For(self, node: ast.For) -> None:
+        value = self.expressions.evaluate(node.iter)
+        self.frame.locate(node.iter)
+        items, exhausted, done = standard.iterable(self.context, value), Label(), Label()
+        with suppress(Unreachable):
+            if isinstance(items, Range):
+                self._count(node, items, exhausted, done)
+            else:
+                for item in items:
+                    self.expressions.assign(node.target, item)
+                    self._pass(node, done)
+                self.variables.go_to(exhausted)
+        self._arm(exhausted, node.orelse, done)
+        self.variables.land(done)
+
+    def _count(self, node: ast.For, items: Range, exhausted: Label, done: Label) -> None:
+        counter, first = Counter(self.context, items), Label()
+
+        def one_pass(head: Block) -> None:
+            self.expressions.assign(node.target, items.item(counter.current()))
+            self._pass(node, done)
+            self.variables.branch(counter.advance(), Label(head), exhausted)
+
+        self.variables.branch(counter.start(), first, exhausted)
+        self.variables.land(first)
+        self._loop(node, (exhausted, done), one_pass)
+
+    def visit_With(self, node: ast.With) -> None:
+        self._with(node, node.items)
+
+    def _with(self, node: ast.With, items: list[ast.withitem]) -> None:
+        """A jump out of the block is noted in a register, and made once the manager has finished."""
+        if not items:
+            self.run(node.body)
+            return
+        builder, variables = self.builder, self.variables
+        pending = Register(uint32)
+        ways_out: list[type[ast.stmt] | None] = []
+        ends: list[State] = []
+
+        def leave(end: Label, way: type[ast.stmt] | None) -> None:
+            if way not in ways_out:
+                ways_out.append(way)
+            builder.move(pending, Constant(uint32, ways_out.index(way)))
+            variables.go_to(end)
+
+        def block(entered: Value) -> None:
+            end, variables.state = Label(), dict(before)
+            jumps = {way: functools.partial(leave, end, way) for way in self.frame.jumps}
+            with self._jumps(dict(jumps)), suppress(Unreachable):
+                if items[0].optional_vars:
+                    self.expressions.assign(items[0].optional_vars, entered)
+                self._with(node, items[1:])
+                leave(end, None)
+            variables.land(end)
+            ends.append(variables.state)
+
+        manager = entered = self.expressions.evaluate(items[0].context_expr)
+        self.frame.locate(items[0].context_expr)
+        if isinstance(manager, Record) and hasattr(manager.cls, "__enter__"):
+            entered = self.context.call(self.context.method(manager, "__enter__"))
+        elif not isinstance(manager, Manager):
+            fix = "use a record with __enter__ and __exit__, or a helper that yields"
+            raise CompileError(f"{describe(manager)} is no context manager", fix=fix)
+        # A manager that yields may run the block in a loop.
+        changing = assigned_names(node) | {RESULT} if isinstance(entered, Manager) else frozenset()
+        variables.forget(changing)
+        before = variables.state
+        if isinstance(entered, Manager):
+            entered.run(block)
+        else:
+            block(entered)
+        variables.state = merge(ends or [before])
+        variables.forget(changing)
+        self.frame.locate(items[0].context_expr)
+        if isinstance(manager, Record) and (
+            hasattr(manager.cls, "__exit__") or not isinstance(entered, Manager)
+        ):
+            self.context.call(self.context.method(manager, "__exit__"), None, None, None)
+        self._make_pending_jump(pending, ways_out)
+
+    def _make_pending_jump(self, pending: Register, ways_out: list[type[ast.stmt] | None]) -> None:
+        jumps = [(code, self.frame.jumps[way]) for code, way in enumerate(ways_out) if way]
+        last = jumps.pop()[1] if jumps and None not in ways_out else None
+        for code, jump in jumps:
+            with self.builder.when(self.builder.compare("eq", pending, code)):
+                jump()
+        if last:
+            last()
+            raise Unreachable

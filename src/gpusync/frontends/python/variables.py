@@ -1,0 +1,229 @@
+"""The variables of one call, and what is known of each at each point of the control flow.
+
+A variable has the promotion of all that is assigned to it, which is not known until the function has been
+read to its end. So a function is compiled again until no variable's type changes: see `Inference`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpusync.frontends.python import storage
+from gpusync.frontends.python.signature import identity
+from gpusync.frontends.python.storage import StaticType
+from gpusync.frontends.python.values import Value, describe
+from gpusync.ir.builder import Builder
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Block, Constant, Register
+from gpusync.ir.program import Value as Operand
+from gpusync.ir.source import CompileError
+from gpusync.ir.types import bool_
+
+RESULT = "the result"
+"""The variable that `return` assigns."""
+IN_REGISTERS = object()
+
+
+class Unreachable(Exception):
+    """Raised once control has left for good, so that what follows is not compiled."""
+
+
+class Inference:
+    """The types of variables, carried from one pass over a function to the next."""
+
+    def __init__(self) -> None:
+        self._held: dict[Hashable, StaticType] = {}
+        self._assigned: dict[Hashable, StaticType] = {}
+        self._numbers: dict[Hashable, int] = {}
+        self.widened = False
+
+    def number(self, call: Hashable) -> int:
+        """A short name for a call, the same in every pass."""
+        return self._numbers.setdefault(call, len(self._numbers))
+
+    def assign(self, variable: Hashable, type_: StaticType) -> StaticType:
+        """Note an assignment, and return the type that the variable has for now."""
+        assigned = self._assigned[variable] = storage.join(self._assigned.get(variable, type_), type_)
+        held = wanted = self._held.setdefault(variable, assigned)
+        if held != assigned:
+            wanted = assigned
+            # The two can conflict, where `held` came from a pass that had other types wrong.
+            with suppress(CompileError):
+                wanted = storage.join(held, assigned)
+        self.widened |= wanted != held
+        self._held[variable] = wanted
+        return wanted
+
+    def settled(self) -> bool:
+        """Whether the pass that has just ended had every type right."""
+        return not self.widened and all(self._held[key] == type_ for key, type_ in self._assigned.items())
+
+    def restart(self, *, finished: bool) -> None:
+        if finished:
+            self._held = self._assigned
+        self._assigned, self.widened = {}, False
+
+
+class Binding(NamedTuple):
+    family: Hashable
+    value: Value
+    """The value itself where every path agrees on it, and otherwise IN_REGISTERS."""
+    description: str
+    certain: bool = True
+    """Whether every path has assigned it."""
+
+
+CONFLICT = object()
+"""The family of a variable that holds unlike things on different paths. Reading it is an error."""
+
+State = dict[str, Binding]
+
+
+@dataclass(eq=False)
+class Label:
+    """A place where paths meet."""
+
+    block: Block = field(default_factory=Block)
+    states: list[State] = field(default_factory=list)
+
+
+class Variables:
+    def __init__(self, builder: Builder, inference: Inference, call: Hashable, checks: bool) -> None:
+        self.builder = builder
+        self.state: State = {}
+        self.declared: dict[str, StaticType] = {}
+        """Variables whose annotation fixes their type."""
+        self._inference = inference
+        self._call = call
+        self._checks = checks
+        self._registers: dict[Hashable, tuple[StaticType, list[Register]]] = {}
+        self._has_value: dict[str, Register] = {}
+        self._temporaries = 0
+
+    def begin(self, names: Iterable[str]) -> None:
+        """Start a call, in which these variables have no value yet."""
+        for name in names if self._checks else ():
+            self._has_value[name] = Register(bool_)
+            self.builder.move(self._has_value[name], Constant(bool_, 0))
+
+    def bind(self, name: str, value: Value) -> None:
+        """Name a value that is never assigned again."""
+        if name in self.declared:
+            value = storage.coerce(self.builder, value, self.declared[name])
+        self.state[name] = Binding(name, value, name)
+
+    def temporary(self) -> str:
+        """A name for the value of an expression that branches."""
+        self._temporaries += 1
+        return f"this value#{self._temporaries}"
+
+    def assign(self, name: str, value: Value) -> None:
+        builder = self.builder
+        if name in self.declared:
+            value = storage.coerce(builder, value, self.declared[name])
+        type_ = storage.type_of(value)
+        family = storage.family(type_)
+        try:
+            type_ = self._inference.assign((self._call, name, family), type_)
+        except CompileError as error:
+            raise CompileError(f"{error.message}, and {_shown(name)} is given both", fix=error.fix) from None
+        value = storage.coerce(builder, value, type_)
+        if (name, family) not in self._registers or self._registers[name, family][0] != type_:
+            self._registers[name, family] = type_, list(map(Register, storage.register_types(type_)))
+        registers = self._registers[name, family][1]
+        for register, operand in zip(registers, storage.flatten(builder, value, type_), strict=True):
+            builder.move(register, operand)
+        if name in self._has_value:
+            builder.move(self._has_value[name], Constant(bool_, 1))
+        self.state[name] = Binding(family, value, describe(value))
+
+    def read(self, name: str) -> Value:
+        builder = self.builder
+        binding = self.state.get(name)
+        if binding is None:
+            raise CompileError(f"{name} is read before it is assigned", fix="give it a value further up")
+        if binding.family is CONFLICT:
+            raise _conflict(name, binding.description)
+        if binding.value is not IN_REGISTERS:
+            return binding.value
+        if not binding.certain and name in self._has_value:
+            with builder.when(builder.compare("eq", self._has_value[name], 0)):
+                builder.emit(Op.FAIL, mode="unbound", text=(f"{name} is read before it is assigned",))
+        type_, registers = self._registers[name, binding.family]
+        return storage.assemble(type_, (builder.value(Op.MOVE, held.type, held) for held in registers))
+
+    def forget(self, names: Iterable[str]) -> None:
+        """Before a loop that assigns these variables: their values must come from their registers."""
+        for name in names:
+            if name in self.state:
+                self.state[name] = self.state[name]._replace(value=IN_REGISTERS)
+
+    def close_loop(self, earlier: State, exits: Iterable[Label]) -> None:
+        """At the jump back to a loop's head, from which its body was compiled for the `earlier` state."""
+        new = {name: _either(binding, None) for name, binding in self.state.items() if name not in earlier}
+        for label in exits:
+            # A pass may leave before it assigns what the pass before it did.
+            label.states = [new | state for state in label.states]
+        for name, before in earlier.items():
+            now = self.state[name]
+            if before.family is not CONFLICT and now.family != before.family:
+                raise _conflict(name, f"{before.description} before the loop and {now.description} in it")
+
+    def go_to(self, label: Label) -> None:
+        label.states.append(dict(self.state))
+        self.builder.jump(label.block)
+
+    def branch(self, condition: Operand, if_true: Label, if_false: Label) -> None:
+        if isinstance(condition, Constant):
+            self.go_to(if_true if condition.value else if_false)
+            return
+        if_true.states.append(dict(self.state))
+        if_false.states.append(dict(self.state))
+        self.builder.branch(condition, if_true.block, if_false.block)
+
+    def land(self, label: Label) -> None:
+        """Go on from `label`, once every path to it has been compiled."""
+        if not label.states:
+            raise Unreachable
+        self.state = merge(label.states)
+        instructions = self.builder.block.instructions
+        if len(label.states) == 1 and instructions[-1].targets == (label.block,):
+            instructions.pop()
+        else:
+            self.builder.start(label.block)
+
+
+def merge(states: list[State]) -> State:
+    merged = states[0]
+    for state in states[1:]:
+        merged = {name: _either(merged.get(name), state.get(name)) for name in merged | state}
+    return merged
+
+
+def _either(left: Binding | None, right: Binding | None) -> Binding:
+    if left is None or right is None:
+        only = left or right
+        assert only
+        return only._replace(value=IN_REGISTERS, certain=False)
+    if left is right or left.family is CONFLICT:
+        return left
+    if right.family is CONFLICT:
+        return right
+    if left.family != right.family:
+        return Binding(
+            CONFLICT, IN_REGISTERS, f"{left.description} on one path and {right.description} on another"
+        )
+    same = left.value is right.value or identity(left.value) == identity(right.value)
+    return left._replace(value=left.value if same else IN_REGISTERS, certain=left.certain and right.certain)
+
+
+def _shown(name: str) -> str:
+    return name.partition("#")[0]
+
+
+def _conflict(name: str, description: str) -> CompileError:
+    fix = "give it one kind of value on every path; to choose an order or scope, use gs.Order or gs.Scope"
+    return CompileError(f"{_shown(name)} is {description}", fix=fix)

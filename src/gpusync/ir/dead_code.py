@@ -1,0 +1,28 @@
+"""Drop the pure instructions whose results nothing needs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from gpusync.ir.ops import Effect
+from gpusync.ir.program import Function, Instruction, Register
+
+
+def remove_dead_code(function: Function) -> None:
+    """Changes `function` in place. Accesses stay, used or not: the checker must see them as written."""
+    definitions: dict[Register, list[Instruction]] = defaultdict(list)
+    pending = []
+    for instruction in function.instructions():
+        if instruction.op.effect is Effect.PURE:
+            definitions[instruction.results[0]].append(instruction)
+        else:
+            pending.append(instruction)
+    needed = set()
+    while pending:
+        instruction = pending.pop()
+        needed.add(instruction)
+        for operand in instruction.operands:
+            if isinstance(operand, Register):
+                pending += definitions.pop(operand, ())
+    for block in function.blocks:
+        block.instructions = [instruction for instruction in block.instructions if instruction in needed]

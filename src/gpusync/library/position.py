@@ -1,0 +1,45 @@
+"""Positions that follow from the primitive ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpusync.frontends.python.definitions import function
+from gpusync.frontends.python.intrinsics import i64, u32, u64
+from gpusync.frontends.python.primitives import block_id, lane_id, num_lanes, num_threads, thread_id
+
+
+@function
+def global_id(axis: int = 0) -> Any:
+    """This thread's place in the whole grid."""
+    return block_id(axis) * num_threads(axis) + thread_id(axis)
+
+
+@function
+def flat_thread_id() -> int:
+    """This thread's place in its block, with axis 0 counting fastest: the order in which warps are formed."""
+    row = u32(thread_id(2)) * u32(num_threads(1)) + u32(thread_id(1))
+    return i64(row * u32(num_threads(0)) + u32(thread_id(0)))
+
+
+@function
+def flat_num_threads() -> int:
+    return i64(u32(num_threads(0)) * u32(num_threads(1)) * u32(num_threads(2)))
+
+
+@function
+def warp_id() -> Any:
+    """This warp's place in its block."""
+    return flat_thread_id() // num_lanes()
+
+
+@function
+def lanes_below() -> Any:
+    """The mask of the lanes before this one."""
+    return (u64(1) << lane_id()) - 1
+
+
+@function
+def whole_warp() -> Any:
+    """The mask of all the lanes that a warp can have."""
+    return (u64(1) << num_lanes()) - 1
