@@ -140,7 +140,7 @@ def _read_foreign(array: Any) -> View:
 
 
 _TORCH = Spelling(
-    facts=("{0}.dtype", "{0}.device", "{0}.is_contiguous()", "{0}.is_neg()"),
+    facts=("{0}.dtype", "{0}.get_device()", "{0}.is_contiguous()", "{0}.is_neg()"),
     address="{0}.data_ptr()",
     shape="{0}.shape",
     strides="{0}.stride()",

@@ -1,0 +1,116 @@
+"""Two pretend GPUs, to test streams, peers and lifetimes on any machine."""
+
+import ctypes
+import itertools
+
+import numpy as np
+import pytest
+
+from gpusync.runtime import discovery, retention
+from gpusync.runtime.device import DeviceError, Executable
+from gpusync.runtime.gpu import Gpu
+
+
+class PretendGpu(Gpu):
+    """Its memory is the host's. Its kernels run on the CPU, and only once it is synchronized."""
+
+    platform = "cuda"
+    description = "a pretend GPU"
+    multiprocessors = 2
+    memory_bytes = 1 << 30
+
+    def __init__(self, ordinal, log, memory):
+        self.ordinal = ordinal
+        self.name = f"cuda:{ordinal}"
+        self.target = discovery.cpu().target
+        self.log = log
+        self.memory = memory
+        self.queue = []
+        self.pending = set()
+        self.capturing = set()
+        self.has_peers = True
+        self._handles = itertools.count(1)
+
+    def load(self, program):
+        return PretendExecutable(self, discovery.cpu().load(program))
+
+    def load_code(self, code, parameter_bytes):
+        raise NotImplementedError
+
+    def allocate(self, size, mapped):
+        block = np.full(size + 256, 0xAB, np.uint8)
+        address = block.ctypes.data + -block.ctypes.data % 256
+        self.memory[address] = block, None if mapped else self.ordinal
+        return address
+
+    def free(self, address, mapped):
+        del self.memory[address]
+
+    def copy(self, destination, source, size):
+        ctypes.memmove(destination, source, size)
+
+    def locate(self, address):
+        for start, (block, ordinal) in self.memory.items():
+            if start <= address < start + len(block):
+                return ordinal
+        raise DeviceError("unknown address")
+
+    def enable_peer(self, peer):
+        return self.has_peers
+
+    def synchronize(self):
+        while self.queue:
+            self.queue.pop(0)()
+        self.pending.clear()
+
+    def is_capturing(self, stream):
+        return stream in self.capturing
+
+    def record_event(self, stream):
+        assert stream not in self.capturing
+        event = self.ordinal, next(self._handles), stream
+        self.pending.add(event)
+        return event
+
+    def has_happened(self, event):
+        return event not in self.pending
+
+    def wait_event(self, stream, event):
+        self.log.append(f"{self.ordinal}.{stream} waits for {event[0]}.{event[2]}")
+
+    def destroy_event(self, event):
+        self.pending.discard(event)
+
+
+class PretendExecutable(Executable):
+    def __init__(self, gpu, executable):
+        self.gpu = gpu
+        self.executable = executable
+        self.shared_bytes = executable.shared_bytes
+
+    def resident_blocks(self, geometry):
+        return 6
+
+    def prepare(self, geometry, stream):
+        run = self.executable.prepare(geometry, 0)
+
+        def start(parameters):
+            self.gpu.log.append(
+                f"{self.gpu.ordinal}.{stream} {'cooperates' if geometry.cooperative else 'runs'}"
+            )
+            self.gpu.queue.append(lambda: run(parameters))
+
+        return start
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    """The machine's GPUs are these two. They share one `log` of what was put on which stream."""
+    log, memory = [], {}
+    gpus = [PretendGpu(ordinal, log, memory) for ordinal in range(2)]
+    monkeypatch.setattr(discovery, "_search", lambda: gpus)
+    monkeypatch.setattr("gpusync.runtime.placement.ambient_stream", lambda gpu: 0)
+    monkeypatch.setattr("gpusync.runtime.shortcut.ambient_stream", lambda gpu: 0)
+    monkeypatch.setattr("gpusync.runtime.interop.ambient_stream", lambda gpu: 0)
+    yield gpus
+    retention.synchronize()
