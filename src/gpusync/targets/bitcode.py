@@ -6,6 +6,7 @@ So it is read once, kept as text, and each kernel gets only what it calls.
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -39,3 +40,8 @@ class BitcodeLibrary:
                 taken[name] = EXPORTED.sub("define linkonce_odr ", self._named[name])
                 pending += SYMBOL.findall(taken[name])
         return "\n".join([*self._common, *taken.values(), ""])
+
+
+@functools.cache
+def read_library(path: Path) -> BitcodeLibrary:
+    return BitcodeLibrary(path)

@@ -10,6 +10,7 @@ from gpusync.ir.types import Space
 from gpusync.targets.llvm_text import Emitter
 from gpusync.targets.target import Limits, Target
 
+KIB = 1024
 VECTOR_ALIGNMENT = 16
 
 LibraryCalls = dict[str, Instruction]
@@ -23,6 +24,11 @@ class GpuEmitter(Emitter):
         alignment = max([VECTOR_ALIGNMENT, *(v.alignment for v in program.variables(Space.SHARED))])
         self._dynamic_shared = Variable("dynamic_shared", Space.SHARED, None, alignment)
 
+    @property
+    def entry(self) -> str:
+        """The kernel's symbol."""
+        return self.symbol(self.program.kernel).removeprefix("@")
+
     def attributes(self, function: Function) -> str:
         return "convergent nounwind"
 
@@ -33,10 +39,16 @@ class GpuEmitter(Emitter):
         return super().lower_address_of(instruction)
 
 
+def integer_reductions(*types: str) -> set[str]:
+    """The features for LANE_REDUCE under every mode."""
+    return {f"reduce.{mode}.{type_}" for mode in ("add", "min", "max", "and", "or", "xor") for type_ in types}
+
+
 def _total_bytes(variables: list[Variable]) -> int:
+    """At most: LLVM may align any array for vector accesses."""
     end = 0
     for variable in variables:
-        end = align(end, variable.alignment) + (variable.size or 0)
+        end = align(end, max(variable.alignment, VECTOR_ALIGNMENT)) + (variable.size or 0)
     return end
 
 
@@ -46,7 +58,7 @@ def static_shared_bytes(program: Program) -> int:
 
 def check_fits(program: Program, target: Target, local_bytes: int) -> None:
     """Refuse a program that needs more than the chip has, since LLVM would end the process over it."""
-    limits: Limits = target.limits
+    limits = target.limits
     for space, limit, fix in (
         (Space.SHARED, limits.static_shared_bytes, _shared_fix(limits)),
         (Space.LOCAL, local_bytes, "use smaller arrays, or pass scratch space as an argument"),
@@ -54,14 +66,14 @@ def check_fits(program: Program, target: Target, local_bytes: int) -> None:
         variables = program.variables(space)
         if (needed := _total_bytes(variables)) > limit:
             raise CompileError(
-                f"the kernel's {space.value} arrays take {needed:,} bytes, and {target.name} allows {limit:,}",
+                f"{space.value} arrays take {needed:,} bytes here, and {target.name} allows {limit:,}",
                 at=max(variables, key=lambda variable: variable.size or 0).span,
                 fix=fix,
             )
     _, needed = pack([parameter.type for parameter in program.kernel.parameters])
     if needed > limits.parameter_bytes:
         raise CompileError(
-            f"the kernel's arguments take {needed:,} bytes, and {target.name} allows {limits.parameter_bytes:,}",
+            f"the arguments take {needed:,} bytes, and {target.name} allows {limits.parameter_bytes:,}",
             at=program.kernel.span,
             fix="pass long tuples as arrays",
         )

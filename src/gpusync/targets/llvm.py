@@ -47,7 +47,7 @@ class Machine:
         return self._create()
 
     def parse(self, text: str, libraries: Sequence[str] = ()) -> Module:
-        """A verified module, linked with others also given as text. Verifying keeps LLVM from aborting later."""
+        """A verified module, linked with any others. Verifying keeps LLVM from aborting later."""
         context = binding.create_context()
         module = binding.parse_assembly(self._preamble + text, context)
         module.verify()

@@ -5,13 +5,18 @@ from __future__ import annotations
 import functools
 
 from gpusync.ir.source import CompileError
+from gpusync.targets.amdgpu import chips as amd
+from gpusync.targets.amdgpu.target import AmdTarget
 from gpusync.targets.nvptx import chips as nvidia
 from gpusync.targets.nvptx.target import NvidiaTarget
 from gpusync.targets.target import Target
 
 ONE_WAY_FENCES_DRIVER = 12070
 
-GPU_TARGETS: dict[str, Target] = {chip.name: NvidiaTarget(chip) for chip in nvidia.CHIPS}
+GPU_TARGETS: dict[str, Target] = {
+    **{chip.name: NvidiaTarget(chip) for chip in nvidia.CHIPS},
+    **{chip.name: AmdTarget(chip) for chip in amd.CHIPS},
+}
 
 
 def target_named(name: str) -> Target:

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import takewhile
-
 from gpusync.ir.builder import Builder
 from gpusync.ir.ops import Op
-from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Value
+from gpusync.ir.program import Block, Constant, Instruction, Program, Value
 from gpusync.ir.rewrite import rewrite
 from gpusync.ir.source import CompileError
 from gpusync.ir.types import Order, Pointer, Scalar, Scope, Space, bfloat16, float32, uint16, uint32
@@ -27,11 +23,8 @@ def legalise(program: Program, chip: Chip) -> Program:
     if not any(instruction.op in ACCESS for instruction in program.instructions()):
         return program
     _refuse_maybe_local(program)
-    unread = set(_unread_updates(program))
 
     def rule(builder: Builder, instruction: Instruction) -> None:
-        if instruction in unread:
-            instruction = replace(instruction, results=())
         if instruction.op not in ACCESS:
             builder.append(instruction)
         elif instruction.operands[0].type == LOCAL:
@@ -60,40 +53,6 @@ def _refuse_maybe_local(program: Program) -> None:
                 at=instruction.span,
                 fix="keep local arrays in variables of their own",
             )
-
-
-def _unread_updates(program: Program) -> Iterator[Instruction]:
-    """The updates that may become `red`, which is not a read in the PTX memory model.
-
-    Nothing may use the old value, and nothing from there on may acquire through it. A helper's caller might.
-    """
-    kernel = program.kernel
-    used = {operand for instruction in kernel.instructions() for operand in instruction.operands}
-    before_acquire = _blocks_before_acquire(kernel)
-    for block in kernel.blocks:
-        if block not in before_acquire:
-            for instruction in takewhile(lambda each: not _may_acquire(each), reversed(block.instructions)):
-                reducible = instruction.op is Op.ATOMIC_UPDATE and instruction.mode != "exchange"
-                if reducible and used.isdisjoint(instruction.results):
-                    yield instruction
-
-
-def _may_acquire(instruction: Instruction) -> bool:
-    return instruction.order.acquires or instruction.op in (Op.MEMORY_FENCE, Op.CALL)
-
-
-def _blocks_before_acquire(function: Function) -> set[Block]:
-    predecessors: dict[Block, set[Block]] = {block: set() for block in function.blocks}
-    for block in function.blocks:
-        for successor in block.successors:
-            predecessors[successor].add(block)
-    pending = [block for block in function.blocks if any(map(_may_acquire, block.instructions))]
-    before: set[Block] = set()
-    while pending:
-        found = predecessors[pending.pop()] - before
-        before |= found
-        pending += found
-    return before
 
 
 def _access_plainly(builder: Builder, access: Instruction) -> None:

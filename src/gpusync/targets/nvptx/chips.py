@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-KIB = 1024
+from gpusync.targets.gpu import KIB
+
 ONE_WAY_FENCES_PTX = 86
 """`fence.acquire` and `fence.release` came with PTX 8.6, which is CUDA 12.7."""
 

@@ -57,7 +57,11 @@ class NvptxEmitter(GpuEmitter):
         )
 
     def _access(self, instruction: Instruction, operation: str) -> str:
-        """An atomic access; `operation` is how its name ends, such as `add.u32`."""
+        """An atomic access; `operation` is how its name ends, such as `add.u32`.
+
+        An update whose result is merely unused stays an `atom`, since a later fence may acquire through
+        its read. ptxas makes a reduction of it where there is no such fence.
+        """
         pointer, *values = instruction.operands
         type_ = scalar((*values, *instruction.results)[0])
         if type_.bits < 16 or (type_.bits == 16 and instruction.mode and not type_.is_float):

@@ -7,21 +7,17 @@ import re
 from dataclasses import dataclass
 
 from gpusync.ir.program import Program, Traits
-from gpusync.targets.gpu import check_fits, static_shared_bytes
+from gpusync.targets.gpu import KIB, check_fits, integer_reductions, static_shared_bytes
 from gpusync.targets.llvm import Machine
 from gpusync.targets.nvptx.atomics import legalise
-from gpusync.targets.nvptx.chips import KIB, Chip
+from gpusync.targets.nvptx.chips import Chip
 from gpusync.targets.nvptx.emitter import LANES
 from gpusync.targets.nvptx.libdevice import libdevice
 from gpusync.targets.nvptx.printing import PrintingEmitter
 from gpusync.targets.target import Code, Limits, Target
 
 FEATURES = frozenset({"shuffle.relative", "match", "match.serial"})
-REDUX = frozenset(
-    f"reduce.{mode}.{type_}"
-    for mode in ("add", "min", "max", "and", "or", "xor")
-    for type_ in ("int32", "uint32")
-)
+REDUX = integer_reductions("int32", "uint32")
 LOCAL_BYTES = 512 * KIB
 
 
@@ -67,7 +63,7 @@ class NvidiaTarget(Target):
         )
         self._machine.optimise(module)
         ptx = _tidy(self._machine.assembly(module), emitter.ptx)
-        return Ptx(emitter.symbol(emitter.program.kernel)[1:], static_shared_bytes(program), ptx)
+        return Ptx(emitter.entry, static_shared_bytes(program), ptx)
 
 
 def _tidy(ptx: str, version: int) -> str:

@@ -1,0 +1,1 @@
+"""AMD GPUs: the IR as code objects for HIP."""

@@ -1,0 +1,42 @@
+"""The AMD chips, and what differs among them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gpusync.targets.gpu import KIB
+
+
+class Clock(NamedTuple):
+    intrinsic: str
+    meaning: str
+
+
+MEMORY_TIME = Clock("llvm.amdgcn.s.memtime", "shader cycles; wraps at 2^64")
+SHADER_CYCLES = Clock("llvm.readcyclecounter", "shader cycles; wraps at 2^60")
+REAL_TIME = Clock("llvm.readsteadycounter", "ticks of 10 ns; wraps at 2^64")
+"""For the generation whose cycle counter has 20 bits, and so wraps within a millisecond."""
+
+
+class Chip(NamedTuple):
+    name: str
+    version: int
+    """As ROCm's device libraries number it: 1000 major + 100 minor + stepping."""
+    lanes: int
+    shared_bytes: int
+    clock: Clock
+
+    @property
+    def has_split_counters(self) -> bool:
+        """Whether each kind of pending access has a wait instruction of its own."""
+        return self.version >= 12000
+
+
+CHIPS = (
+    Chip("gfx90a", 9010, 64, 64 * KIB, MEMORY_TIME),
+    Chip("gfx942", 9402, 64, 64 * KIB, MEMORY_TIME),
+    Chip("gfx950", 9500, 64, 160 * KIB, MEMORY_TIME),
+    Chip("gfx1030", 10300, 32, 64 * KIB, MEMORY_TIME),
+    Chip("gfx1100", 11000, 32, 64 * KIB, REAL_TIME),
+    Chip("gfx1201", 12001, 32, 64 * KIB, SHADER_CYCLES),
+)

@@ -1,0 +1,86 @@
+"""Make loops of what a wave does in one way only: reduce all its lanes, and sleep for a constant time."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from gpusync.ir.builder import Builder
+from gpusync.ir.ops import ALL_LANES, Op
+from gpusync.ir.program import Block, Constant, Instruction, Program, Register, Value
+from gpusync.ir.rewrite import rewrite
+from gpusync.ir.types import Scalar, uint32, uint64
+from gpusync.targets.llvm_text import scalar
+
+WHOLE_WAVE = Constant(uint64, ALL_LANES)
+
+SLEEP_STEP = 32
+"""Nanoseconds in a step of `s_sleep`, which is 64 cycles at about 2 GHz."""
+LONGEST_SLEEP = 127 * SLEEP_STEP
+NAP = 4 * SLEEP_STEP
+LONGEST_HINT = 1_000_000
+"""The most that any GPU target sleeps at once."""
+
+
+def identity(mode: str, type_: Scalar) -> Constant:
+    """The value that leaves a reduction as it is."""
+    if type_.is_float:
+        return Constant(type_, {"add": -0.0, "min": math.nan, "max": math.nan}[mode])
+    return Constant(type_, {"min": type_.max, "max": type_.min, "and": type_.wrap(-1)}.get(mode, 0))
+
+
+def rewrite_waves(program: Program) -> Program:
+    if not any(map(_needs_loop, program.instructions())):
+        return program
+    return rewrite(program, lambda _function, _builder: _rule)
+
+
+def _needs_loop(instruction: Instruction) -> bool:
+    if instruction.op is Op.SLEEP:
+        (time,) = instruction.operands
+        return not isinstance(time, Constant) or time.value > LONGEST_SLEEP
+    return instruction.op is Op.LANE_REDUCE and instruction.operands[0] != WHOLE_WAVE
+
+
+def _rule(builder: Builder, instruction: Instruction) -> None:
+    if not _needs_loop(instruction):
+        builder.append(instruction)
+    elif instruction.op is Op.SLEEP:
+        _nap_repeatedly(builder, instruction.operands[0])
+    else:
+        _reduce_each_mask(builder, instruction)
+
+
+def _nap_repeatedly(builder: Builder, nanoseconds: Value) -> None:
+    slept, again, done = Register(uint32), Block(), Block()
+    wanted = builder.binary(Op.MIN, nanoseconds, LONGEST_HINT)
+    builder.move(slept, Constant(uint32, 0))
+    builder.jump(again)
+    builder.start(again)
+    builder.emit(Op.SLEEP, Constant(uint32, NAP))
+    builder.move(slept, builder.binary(Op.ADD, slept, NAP))
+    builder.branch(builder.compare("lt", slept, wanted), again, done)
+    builder.start(done)
+
+
+def _reduce_each_mask(builder: Builder, reduction: Instruction) -> None:
+    """One turn for each distinct mask, which its lowest live lane names. The whole wave takes every turn."""
+    mask, value = reduction.operands
+    waiting, total, again, done = Register(uint64), Register(value.type), Block(), Block()
+    builder.emit(Op.LANE_MASK, results=(waiting,))
+    name = builder.value(Op.TRAILING_ZEROS, uint64, builder.binary(Op.AND, mask, waiting))
+    builder.jump(again)
+
+    builder.start(again)
+    mine = builder.compare("eq", name, builder.value(Op.TRAILING_ZEROS, uint64, waiting))
+    part, group = builder.select(mine, value, identity(reduction.mode, scalar(value))), Register(value.type)
+    builder.append(replace(reduction, results=(group,), operands=(WHOLE_WAVE, part)))
+    builder.move(total, builder.select(mine, group, total))
+    served = builder.value(Op.BALLOT, uint64, WHOLE_WAVE, mine)
+    # The lowest lane goes in any case, so that masks which disagree cannot make this endless.
+    others = builder.binary(Op.AND, waiting, builder.binary(Op.SUB, waiting, 1))
+    builder.move(waiting, builder.binary(Op.AND, others, builder.binary(Op.XOR, served, ALL_LANES)))
+    builder.branch(builder.compare("ne", waiting, 0), again, done)
+
+    builder.start(done)
+    builder.move(reduction.results[0], total)
