@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Instruction, Program, Traits, Value
-from gpusync.ir.types import SIGNED, UNSIGNED, uint64
+from gpusync.ir.types import SIGNED, UNSIGNED, Pointer, Space, bfloat16, float16, uint64
 from gpusync.targets.cpu import entries, jit
 from gpusync.targets.cpu.abi import Thread
 from gpusync.targets.cpu.coroutines import Resumable, make_resumable
@@ -20,6 +20,7 @@ from gpusync.targets.cpu.variables import MODULE_MEMORY
 from gpusync.targets.target import Code, Limits, Target
 
 REDUCTIONS = ("add", "min", "max", "and", "or", "xor")
+PLAIN_UPDATES = {mode: Op[mode.upper()] for mode in REDUCTIONS}
 FEATURES = frozenset(
     ["match", "shuffle.64", "shuffle.relative", "read_first_lane", "atomic.float_min_max"]
     + [f"reduce.{mode}.{type_}" for mode in REDUCTIONS for type_ in (*SIGNED.values(), *UNSIGNED.values())]
@@ -113,10 +114,21 @@ class _RunLowering(Lowering):
             builder, size = self.builder, len(values) * values[0].type.size
             excess = builder.binary(Op.AND, builder.convert(instruction.operands[0], uint64), size - 1)
             message = f"a vector access of {size} bytes must be at a multiple of {size} bytes"
-            self.fail_if(builder.compare("ne", excess, 0), "value", message)
+            self.fail_if(builder.compare("ne", excess, 0), "bounds", message)
         self.builder.append(instruction)
 
     lower_store = lower_atomic_load = lower_atomic_store = lower_load
+
+    def lower_atomic_update(self, instruction: Instruction) -> Value | None:
+        """Only one core sees a shared word, and its threads change only at a pause, so no lock is needed."""
+        builder, (pointer, value) = self.builder, instruction.operands
+        op = PLAIN_UPDATES.get(instruction.mode)
+        if pointer.type != Pointer(Space.SHARED) or op is None or value.type in (float16, bfloat16):
+            builder.append(instruction)
+            return None
+        old = builder.load(value.type, pointer)
+        builder.store(pointer, builder.binary(op, old, value))
+        return old
 
     def reporting_thread(self) -> Value:
         """A copy, since LLVM keeps a `Thread` in registers only if its address goes nowhere."""

@@ -68,7 +68,7 @@ class Lowering:
         """Where the dynamic shared memory starts."""
         self._recursive = CallGraph(program).recursive()
         self.max_depth = self._max_depth()
-        self.gathers_locals = any(instruction.op.name == "IS_LOCAL" for instruction in program.instructions())
+        self.gathers_locals = any(instruction.op is Op.IS_LOCAL for instruction in program.instructions())
         """Whether all local variables must be in the thread's `locals`, and none on the host's stack."""
         self._rules = {op: getattr(self, f"lower_{op.name.lower()}", None) for op in Op}
 

@@ -1,0 +1,34 @@
+"""Count arrivals at one of a block's barriers, in the kernel language.
+
+As in PTX, whole warps arrive: a warp does so once all its live lanes have, and counts as a full one.
+"""
+
+from __future__ import annotations
+
+from gpusync.frontends.python.intrinsics import i64
+from gpusync.frontends.python.primitives import popcount
+from gpusync.ir.layout import I64, U64, Struct
+
+BARRIERS = 16
+
+
+class Barrier(Struct):
+    arrived: U64
+    """A bit for each warp."""
+    threads: I64
+    """How many it is for; 0 is the whole block."""
+    votes: I64
+
+    def reset(self) -> None:
+        self.arrived = 0
+        self.votes = 0
+
+    def arrive(self, warp: int, threads: int, votes: int) -> None:
+        self.arrived |= 1 << warp
+        self.threads = threads
+        self.votes += votes
+
+    def is_complete(self, live_warps: U64, lanes: int) -> bool:
+        """Warps that have exited are not waited for."""
+        enough = self.threads != 0 and i64(popcount(self.arrived)) * lanes >= self.threads
+        return enough or live_warps & ~self.arrived == 0

@@ -1,0 +1,122 @@
+"""The CPU as a device: plan a launch once for each geometry, and hand it to the native scheduler."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import os
+import platform
+from collections.abc import Callable
+from typing import Any
+
+from gpusync.ir.program import Program, align
+from gpusync.runtime import native
+from gpusync.runtime.cpu import events, workers
+from gpusync.runtime.cpu.state import Cluster, Job, ResidentBlock, Warp
+from gpusync.runtime.device import Device, Executable, Geometry, Start
+from gpusync.targets.cpu.abi import MEMORY_ALIGNMENT, SHARED_ALIGNMENT, Thread
+from gpusync.targets.cpu.kernel import CPU_TARGETS, CpuTarget, HostKernel
+
+COOPERATIVE_BLOCKS = 8192
+COOPERATIVE_THREADS = 1 << 19
+"""With the blocks, about twice an H100's: enough for any grid meant for a GPU, and still quick to run."""
+RESIDENT_BYTES = 1 << 30
+"""For all the blocks of a launch that wait for later ones. Past it they go on waiting, as on a GPU."""
+CLAIM_THREADS = 1 << 15
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _launcher() -> Callable[[object, bytes], None]:
+    """Called with the GIL held, so that ctypes raises any exception that it leaves."""
+    signature = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
+    return signature(native.load(workers.launch)["launch"])
+
+
+class CpuExecutable(Executable):
+    def __init__(self, kernel: HostKernel, lanes: int) -> None:
+        self.shared_bytes = kernel.shared_bytes
+        self._kernel = kernel
+        self._run = kernel.address
+        self._lanes = lanes
+        self._handler = functools.partial(events.handle, kernel.sites)
+
+    def resident_blocks(self, geometry: Geometry) -> int:
+        job = self._lay_out(geometry)
+        return int(_cooperative_clusters(job) * job.cluster_blocks)
+
+    def prepare(self, geometry: Geometry, stream: int) -> Start:
+        job = self._lay_out(geometry)
+        job.clusters = geometry.blocks // job.cluster_blocks
+        job.workers = min(cores(), job.clusters)
+        # A block that waits needs the ones before it to be running, not queued behind others.
+        job.largest_claim = 1 if self._kernel.polls else CLAIM_THREADS // geometry.threads
+        job.most_resident = max(
+            _cooperative_clusters(job), RESIDENT_BYTES // job.cluster_bytes // job.workers
+        )
+        job.executable = self  # Keeps the code and the handler alive.
+        return functools.partial(_launcher(), ctypes.byref(job))
+
+    def _lay_out(self, geometry: Geometry) -> Any:
+        kernel = self._kernel
+        job = Job.ctype()(
+            num_blocks=geometry.grid,
+            num_threads=geometry.block,
+            cluster_size=geometry.cluster,
+            dynamic_shared_bytes=geometry.shared_bytes,
+            shared_stride=align(max(1, kernel.shared_bytes + geometry.shared_bytes), SHARED_ALIGNMENT),
+            run=self._run,
+            suspends=kernel.suspends,
+            lanes=self._lanes,
+            block_threads=geometry.threads,
+            block_warps=-(-geometry.threads // self._lanes),
+            cluster_blocks=math.prod(geometry.cluster),
+            frame_bytes=kernel.frame_bytes,
+            local_bytes=kernel.local_bytes,
+            handler=id(self._handler),
+        )
+        threads, warps = (geometry.threads, job.block_warps) if kernel.suspends else (0, 0)
+        bytes_per_block = {
+            "blocks_at": ResidentBlock.layout().size,
+            "warps_at": warps * Warp.layout().size,
+            "threads_at": threads * Thread.layout().size,
+            "frames_at": threads * kernel.frame_bytes,
+            "locals_at": threads * kernel.local_bytes,
+        }
+        end = align(Cluster.layout().size, MEMORY_ALIGNMENT)
+        for field, size in bytes_per_block.items():
+            setattr(job, field, end)
+            end += align(size * job.cluster_blocks, MEMORY_ALIGNMENT)
+        job.shared_at = align(end, SHARED_ALIGNMENT)
+        job.cluster_bytes = job.shared_at + job.shared_stride * job.cluster_blocks
+        return job
+
+
+def _cooperative_clusters(job: Any) -> int:
+    blocks = min(COOPERATIVE_BLOCKS, COOPERATIVE_THREADS // job.block_threads)
+    return int(max(1, min(blocks // job.cluster_blocks, RESIDENT_BYTES // job.cluster_bytes)))
+
+
+class CpuDevice(Device):
+    target: CpuTarget
+
+    def __init__(self, target: CpuTarget) -> None:
+        self.target = target
+        self.name = target.name
+        self.multiprocessors = cores()
+        self.description = f"{platform.machine()} processor, {target.traits.lanes} lanes"
+
+    def load(self, program: Program) -> Executable:
+        return CpuExecutable(self.target.compile(program), self.lanes)
+
+
+_DEVICES = {lanes: CpuDevice(target) for lanes, target in CPU_TARGETS.items()}
+
+
+def cpu_device(lanes: int = 32) -> Device:
+    return _DEVICES[lanes]

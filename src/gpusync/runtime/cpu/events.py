@@ -1,0 +1,90 @@
+"""Deal with what a running kernel tells Python: print its text, and raise its errors."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Instruction
+from gpusync.ir.source import Span
+from gpusync.runtime.cpu.barriers import BARRIERS
+from gpusync.runtime.cpu.state import Cluster, Event, Job, Warp, Worker
+from gpusync.runtime.device import DeviceError
+from gpusync.targets.cpu.abi import Block, Launch, Thread, Wait
+from gpusync.targets.cpu.messages import message
+
+FAILURES: dict[str, type[Exception]] = {
+    "assert": AssertionError,
+    "bounds": IndexError,
+    "unbound": UnboundLocalError,
+    "value": ValueError,
+    "recursion": RecursionError,
+    "unsupported": NotImplementedError,
+}
+WAITING_AT = {
+    **dict.fromkeys([Wait.BARRIER, Wait.NAMED_SYNC, Wait.NAMED_ARRIVE], "at a barrier"),
+    Wait.CLUSTER_WAIT: "at the cluster's barrier",
+}
+
+
+def handle(sites: Sequence[Instruction], address: int) -> None:
+    """`address` is that of a `Worker` with an event."""
+    worker = Worker.ctype().from_address(address)
+    job = Job.ctype().from_address(worker.job)
+    if worker.event == Event.NO_MEMORY:
+        raise MemoryError(f"no room for another {job.cluster_bytes:,} bytes of resident threads")
+    if worker.event == Event.DEADLOCK:
+        raise DeviceError(_deadlock(sites, job, Cluster.ctype().from_address(worker.subject)))
+    thread = Thread.ctype().from_address(worker.subject)
+    site = sites[thread.site]
+    if worker.event == Event.OUTSIDE_MASK:
+        problem = f"lane {thread.lane} is not in its own mask, {thread.mask:#x}"
+        raise ValueError(_located(problem, site.span, thread))
+    if worker.event == Event.BAD_BARRIER:
+        problem = f"there is no barrier {thread.operand}: a block has 0 to {BARRIERS - 1}"
+        raise ValueError(_located(problem, site.span, thread))
+    text = message(site, worker.values)
+    if site.op is Op.FAIL:
+        raise FAILURES[site.mode](_located(text or "assertion failed", site.span, thread))
+    sys.stdout.write(text)
+
+
+def _located(problem: str, span: Span, thread: Any) -> str:
+    at = span.user
+    callers = [f"called from {call}" for call in list(at.stack())[1:] if not call.library]
+    return "\n".join(filter(None, [f"{at}: {problem}", at.excerpt(), *callers, f"in {_name(thread)}"]))
+
+
+def _name(thread: Any) -> str:
+    block = Block.ctype().from_address(thread.block)
+    launch = Launch.ctype().from_address(block.launch)
+    return (
+        f"thread {_position(thread.id, launch.num_threads)} of block {_position(block.id, launch.num_blocks)}"
+    )
+
+
+def _position(ids: Sequence[int], sizes: Sequence[int]) -> str:
+    axes = 3 if sizes[2] > 1 else 2 if sizes[1] > 1 else 1
+    return str(ids[0] if axes == 1 else tuple(ids[:axes]))
+
+
+def _deadlock(sites: Sequence[Instruction], job: Any, cluster: Any) -> str:
+    groups = defaultdict(list)
+    for thread in _live_threads(job, cluster):
+        groups[thread.site].append(thread)
+    lines = ["deadlock: each live thread of a block waits for another"]
+    for site, (first, *others) in groups.items():
+        at = sites[site].span.user
+        who = f"{_name(first)} and {len(others)} more wait" if others else f"{_name(first)} waits"
+        lanes = first.mask & ((1 << job.lanes) - 1)
+        lines += [f"{at}: {who} {WAITING_AT.get(first.wait, f'for the lanes {lanes:#x}')}", at.excerpt()]
+    return "\n".join(filter(None, lines))
+
+
+def _live_threads(job: Any, cluster: Any) -> Iterator[Any]:
+    for warp in (Warp.ctype() * (job.cluster_blocks * job.block_warps)).from_address(cluster.warps):
+        threads = (Thread.ctype() * warp.live.bit_length()).from_address(warp.threads)
+        yield from (thread for lane, thread in enumerate(threads) if warp.live >> lane & 1)

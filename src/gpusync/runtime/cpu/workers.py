@@ -1,0 +1,190 @@
+"""Spread a launch over the cores, in the kernel language.
+
+The calling thread starts on the launch at once, and starts helpers only when it has lasted long enough to
+repay them. So there is no pool: a small launch makes no system call, and threads and `fork` need no care.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpusync.frontends.python.definitions import function
+from gpusync.frontends.python.intrinsics import address_of, call, i32, size_of, u32, u64
+from gpusync.frontends.python.primitives import atomic_add, atomic_load, local_array
+from gpusync.ir.layout import U32, U64, Bool
+from gpusync.runtime.cpu.admission import admit, append, free_all, retire, unclaimed
+from gpusync.runtime.cpu.clusters import advance
+from gpusync.runtime.cpu.state import Cluster, Event, Job, ResidentBlock, Worker
+from gpusync.runtime.cpu.system import c_call, handle_signals, is_cancelled, notify, now, start_thread
+from gpusync.targets.cpu.abi import FULL_TANK, Thread
+
+# In nanoseconds.
+HELPER_INTERVAL = 40_000
+SIGNAL_INTERVAL = 50_000_000
+YIELD_INTERVAL = 50_000
+SHARE_PATIENCE = 1_000_000
+"""How long a stalled worker leaves the rest of the grid to the others, once it has its share."""
+BUSY_PATIENCE = 10_000_000
+"""For each resident cluster: how long they may work without one ending before they count as stalled."""
+
+SPIN_PATIENCE = 2
+"""The rounds of nothing but spinning after which a worker counts as stalled."""
+WORKER_WORDS = Worker.layout().size // 8
+
+
+@function
+def launch(plan: Job, parameters: U64) -> None:
+    """Run a launch to its end. Called with the GIL, and may leave an exception set."""
+    job = Job.at(c_call("malloc", np.uint64, u64(size_of(Job))))
+    if not job:
+        c_call("PyErr_NoMemory", None)
+        return
+    c_call("memcpy", None, job.address, plan.address, u64(size_of(Job)))
+    job.parameters = parameters
+    job.report = address_of(_report)
+    job.check_in = address_of(_check_in)
+    job.owners[0] = 1
+    python = c_call("PyEval_SaveThread", np.uint64)
+    _work(job, True)
+    c_call("PyEval_RestoreThread", None, python)
+    if is_cancelled(job):
+        c_call("PyErr_Restore", None, job.error[0], job.error[1], job.error[2])
+    _let_go(job)
+
+
+@function(inline=False)
+def _help(job: Job) -> U64:
+    # A helper that starts after the launch has ended finds nothing to claim, so nobody waits for it.
+    atomic_add(job.working, 0, 1)
+    _work(job, False)
+    atomic_add(job.working, 0, -1)
+    _let_go(job)
+    return 0
+
+
+@function
+def _let_go(job: Job) -> None:
+    if atomic_add(job.owners, 0, -1) == 1:
+        c_call("free", None, job.address)
+
+
+@function(inline=False)
+def _work(job: Job, is_caller: Bool) -> None:
+    worker = Worker.at(address_of(local_array(WORKER_WORDS, np.uint64)))
+    c_call("memset", None, worker.address, i32(0), u64(size_of(Worker)))
+    worker.job = job
+    worker.is_caller = is_caller
+    worker.fuel[0] = FULL_TANK
+    worker.started_at = worker.signals_at = now()
+    while not is_cancelled(job) and admit(worker):
+        if not _run_round(worker):
+            _persevere(worker)
+    free_all(worker.first)
+    free_all(worker.spare)
+    if is_caller:
+        _await_helpers(worker)
+
+
+@function(inline=False)
+def _run_round(worker: Worker) -> Bool:
+    """Give each resident cluster a turn. True if any ended."""
+    job, resident = worker.job, worker.resident
+    worker.busy = False
+    for _ in range(resident):
+        cluster = worker.first
+        worker.first = cluster.next
+        if _run_cluster(worker, cluster):
+            retire(worker, cluster)
+        else:
+            append(worker, cluster)
+        worker.fuel[0] -= i32(job.block_threads + 16)
+        if worker.fuel[0] < 0:
+            worker.fuel[0] = FULL_TANK
+            _attend(worker)
+    return worker.resident < resident
+
+
+@function
+def _run_cluster(worker: Worker, cluster: Cluster) -> bool:
+    job = worker.job
+    if job.suspends:
+        return advance(cluster)
+    for rank in range(job.cluster_blocks):
+        call(job.run, None, cluster.blocks[rank], worker.fuel)
+    return True
+
+
+@function
+def _persevere(worker: Worker) -> None:
+    """Run until no cluster is resident. They may wait for later ones, so a stall doubles their number."""
+    job = worker.job
+    since = rested = now()
+    spins = 0
+    while worker.first and not is_cancelled(job):
+        ended = _run_round(worker)
+        time = now()
+        spins = 0 if worker.busy else spins + 1
+        if ended:
+            since = time
+        elif spins >= SPIN_PATIENCE or time - since > BUSY_PATIENCE * worker.resident:
+            if _admit_more(worker, time - since > SHARE_PATIENCE):
+                since, spins = time, 0
+            elif spins and time - rested > YIELD_INTERVAL:
+                c_call("sched_yield", None)
+                rested = now()
+
+
+@function
+def _admit_more(worker: Worker, beyond_share: bool) -> bool:
+    job, resident = worker.job, worker.resident
+    if unclaimed(job) <= 0:
+        return False
+    most = job.most_resident if beyond_share else min(job.most_resident, -(-job.clusters // job.workers))
+    while worker.resident < min(2 * resident, most) and admit(worker):
+        pass
+    return worker.resident > resident
+
+
+@function
+def _await_helpers(worker: Worker) -> None:
+    job, since = worker.job, 0
+    while atomic_load(job.working, 0):
+        _attend(worker)
+        since = since or now()
+        waited = now() - since
+        if waited > YIELD_INTERVAL:
+            # Naps grow with the wait, so they add little to it and leave the core free.
+            c_call("usleep", None, u32(min(waited // 16_000, 5_000)))
+
+
+@function(inline=False)
+def _attend(worker: Worker) -> None:
+    """The caller's duties, between spells of work."""
+    if not worker.is_caller:
+        return
+    job, time = worker.job, now()
+    wanted = min(
+        job.workers - 1, (time - worker.started_at) // HELPER_INTERVAL, worker.helpers + unclaimed(job)
+    )
+    while worker.helpers < wanted:
+        worker.helpers += 1
+        atomic_add(job.owners, 0, 1)
+        if not start_thread(address_of(_help), job.address):
+            atomic_add(job.owners, 0, -1)
+    if time - worker.signals_at > SIGNAL_INTERVAL:
+        handle_signals(job)
+        worker.signals_at = now()
+
+
+@function(inline=False)
+def _check_in(block: ResidentBlock) -> U32:
+    worker = block.cluster.worker
+    _attend(worker)
+    return u32(is_cancelled(worker.job))
+
+
+@function(inline=False)
+def _report(thread: Thread, values: U64) -> None:
+    worker = ResidentBlock.at(thread.block.address).cluster.worker
+    worker.values = values
+    notify(worker, Event.REPORT, thread.address)

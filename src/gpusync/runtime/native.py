@@ -1,0 +1,84 @@
+"""Compile kernel-language helpers to native functions of this process, through a cache on disk.
+
+The cache is in `$XDG_CACHE_HOME/gpusync`. A damaged, stale or unwritable one only costs time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+from llvmlite import binding
+
+from gpusync.frontends.python.compiler import compile_host_functions
+from gpusync.targets.cpu import jit
+from gpusync.targets.cpu.emitter import HostEmitter
+from gpusync.targets.llvm_text import symbol_name
+
+PACKAGE = Path(__file__).parents[1]
+_LOADED: list[jit.Library] = []
+"""Never unloaded, since a thread may be in any of them."""
+
+
+@functools.cache
+def load(*helpers: Any) -> dict[str, int]:
+    """The addresses of C functions, by name, for `@function`s annotated with `ir.layout`'s types."""
+    names = [helper.__name__ for helper in helpers]
+    identity = " ".join([str(PACKAGE), _toolchain(), *(f"{h.__module__}.{h.__qualname__}" for h in helpers)])
+
+    def compile_() -> bytes:
+        text = HostEmitter(compile_host_functions(helpers), exported=len(helpers)).text()
+        # Most changes to the package leave the text as it was, and LLVM takes most of the time.
+        key = text.encode() + Path(jit.__file__).read_bytes()
+        return _cached(f"text {identity}", key, lambda: jit.object_code(text, quick=False))
+
+    code = _cached(identity, _sources(), compile_) if all(map(_is_fixed, helpers)) else compile_()
+    library = jit.Library(code, map(symbol_name, names))
+    _LOADED.append(library)
+    return {name: library[symbol_name(name)] for name in names}
+
+
+def _is_fixed(helper: Any) -> bool:
+    """Whether the package's sources alone decide what a helper compiles to."""
+    return helper.__module__.startswith("gpusync.") and "<locals>" not in helper.__qualname__
+
+
+@functools.cache
+def _toolchain() -> str:
+    processor = f"{binding.get_host_cpu_name()} {binding.get_host_cpu_features().flatten()}"
+    return f"{sys.implementation.cache_tag} {llvmlite.__version__} {binding.get_process_triple()} {processor}"
+
+
+@functools.cache
+def _sources() -> bytes:
+    return _digest(b"".join(path.read_bytes() for path in sorted(PACKAGE.rglob("*.py"))))
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def _cached(name: str, key: bytes, make: Callable[[], bytes]) -> bytes:
+    """A name has one file, which starts with a digest of the key and the contents."""
+    directory = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gpusync")
+    path = directory / _digest(name.encode()).hex()[:32]
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:32] == _digest(key + stored[32:]):
+            return stored[32:]
+    contents = make()
+    with contextlib.suppress(OSError):
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=directory) as scratch:
+            draft = Path(scratch, path.name)
+            draft.write_bytes(_digest(key + contents) + contents)
+            draft.replace(path)
+    return contents
