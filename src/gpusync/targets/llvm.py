@@ -62,6 +62,15 @@ class Machine:
         builder = binding.create_pass_builder(self._machine, options)
         _run(builder.getModulePassManager(), builder, module)
 
+    def simplified(self, text: str) -> str:
+        """`text` after the first half of the pipeline, which unrolls loops only in full."""
+        module = self.parse(text)
+        for function in module.functions:
+            if not function.is_declaration:
+                builder = binding.create_pass_builder(self._machine, binding.PipelineTuningOptions(1))
+                _run(builder.getFunctionPassManager(), builder, function)
+        return str(module)
+
     def run_passes(self, module: Module, names: Sequence[str]) -> None:
         """Run single passes, named as llvmlite's `add_<name>_pass` methods are."""
         passes = binding.create_new_module_pass_manager()

@@ -13,10 +13,10 @@ from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Constant, Function, Instruction, Program, Register
 from gpusync.ir.types import Order, Scope, Space, float32
 from gpusync.targets.amdgpu.chips import Chip
-from gpusync.targets.amdgpu.loops import loops
 from gpusync.targets.amdgpu.waves import SLEEP_STEP, identity
 from gpusync.targets.gpu import GpuEmitter
 from gpusync.targets.llvm_text import ORDERING, scalar, suffix
+from gpusync.targets.loops import loops
 
 SYNC_SCOPE = {
     Scope.THREAD: 'syncscope("singlethread")',

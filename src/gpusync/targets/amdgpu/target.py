@@ -18,7 +18,7 @@ from gpusync.targets.llvm import Machine, Module
 from gpusync.targets.target import Code, Limits, Target
 
 FEATURES = frozenset(
-    {"lockstep", "read_first_lane", "reduce.add.float32", "reduce.add.float64"}
+    {"lockstep", "counted_loops", "read_first_lane", "reduce.add.float32", "reduce.add.float64"}
     | integer_reductions("int32", "uint32", "int64", "uint64")
 )
 LOCAL_BYTES = 120 * KIB

@@ -16,7 +16,7 @@ from gpusync.ir.program import Block, Constant, Function, Instruction, Program, 
 from gpusync.ir.rewrite import Rule, rewrite
 from gpusync.ir.types import Pointer, Space, Type, bool_, uint32, uint64
 from gpusync.targets.amdgpu.log import Writer
-from gpusync.targets.amdgpu.loops import loops
+from gpusync.targets.loops import loops
 
 LAUNCH_PARAMETERS: tuple[Type, ...] = (Pointer(Space.GLOBAL), uint32, uint32)
 """The log, the number of this kernel's first message, and the bytes of dynamic shared memory."""

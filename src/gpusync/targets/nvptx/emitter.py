@@ -16,6 +16,7 @@ from gpusync.targets.gpu import GpuEmitter
 from gpusync.targets.llvm_text import scalar
 from gpusync.targets.nvptx import ordering
 from gpusync.targets.nvptx.chips import ONE_WAY_FENCES_PTX, Chip
+from gpusync.targets.nvptx.unrolling import FULL_UNROLL, latches_to_unroll
 
 LANES = 32
 STATE_SPACE = {Space.GENERIC: "", Space.GLOBAL: ".global", Space.SHARED: ".shared"}
@@ -37,6 +38,7 @@ class NvptxEmitter(GpuEmitter):
         self.target_name = chip.name
         self.ptx = chip.ptx
         """The lowest PTX version that has the instructions written so far."""
+        self.unrolled = latches_to_unroll(program)
 
     def linkage(self, function: Function) -> str:
         return "ptx_kernel" if function is self.program.kernel else "internal"
@@ -45,6 +47,12 @@ class NvptxEmitter(GpuEmitter):
         name = "__nv_" + super().library_math(instruction)
         self.library_calls.setdefault(name, instruction)
         return name
+
+    def lower(self, instruction: Instruction) -> None:
+        super().lower(instruction)
+        if (loop := self.unrolled.get(instruction)) is not None:
+            self.header[f"!{loop} = distinct !{{!{loop}, {FULL_UNROLL}}}"] = None
+            self.lines[-1] += f", !llvm.loop !{loop}"
 
     def inline(self, result: str, lines: list[str], *arguments: str, attributes: str = "") -> str:
         """PTX in which `$0` and on are the result, if any, and then the arguments."""

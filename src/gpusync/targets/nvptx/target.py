@@ -14,9 +14,10 @@ from gpusync.targets.nvptx.chips import Chip
 from gpusync.targets.nvptx.emitter import LANES
 from gpusync.targets.nvptx.libdevice import libdevice
 from gpusync.targets.nvptx.printing import PrintingEmitter
+from gpusync.targets.nvptx.unrolling import FULL_UNROLL
 from gpusync.targets.target import Code, Limits, Target
 
-FEATURES = frozenset({"shuffle.relative", "match", "match.serial"})
+FEATURES = frozenset({"shuffle.relative", "match", "match.serial", "counted_loops"})
 REDUX = integer_reductions("int32", "uint32")
 LOCAL_BYTES = 512 * KIB
 
@@ -58,6 +59,9 @@ class NvidiaTarget(Target):
         check_fits(program, self, LOCAL_BYTES)
         emitter = PrintingEmitter(legalise(program, self.chip), self.chip)
         text = emitter.text()
+        if emitter.unrolled:
+            # The whole pipeline would print a warning for each request that it cannot meet.
+            text = self._machine.simplified(text).replace(FULL_UNROLL, '!{!"unmet"}')
         module = self._machine.parse(
             text, [libdevice(emitter.library_calls)] if emitter.library_calls else []
         )
