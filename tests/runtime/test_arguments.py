@@ -1,5 +1,6 @@
 """Each kind of argument reaches the kernel, on the first launch and on the repeats that take a shortcut."""
 
+import pickle
 import threading
 from typing import NamedTuple
 
@@ -184,6 +185,11 @@ def test_a_diversion_sees_launches_that_have_a_shortcut():
     assert plan.call.relocated([0x1122]) == np.array([0x1122, 1, 2]).tobytes()
     plan.run()
     assert out[0] == 2
+
+
+def test_a_kernel_that_has_run_can_be_pickled():
+    put[1, 1](np.zeros(1, np.int64), 1)
+    assert pickle.loads(pickle.dumps(put)) is put
 
 
 def test_compile_needs_no_gpu():

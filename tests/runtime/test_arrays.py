@@ -57,6 +57,11 @@ def test_numpy_shares_a_mapped_array(device):
     assert shared.tolist() == [[0, 4], [3, 0]]
 
 
+def test_each_spelling_of_a_dtype():
+    for dtype, name in ((gs.bfloat16, "bfloat16"), (gs.bool, "bool"), (float, "float64"), ("u2", "uint16")):
+        assert gs.zeros(1, dtype, "cpu").dtype.name == name
+
+
 def test_bad_shapes_and_dtypes():
     with pytest.raises(ValueError, match="negative"):
         gs.mapped_array((2, -1), np.int32)

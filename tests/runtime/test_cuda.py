@@ -138,6 +138,23 @@ def test_all_of_shared_memory_can_be_used(gpu):
         assert out[0] == size // 4
 
 
+def test_a_kernel_with_many_registers_still_takes_the_largest_block(gpu):
+    @gs.kernel
+    def hoard(x, out):
+        values = gs.local_array(120, gs.int32)
+        for i in gs.static_range(120):
+            values[i] = x[gs.thread_id() + i]
+        gs.sync_threads()
+        for i in gs.static_range(120):
+            gs.atomic_add(out, 0, values[i], "relaxed", "device")
+
+    x = gs.to_device(np.ones(2000, np.int32), gpu)
+    for threads in (32, 1024):
+        out = gs.zeros(1, np.int32, gpu)
+        hoard[1, threads](x, out)
+        assert out[0] == 120 * threads
+
+
 def test_the_largest_cooperative_grid_and_cluster_launch(gpu):
     @gs.kernel
     def meet(arrived):

@@ -79,6 +79,13 @@ def test_naming_a_device_allows_a_peers_array(pretend):
     assert pretend[0].log == ["0.7 waits for 1.7", "0.7 runs", "1.7 waits for 0.7"]
 
 
+def test_reading_an_array_waits_for_the_peer_that_writes_it(pretend):
+    array = gs.zeros(1, np.int64, "cuda:1")
+    put.configure(1, 1, device="cuda:0")(array, 4)
+    assert array[0] == 4
+    assert pretend[0].log == ["0.0 waits for 1.0", "0.0 runs", "1.0 waits for 0.0"]
+
+
 @gs.record
 class Rendezvous:
     state: np.ndarray

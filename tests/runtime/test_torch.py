@@ -36,6 +36,15 @@ def test_each_change_of_tensor_is_noticed(place):
         assert out.tolist() == (x + x).tolist()
 
 
+def test_a_size_that_is_a_tensor_is_read_at_each_launch():
+    threads, x = torch.tensor(1), torch.ones(3)
+    for expected in ([2, 0, 0], [2, 2, 0]):
+        out = torch.zeros(3)
+        add[1, threads](x, x, out)
+        assert out.tolist() == expected
+        threads += 1
+
+
 def test_unfit_tensors(place):
     x, out = torch.ones(4, device=place), torch.zeros(4, device=place)
     copy[1, 1](x, out)

@@ -64,8 +64,10 @@ class Binder:
             return kind(self, name, value)
         try:
             return kind(self, name, value)
-        except (TypeError, LaunchError) as error:
-            raise type(error)(f"argument '{name}': {error}") from None
+        except TypeError as error:
+            raise TypeError(f"argument '{name}': {error}") from None
+        except (LaunchError, BufferError) as error:
+            raise LaunchError(f"argument '{name}': {error}") from None
 
 
 class Bound(ABC):

@@ -11,17 +11,18 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
+from gpusync.ir.program import Program
 from gpusync.ir.source import CompileError
 from gpusync.runtime.cuda_errors import cuda_error
 from gpusync.runtime.device import DeviceError, Executable, Geometry, LaunchError, Start
-from gpusync.runtime.gpu import Gpu
+from gpusync.runtime.gpu import Gpu, size_of_parameters
 from gpusync.targets.lookup import nvidia_target
 from gpusync.targets.target import Code, Limits
 
 _DEFAULT_SHARED_BYTES = 48 << 10
 """A kernel must opt in to more than this."""
-_PORTABLE_CLUSTER = 8
-"""And to more blocks in a cluster than this."""
+_FEW_REGISTERS = 64
+"""With no more than this, a block of 1,024 threads fits every chip."""
 _LOG_BYTES = 8192
 
 
@@ -89,21 +90,26 @@ class CudaGpu(Gpu):
             raise cuda_error(status, f"{function.__name__} on {self.name}")
         return results[0] if results else None
 
-    def load_code(self, code: Code, parameter_bytes: int) -> Executable:
+    def load_code(self, code: Code, parameter_bytes: int, registers: int | None = None) -> CudaExecutable:
         log = bytearray(_LOG_BYTES)
-        options = [
-            cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
-            cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ]
+        options: dict[Any, object] = {
+            cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER: log,
+            cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: len(log),
+        }
+        if registers:
+            options[cu.CUjit_option.CU_JIT_MAX_REGISTERS] = registers
         status, module = self.attempt(
-            cu.cuModuleLoadDataEx, code.binary, len(options), options, [log, len(log)]
+            cu.cuModuleLoadDataEx, code.binary, len(options), list(options), list(options.values())
         )
         if status:
-            raise cuda_error(
-                status, f"loading {code.symbol}", log.partition(b"\0")[0].decode(errors="replace")
-            )
+            raise cuda_error(status, f"loading {code.symbol}", log.rstrip(b"\0").decode(errors="replace"))
         function = self.call(cu.cuModuleGetFunction, module, code.symbol.encode())
         return CudaExecutable(self, function, parameter_bytes)
+
+    def load(self, program: Program) -> Executable:
+        return _Fitting(
+            functools.partial(self.load_code, self.target.compile(program), size_of_parameters(program))
+        )
 
     def allocate(self, size: int, mapped: bool) -> int:
         if mapped:
@@ -163,7 +169,7 @@ class CudaExecutable(Executable):
         self._gpu = gpu
         self._function = function
         self.shared_bytes = self._attribute("SHARED_SIZE_BYTES")
-        self._most_threads = self._attribute("MAX_THREADS_PER_BLOCK")
+        self.most_threads = self._attribute("MAX_THREADS_PER_BLOCK")
         self._parameter_bytes = parameter_bytes
         self._offsets = self._parameter_offsets()
         self._buffers: list[tuple[memoryview, int, object]] = []
@@ -172,10 +178,6 @@ class CudaExecutable(Executable):
     def _attribute(self, name: str) -> int:
         attribute = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         return int(self._gpu.call(cu.cuFuncGetAttribute, attribute, self._function))
-
-    def _allow(self, name: str, value: int) -> None:
-        attribute = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
-        self._gpu.call(cu.cuFuncSetAttribute, self._function, attribute, value)
 
     def _parameter_offsets(self) -> list[int]:
         offsets: list[int] = []
@@ -201,15 +203,15 @@ class CudaExecutable(Executable):
         )
 
     def _configuration(self, geometry: Geometry, stream: int) -> Any:
-        if geometry.threads > self._most_threads:
+        if geometry.threads > self.most_threads:
             raise LaunchError(
                 f"a block of {geometry.threads} threads is too large for this kernel, whose registers or "
-                f"launch bounds allow {self._most_threads}"
+                f"launch bounds allow {self.most_threads}"
             )
         if self.shared_bytes + geometry.shared_bytes > _DEFAULT_SHARED_BYTES:
-            self._allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", self._gpu.limits.shared_bytes - self.shared_bytes)
-        if math.prod(geometry.cluster) > _PORTABLE_CLUSTER:
-            self._allow("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+            attribute = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            most = self._gpu.limits.shared_bytes - self.shared_bytes
+            self._gpu.call(cu.cuFuncSetAttribute, self._function, attribute, most)
         configuration = cu.CUlaunchConfig()
         configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = geometry.grid
         configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = geometry.block
@@ -245,6 +247,23 @@ class CudaExecutable(Executable):
             buffers.append(buffer)
 
         return start
+
+
+class _Fitting(Executable):
+    """Takes a block of any size. If the kernel has too many registers for one, it is assembled with fewer."""
+
+    def __init__(self, load: Callable[[int | None], CudaExecutable]) -> None:
+        self._load = functools.cache(load)
+        self.shared_bytes = self._load(None).shared_bytes
+
+    def _fit(self, geometry: Geometry) -> Executable:
+        return self._load(None if geometry.threads <= self._load(None).most_threads else _FEW_REGISTERS)
+
+    def resident_blocks(self, geometry: Geometry) -> int:
+        return self._fit(geometry).resident_blocks(geometry)
+
+    def prepare(self, geometry: Geometry, stream: int) -> Start:
+        return self._fit(geometry).prepare(geometry, stream)
 
 
 def _launch_attributes(geometry: Geometry) -> list[Any]:

@@ -14,16 +14,21 @@ from gpusync.runtime.device import Device, Executable
 from gpusync.targets.target import Code
 
 
+def size_of_parameters(program: Program) -> int:
+    return pack([parameter.type for parameter in program.kernel.parameters])[1]
+
+
 class Gpu(Device):
     is_gpu = True
     platform: ClassVar[str]
     """`cuda` or `hip`."""
     ordinal: int
     memory_bytes: int
+    visitors: frozenset[Gpu] = frozenset()
+    """The peers that have been given its arrays."""
 
     def load(self, program: Program) -> Executable:
-        _, parameter_bytes = pack([parameter.type for parameter in program.kernel.parameters])
-        return self.load_code(self.target.compile(program), parameter_bytes)
+        return self.load_code(self.target.compile(program), size_of_parameters(program))
 
     @abstractmethod
     def load_code(self, code: Code, parameter_bytes: int) -> Executable:

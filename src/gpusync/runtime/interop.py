@@ -32,7 +32,7 @@ class Spelling(NamedTuple):
     address: str
     shape: str
     strides: str
-    stream: str
+    stream: str = ""
     strides_in_elements: bool = False
 
 
@@ -139,6 +139,12 @@ def _read_foreign(array: Any) -> View:
     return replace(view, readonly=True) if interface["data"][1] else view
 
 
+_NUMPY = Spelling(
+    facts=("{0}.dtype", "{0}.flags.c_contiguous", "{0}.flags.writeable"),
+    address="{0}.ctypes.data",
+    shape="{0}.shape",
+    strides="{0}.strides",
+)
 _TORCH = Spelling(
     facts=("{0}.dtype", "{0}.get_device()", "{0}.is_contiguous()", "{0}.is_neg()"),
     address="{0}.data_ptr()",
@@ -155,7 +161,7 @@ _CUPY = Spelling(
     stream="cupy.cuda.get_current_stream({1}).ptr",
 )
 _LIBRARIES = {
-    ("numpy", "ndarray"): Library(_read_numpy),
+    ("numpy", "ndarray"): Library(_read_numpy, _NUMPY),
     ("torch", "Tensor"): Library(_read_torch, _TORCH),
     ("cupy", "ndarray"): Library(_read_cupy, _CUPY),
     ("gpusync", "Array"): Library(operator.attrgetter("_view")),

@@ -43,16 +43,14 @@ class Kernel(ABC):
     def __getitem__(self, configuration: tuple[Size, Size]) -> Launch:
         try:
             return self._launches[configuration]
-        except KeyError:
-            hashable = True
-        except TypeError:
-            hashable = False
+        except (KeyError, TypeError):
+            pass
         if not isinstance(configuration, tuple) or len(configuration) != 2:
             raise TypeError(
                 f"write {self.name}[grid, block](...), or {self.name}.configure(...) for more options"
             )
         launch = self.configure(*configuration)
-        if hashable:
+        if _is_plain(configuration):
             self._launches[configuration] = launch
         return launch
 
@@ -110,6 +108,11 @@ class Kernel(ABC):
         return f"<kernel {self.name}>"
 
 
+def _is_plain(sizes: object) -> bool:
+    """Whether sizes can be a key. A list cannot, and a tensor could change."""
+    return all(map(_is_plain, sizes)) if isinstance(sizes, tuple) else isinstance(sizes, int)
+
+
 class PythonVariant(Variant):
     def __init__(self, definition: Definition, arguments: tuple[Argument, ...]) -> None:
         super().__init__()
@@ -132,6 +135,13 @@ class PythonKernel(Kernel):
         super().__init__(self.definition.name)
         functools.update_wrapper(self, function, updated=())
         self._variants: dict[tuple[Argument, ...], PythonVariant] = {}
+
+    def __reduce__(self) -> str | tuple[object, ...]:
+        """Another process imports the kernel if it can, and compiles for itself."""
+        function = self.definition.function
+        if function.__module__ != "__main__" and function.__globals__.get(function.__qualname__) is self:
+            return function.__qualname__
+        return PythonKernel, (function,)
 
     @functools.cached_property
     def _const(self) -> set[str]:

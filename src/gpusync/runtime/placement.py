@@ -54,6 +54,7 @@ def _check_reach(device: Device, array: BoundArray) -> None:
     if home is (device if device.is_gpu else None):
         return
     if home and isinstance(device, Gpu) and home.platform == device.platform and device.enable_peer(home):
+        home.visitors |= {device}
         return
     raise LaunchError(
         f"mixed devices: argument '{array.name}' is on {array.view.place}, which a kernel on {device} cannot "
@@ -68,8 +69,12 @@ class Streams(NamedTuple):
 
 
 def choose_streams(asked: Placement, gpu: Gpu, arrays: Sequence[BoundArray]) -> Streams:
-    views = (array.view for array in arrays)
-    current = dict.fromkeys((view.gpu, view.stream) for view in views if view.gpu and view.stream is not None)
+    current: dict[tuple[Gpu, int], None] = {}
+    for _, _, view in arrays:
+        if view.gpu and view.stream is not None:
+            current[view.gpu, view.stream] = None
+        elif view.gpu and view.gpu is not gpu and asked.stream is None:
+            current[view.gpu, ambient_stream(view.gpu)] = None
     local = [stream for owner, stream in current if owner is gpu]
     if asked.stream is not None:
         stream = asked.stream

@@ -66,7 +66,8 @@ class Keeper:
         self._room = self._allowance
         if self._gpu.is_capturing(self._stream):
             # Nothing has run, and a graph's arrays are its owner's to keep.
-            self._unmarked.pop()
+            with contextlib.suppress(IndexError):
+                self._unmarked.pop()
             return
         with self._lock:
             launches = self.take_unmarked()

@@ -13,8 +13,11 @@ from gpusync.runtime.views import View
 
 
 def wait_for(view: View) -> None:
-    if view.gpu or view.mapped:
-        synchronize(view.gpu)
+    if view.mapped:
+        synchronize()
+    elif view.gpu:
+        for gpu in (view.gpu, *view.gpu.visitors):
+            synchronize(gpu)
 
 
 def _copy(view: View, destination: int, source: int, size: int) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpusync.frontends.python.values import as_dtype
 from gpusync.ir.types import SCALARS, Scalar
 from gpusync.runtime.device import LaunchError
 from gpusync.runtime.gpu import Gpu
@@ -86,7 +87,9 @@ def dense_strides(shape: tuple[int, ...], dtype: Scalar) -> tuple[int, ...]:
 @functools.cache
 def scalar_of(dtype: Any) -> Scalar:
     """The element type that a NumPy or torch dtype, or a name, stands for."""
-    name = dtype.name if isinstance(dtype, Scalar) else str(dtype).removeprefix("torch.")
+    if not isinstance(dtype, np.dtype) and (scalar := as_dtype(dtype)):
+        return scalar
+    name = str(dtype).removeprefix("torch.")
     if name not in SCALARS and type(dtype).__module__ != "torch":
         described = np.dtype(dtype)
         if not described.isnative:
