@@ -9,7 +9,7 @@ import threading
 from gpusync.runtime.device import Device, LaunchError
 from gpusync.runtime.gpu import Gpu
 
-_DRIVERS = {"cuda": "gpusync.runtime.cuda"}
+_DRIVERS = {"cuda": "gpusync.runtime.cuda", "hip": "gpusync.runtime.hip"}
 """Each has `find_gpus()`, and is imported only when a GPU is wanted."""
 _CPU_LANES = {"cpu": 32, "cpu64": 64}
 _searching = threading.Lock()

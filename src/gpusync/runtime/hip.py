@@ -1,0 +1,29 @@
+"""Find AMD GPUs, without the cost of importing HIP's bindings on a machine that has none."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from gpusync.runtime.gpu import Gpu
+
+KERNEL_DRIVER = Path("/dev/kfd")
+
+
+def _search() -> tuple[list[Gpu], str]:
+    """The GPUs that can be used, and why there are no more."""
+    if not KERNEL_DRIVER.exists():
+        return [], f"ROCm's driver is not installed, or has found no AMD GPU: there is no {KERNEL_DRIVER}"
+    try:
+        from gpusync.runtime.hip_driver import usable_gpus
+    except ImportError:
+        return [], "An AMD GPU needs HIP's bindings: pip install 'gpusync[hip]'"
+    return usable_gpus()
+
+
+def find_gpus() -> list[Gpu]:
+    return _search()[0]
+
+
+def why_no_gpu() -> str:
+    """What to tell a user who asks for a GPU that `find_gpus` did not give."""
+    return _search()[1]
