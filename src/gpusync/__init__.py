@@ -47,6 +47,7 @@ from gpusync.frontends.python.primitives import (
 from gpusync.frontends.python.values import bfloat16
 from gpusync.ir.source import CompileError
 from gpusync.ir.types import Order, Scope
+from gpusync.library.channel import Channel
 from gpusync.library.fences import (
     GLOBAL_MEM_FENCE,
     LOCAL_MEM_FENCE,
@@ -57,9 +58,14 @@ from gpusync.library.fences import (
     threadfence_system,
     write_mem_fence,
 )
+from gpusync.library.grid_barrier import GridBarrier
+from gpusync.library.last_block import last_block
+from gpusync.library.latch import Latch
 from gpusync.library.match import match_all, match_any
+from gpusync.library.mutex import Mutex
 from gpusync.library.position import global_id, lanes_below, warp_id
 from gpusync.library.reductions import block_scan, block_sum, lane_scan, lane_sum
+from gpusync.library.semaphore import Semaphore
 from gpusync.library.shuffles import (
     is_first_lane,
     read_first_lane,
@@ -79,15 +85,20 @@ __all__ = [
     "GLOBAL_MEM_FENCE",
     "LOCAL_MEM_FENCE",
     "Array",
+    "Channel",
     "CompileError",
     "Const",
     "Device",
     "DeviceError",
+    "GridBarrier",
     "Kernel",
+    "Latch",
     "Launch",
     "LaunchError",
+    "Mutex",
     "Order",
     "Scope",
+    "Semaphore",
     "atomic_add",
     "atomic_and",
     "atomic_cas",
@@ -130,6 +141,7 @@ __all__ = [
     "lane_scan",
     "lane_sum",
     "lanes_below",
+    "last_block",
     "leading_zeros",
     "load_vector",
     "local_array",

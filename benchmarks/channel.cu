@@ -1,0 +1,81 @@
+// Two blocks pass a count to and fro, through mailboxes that hold one word and have one sender.
+// A case is whether other writes must be ordered, a number that only gpusync uses, the rounds and the places.
+#include <cuda/atomic>
+
+#include "harness.cuh"
+
+template <class T> using Atomic = cuda::atomic<T, cuda::thread_scope_device>;
+
+struct ReleaseAcquire {
+  int word;
+  Atomic<int> flag;
+  __device__ void send(int number, int message) {
+    word = message;
+    flag.store(number, cuda::memory_order_release);
+  }
+  __device__ int receive(int number) {
+    while (flag.load(cuda::memory_order_acquire) != number) {}
+    return word;
+  }
+};
+
+struct Threadfence {
+  volatile int word, flag;
+  __device__ void send(int number, int message) {
+    word = message;
+    __threadfence();
+    flag = number;
+  }
+  __device__ int receive(int number) {
+    while (flag != number) {}
+    __threadfence();
+    return word;
+  }
+};
+
+// The message and its number in one word, which orders nothing else.
+struct Packed {
+  Atomic<unsigned long long> both;
+  __device__ void send(unsigned long long number, unsigned message) {
+    both.store(number << 32 | message, cuda::memory_order_relaxed);
+  }
+  __device__ int receive(int number) {
+    unsigned long long seen;
+    while ((seen = both.load(cuda::memory_order_relaxed)) >> 32 != number) {}
+    return seen;
+  }
+};
+
+// Numbers start again at each launch, which the last number of the launch before cannot be taken for.
+template <class Mailbox> __global__ void ping_pong(Mailbox *there, Mailbox *back, int *out, int rounds) {
+  int count = 0;
+  for (int number = 1; number <= rounds; number++) {
+    if (blockIdx.x == 0) {
+      there->send(number, count + 1);
+      count = back->receive(number);
+    } else {
+      back->send(number, there->receive(number) + 1);
+    }
+  }
+  if (blockIdx.x == 0) *out = count;
+}
+
+template <class Mailbox> double time_hop(int rounds, int places) {
+  constexpr int APART = 512;
+  DeviceArray<char> memory(2 * places * APART);
+  auto mailbox = [&](int i) { return reinterpret_cast<Mailbox *>(memory.data + i * APART); };
+  double total = 0;
+  for (int place = 0; place < places; place++) {
+    DeviceArray<int> out(1);
+    total += seconds_per_run([&] { ping_pong<<<2, 1>>>(mailbox(2 * place), mailbox(2 * place + 1), out.data, rounds); });
+    require(out.read()[0] == 2 * rounds, "a message was lost");
+  }
+  return total / places / (2 * rounds);
+}
+
+double measure(const std::string &name, const Case &numbers) {
+  long ordered = numbers[0], rounds = numbers[2], places = numbers[3];
+  if (name == "libcu++") return time_hop<ReleaseAcquire>(rounds, places);
+  if (name == "__threadfence") return time_hop<Threadfence>(rounds, places);
+  return ordered ? NAN : time_hop<Packed>(rounds, places);
+}

@@ -1,0 +1,1 @@
+"""`gpusync bench`: time gpusync beside its peers, on the same work, in one run."""

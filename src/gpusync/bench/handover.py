@@ -1,0 +1,113 @@
+"""Time handing a word, or a lock, from one thread to another."""
+
+import statistics
+from typing import Any
+
+import gpusync as gs
+from gpusync.bench.peers import CudaProgram
+from gpusync.bench.suite import Case, Ours, Setting, Suite, expect
+from gpusync.bench.timing import seconds_per_run
+from gpusync.runtime.device import Device
+
+PLACES = 8
+"""A hop's time depends on where in the L2 cache its word falls, so each figure is a mean over several."""
+ROUND_TRIPS = 1000
+TURNS = 8192
+
+
+@gs.function
+def rally(outbox: Any, inbox: gs.Channel, out: gs.Array, rounds: int) -> None:
+    """Two blocks pass a count to and fro, each adding one."""
+    count = gs.int32(0)
+    for _ in range(rounds):
+        if gs.block_id() == 0:
+            outbox.send(count + 1)
+            count = inbox.receive()
+        else:
+            count = inbox.receive()
+            outbox.send(count + 1)
+    if gs.block_id() == 0:
+        out[0] = count
+
+
+@gs.kernel
+def ping_pong(there: gs.Channel, back: gs.Channel, out: gs.Array, rounds: int, alone: gs.Const[int]) -> None:
+    outbox, inbox = (there, back) if gs.block_id() == 0 else (back, there)
+    if alone:
+        with outbox.sender() as end:
+            rally(end, inbox, out, rounds)
+    else:
+        rally(outbox, inbox, out, rounds)
+
+
+def measure_channel(setting: Setting, ordered: int, alone: int, rounds: int, places: int) -> float:
+    order, launch = "acq_rel" if ordered else "relaxed", ping_pong.configure(2, 1, cooperative=True)
+
+    def hop(there: gs.Channel, back: gs.Channel) -> float:
+        out = gs.zeros(1, gs.int32, setting.device)
+        seconds = seconds_per_run(lambda: launch(there, back, out, rounds, alone), gs.synchronize)
+        expect(out.numpy(), 2 * rounds)
+        return seconds / (2 * rounds)
+
+    channels = [gs.Channel(gs.int32, order=order, device=setting.device) for _ in range(2 * places)]
+    return statistics.mean(map(hop, channels[::2], channels[1::2]))
+
+
+CHANNEL = Suite(
+    "channel",
+    "One word from block to block",
+    lambda device: {
+        f"{promise}, {senders}": (ordered, alone, ROUND_TRIPS, PLACES)
+        for promise, ordered in (("release and acquire", 1), ("payload only", 0))
+        for senders, alone in (("any senders", 0), ("one sender", 1))
+    },
+    (
+        Ours(measure_channel),
+        CudaProgram("libcu++", "channel.cu"),
+        CudaProgram("__threadfence", "channel.cu"),
+        CudaProgram("libcu++, packed", "channel.cu"),
+    ),
+)
+
+
+@gs.kernel
+def count(mutex: gs.Mutex, counter: gs.Array, every: int, rounds: int) -> None:
+    if gs.thread_id() % every == 0:
+        for _ in range(rounds):
+            with mutex:
+                counter[0] += 1
+
+
+def measure_mutex(setting: Setting, blocks: int, threads: int, every: int, rounds: int) -> float:
+    mutex, counter = gs.Mutex(device=setting.device), gs.zeros(1, gs.int64, setting.device)
+    turns, launches = blocks * threads // every * rounds, 0
+
+    def run() -> None:
+        nonlocal launches
+        count[blocks, threads](mutex, counter, every, rounds)
+        launches += 1
+
+    seconds = seconds_per_run(run, gs.synchronize)
+    expect(counter.numpy(), launches * turns)
+    return seconds / turns
+
+
+def mutex_cases(device: Device) -> dict[str, Case]:
+    blocks, lanes = device.multiprocessors, device.lanes
+    shapes = {
+        f"one lane of {warps} warp{'s' * (warps > 1)} a block": (warps * lanes, lanes)
+        for warps in (1, 8, 1024 // lanes)
+    }
+    shapes["every lane of 1 warp a block"] = lanes, 1
+    return {
+        label: (blocks, threads, every, max(2, TURNS * every // (blocks * threads)))
+        for label, (threads, every) in shapes.items()
+    }
+
+
+MUTEX = Suite(
+    "mutex",
+    "One turn with a lock, with a block on each multiprocessor",
+    mutex_cases,
+    (Ours(measure_mutex), CudaProgram("libcu++", "mutex.cu")),
+)

@@ -1,0 +1,108 @@
+"""Contenders that run in a process of their own: CUDA C++ programs and Python scripts.
+
+Each takes its cases as arguments, such as `132,256`, and ends by printing `seconds` and a number for each.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpusync.bench import timing
+from gpusync.bench.suite import Absent, Case, Failed, Setting
+
+TIME_LIMIT = 300
+_building: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
+
+
+@dataclass(frozen=True)
+class CudaProgram:
+    name: str
+    file: str
+    """In benchmarks/. It is given `name`, since one file may hold several peers."""
+
+    def build(self, setting: Setting) -> None:
+        source, program = setting.file(f"benchmarks/{self.file}"), self._program(setting)
+        if not setting.device.name.startswith("cuda"):
+            raise Absent("needs an NVIDIA GPU")
+        if not shutil.which("nvcc"):
+            raise Absent("needs nvcc on the PATH")
+        with _building[program]:
+            if not program.exists():
+                _run(["nvcc", "-O3", f"-arch={setting.device.target.name}", source, "-o", program], setting)
+
+    def time(self, setting: Setting, cases: list[Case]) -> list[float]:
+        return _seconds(_run([self._program(setting), self.name, *_spell(cases)], setting))
+
+    def _program(self, setting: Setting) -> Path:
+        return setting.scratch / Path(self.file).stem
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    file: str | Path
+    """In benchmarks/, unless it is absolute."""
+    function: str
+    """Takes a `Timer` and the numbers of a case, and returns seconds."""
+    needs: tuple[str, ...] = ()
+    cold: bool = False
+    """Time `timing._cold_start` in place of the cases."""
+
+    def build(self, setting: Setting) -> None:
+        self._path(setting)
+        for module in self.needs:
+            if importlib.util.find_spec(module) is None:
+                raise Absent(f"needs the Python package {module}")
+
+    def time(self, setting: Setting, cases: list[Case]) -> list[float]:
+        command = [sys.executable, "-P", timing.__file__, self._path(setting), self.function]
+        if not self.cold:
+            return _seconds(_run([*command, "warm", *_spell(cases)], setting))
+        # The better of two runs: kernel caches are empty in both, but the first may read its code from disk.
+        runs = [_seconds(_run([*command, "cold"], setting, **_empty_caches(setting))) for _ in range(2)]
+        return list(map(min, *runs))
+
+    def _path(self, setting: Setting) -> Path:
+        return setting.file(Path("benchmarks", self.file))
+
+
+def _empty_caches(setting: Setting) -> dict[str, str]:
+    names = ("CUDA_CACHE_PATH", "CUPY_CACHE_DIR", "NUMBA_CACHE_DIR", "TRITON_CACHE_DIR")
+    return {name: tempfile.mkdtemp(dir=setting.scratch) for name in names}
+
+
+def _only_this_gpu(setting: Setting) -> dict[str, str]:
+    platform, _, ordinal = setting.device.name.partition(":")
+    if not ordinal:
+        return {}
+    variable = f"{platform.upper()}_VISIBLE_DEVICES"
+    visible = os.environ.get(variable)
+    return {variable: visible.split(",")[int(ordinal)] if visible else ordinal}
+
+
+def _spell(cases: list[Case]) -> list[str]:
+    return [",".join(map(str, case)) for case in cases]
+
+
+def _run(command: list[str | Path], setting: Setting, **variables: str) -> str:
+    environment = os.environ | _only_this_gpu(setting) | variables
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=TIME_LIMIT)
+    except subprocess.TimeoutExpired:
+        raise Failed(f"did not end within {TIME_LIMIT} seconds") from None
+    if done.returncode:
+        raise Failed("\n".join(done.stderr.splitlines()[-4:]) or f"ended with status {done.returncode}")
+    return done.stdout
+
+
+def _seconds(output: str) -> list[float]:
+    return [float(word) for word in output.rpartition("seconds")[2].split()]

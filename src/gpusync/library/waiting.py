@@ -1,0 +1,30 @@
+"""Wait for a condition without holding up the other lanes of a lockstep wave."""
+
+from collections.abc import Callable, Iterator
+
+from gpusync.frontends.python.definitions import record
+from gpusync.frontends.python.intrinsics import has
+from gpusync.frontends.python.primitives import ballot, lane_mask
+
+
+@record
+class Retry:
+    """`with Retry(ready):` runs its block once, as soon as `ready()` is true.
+
+    In lockstep, a lane that leaves a loop waits at its end for the rest of the wave, so what those lanes are
+    waiting for must be done inside the loop. LLVM moves it out again unless the loop ends on a ballot.
+    """
+
+    ready: Callable[[], bool]
+
+    def __enter__(self) -> Iterator[None]:
+        if has("lockstep"):
+            together, pending = lane_mask(), True
+            while ballot(pending, together):
+                if pending and self.ready():
+                    yield
+                    pending = False
+        else:
+            while not self.ready():
+                pass
+            yield
