@@ -7,11 +7,20 @@ import ctypes
 from gpusync.runtime.gpu import Gpu
 
 
-def find_gpus() -> list[Gpu]:
+def _search() -> tuple[list[Gpu], str]:
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
-        return []
+        return [], "NVIDIA's driver is not installed: there is no libcuda.so.1"
     from gpusync.runtime.cuda_driver import usable_gpus
 
     return usable_gpus()
+
+
+def find_gpus() -> list[Gpu]:
+    return _search()[0]
+
+
+def why_no_gpu() -> str:
+    """What to tell a user who asks for a GPU that `find_gpus` did not give."""
+    return _search()[1]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import functools
 import math
 from collections.abc import Callable
@@ -13,9 +11,10 @@ from cuda.bindings import driver as cu
 
 from gpusync.ir.program import Program
 from gpusync.ir.source import CompileError
-from gpusync.runtime.cuda_errors import cuda_error
 from gpusync.runtime.device import DeviceError, Executable, Geometry, LaunchError, Start
+from gpusync.runtime.driver_errors import driver_error
 from gpusync.runtime.gpu import Gpu, size_of_parameters
+from gpusync.runtime.parameters import ParameterBuffers
 from gpusync.targets.lookup import nvidia_target
 from gpusync.targets.target import Code, Limits
 
@@ -26,21 +25,29 @@ _FEW_REGISTERS = 64
 _LOG_BYTES = 8192
 
 
+def _error(status: Any, doing: str, log: str = "") -> Exception:
+    return driver_error(status.name.removeprefix("CUDA_ERROR_"), f"{status.name} from {doing}", log)
+
+
 def _checked(function: Callable[..., Any], *arguments: object) -> Any:
     status, *results = function(*arguments)
     if status:
-        raise cuda_error(status, function.__name__)
+        raise _error(status, function.__name__)
     return results[0] if results else None
 
 
-def usable_gpus() -> list[Gpu]:
-    if cu.cuInit(0)[0]:
-        return []
+def usable_gpus() -> tuple[list[Gpu], str]:
+    """And why there are no more."""
+    if status := cu.cuInit(0)[0]:
+        return [], f"NVIDIA's driver did not start ({status.name}); see nvidia-smi and CUDA_VISIBLE_DEVICES"
     gpus: list[Gpu] = []
+    reason = "CUDA_VISIBLE_DEVICES decides which GPUs NVIDIA's driver shows"
     for ordinal in range(_checked(cu.cuDeviceGetCount)):
-        with contextlib.suppress(CompileError):  # Older than any target.
+        try:
             gpus.append(CudaGpu(ordinal))
-    return gpus
+        except CompileError as error:
+            reason = f"On cuda:{ordinal}, {error.message}"
+    return gpus, reason
 
 
 class CudaGpu(Gpu):
@@ -87,7 +94,7 @@ class CudaGpu(Gpu):
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:
         status, *results = self.attempt(function, *arguments)
         if status:
-            raise cuda_error(status, f"{function.__name__} on {self.name}")
+            raise _error(status, f"{function.__name__} on {self.name}")
         return results[0] if results else None
 
     def load_code(self, code: Code, parameter_bytes: int, registers: int | None = None) -> CudaExecutable:
@@ -102,7 +109,7 @@ class CudaGpu(Gpu):
             cu.cuModuleLoadDataEx, code.binary, len(options), list(options), list(options.values())
         )
         if status:
-            raise cuda_error(status, f"loading {code.symbol}", log.rstrip(b"\0").decode(errors="replace"))
+            raise _error(status, f"loading {code.symbol}", log.rstrip(b"\0").decode(errors="replace"))
         function = self.call(cu.cuModuleGetFunction, module, code.symbol.encode())
         return CudaExecutable(self, function, parameter_bytes)
 
@@ -170,37 +177,20 @@ class CudaExecutable(Executable):
         self._function = function
         self.shared_bytes = self._attribute("SHARED_SIZE_BYTES")
         self.most_threads = self._attribute("MAX_THREADS_PER_BLOCK")
-        self._parameter_bytes = parameter_bytes
-        self._offsets = self._parameter_offsets()
-        self._buffers: list[tuple[memoryview, int, object]] = []
-        """Those not in use. The driver reads one without the GIL, so threads cannot share."""
+        self._buffers = ParameterBuffers(self._parameter_offsets(parameter_bytes), parameter_bytes)
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         return int(self._gpu.call(cu.cuFuncGetAttribute, attribute, self._function))
 
-    def _parameter_offsets(self) -> list[int]:
+    def _parameter_offsets(self, parameter_bytes: int) -> list[int]:
         offsets: list[int] = []
         while not (found := self._gpu.attempt(cu.cuFuncGetParamInfo, self._function, len(offsets)))[0]:
             _, offset, size = found
-            if offset + size > self._parameter_bytes:
-                raise DeviceError(
-                    f"the kernel takes more than the {self._parameter_bytes} bytes of its arguments"
-                )
+            if offset + size > parameter_bytes:
+                raise DeviceError(f"the kernel takes more than the {parameter_bytes} bytes of its arguments")
             offsets.append(offset)
         return offsets
-
-    def _new_buffer(self) -> tuple[memoryview, int, object]:
-        """Room for the parameters, the address of the driver's table of pointers into it, and that table."""
-        buffer = (ctypes.c_ubyte * self._parameter_bytes)()
-        table = (ctypes.c_void_p * len(self._offsets))(
-            *(ctypes.addressof(buffer) + at for at in self._offsets)
-        )
-        return (
-            memoryview(buffer).cast("B") if buffer else memoryview(bytearray()),
-            ctypes.addressof(table),
-            table,
-        )
 
     def _configuration(self, geometry: Geometry, stream: int) -> Any:
         if geometry.threads > self.most_threads:
@@ -235,11 +225,7 @@ class CudaExecutable(Executable):
         function, buffers = self._function, self._buffers
 
         def start(parameters: bytes) -> None:
-            try:
-                buffer = buffers.pop()
-            except IndexError:
-                buffer = self._new_buffer()
-            memory, table, _ = buffer
+            memory, table, _ = buffer = buffers.take()
             memory[:] = parameters
             # The right context is nearly always current. If not, the driver refuses and launches nothing.
             if launch(configuration, function, table, 0)[0]:

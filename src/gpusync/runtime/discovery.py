@@ -10,7 +10,7 @@ from gpusync.runtime.device import Device, LaunchError
 from gpusync.runtime.gpu import Gpu
 
 _DRIVERS = {"cuda": "gpusync.runtime.cuda", "hip": "gpusync.runtime.hip"}
-"""Each has `find_gpus()`, and is imported only when a GPU is wanted."""
+"""Each has `find_gpus()` and `why_no_gpu()`, and is imported only when a GPU is wanted."""
 _CPU_LANES = {"cpu": 32, "cpu64": 64}
 _searching = threading.Lock()
 
@@ -44,10 +44,8 @@ def find_gpu(platform: str, ordinal: int) -> Gpu:
         if gpu.platform == platform and gpu.ordinal == ordinal:
             return gpu
     present = ", ".join(device.name for device in devices())
-    raise LaunchError(
-        f"there is no usable device {platform}:{ordinal}; this machine has {present}. "
-        "A GPU needs its driver, and an NVIDIA one compute capability 7.5 or later"
-    )
+    reason = importlib.import_module(_DRIVERS[platform]).why_no_gpu()
+    raise LaunchError(f"there is no usable device {platform}:{ordinal}; this machine has {present}. {reason}")
 
 
 def find_device(device: object = None) -> Device:
