@@ -34,7 +34,7 @@ RIGHT_IDENTITY = {Op.ADD: 0, Op.SUB: 0, Op.MUL: 1, Op.DIV: 1, Op.OR: 0, Op.XOR: 
 
 
 class FoldingBuilder(Builder):
-    """A front end asks of a result whether it is a `Constant`, and so learns what is known at compile time."""
+    """A result is a `Constant` if it is known at compile time."""
 
     def binary(self, op: Op, left: Value, right: Value | int) -> Value:
         right = self.like(left, right)

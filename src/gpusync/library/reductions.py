@@ -29,35 +29,28 @@ from gpusync.ir.ops import Op
 from gpusync.library.position import lanes_below, warp_id, whole_warp
 from gpusync.library.shuffles import read_lane, shuffle_up, shuffle_xor
 
-OPERATIONS: tuple[tuple[str, Any], ...] = (
-    ("add", operator.add),
-    ("min", min),
-    ("max", max),
-    ("and", operator.and_),
-    ("or", operator.or_),
-    ("xor", operator.xor),
-)
+NAMES = "add", "min", "max", "and", "or", "xor"
+FUNCTIONS: tuple[Any, ...] = operator.add, min, max, operator.and_, operator.or_, operator.xor
 MOST_THREADS = 1024
 
 
 @function
-def _name_of(op: Any) -> str:
-    for name, known in OPERATIONS:
-        if op in (name, known):
-            return name
-    static_assert(
-        not isinstance(op, str), f"{op!r} is no operation", 'use "add", "min", "max", "and", "or" or "xor"'
-    )
-    return "custom"
+def _function(op: Any) -> Any:
+    if not isinstance(op, str):
+        return op
+    static_assert(op in NAMES, f"{op!r} is no operation", f"use a function, or one of {NAMES!r}")
+    return FUNCTIONS[NAMES.index(op)]
+
+
+@function
+def _name_of(op: Any) -> Any:
+    return NAMES[FUNCTIONS.index(op)] if op in FUNCTIONS else op
 
 
 @function
 def _combine(op: Any, earlier: Any, later: Any) -> Any:
     """`op` of the two, in their type."""
-    for name, known in OPERATIONS:
-        if name == _name_of(op):
-            return _like(earlier, known(earlier, later))
-    return _like(earlier, op(earlier, later))
+    return _like(earlier, _function(op)(earlier, later))
 
 
 @function
@@ -89,7 +82,7 @@ def _scan(value: Any, op: Any, members: Any) -> Any:
     """The inclusive scan over `members`, all of which are live."""
     lane = lane_id()
     if members == whole_warp():
-        for power in static_range(trailing_zeros(num_lanes())):
+        for power in range(trailing_zeros(num_lanes())):
             earlier = shuffle_up(value, 1 << power)
             if lane >= 1 << power:
                 value = _combine(op, earlier, value)
@@ -121,7 +114,7 @@ def lane_sum(value: Any, op: Any = "add", mask: Any = None) -> Any:
     members = ballot(True, mask)
     if members != whole_warp():
         return read_lane(_scan(own, op, members), _highest(members), members)
-    for power in static_range(trailing_zeros(num_lanes())):
+    for power in range(trailing_zeros(num_lanes())):
         other = shuffle_xor(own, 1 << power)
         # Both partners put the lower lane first, so that they agree to the last bit.
         upper = _name_of(op) != "add" and lane_id() & 1 << power != 0

@@ -42,8 +42,9 @@ def subscript(context: Context, array: Array, index: Value) -> Array:
     indices = index if isinstance(index, tuple) else (index,)
     if len(indices) > len(array.shape):
         raise CompileError(f"{array.name} is {describe(array)}, but has {len(indices)} indices here")
-    pointer, shape, strides = array.pointer, [], []
-    contiguous = array.contiguous
+    shape: list[Operand] = []
+    strides: list[Operand] = []
+    pointer, contiguous = array.pointer, array.contiguous
     for axis, item in enumerate(indices):
         if isinstance(item, slice):
             first, length, step = _slice(context, item, array.shape[axis])
@@ -124,7 +125,7 @@ def require_adjacent(context: Context, array: Array, what: str) -> None:
 
 
 def size(builder: Builder, shape: tuple[Operand, ...]) -> Operand:
-    return functools.reduce(functools.partial(builder.binary, Op.MUL), shape, Constant(int64, 1))
+    return functools.reduce(functools.partial(builder.binary, Op.MUL), shape or (Constant(int64, 1),))
 
 
 @primitive

@@ -33,7 +33,7 @@ from gpusync.frontends.python.values import (
     describe,
     is_static,
 )
-from gpusync.frontends.python.variables import RESULT, Inference, Unreachable, Variables
+from gpusync.frontends.python.variables import Inference, Unreachable, Variables
 from gpusync.ir.builder import Builder
 from gpusync.ir.dead_code import remove_dead_code
 from gpusync.ir.folding import FoldingBuilder
@@ -131,7 +131,7 @@ class Compiler:
         if isinstance(function, Record) and "__call__" in dir(function.cls):
             return self.call(self.method(function, "__call__"), *arguments, **keywords)
         constant_method = isinstance(function, BuiltinMethodType) and isinstance(
-            function.__self__, int | float | str
+            function.__self__, int | float | str | tuple
         )
         if (constant_method or isinstance(function, enum.EnumType)) and is_static(arguments) and not keywords:
             return self.outer.lift(fold(function, *arguments), "the result")
@@ -254,7 +254,7 @@ class Compiler:
             returns(storage.type_of(result))
             self.builder.emit(Op.RETURN, *storage.flatten(self.builder, result, self._results[function]))
 
-        if declared := _declared(definition).get(RESULT):
+        if declared := _declared(definition).get("return"):
             returns(declared)
         elif definition.signature.return_annotation in (None, "None"):
             returns(ConstantArgument(None))
@@ -271,18 +271,13 @@ class Compiler:
 def _declared(definition: Definition) -> dict[str, StaticType]:
     """The parameters, and the result, whose annotations fix their types."""
     annotations = inspect.get_annotations(definition.function)
-    types = {
-        RESULT if name == "return" else name: declared_type(definition, x) for name, x in annotations.items()
-    }
+    types = {name: declared_type(definition, x) for name, x in annotations.items()}
     return {name: type_ for name, type_ in types.items() if type_}
 
 
 def _bind(
     function: Value, signature: inspect.Signature, arguments: tuple[Value, ...], keywords: dict[str, Value]
 ) -> inspect.BoundArguments:
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
-        if isinstance(function, Helper):
-            raise CompileError(f"{function.definition.name} cannot take ** parameters in a kernel")
     try:
         return signature.bind(*arguments, **keywords)
     except TypeError as error:

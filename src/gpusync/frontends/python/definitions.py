@@ -75,6 +75,8 @@ class Definition:
                 f"cannot find the source of {self.name} in {self.span.file}",
                 fix="define it in a file or a notebook cell; if its file has changed, import it again",
             )
+        if node.args.kwarg:
+            raise CompileError(f"{self.name} cannot take ** parameters", at=self.span, fix="name each one")
         return node
 
 

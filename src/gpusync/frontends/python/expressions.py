@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from gpusync.frontends.python import members, operators, standard
+from gpusync.frontends.python.choice import Choice
 from gpusync.frontends.python.frame import Closure, Frame, assigned_names
 from gpusync.frontends.python.values import Value, describe, is_static
 from gpusync.frontends.python.variables import Label, Unreachable
@@ -202,18 +203,17 @@ class Expressions:
 
     def _either(self, node: ast.expr, arms: dict[Label, Callable[[], Value]]) -> Value:
         """The value of whichever arm was taken, in a type that holds both."""
-        name, done = self.variables.temporary(), Label()
+        choice, done = Choice(self.context.builder, "this value"), Label()
         for label, arm in arms.items():
             with suppress(Unreachable):
                 self.variables.land(label)
                 value = arm()
                 self.frame.locate(node)
-                self.variables.assign(name, value)
+                choice.offer(value)
                 self.variables.go_to(done)
         self.variables.land(done)
-        value = self.variables.read(name)
-        del self.variables.state[name]
-        return value
+        self.frame.locate(node)
+        return choice.value()
 
     def visit_Call(self, node: ast.Call) -> Value:
         function = self.evaluate(node.func)

@@ -7,28 +7,21 @@ from gpusync.frontends.python.values import Range, known_integer
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Register
 from gpusync.ir.program import Value as Operand
-from gpusync.ir.types import int64
+from gpusync.ir.types import int64, uint64
 
 
 class Counter:
+    """A loop that takes longer steps than 1 counts its passes beforehand.
+
+    That is also what lets a GPU's compiler unroll a grid-stride loop, and keep several loads in flight.
+    """
+
     def __init__(self, context: Context, items: Range) -> None:
         self._context = context
-        self._builder = builder = context.builder
+        self._builder = context.builder
         self._items = items
         self._register = Register(int64)
-        self._rising = builder.compare("ge", items.step, 0)
-        stop = items.stop
-        if known_integer(items.step) not in (1, -1):
-            floor = builder.binary(Op.MAX, stop, builder.binary(Op.ADD, items.step, int64.min))
-            ceiling = builder.binary(Op.MIN, stop, builder.binary(Op.ADD, items.step, int64.max))
-            stop = builder.select(self._rising, floor, ceiling)
-        self._last = builder.binary(Op.SUB, stop, items.step)
-
-    def _before(self, value: Operand, limit: Operand) -> Operand:
-        builder = self._builder
-        return builder.select(
-            self._rising, builder.compare("lt", value, limit), builder.compare("gt", value, limit)
-        )
+        self._passes_left = None if known_integer(items.step) in (1, -1) else Register(uint64)
 
     def start(self) -> Operand:
         """Set the counter, and say whether there is a first pass."""
@@ -38,14 +31,29 @@ class Counter:
                 builder, builder.compare("eq", items.step, 0), "value", ("a range's step cannot be zero",)
             )
         builder.move(self._register, items.start)
-        any_pass = self._before(items.start, items.stop)
-        return builder.select(builder.compare("ne", items.step, 0), any_pass, 0)
+        rising = builder.compare("ge", items.step, 0)
+        low, high = (
+            builder.select(rising, items.start, items.stop),
+            builder.select(rising, items.stop, items.start),
+        )
+        if self._passes_left:
+            backwards = builder.binary(Op.MUL, items.step, -1)
+            stride = builder.convert(builder.select(rising, items.step, backwards), uint64)
+            distance = builder.convert(builder.binary(Op.SUB, builder.binary(Op.SUB, high, low), 1), uint64)
+            builder.move(
+                self._passes_left, builder.binary(Op.DIV, distance, builder.binary(Op.MAX, stride, 1))
+            )
+        return builder.select(builder.compare("ne", items.step, 0), builder.compare("lt", low, high), 0)
 
     def current(self) -> Operand:
         return self._builder.value(Op.MOVE, int64, self._register)
 
     def advance(self) -> Operand:
         """Step the counter, and say whether there is another pass."""
-        another = self._before(self._register, self._last)
-        self._builder.move(self._register, self._builder.binary(Op.ADD, self._register, self._items.step))
+        builder = self._builder
+        builder.move(self._register, builder.binary(Op.ADD, self._register, self._items.step))
+        if not self._passes_left:
+            return builder.compare("ne", self._register, self._items.stop)
+        another = builder.compare("ne", self._passes_left, 0)
+        builder.move(self._passes_left, builder.binary(Op.SUB, self._passes_left, 1))
         return another

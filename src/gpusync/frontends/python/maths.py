@@ -18,7 +18,12 @@ from gpusync.ir.source import CompileError
 from gpusync.ir.types import float16, float64, int64
 
 ARITY = EXACT_MATH | LIBRARY_MATH | {"fmod": 2}
-TO_INTEGER = {"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc, "rint": round}
+TO_INTEGER: dict[str, Callable[..., Value]] = {
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "trunc": math.trunc,
+    "rint": round,
+}
 
 
 def float_function(
@@ -110,7 +115,7 @@ def absolute(context: Context, value: Value) -> Value:
 
 
 def extreme(op: Op, nan: str, context: Context, left: Value, right: Value) -> Value:
-    """The smaller or larger of two. A NaN `wins`, `loses`, or as in Python is kept only if it comes `first`."""
+    """The smaller or larger. A NaN `wins`, `loses`, or as in Python is kept only if it comes `first`."""
     builder = context.builder
     if is_static((left, right)) and nan == "first":
         return fold(min if op is Op.MIN else max, left, right)

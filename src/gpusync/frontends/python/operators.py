@@ -242,7 +242,7 @@ def compare(context: Context, name: str, left: Value, right: Value) -> Value:
     if name == "in":
         if not isinstance(right, tuple | str):
             raise CompileError(f"`in` needs a tuple, not {describe(right)}", fix="compare with < and ==")
-        if isinstance(right, str):
+        if is_static((left, right)) and not isinstance(left, Scalar):
             return fold(operator.contains, right, left)
         return combine(builder, Op.OR, [compare(context, "eq", left, item) for item in right])
     if is_static(left) and is_static(right):

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import builtins
 import enum
+import functools
 from collections.abc import Hashable, Mapping
-from types import CellType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType, NoneType
 
 import numpy as np
 
-from gpusync.frontends.python.definitions import record_fields
+from gpusync.frontends.python.definitions import Helper, record_fields
 from gpusync.frontends.python.signature import identity
 from gpusync.frontends.python.values import Number, Record, Value, as_dtype, describe
 from gpusync.ir.program import Constant
 from gpusync.ir.source import CompileError
+from gpusync.ir.types import Scalar
 
 MISSING = object()
+AS_THEY_ARE = frozenset([int, float, bool, str, NoneType, ModuleType, Helper, Scalar, BuiltinFunctionType])
 STABLE_PACKAGES = ("gpusync", "numpy", "math", "operator")
 
 
@@ -76,16 +79,17 @@ class Outer:
 
     def lift(self, value: object, name: str) -> Value:
         """What a Python object is inside a kernel."""
-        if value is int or value is float or value is bool:
+        if type(value) in AS_THEY_ARE or value is int or value is float or value is bool:
             return value
         if isinstance(value, type | np.dtype):
             return as_dtype(value) or value
         if isinstance(value, np.generic) and (dtype := as_dtype(value.dtype)):
             narrow = dtype.is_float and dtype.bits == 16
             number = value.view(np.uint16).item() if narrow else value.item()
-            return Number(Constant(dtype, number if isinstance(number, float) else int(number)))  # type: ignore[arg-type]
-        if (fields := record_fields(type(value))) is not None and not _is_stable_class(type(value)):
-            return Record(type(value), {field: self.attribute(value, field) for field in fields})
+            return Number(Constant(dtype, number if isinstance(number, float) else int(number)))
+        cls: type = type(value)
+        if (fields := record_fields(cls)) is not None and not _is_stable_class(cls):
+            return Record(cls, {field: self.attribute(value, field) for field in fields})
         if isinstance(value, tuple):
             return tuple(self.lift(item, name) for item in value)
         if hasattr(type(value), "__dlpack__") or hasattr(type(value), "__cuda_array_interface__"):
@@ -96,6 +100,7 @@ class Outer:
         return value
 
 
+@functools.cache
 def _is_stable(module: str | None) -> bool:
     return str(module).partition(".")[0] in STABLE_PACKAGES
 

@@ -67,8 +67,8 @@ def identity(value: object) -> Hashable:
     """Equal only for constants that compile alike, unlike 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple):
         return type(value), *map(identity, value)
-    if is_dataclass(value) and type(value).__eq__ is not object.__eq__:
-        return type(value), *(identity(getattr(value, item.name)) for item in fields(value))
+    if is_dataclass(value) and type(value).__eq__ not in (object.__eq__, type.__eq__):
+        return identity((type(value), *(getattr(value, item.name) for item in fields(value))))
     return type(value), repr(value) if hasattr(value, "__float__") and not callable(value) else value
 
 

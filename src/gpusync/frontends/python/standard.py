@@ -214,7 +214,8 @@ def backwards(context: Context, values: Value) -> Value:
 
 def text_of(context: Context, parts: list[Value]) -> Text:
     """The values as `str` would give them, one after another."""
-    pieces, operands = [""], []
+    pieces = [""]
+    operands: list[Operand] = []
     for part in parts:
         if isinstance(part, tuple):
             listed = [

@@ -7,13 +7,14 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from gpusync.frontends.python import members, operators, standard
+from gpusync.frontends.python import members, operators, standard, storage
 from gpusync.frontends.python.annotations import declared_type
+from gpusync.frontends.python.choice import Choice
 from gpusync.frontends.python.expressions import OPERATORS, Expressions, refusal
 from gpusync.frontends.python.frame import Frame, Manager, assigned_names
 from gpusync.frontends.python.loops import Counter
 from gpusync.frontends.python.values import Range, Record, Value, describe
-from gpusync.frontends.python.variables import RESULT, Label, State, Unreachable, merge
+from gpusync.frontends.python.variables import Label, State, Unreachable, merge
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Block, Constant, Register
 from gpusync.ir.source import CompileError
@@ -29,6 +30,7 @@ class Statements:
         self.builder = frame.context.builder
         self.variables = frame.variables
         self.expressions = Expressions(frame)
+        self.result = Choice(self.builder, "the result")
 
     def function_body(self, body: list[ast.stmt]) -> Value:
         """Compile a call to its end, and give its result."""
@@ -37,11 +39,15 @@ class Statements:
         with suppress(Unreachable):
             self.run(body)
             self.builder.span = call
-            variables.assign(RESULT, None)
+            self._give(None)
             variables.go_to(end)
         self.builder.span = call
         variables.land(end)
-        return variables.read(RESULT)
+        return self.result.value()
+
+    def _give(self, value: Value) -> None:
+        declared = self.variables.declared.get("return")
+        self.result.offer(storage.coerce(self.builder, value, declared) if declared else value)
 
     def run(self, body: list[ast.stmt]) -> None:
         for node in body:
@@ -145,7 +151,7 @@ class Statements:
         self.frame.locate(node)
         if value is not None and self.frame.is_kernel:
             raise CompileError("a kernel returns no value", fix="write it to an array")
-        self.variables.assign(RESULT, value)
+        self._give(value)
         self._jump(node)
 
     def _jump(self, node: ast.stmt) -> None:
@@ -210,7 +216,9 @@ class Statements:
             if isinstance(items, Range):
                 self._count(node, items, exhausted, done)
             else:
+                own = self.variables.renewable(assigned_names(node))
                 for item in items:
+                    self.variables.renew(own)
                     self.expressions.assign(node.target, item)
                     self._pass(node, done)
                 self.variables.go_to(exhausted)
@@ -267,7 +275,7 @@ class Statements:
             fix = "use a record with __enter__ and __exit__, or a helper that yields"
             raise CompileError(f"{describe(manager)} is no context manager", fix=fix)
         # A manager that yields may run the block in a loop.
-        changing = assigned_names(node) | {RESULT} if isinstance(entered, Manager) else frozenset()
+        changing = assigned_names(node) if isinstance(entered, Manager) else frozenset()
         variables.forget(changing)
         before = variables.state
         if isinstance(entered, Manager):

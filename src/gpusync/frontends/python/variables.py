@@ -6,6 +6,7 @@ read to its end. So a function is compiled again until no variable's type change
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,8 +23,6 @@ from gpusync.ir.program import Value as Operand
 from gpusync.ir.source import CompileError
 from gpusync.ir.types import bool_
 
-RESULT = "the result"
-"""The variable that `return` assigns."""
 IN_REGISTERS = object()
 
 
@@ -38,6 +37,8 @@ class Inference:
         self._held: dict[Hashable, StaticType] = {}
         self._assigned: dict[Hashable, StaticType] = {}
         self._numbers: dict[Hashable, int] = {}
+        self.carried: set[Hashable] = set()
+        """Variables whose values pass between unrolled passes in a way that only run time decides."""
         self.widened = False
 
     def number(self, call: Hashable) -> int:
@@ -101,7 +102,8 @@ class Variables:
         self._checks = checks
         self._registers: dict[Hashable, tuple[StaticType, list[Register]]] = {}
         self._has_value: dict[str, Register] = {}
-        self._temporaries = 0
+        self._generations: dict[str, int] = {}
+        self._serial = itertools.count(1)
 
     def begin(self, names: Iterable[str]) -> None:
         """Start a call, in which these variables have no value yet."""
@@ -115,21 +117,31 @@ class Variables:
             value = storage.coerce(self.builder, value, self.declared[name])
         self.state[name] = Binding(name, value, name)
 
-    def temporary(self) -> str:
-        """A name for the value of an expression that branches."""
-        self._temporaries += 1
-        return f"this value#{self._temporaries}"
+    def renewable(self, names: Iterable[str]) -> list[str]:
+        """Of the variables that an unrolled loop assigns, those that each pass may have to itself."""
+        own = (name for name in sorted(names) if name not in self.state or name in self._generations)
+        return [name for name in own if (self._call, name) not in self._inference.carried]
+
+    def renew(self, names: Iterable[str]) -> None:
+        """From here on these are new variables, so a loop over unlike values does not promote them."""
+        self._generations |= dict.fromkeys(names, next(self._serial))
+
+    def _conflict(self, name: str, description: str) -> CompileError:
+        if name in self._generations:
+            self._inference.carried.add((self._call, name))
+            self._inference.widened = True
+        return unlike(name, description)
 
     def assign(self, name: str, value: Value) -> None:
         builder = self.builder
         if name in self.declared:
             value = storage.coerce(builder, value, self.declared[name])
         type_ = storage.type_of(value)
-        family = storage.family(type_)
+        family = storage.family(type_), self._generations.get(name)
         try:
             type_ = self._inference.assign((self._call, name, family), type_)
         except CompileError as error:
-            raise CompileError(f"{error.message}, and {_shown(name)} is given both", fix=error.fix) from None
+            raise CompileError(f"{error.message}, and {name} is given both", fix=error.fix) from None
         value = storage.coerce(builder, value, type_)
         if (name, family) not in self._registers or self._registers[name, family][0] != type_:
             self._registers[name, family] = type_, list(map(Register, storage.register_types(type_)))
@@ -146,7 +158,7 @@ class Variables:
         if binding is None:
             raise CompileError(f"{name} is read before it is assigned", fix="give it a value further up")
         if binding.family is CONFLICT:
-            raise _conflict(name, binding.description)
+            raise self._conflict(name, binding.description)
         if binding.value is not IN_REGISTERS:
             return binding.value
         if not binding.certain and name in self._has_value:
@@ -170,7 +182,9 @@ class Variables:
         for name, before in earlier.items():
             now = self.state[name]
             if before.family is not CONFLICT and now.family != before.family:
-                raise _conflict(name, f"{before.description} before the loop and {now.description} in it")
+                raise self._conflict(
+                    name, f"{before.description} before the loop and {now.description} in it"
+                )
 
     def go_to(self, label: Label) -> None:
         label.states.append(dict(self.state))
@@ -220,10 +234,6 @@ def _either(left: Binding | None, right: Binding | None) -> Binding:
     return left._replace(value=left.value if same else IN_REGISTERS, certain=left.certain and right.certain)
 
 
-def _shown(name: str) -> str:
-    return name.partition("#")[0]
-
-
-def _conflict(name: str, description: str) -> CompileError:
+def unlike(name: str, description: str) -> CompileError:
     fix = "give it one kind of value on every path; to choose an order or scope, use gs.Order or gs.Scope"
-    return CompileError(f"{_shown(name)} is {description}", fix=fix)
+    return CompileError(f"{name} is {description}", fix=fix)

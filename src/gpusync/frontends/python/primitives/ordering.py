@@ -210,7 +210,7 @@ def _float_extreme(name: str, word: Any, value: Any, order: Any, scope: Any) -> 
     while True:
         old = bitcast(expected, value.dtype)
         better = old != old or (value < old if name == "min" else value > old)
-        # Written even when unchanged, so that it releases and continues a release sequence as any update does.
+        # Written even when unchanged, so that it releases as any update does.
         found = atomic_cas(word, 0, expected, bitcast(value if better else old, expected.dtype), order, scope)
         if found == expected:
             return old

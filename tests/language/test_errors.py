@@ -1,0 +1,140 @@
+"""What the language refuses, with the user's line and what to write."""
+
+import textwrap
+
+import numpy as np
+import pytest
+
+import gpusync as gs
+
+OUTER = """
+TABLE, ARRAY = [1, 2], np.zeros(3)
+def plain(a):
+    return a
+@gs.function
+def endless(a):
+    return endless(a) + 1
+@gs.function
+def sometimes(a):
+    if a:
+        return a
+@gs.record
+class Box:
+    item: int
+@gs.kernel
+def kernel(x, mask, n):
+"""
+REFUSED = {
+    "y = [1, 2]": "kernels have no lists",
+    "y = {1: 2}": "kernels have no dicts",
+    "y = 1j": "kernels have no complex values",
+    "raise ValueError": "assert condition",
+    "import os": "import it outside",
+    "global z": "no global statements",
+    "try: pass\nexcept ValueError: pass": "no try statements",
+    "return 1": "a kernel returns no value",
+    "yield": "kernels have no generators",
+    "x[0] = missing": "name 'missing' is not defined",
+    "x[0] = y; y = 1": "y is read before it is assigned",
+    "x[0] = TABLE[0]": "TABLE is a list",
+    "x[0] = ARRAY[0]": "pass it as an argument",
+    "x[0] = plain(1)": "decorate it with @gs.function",
+    "x[0] = np.sum(x)": "sum cannot be called in a kernel",
+    "x[0] = gs.nothing()": "gpusync has no attribute 'nothing'",
+    "x[0] = endless(n)": "endless calls itself without end",
+    "x[0] = sometimes(n)": "on one path and None on another",
+    "x[0] = sometimes()": "missing a required argument: 'a'",
+    "x[0] = x + 1": "index the array",
+    "x[0] = x.sum()": "an array has no 'sum'",
+    "x[0, 1] = 1": "has 2 indices here",
+    "x[n / 2] = 1": "use // to divide integers",
+    "x[n > 0] = 1": "a bool is no index",
+    "x[:] = 1": "write a loop",
+    "x[0] = 2**31": "2147483648 does not fit int32",
+    "x[0] = 1 // 0": "by zero",
+    "x[0] = 2 ** 10**9": "this constant is too large",
+    "x[0] = n ** -1": "negative power",
+    "x[0] = n & 1.0": "& is not defined for a run-time int64 and 1.0",
+    "x[0] = mask[0] + n": "no integer type holds both uint64 and int64",
+    "x[0] = mask[0] == n": "no integer type holds both uint64 and int64",
+    "y = n; y = mask[0]": "y is given both",
+    "y = x if n else 1": "this value is a 1-dimensional array of int32 on one path and 1 on another",
+    "a, b = 1, 2, 3": "cannot unpack a tuple of 3 into 2 names",
+    "if x: pass": "neither true nor false",
+    "for i in n: pass": "cannot loop over a run-time int64",
+    "for i in range(1.5): pass": "must be an integer",
+    "for i in range(0, n, 0): pass": "step cannot be zero",
+    "for i in gs.static_range(n): pass": "known at compile time",
+    "for i in gs.static_range(10**30): pass": "unrolls at most",
+    "with x: pass": "no context manager",
+    "Box(1).item = 2": "dataclasses.replace",
+    "print(x)": "cannot print a 1-dimensional array",
+    "print(f'{n:x}')": "takes no format",
+    "gs.sync_threads": "sync_threads is not called",
+    "gs.thread_id(3)": "there is no axis 3",
+    "gs.thread_id(0, 1)": "call it as thread_id(axis=0)",
+    "gs.shared_array(n, gs.int32)": "gs.Const[int]",
+    "gs.shared_array(0, gs.int32)": "at least one element",
+    "gs.shared_array(4, 'text')": "expected a dtype",
+    "gs.local_array(2**40, gs.int32)": "the limit is",
+    "gs.fence('aquire')": "'aquire' is no order",
+    "gs.fence('release', 'gpu')": '"cluster", "device" or "system"',
+    "gs.fence('release', 'device', 'local')": "'local' is no space",
+    "gs.fence(gs.Scope.DEVICE)": "Scope.DEVICE is no order",
+    "gs.fence('release' if n else 'acquire')": "use gs.Order",
+    "gs.atomic_store(x, 0, 1, 'acquire')": 'a store cannot have order "acquire"',
+    "gs.atomic_load(x, 0, gs.Order.ACQ_REL)": 'a load cannot have order "acq_rel"',
+    "gs.atomic_add(x[0], 0, 1)": "pass the array and the index apart",
+    "gs.atomic_add(x, 0, 0.5)": "this value is a float",
+    "gs.atomic_add(x.view(gs.int16), 0, 1)": "no atomics on int16",
+    "gs.atomic_or(x.view(gs.float32), 0, 1)": "atomic_or needs integers",
+    "gs.atomic_add(gs.local_array(1, gs.int32), 0, 1)": "no other thread can see",
+    "gs.load_vector(x, 0, 8)": "no vector of 8 int32",
+    "gs.load_vector(x[::2], 0)": "contiguous",
+    "gs.bitcast(n, gs.float32)": "differ in size",
+    "gs.shuffle_idx(n, 0, width=64)": "up to the warp's 32 lanes",
+    "gs.shuffle_up(x, 1)": "expected a number",
+    "gs.ballot(True, mask=0.5)": "a mask must be an integer",
+    "gs.lane_sum(n, 'mean')": "'mean' is no operation",
+    "gs.block_sum(1.5, 'xor')": "^ is not defined",
+}
+
+
+def refusal(module, body):
+    program = module(OUTER + textwrap.indent(body, "    ") + "\n")
+    with pytest.raises(gs.CompileError) as caught:
+        program.kernel.compile(np.zeros(4, np.int32), np.zeros(4, np.uint64), 3, target="sm_90")
+    return program, caught.value
+
+
+@pytest.mark.parametrize("body", REFUSED)
+def test_refusal(module, body):
+    program, error = refusal(module, body)
+    assert REFUSED[body] in str(error)
+    assert f"{program.__file__}:{program.kernel.definition.span.line + 2}" in str(error)
+
+
+def test_the_whole_message(module):
+    program, error = refusal(module, 'é = "é"; gs.atomic_store(x, 0, 1, "acquire")')
+    assert str(error) == textwrap.dedent(f"""\
+        {program.__file__}:20: error: a store cannot have order "acquire"
+            é = "é"; gs.atomic_store(x, 0, 1, "acquire")
+                     ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
+        fix: use "relaxed", "release" or "seq_cst\"""")
+
+
+def test_a_variable_keeps_its_kind_round_a_loop(module):
+    _, error = refusal(module, "best = None\nfor i in range(n):\n    best = x[i]")
+    assert "best is None before the loop and a run-time int32 in it" in str(error)
+
+
+def test_a_function_with_no_source():
+    namespace = {}
+    exec("def hidden(): pass", namespace)
+    with pytest.raises(gs.CompileError, match="cannot find the source of hidden"):
+        gs.kernel(namespace["hidden"])[1, 1]()
+
+
+def test_a_primitive_on_the_host():
+    with pytest.raises(RuntimeError, match=r"thread_id\(\) can be called only inside a kernel"):
+        gs.thread_id()
