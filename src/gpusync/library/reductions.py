@@ -160,7 +160,7 @@ def _share_totals(total: Any, is_writer: Any) -> tuple[Any, Any]:
     if is_writer:
         for place in static_range(len(items)):
             warp_totals[place][warp_id()] = items[place]
-        atomic_xor(warps_present, 0, 1 << warp_id(), "relaxed", "block")
+        atomic_xor(warps_present, 0, u32(1) << warp_id(), "relaxed", "block")
     sync_threads()
     return warp_totals if isinstance(total, tuple) else warp_totals[0], warps_present[0] ^ before
 
@@ -175,9 +175,13 @@ def _total_of(warp_totals: Any, warp: Any) -> Any:
 @function
 def _fold(warp_totals: Any, warps: Any, op: Any) -> Any:
     """The totals of a non-empty mask of warps, combined."""
-    result = _total_of(warp_totals, trailing_zeros(warps))
-    while warps := warps & warps - 1:
-        result = _combine(op, result, _total_of(warp_totals, trailing_zeros(warps)))
+    first = trailing_zeros(warps)
+    result = _total_of(warp_totals, first)
+    for warp in range(first + 1, 32 - leading_zeros(warps)):
+        # Read whether or not it is there, so that the loads can overlap.
+        total = _total_of(warp_totals, warp)
+        if warps >> warp & 1:
+            result = _combine(op, result, total)
     return result
 
 
@@ -199,7 +203,7 @@ def block_scan(value: Any, op: Any = "add", exclusive: bool = False, initial: An
     inclusive = _scan(_operand(value, op), op, members)
     warp_totals, warps = _share_totals(inclusive, lane_id() == _highest(members))
     first = _like(inclusive, 0 if initial is None else initial)
-    if earlier_warps := warps & (1 << warp_id()) - 1:
+    if earlier_warps := warps & (u32(1) << warp_id()) - 1:
         first = _after(initial, op, _fold(warp_totals, earlier_warps, op))
         inclusive = _combine(op, first, inclusive)
     else:

@@ -33,7 +33,7 @@ class Choice:
         self._offers.append(Offer(value, builder.block, len(builder.block.instructions), builder.span))
 
     def value(self) -> Value:
-        """Where the paths have met. Only now is the type known, so each path is revisited to convert to it."""
+        """Where the paths have met. Only now is the type known, so each is revisited to convert to it."""
         first, *others = (offer.value for offer in self._offers)
         if all(identity(other) == identity(first) for other in others):
             return first

@@ -1,0 +1,35 @@
+"""The `gpusync` command."""
+
+from __future__ import annotations
+
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from gpusync.cli.bench import bench
+from gpusync.cli.conform import conform
+from gpusync.cli.litmus import litmus
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(litmus)
+app.command()(conform)
+app.command()(bench)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"gpusync {metadata.version('gpusync')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """GPU synchronization that is portable, fast and checked.
+
+    Exit status: 0 clean, 1 findings, 2 bad input, 3 inconclusive.
+    """
