@@ -1,0 +1,144 @@
+"""Check that contended atomic updates lose nothing.
+
+Every update reads the value that another left, or the first one. So the values read, with the last value,
+must be the values written, with the first. The twin makes each update a load and a store.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import gpusync as gs
+from gpusync.litmus.conformance.results import Result, Twin
+from gpusync.litmus.hardware.rig import Memory, place
+from gpusync.runtime.arrays import to_device
+from gpusync.runtime.device import Device
+
+DTYPES = ("int32", "uint32", "int64", "uint64", "float32", "float64")
+_SCOPES = {Memory.SHARED: "block", Memory.GLOBAL: "device", Memory.MAPPED: "system"}
+_THREADS = 128
+_CELLS = 16
+
+
+@gs.function
+def _replace(old: Any, value: Any) -> Any:
+    return value
+
+
+@gs.function
+def _swap_in(cells: Any, index: int, value: Any, order: str, scope: str) -> Any:
+    """An exchange made of compare-and-swap, which must fail whenever another thread got in between."""
+    seen = gs.atomic_load(cells, index, order, scope)
+    while True:
+        old = gs.atomic_cas(cells, index, seen, value, order, scope)
+        if old == seen:
+            return old
+        seen = old
+
+
+_ANY_NUMBER: tuple[tuple[str, Any, Any, Any], ...] = (
+    ("add", gs.atomic_add, operator.add, np.add),
+    ("sub", gs.atomic_sub, operator.sub, np.subtract),
+    ("min", gs.atomic_min, min, np.minimum),
+    ("max", gs.atomic_max, max, np.maximum),
+    ("exchange", gs.atomic_exchange, _replace, _replace),
+    ("cas", _swap_in, _replace, _replace),
+)
+"""Each operation's name, its atomic form, and its plain forms for a kernel and for NumPy."""
+_INTEGERS = (
+    *_ANY_NUMBER,
+    ("and", gs.atomic_and, operator.and_, np.bitwise_and),
+    ("or", gs.atomic_or, operator.or_, np.bitwise_or),
+    ("xor", gs.atomic_xor, operator.xor, np.bitwise_xor),
+)
+
+
+@gs.kernel
+def _contend(
+    operations: gs.Const[tuple[Any, ...]],
+    scope: gs.Const[str],
+    torn: bool,
+    cells: Any,
+    values: Any,
+    olds: Any,
+) -> None:
+    """`cells` is by operation, group and cell; the others by operation, block and thread."""
+    block, thread = gs.block_id(), gs.thread_id()
+    for number in gs.static_range(len(operations)):
+        atomic, plain = operations[number]
+        value = values[number, block, thread]
+        if scope == "block":
+            local = gs.shared_array(_CELLS, cells.dtype)
+            if thread < _CELLS:
+                local[thread] = cells[number, block, thread]
+            gs.sync_threads()
+            olds[number, block, thread] = _update(atomic, plain, torn, local, value, scope)
+            gs.sync_threads()
+            if thread < _CELLS:
+                cells[number, block, thread] = local[thread]
+        else:
+            group = cells[number, block % cells.shape[1]]
+            olds[number, block, thread] = _update(atomic, plain, torn, group, value, scope)
+
+
+@gs.function
+def _update(atomic: Any, plain: Any, torn: bool, cells: Any, value: Any, scope: str) -> Any:
+    index = gs.thread_id() % _CELLS
+    if not torn:
+        return atomic(cells, index, value, "relaxed", scope)
+    old = gs.atomic_load(cells, index, "relaxed", scope)
+    gs.sync_lane()
+    gs.atomic_store(cells, index, plain(old, value), "relaxed", scope)
+    return old
+
+
+def check_atomics(device: Device, dtype: str, memory: Memory) -> Result:
+    (lost, instances), (twin_lost, _) = (
+        _lost(device, np.dtype(dtype), memory, torn) for torn in (False, True)
+    )
+    wrong = ", ".join(f"{name} at {count} cells" for name, count in lost.items() if count)
+    return Result(
+        instances=instances,
+        failure=f"updates were lost or miscomputed: {wrong}" if wrong else None,
+        twins=(Twin("load, then store", instances, sum(twin_lost.values())),),
+    )
+
+
+def _lost(device: Device, dtype: np.dtype[Any], memory: Memory, torn: bool) -> tuple[dict[str, int], int]:
+    """For each operation, the cells whose updates do not add up; and how many cells there were in all."""
+    operations = _ANY_NUMBER if dtype.kind == "f" else _INTEGERS
+    blocks = 256 if device.is_gpu and memory is not Memory.MAPPED else 16
+    groups = blocks if memory is Memory.SHARED else blocks // 4
+    random = np.random.default_rng(0)
+    first = _numbers(random, dtype, (len(operations), groups, _CELLS))
+    values = _numbers(random, dtype, (len(operations), blocks, _THREADS))
+    cells, olds = place(first, device, memory is Memory.MAPPED), to_device(values, device)
+    forms = tuple((atomic, plain) for _, atomic, plain, _ in operations)
+    launch = _contend.configure(blocks, _THREADS, device=device)
+    launch(forms, _SCOPES[memory], torn, cells, to_device(values, device), olds)
+
+    def by_cell(array: NDArray[Any]) -> NDArray[Any]:
+        return (
+            array.reshape(-1, groups, _THREADS // _CELLS, _CELLS).swapaxes(1, 2).reshape(-1, groups, _CELLS)
+        )
+
+    lost = {}
+    for (name, *_, apply), *arrays in zip(
+        operations, first, cells.numpy(), values, olds.numpy(), strict=True
+    ):
+        before, after, value, old = arrays
+        read = np.sort([after, *by_cell(old)], axis=0)
+        written = np.sort([before, *by_cell(apply(old, value))], axis=0)
+        lost[name] = int((read != written).any(axis=0).sum())
+    return lost, first.size
+
+
+def _numbers(random: np.random.Generator, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """Integers use all their bits. Floats are whole, so that sums are exact."""
+    if dtype.kind == "f":
+        return random.integers(-1000, 1000, shape).astype(dtype)
+    return random.integers(0, 1 << 64, shape, np.uint64).astype(dtype)

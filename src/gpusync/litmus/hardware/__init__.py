@@ -1,0 +1,1 @@
+"""Run litmus tests on a device, many instances at once."""

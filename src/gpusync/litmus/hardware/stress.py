@@ -1,0 +1,62 @@
+"""The conditions under which instances run. Each weak outcome needs its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gpusync as gs
+from gpusync.frontends.python.intrinsics import u32
+
+SCRATCH_WORDS = 1 << 20
+
+
+@gs.record
+class Stress:
+    width: int
+    """Instances in a block; a power of two."""
+    scatter: int = 1
+    """An odd stride between the cells of neighbouring instances. With 1, a warp's accesses coalesce."""
+    delay: int = 1
+    """A warp first waits for fewer than this many cycles, which sweeps the threads past each other."""
+    stores: int = 0
+    """A warp first makes up to this many stray stores, and as many `updates` and `loads`. They fill the
+    queues on some paths to memory, so that an access can overtake the one before it."""
+    updates: int = 0
+    loads: int = 0
+    words: int = SCRATCH_WORDS
+    """How many words the stray accesses spread over; a power of two."""
+
+    def apply(self, scratch: Any, seed: int) -> None:
+        warp = mix(u32(seed) + u32(gs.thread_id() // gs.num_lanes()))
+        start = gs.clock()
+        while u32(gs.clock() - start) < warp % u32(self.delay):
+            pass
+        lane = mix(warp + u32(gs.thread_id()))
+        share = warp >> 24
+        for turn in range(self.stores * share + 128 >> 8):
+            gs.atomic_store(scratch, mix(lane + u32(turn)) & self.words - 1, 1, "relaxed", "device")
+        for turn in range(self.updates * share + 128 >> 8):
+            gs.atomic_add(scratch, mix(lane - u32(turn)) & self.words - 1, 1, "relaxed", "device")
+        for turn in range(self.loads * share + 128 >> 8):
+            gs.atomic_load(scratch, mix(lane ^ u32(turn)) & self.words - 1, "relaxed", "device")
+
+
+@gs.function
+def mix(number: int) -> int:
+    """A uint32 that looks random."""
+    once = (number ^ number >> 16) * u32(0x9E3779B1)
+    twice = (once ^ once >> 15) * u32(0x85EBCA6B)
+    return twice ^ twice >> 13
+
+
+GPU_STRESSES = (
+    Stress(width=256, scatter=419),
+    Stress(width=256, scatter=419, delay=1024, stores=4),
+    Stress(width=256, scatter=1, delay=1024),
+    Stress(width=128, scatter=419, delay=512, updates=2, words=1024),
+)
+CPU_STRESSES = (
+    Stress(width=1, delay=256),
+    Stress(width=32, scatter=1, delay=1),
+    Stress(width=32, scatter=17, delay=1),
+)
