@@ -173,7 +173,7 @@ class HipExecutable(Executable):
         return int(each) * self._gpu.multiprocessors
 
     def _launch_parameters(self, geometry: Geometry) -> bytes:
-        """`targets.amdgpu.threads.LAUNCH_PARAMETERS` and the padding before them, if the kernel takes them."""
+        """`targets.amdgpu.threads.LAUNCH_PARAMETERS`, padded in front, if the kernel takes them."""
         if not self._added_bytes:
             return b""
         log = self._gpu.log.address if self._gpu.log else 0

@@ -49,6 +49,8 @@ class Target(ABC):
     name: str
     traits: Traits
     limits: Limits
+    clock = "cycles; wraps at 2^64"
+    """What CLOCK counts."""
 
     @abstractmethod
     def compile(self, program: Program) -> Code:

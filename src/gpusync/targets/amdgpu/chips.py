@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from gpusync.ir.types import Scope
 from gpusync.targets.gpu import KIB
 
 
@@ -25,6 +26,8 @@ class Chip(NamedTuple):
     lanes: int
     shared_bytes: int
     clock: Clock
+    writes_back_from: Scope | None = None
+    """The narrowest scope at which a release has a `buffer_wbl2`."""
 
     @property
     def has_split_counters(self) -> bool:
@@ -33,9 +36,9 @@ class Chip(NamedTuple):
 
 
 CHIPS = (
-    Chip("gfx90a", 9010, 64, 64 * KIB, MEMORY_TIME),
-    Chip("gfx942", 9402, 64, 64 * KIB, MEMORY_TIME),
-    Chip("gfx950", 9500, 64, 160 * KIB, MEMORY_TIME),
+    Chip("gfx90a", 9010, 64, 64 * KIB, MEMORY_TIME, Scope.SYSTEM),
+    Chip("gfx942", 9402, 64, 64 * KIB, MEMORY_TIME, Scope.CLUSTER),
+    Chip("gfx950", 9500, 64, 160 * KIB, MEMORY_TIME, Scope.CLUSTER),
     Chip("gfx1030", 10300, 32, 64 * KIB, MEMORY_TIME),
     Chip("gfx1100", 11000, 32, 64 * KIB, REAL_TIME),
     Chip("gfx1201", 12001, 32, 64 * KIB, SHADER_CYCLES),

@@ -7,11 +7,12 @@ when one is, and an operation on masks is the wave's, narrowed for each lane to 
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import ClassVar
 
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Constant, Function, Instruction, Program, Register
-from gpusync.ir.types import Order, Scope, Space, float32
+from gpusync.ir.types import Order, Pointer, Scope, Space, float32
 from gpusync.targets.amdgpu.chips import Chip
 from gpusync.targets.amdgpu.waves import SLEEP_STEP, identity
 from gpusync.targets.gpu import GpuEmitter
@@ -34,6 +35,10 @@ METADATA = """!llvm.module.flags = !{!0}
 !3 = !{}
 !4 = !{i16 1, i16 1025}"""
 
+WRITES = (Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
+
+VMCNT_0 = 0x0F70
+"""The operand of gfx9's `s_waitcnt` that waits for global memory alone."""
 SPLIT_COUNTERS = ("loadcnt", "storecnt", "dscnt", "kmcnt", "samplecnt", "bvhcnt", "expcnt")
 
 # Offsets in the implicit arguments of code object version 5.
@@ -93,14 +98,36 @@ class AmdgpuEmitter(GpuEmitter):
             self.invoke(
                 "void", 'asm sideeffect "", ""', attributes="convergent memory(inaccessiblemem: readwrite)"
             )
+        if instruction.op in WRITES and instruction.operands[0].type != Pointer(Space.SHARED):
+            instruction = self._release_first(instruction)
         super().lower(instruction)
+
+    def _writes_back(self, order: Order, scope: Scope) -> bool:
+        narrowest = self.chip.writes_back_from
+        return order.releases and narrowest is not None and scope >= narrowest
+
+    def _release_first(self, write: Instruction) -> Instruction:
+        """Split off a release that writes L2 back, for the sake of the wait that `_fence` adds."""
+        if not self._writes_back(write.order, write.scope):
+            return write
+        self._fence(Order.RELEASE, write.scope)
+        acquires = write.order.acquires and write.op is not Op.ATOMIC_STORE
+        return replace(write, order=Order.ACQUIRE if acquires else Order.RELAXED)
 
     def _clobber_memory(self) -> None:
         """No instruction, but LLVM must assume that any memory has changed."""
         self.invoke("void", 'asm sideeffect "", "~{memory}"')
 
     def _fence(self, order: Order, scope: Scope, space: Space = Space.GENERIC) -> None:
-        self.line(f"fence {SYNC_SCOPE[scope]} {ORDERING[order]}{FENCE_SPACE[space]}")
+        fence = f"fence {SYNC_SCOPE[scope]} {{}}{FENCE_SPACE[space]}"
+        if space is Space.SHARED or not self._writes_back(order, scope):
+            self.line(fence.format(ORDERING[order]))
+            return
+        # AMDGPUUsage has a wait after the write-back, which LLVM 22 drops unless an access is also pending.
+        self.line(fence.format("release"))
+        self.call("void", "llvm.amdgcn.s.waitcnt", f"i32 {VMCNT_0}")
+        if order.acquires:
+            self.line(fence.format("acquire"))
 
     def lower_fence(self, instruction: Instruction) -> None:
         # LLVM drops one of two neighbouring fences without comparing their spaces. It also looks past fences

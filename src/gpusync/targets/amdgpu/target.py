@@ -18,7 +18,7 @@ from gpusync.targets.llvm import Machine, Module
 from gpusync.targets.target import Code, Limits, Target
 
 FEATURES = frozenset(
-    {"lockstep", "counted_loops", "read_first_lane", "reduce.add.float32", "reduce.add.float64"}
+    {"lockstep", "read_first_lane", "reduce.add.float32", "reduce.add.float64"}
     | integer_reductions("int32", "uint32", "int64", "uint64")
 )
 LOCAL_BYTES = 120 * KIB
@@ -47,6 +47,7 @@ class AmdTarget(Target):
     def __init__(self, chip: Chip) -> None:
         self.chip = chip
         self.name = chip.name
+        self.clock = chip.clock.meaning
         self.traits = Traits(chip.lanes, FEATURES, checks=False)
         self.limits = Limits(
             threads=1024,

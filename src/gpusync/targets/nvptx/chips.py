@@ -32,10 +32,6 @@ class Chip(NamedTuple):
         return self.number >= 80
 
     @property
-    def adds_bfloat16(self) -> bool:
-        return self.number >= 90
-
-    @property
     def has_clusters(self) -> bool:
         return self.number >= 90
 

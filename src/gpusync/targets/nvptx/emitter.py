@@ -11,7 +11,7 @@ from typing import ClassVar
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Function, Instruction, Program, Value
 from gpusync.ir.source import CompileError
-from gpusync.ir.types import Pointer, Scalar, Space, bfloat16, float16, float32
+from gpusync.ir.types import Pointer, Scalar, Space, bfloat16, float32
 from gpusync.targets.gpu import GpuEmitter
 from gpusync.targets.llvm_text import scalar
 from gpusync.targets.nvptx import ordering
@@ -20,7 +20,7 @@ from gpusync.targets.nvptx.unrolling import FULL_UNROLL, latches_to_unroll
 
 LANES = 32
 STATE_SPACE = {Space.GENERIC: "", Space.GLOBAL: ".global", Space.SHARED: ".shared"}
-CONSTRAINT = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+CONSTRAINT = {"i32": "r", "i64": "l", "float": "f", "double": "d"}
 SHUFFLE_MODE = {"up": "up", "down": "down", "xor": "bfly"}
 
 
@@ -56,9 +56,8 @@ class NvptxEmitter(GpuEmitter):
 
     def inline(self, result: str, lines: list[str], *arguments: str, attributes: str = "") -> str:
         """PTX in which `$0` and on are the result, if any, and then the arguments."""
-        types = [argument.rpartition(" ")[0] for argument in arguments]
         outputs = [] if result == "void" else ["=" + CONSTRAINT[result]]
-        constraints = ",".join([*outputs, *(CONSTRAINT.get(type_, "l") for type_ in types), "~{memory}"])
+        constraints = ",".join([*outputs, *map(_constraint, arguments), "~{memory}"])
         text = r"\0A\09".join(f"{line};" for line in lines)
         return self.invoke(
             result, f'asm sideeffect "{text}", "{constraints}"', *arguments, attributes=attributes
@@ -72,8 +71,8 @@ class NvptxEmitter(GpuEmitter):
         """
         pointer, *values = instruction.operands
         type_ = scalar((*values, *instruction.results)[0])
-        if type_.bits < 16 or (type_.bits == 16 and instruction.mode and not type_.is_float):
-            raise CompileError(f"NVIDIA has no such atomic on {type_}", at=instruction.span)
+        if type_.bits < 32:
+            raise CompileError(f"there are no atomics on {type_}", at=instruction.span)
         *fences, name = ordering.access(instruction.op, instruction.order, instruction.scope, self.chip)
         result = self.type(type_) if instruction.results else "void"
         if instruction.op is Op.ATOMIC_UPDATE and not instruction.results:
@@ -212,10 +211,13 @@ class NvptxEmitter(GpuEmitter):
         return super().lower_convert(instruction)
 
 
+def _constraint(argument: str) -> str:
+    type_, _, value = argument.rpartition(" ")
+    return "n" if value.isdecimal() else CONSTRAINT.get(type_, "l")
+
+
 def _operation(mode: str, type_: Scalar) -> str:
     if mode in ("and", "or", "xor", "exchange"):
         return f"{mode[:4]}.b{type_.bits}"
-    if type_ in (float16, bfloat16):
-        return f"{mode}.noftz.{'f16' if type_ is float16 else 'bf16'}"
     kind = "f" if type_.is_float else "s" if type_.is_signed and mode != "add" else "u"
     return f"{mode}.{kind}{type_.bits}"

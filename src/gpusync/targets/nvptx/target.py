@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from gpusync.ir.program import Program, Traits
 from gpusync.targets.gpu import KIB, check_fits, integer_reductions, static_shared_bytes
 from gpusync.targets.llvm import Machine
-from gpusync.targets.nvptx.atomics import legalise
 from gpusync.targets.nvptx.chips import Chip
 from gpusync.targets.nvptx.emitter import LANES
 from gpusync.targets.nvptx.libdevice import libdevice
 from gpusync.targets.nvptx.printing import PrintingEmitter
+from gpusync.targets.nvptx.subnormals import keep_subnormals
 from gpusync.targets.nvptx.unrolling import FULL_UNROLL
 from gpusync.targets.target import Code, Limits, Target
 
-FEATURES = frozenset({"shuffle.relative", "match", "match.serial", "counted_loops"})
+FEATURES = frozenset({"shuffle.relative", "match", "match.serial"})
 REDUX = integer_reductions("int32", "uint32")
 LOCAL_BYTES = 512 * KIB
 
@@ -57,7 +57,7 @@ class NvidiaTarget(Target):
 
     def compile(self, program: Program) -> Ptx:
         check_fits(program, self, LOCAL_BYTES)
-        emitter = PrintingEmitter(legalise(program, self.chip), self.chip)
+        emitter = PrintingEmitter(keep_subnormals(program), self.chip)
         text = emitter.text()
         if emitter.unrolled:
             # The whole pipeline would print a warning for each request that it cannot meet.

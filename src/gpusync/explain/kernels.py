@@ -1,0 +1,73 @@
+"""Explain each line of a kernel that synchronises."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from gpusync.explain import glossary
+from gpusync.explain.lowering import Shape, lowering
+from gpusync.ir.ops import VALID_ORDERS, Effect, Op
+from gpusync.ir.program import Program, Traits
+from gpusync.ir.source import Span
+from gpusync.targets.target import Target
+
+EXPLAINED = {*VALID_ORDERS, Op.MEMORY_FENCE, Op.CLOCK, Op.SLEEP}
+EXPLAINED |= {op for op in Op if op.effect is Effect.CONVERGENT}
+
+
+@dataclass
+class Row:
+    """What one call becomes on the targets that agree about it."""
+
+    targets: list[str]
+    instructions: tuple[str, ...]
+    meaning: str
+
+
+def explain_sites(
+    program_for: Callable[[Traits], Program], targets: Sequence[Target]
+) -> dict[Span, list[Row]]:
+    """The rows for each of the user's calls, in the order of the source."""
+    shapes = {
+        traits: _shapes_by_site(program_for(traits)) for traits in {target.traits for target in targets}
+    }
+    sites = sorted({site for by_site in shapes.values() for site in by_site}, key=lambda site: site[:5])
+    return {site: rows({target: shapes[target.traits].get(site, []) for target in targets}) for site in sites}
+
+
+def _shapes_by_site(program: Program) -> dict[Span, list[Shape]]:
+    shapes: dict[Span, list[Shape]] = {}
+    for instruction in program.instructions():
+        if instruction.op in EXPLAINED:
+            shapes.setdefault(instruction.span.user._replace(caller=None), []).append(Shape.of(instruction))
+    return shapes
+
+
+def rows(shapes: dict[Target, list[Shape]]) -> list[Row]:
+    found: dict[tuple[tuple[str, ...], str], list[str]] = {}
+    for target, parts in shapes.items():
+        found.setdefault(_describe(parts, target), []).append(target.name)
+    return [Row(names, *described) for described, names in found.items()]
+
+
+def _describe(parts: list[Shape], target: Target) -> tuple[tuple[str, ...], str]:
+    """A call that is built from several operations shows each kind once."""
+    lowered = {lowering(shape, target): shape.op for shape in parts}
+    lines = [(line, op) for instructions, op in lowered.items() for line in instructions]
+    text = glossary.summary(filter(None, (glossary.meaning(line, op) for line, op in lines)))
+    if len(parts) > 1 and lines:
+        text = f"Built from these, which may repeat or be skipped. {text}"
+    elif parts and parts[0].op is Op.CLOCK:
+        text = f"Counts {target.clock}."
+    elif parts and parts[0].op is Op.LANE_MASK and not lines:
+        text = "Reads the register of running lanes."
+    return tuple(line for line, _ in lines), text
+
+
+def label(names: Sequence[str], everything: Sequence[str]) -> str:
+    """Names of targets, with a run of NVIDIA's written as a range."""
+    nvidia = [name for name in names if name.startswith("sm_")]
+    if len(nvidia) > 2 and everything.index(nvidia[-1]) - everything.index(nvidia[0]) == len(nvidia) - 1:
+        names = [f"{nvidia[0]} to {nvidia[-1]}", *(name for name in names if name not in nvidia)]
+    return ", ".join(names)

@@ -1,0 +1,57 @@
+"""Make an atomic float32 add exact, although `atom.add.f32` flushes subnormals in global memory."""
+
+from __future__ import annotations
+
+from gpusync.ir.builder import Builder
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Block, Constant, Instruction, Program
+from gpusync.ir.rewrite import rewrite
+from gpusync.ir.types import Pointer, Space, float32, uint32
+
+NEVER_FLUSHED = 2.0**-100
+"""From here up an addend hides the flushing: a subnormal is lost in rounding, and the sum is 0 or normal."""
+
+
+def keep_subnormals(program: Program) -> Program:
+    if not any(map(_may_flush, program.instructions())):
+        return program
+    return rewrite(program, lambda _function, _builder: _rule)
+
+
+def _may_flush(instruction: Instruction) -> bool:
+    if instruction.op is not Op.ATOMIC_UPDATE or instruction.mode != "add":
+        return False
+    pointer, addend = instruction.operands
+    return addend.type is float32 and pointer.type != Pointer(Space.SHARED)
+
+
+def _rule(builder: Builder, instruction: Instruction) -> None:
+    if not _may_flush(instruction):
+        builder.append(instruction)
+        return
+    usual, tiny, done = Block(), Block(), Block()
+    magnitude = builder.value(Op.MATH, float32, instruction.operands[1], mode="fabs")
+    builder.branch(builder.compare("lt", magnitude, Constant(float32, NEVER_FLUSHED)), tiny, usual)
+    builder.start(usual)
+    builder.append(instruction)
+    builder.jump(done)
+    _add_by_swapping(builder, instruction, builder.start(tiny))
+    builder.jump(done)
+    builder.start(done)
+
+
+def _add_by_swapping(builder: Builder, update: Instruction, retry: Block) -> None:
+    """The read is itself an update with the add's order, so a sum that changes nothing is finished there.
+
+    Adding zero, which is common, then never has to retry.
+    """
+    pointer, addend = update.operands
+    ordering = {"order": update.order, "scope": update.scope}
+    old = builder.value(Op.ATOMIC_UPDATE, uint32, pointer, Constant(uint32, 0), mode="or", **ordering)
+    new = builder.bitcast(builder.binary(Op.ADD, builder.bitcast(old, float32), addend), uint32)
+    with builder.when(builder.compare("ne", new, old)):
+        seen, swapped = builder.value(Op.ATOMIC_CAS, uint32, pointer, old, new, **ordering), Block()
+        builder.branch(builder.compare("eq", seen, old), swapped, retry)
+        builder.start(swapped)
+    for result in update.results:
+        builder.move(result, builder.bitcast(old, float32))
