@@ -142,7 +142,7 @@ def test_arguments_are_let_go_with_no_call_to_synchronize(pretend):
 
 def test_what_is_held_stays_bounded(pretend):
     memory, alive = gs.zeros(1, np.int64), weakref.WeakSet()
-    for _ in range(1500):
+    for _ in range(4 * retention._LAUNCHES_PER_EVENT):
         alive.add(array := ByInterface(memory))
         put[1, 1](array, 1)
         pretend[0].synchronize()

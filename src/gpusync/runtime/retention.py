@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 from gpusync.runtime import discovery
 from gpusync.runtime.gpu import Gpu
 
-_LAUNCHES_PER_EVENT = 256
+_LAUNCHES_PER_EVENT = 512
 _UNMARKED_SHARE = 256
 """A stream gets an event once its launches since the last have named this fraction of the GPU's memory."""
 _BACKLOG_SHARE = 4
@@ -48,7 +48,7 @@ class Keeper:
         self._allowance = 0 if stream == _PER_THREAD_STREAM else gpu.memory_bytes // _UNMARKED_SHARE
         self._least_cost = self._allowance // _LAUNCHES_PER_EVENT
         self._room = 0
-        self._unmarked: deque[tuple[Sized, ...]] = deque()
+        self._unmarked: list[Sized] = []
         self._held: OrderedDict[int, _Held] = OrderedDict()
         self._held_bytes = 0
         self._events: deque[int] = deque()
@@ -57,23 +57,23 @@ class Keeper:
 
     def keep(self, arrays: tuple[Sized, ...], nbytes: int) -> None:
         """Hold the arrays of the launch that the caller has just queued."""
-        self._unmarked.append(arrays)
+        self._unmarked += arrays
         self._room -= nbytes + self._least_cost
         if self._room <= 0:
-            self._mark()
+            self._mark(len(arrays))
 
-    def _mark(self) -> None:
+    def _mark(self, newest: int) -> None:
         self._room = self._allowance
         if self._gpu.is_capturing(self._stream):
             # Nothing has run, and a graph's arrays are its owner's to keep.
-            with contextlib.suppress(IndexError):
-                self._unmarked.pop()
+            with self._lock:
+                del self._unmarked[len(self._unmarked) - newest :]
             return
         with self._lock:
-            launches = self.take_unmarked()
+            arrays = self.take_unmarked()
             self._events.append(self._gpu.record_event(self._stream))
             self._marks += 1
-            for key, array in {id(array): array for arrays in launches for array in arrays}.items():
+            for key, array in dict(zip(map(id, arrays), arrays, strict=True)).items():
                 if earlier := self._held.pop(key, None):
                     self._held_bytes -= earlier.nbytes
                 self._held[key] = _Held(array, array.nbytes, self._marks)
@@ -95,9 +95,12 @@ class Keeper:
                 ended.append(held)
             return len(self._events)
 
-    def take_unmarked(self) -> list[tuple[Sized, ...]]:
+    def take_unmarked(self) -> list[Sized]:
+        # `keep` takes no lock, and may add to the list at any point of this.
         with self._lock:
-            return [self._unmarked.popleft() for _ in range(len(self._unmarked))]
+            arrays = self._unmarked[:]
+            del self._unmarked[: len(arrays)]
+            return arrays
 
 
 _keepers: dict[tuple[Gpu, int], Keeper] = {}
