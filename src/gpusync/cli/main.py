@@ -8,10 +8,16 @@ from typing import Annotated
 import typer
 
 from gpusync.cli.bench import bench
+from gpusync.cli.check import check
 from gpusync.cli.conform import conform
+from gpusync.cli.explain import explain
 from gpusync.cli.litmus import litmus
+from gpusync.cli.tune import tune
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(check)
+app.command()(tune)
+app.command()(explain)
 app.command()(litmus)
 app.command()(conform)
 app.command()(bench)

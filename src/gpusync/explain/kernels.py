@@ -10,6 +10,7 @@ from gpusync.explain.lowering import Shape, lowering
 from gpusync.ir.ops import VALID_ORDERS, Effect, Op
 from gpusync.ir.program import Program, Traits
 from gpusync.ir.source import Span
+from gpusync.targets.lookup import GPU_TARGETS
 from gpusync.targets.target import Target
 
 EXPLAINED = {*VALID_ORDERS, Op.MEMORY_FENCE, Op.CLOCK, Op.SLEEP}
@@ -23,6 +24,26 @@ class Row:
     targets: list[str]
     instructions: tuple[str, ...]
     meaning: str
+
+    @property
+    def label(self) -> str:
+        """The targets, with a run of NVIDIA's written as a range."""
+        run = [name for name in self.targets if name.startswith("sm_")]
+        others = [name for name in self.targets if name not in run]
+        is_run = len(run) > 2 and " ".join(run) in " ".join(GPU_TARGETS)
+        return ", ".join([f"{run[0]} to {run[-1]}", *others] if is_run else self.targets)
+
+
+@dataclass
+class Explanation:
+    title: str
+    summary: str
+    rows: list[Row]
+
+
+def explain_kernel(program_for: Callable[[Traits], Program], targets: Sequence[Target]) -> list[Explanation]:
+    sites = explain_sites(program_for, targets)
+    return [Explanation(str(site), site.excerpt(), found) for site, found in sites.items()]
 
 
 def explain_sites(
@@ -63,11 +84,3 @@ def _describe(parts: list[Shape], target: Target) -> tuple[tuple[str, ...], str]
     elif parts and parts[0].op is Op.LANE_MASK and not lines:
         text = "Reads the register of running lanes."
     return tuple(line for line, _ in lines), text
-
-
-def label(names: Sequence[str], everything: Sequence[str]) -> str:
-    """Names of targets, with a run of NVIDIA's written as a range."""
-    nvidia = [name for name in names if name.startswith("sm_")]
-    if len(nvidia) > 2 and everything.index(nvidia[-1]) - everything.index(nvidia[0]) == len(nvidia) - 1:
-        names = [f"{nvidia[0]} to {nvidia[-1]}", *(name for name in names if name not in nvidia)]
-    return ", ".join(names)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import gpusync as gs
-from gpusync.explain.kernels import Row, explain_sites, rows
+from gpusync.explain.kernels import Explanation, explain_sites, rows
 from gpusync.frontends.python.compiler import compile_kernel
 from gpusync.frontends.python.definitions import Definition
 from gpusync.frontends.python.signature import ArrayArgument, ConstantArgument
@@ -47,13 +46,6 @@ DEFAULTS = {
     "value": {"dtype": "int32"},
     "shuffle": {"dtype": "int32"},
 }
-
-
-@dataclass
-class Explanation:
-    title: str
-    summary: str
-    rows: list[Row]
 
 
 def _probe(primitive: Any, form: str, order: str, scope: str, space: str, values: Any) -> None:

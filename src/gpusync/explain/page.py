@@ -1,0 +1,109 @@
+"""Write docs/lowerings.md: `python -m gpusync.explain.page > docs/lowerings.md`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from gpusync.explain.primitives import explain_primitive
+from gpusync.targets.lookup import GPU_TARGETS, target_named
+
+COLUMNS = ("sm_75", "sm_90", "gfx90a", "gfx942", "gfx1100", "gfx1201")
+SCOPES = ("block", "device", "system")
+ORDERED = {
+    "fence": ("acquire", "release", "acq_rel", "seq_cst"),
+    "atomic_load": ("relaxed", "acquire", "seq_cst"),
+    "atomic_store": ("relaxed", "release", "seq_cst"),
+    "atomic_add": ("relaxed", "acquire", "release", "acq_rel", "seq_cst"),
+}
+SECTIONS = {
+    "Narrow fences": [
+        "fence seq_cst thread",
+        "fence seq_cst warp",
+        "fence acq_rel cluster",
+        "fence acquire cluster shared",
+        "fence release cluster shared",
+        "fence acq_rel device shared",
+        "fence acq_rel device global",
+        "mem_fence shared",
+        "mem_fence global",
+    ],
+    "Other atomics": [
+        "atomic_add relaxed block shared",
+        "atomic_add relaxed device float32",
+        "atomic_max relaxed device",
+        "atomic_max relaxed system",
+        "atomic_exchange relaxed device",
+        "atomic_cas relaxed device",
+    ],
+    "Barriers and lanes": [
+        "sync_threads",
+        "sync_lane",
+        "ballot",
+        "read_first_lane",
+        "shuffle_xor",
+        "match_all",
+        "lane_sum",
+    ],
+    "Timing": ["memory_fence", "clock", "sleep"],
+}
+
+INTRODUCTION = """\
+# Lowerings
+
+The instructions that each primitive becomes. `gpusync explain` shows any cell for any chip, with a line on
+what it does, and does the same for each line of a kernel:
+
+```
+gpusync explain fence acquire device
+gpusync explain atomic_add release block shared float32 --target sm_90 --target gfx942
+gpusync explain sum.py --kernel total --arg 'float32[1024]' --arg 'float32[1]'
+gpusync explain sum.py --kernel total --arg 'float32[1024]' --arg 'float32[1]' --target sm_90 --assembly
+```
+
+This page is made by compiling, with `python -m gpusync.explain.page > docs/lowerings.md`.
+
+- Atomics are on int32 in global memory, unless a row says otherwise. Registers are left out.
+- sm_80 to sm_89 order memory as sm_75 does, and later chips as sm_90 does. gfx950 is as gfx942. gfx1030 is
+  as gfx1100, but adds `dlc` to loads at device scope and wider.
+- Under an NVIDIA driver older than CUDA 12.7, sm_90 gets sm_75's `fence.acq_rel` for the one-way fences.
+- An AMD cell has every wait that may be needed. LLVM leaves out a wait when nothing of its kind is pending.
+- NVIDIA's `atom.add.f32` flushes subnormals, so an addend below 2^-100 takes a compare-and-swap loop.
+- A relaxed fence is nothing, on every target."""
+
+
+def page() -> str:
+    sections = {
+        f"`{name}`": [f"{name} {order} {scope}" for order, scope in itertools.product(orders, SCOPES)]
+        for name, orders in ORDERED.items()
+    }
+    tables = (f"## {title}\n\n{_table(queries)}" for title, queries in (sections | SECTIONS).items())
+    return "\n\n".join([INTRODUCTION, *tables, f"## What `clock` counts\n\n{_clocks()}"]) + "\n"
+
+
+def _table(queries: Sequence[str]) -> str:
+    return _markdown(["", *COLUMNS], [[query, *_cells(query)] for query in queries])
+
+
+def _cells(query: str) -> Iterator[str]:
+    name, *words = query.split()
+    rows = explain_primitive(name, words, [target_named(column) for column in COLUMNS]).rows
+    for column in COLUMNS:
+        instructions = next(row.instructions for row in rows if column in row.targets)
+        runs = [(line, len(list(same))) for line, same in itertools.groupby(instructions)]
+        yield (
+            "<br>".join(f"`{line}`" + f" ({count} times)" * (count > 1) for line, count in runs) or "nothing"
+        )
+
+
+def _clocks() -> str:
+    rows = explain_primitive("clock", (), list(GPU_TARGETS.values())).rows
+    return _markdown(["Target", "Unit and wrap"], [[row.label, row.meaning] for row in rows])
+
+
+def _markdown(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+if __name__ == "__main__":
+    print(page(), end="")
