@@ -38,7 +38,7 @@ def load(*helpers: Any) -> dict[str, int]:
         text = HostEmitter(compile_host_functions(helpers), exported=len(helpers)).text()
         # Most changes to the package leave the text as it was, and LLVM takes most of the time.
         key = text.encode() + Path(jit.__file__).read_bytes()
-        return _cached(f"text {identity}", key, lambda: jit.object_code(text, quick=False))
+        return _cached(f"text {identity}", key, lambda: jit.object_code(text, jit.Effort.FULL))
 
     code = _cached(identity, _sources(), compile_) if all(map(_is_fixed, helpers)) else compile_()
     library = jit.Library(code, map(symbol_name, names))

@@ -101,17 +101,19 @@ def _create_threads(job: Job, block: ResidentBlock, base: int, first: int) -> No
     c_call("memset", None, threads.address, i32(0), job.block_threads * size_of(Thread))
     for index in range(job.block_warps):
         block.warps[index].threads = threads[index * job.lanes]
-    index = 0
-    for z in range(job.num_threads[2]):
-        for y in range(job.num_threads[1]):
-            for x in range(job.num_threads[0]):
-                thread = threads[index]
-                thread.id[0], thread.id[1], thread.id[2] = x, y, z
-                thread.lane = index & (job.lanes - 1)
-                thread.block = block
-                thread.frame = base + u64(job.frames_at + (first + index) * job.frame_bytes)
-                thread.locals = base + u64(job.locals_at + (first + index) * job.local_bytes)
-                index += 1
+    x = y = z = 0
+    for index in range(job.block_threads):
+        thread = threads[index]
+        thread.id[0], thread.id[1], thread.id[2] = x, y, z
+        thread.lane = index & (job.lanes - 1)
+        thread.block = block
+        thread.frame = base + u64(job.frames_at + (first + index) * job.frame_bytes)
+        thread.locals = base + u64(job.locals_at + (first + index) * job.local_bytes)
+        x += 1
+        if x == job.num_threads[0]:
+            x, y = 0, y + 1
+            if y == job.num_threads[1]:
+                y, z = 0, z + 1
 
 
 @function

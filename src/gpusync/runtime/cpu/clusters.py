@@ -15,10 +15,7 @@ from gpusync.runtime.cpu.barriers import BARRIERS
 from gpusync.runtime.cpu.lanes import answer, exchange, lowest, partners, select
 from gpusync.runtime.cpu.state import Cluster, Event, ResidentBlock, Warp, Worker
 from gpusync.runtime.cpu.system import is_cancelled, notify
-from gpusync.targets.cpu.abi import Wait
-
-JUNK = 0xDEADBEEF_DEADBEEF
-"""What a shuffle from an absent lane gives. Zero would let a wrong sum pass for a right one."""
+from gpusync.targets.cpu.abi import JUNK, Wait
 
 
 @function

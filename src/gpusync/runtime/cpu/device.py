@@ -64,6 +64,7 @@ class CpuExecutable(Executable):
 
     def _lay_out(self, geometry: Geometry) -> Any:
         kernel = self._kernel
+        threads = -(-geometry.threads // self._lanes) if kernel.by_warp else geometry.threads
         job = Job.ctype()(
             num_blocks=geometry.grid,
             num_threads=geometry.block,
@@ -73,14 +74,14 @@ class CpuExecutable(Executable):
             run=self._run,
             suspends=kernel.suspends,
             lanes=self._lanes,
-            block_threads=geometry.threads,
-            block_warps=-(-geometry.threads // self._lanes),
+            block_threads=threads,
+            block_warps=-(-threads // self._lanes),
             cluster_blocks=math.prod(geometry.cluster),
             frame_bytes=kernel.frame_bytes,
             local_bytes=kernel.local_bytes,
             handler=id(self._handler),
         )
-        threads, warps = (geometry.threads, job.block_warps) if kernel.suspends else (0, 0)
+        threads, warps = (threads, job.block_warps) if kernel.suspends else (0, 0)
         bytes_per_block = {
             "blocks_at": ResidentBlock.layout().size,
             "warps_at": warps * Warp.layout().size,
@@ -98,7 +99,7 @@ class CpuExecutable(Executable):
 
 
 def _cooperative_clusters(job: Any) -> int:
-    blocks = min(COOPERATIVE_BLOCKS, COOPERATIVE_THREADS // job.block_threads)
+    blocks = min(COOPERATIVE_BLOCKS, COOPERATIVE_THREADS // math.prod(job.num_threads))
     return int(max(1, min(blocks // job.cluster_blocks, RESIDENT_BYTES // job.cluster_bytes)))
 
 

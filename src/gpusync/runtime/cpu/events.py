@@ -67,8 +67,10 @@ def _name(thread: Any) -> str:
 
 
 def _position(ids: Sequence[int], sizes: Sequence[int]) -> str:
-    axes = 3 if sizes[2] > 1 else 2 if sizes[1] > 1 else 1
-    return str(ids[0] if axes == 1 else tuple(ids[:axes]))
+    """A kernel that runs by warp gives a thread's index in its block as its x."""
+    row, x = divmod(ids[0], sizes[0])
+    y, z = ids[1] + row % sizes[1], ids[2] + row // sizes[1]
+    return str((x, y, z) if sizes[2] > 1 else (x, y) if sizes[1] > 1 else x)
 
 
 def _deadlock(sites: Sequence[Instruction], job: Any, cluster: Any) -> str:

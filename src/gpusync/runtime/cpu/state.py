@@ -35,6 +35,7 @@ class Job(Launch):
     suspends: Bool
     lanes: I64
     block_threads: I64
+    """As scheduled: one for each warp if the kernel runs `by_warp`."""
     block_warps: I64
     cluster_blocks: I64
     clusters: I64

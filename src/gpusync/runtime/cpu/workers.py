@@ -97,7 +97,7 @@ def _run_round(worker: Worker) -> Bool:
             retire(worker, cluster)
         else:
             append(worker, cluster)
-        worker.fuel[0] -= i32(job.block_threads + 16)
+        worker.fuel[0] -= i32(job.num_threads[0] * job.num_threads[1] * job.num_threads[2] + 16)
         if worker.fuel[0] < 0:
             worker.fuel[0] = FULL_TANK
             _attend(worker)

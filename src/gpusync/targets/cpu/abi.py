@@ -16,6 +16,8 @@ MEMORY_ALIGNMENT = 128
 """The most that a local variable may ask for."""
 SHARED_ALIGNMENT = 1024
 """Of a block's shared memory, and so of `shared_stride`, which is never 0."""
+JUNK = 0xDEADBEEF_DEADBEEF
+"""What a shuffle from an absent lane gives in a plain run. Zero would let a wrong sum look right."""
 FULL_TANK = 8192
 """The back edges that may be taken between two check-ins."""
 

@@ -32,7 +32,7 @@ from gpusync.ir.program import (
 from gpusync.ir.rewrite import Rule, rewrite
 from gpusync.ir.types import Space, bool_, uint32
 from gpusync.targets.cpu.abi import FRAME_ALIGNMENT
-from gpusync.targets.cpu.flow import CallGraph, liveness
+from gpusync.targets.cpu.flow import CallGraph, Liveness
 from gpusync.targets.cpu.records import CONTEXT, FIXED, INVARIANT, ON_STACK
 
 FRAME = Register(RAW)
@@ -92,9 +92,9 @@ class _Frame:
     """Where one function keeps what must survive its pauses."""
 
     def __init__(self, function: Function, suspending: set[Function], alignment: int) -> None:
-        live = liveness(function, lambda each: each.op is Op.SUSPEND or each.callee in suspending)
-        self.at_entry = live.at_entry
-        self.definitions = _repeatable(function, live.at_entry)
+        live = Liveness(function, lambda each: each.op is Op.SUSPEND or each.callee in suspending)
+        self.at_entry = set(live.before(function.blocks[0]))
+        self.definitions = _repeatable(function, self.at_entry)
         needed = [register for register in live.across_pauses if register not in CONTEXT]
         self.repeated = {register for register in needed if register in self.definitions}
         saved = sorted((r for r in needed if r not in self.repeated), key=lambda register: register.type.size)

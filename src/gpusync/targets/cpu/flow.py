@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Container, Iterable, Mapping
+from typing import TypeVar
 
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Block, Function, Instruction, Program, Register
@@ -13,13 +13,15 @@ Node = TypeVar("Node")
 Test = Callable[[Instruction], bool]
 
 
-def reachable(starts: Iterable[Node], edges: Mapping[Node, Iterable[Node]], stop: object = None) -> set[Node]:
-    """`starts` and all that the edges lead to from them, never going on from `stop`."""
+def reachable(
+    starts: Iterable[Node], edges: Mapping[Node, Iterable[Node]], stops: Container[Node] = ()
+) -> set[Node]:
+    """`starts` and all that the edges lead to from them, never going on from one of `stops`."""
     found = set(starts)
     pending = list(found)
     while pending:
         node = pending.pop()
-        if node is not stop:
+        if node not in stops:
             new = set(edges.get(node, ())) - found
             found |= new
             pending += new
@@ -73,41 +75,40 @@ class CallGraph:
         return {function for function in callers if function in reachable(callers[function], callers)}
 
 
-class Live(NamedTuple):
-    at_entry: set[Register]
-    across_pauses: list[Register]
-
-
-def liveness(function: Function, is_pause: Test) -> Live:
-    """The registers whose values are needed at the function's start, and after any of its pauses.
+class Liveness:
+    """Which registers hold values that are still needed.
 
     Sets are bit masks, and only registers that outlive a straight run of code get a bit.
     """
-    bits: dict[Register, int] = {}
-    runs = {block: _runs(block, is_pause, bits) for block in reversed(function.blocks)}
-    masks = {
-        block: [(_mask(read, bits), ~_mask(written, bits)) for read, written in reversed(block_runs)]
-        for block, block_runs in runs.items()
-    }
-    live_in = dict.fromkeys(function.blocks, 0)
-    across, changed = 0, True
-    while changed:
-        changed = False
-        for block, block_masks in masks.items():
-            live = 0
-            for successor in block.successors:
-                live |= live_in[successor]
-            for index, (read, kept) in enumerate(block_masks):
-                if index:
-                    across |= live
-                live = live & kept | read
-            if live != live_in[block]:
-                live_in[block], changed = live, True
-    at_entry = live_in[function.blocks[0]]
-    return Live(
-        {register for register, bit in bits.items() if at_entry >> bit & 1},
-        [register for register, bit in bits.items() if across >> bit & 1],
-    )
+
+    def __init__(self, function: Function, is_pause: Test = lambda _: False) -> None:
+        self._bits = bits = dict[Register, int]()
+        runs = {block: _runs(block, is_pause, bits) for block in reversed(function.blocks)}
+        masks = {
+            block: [(_mask(read, bits), ~_mask(written, bits)) for read, written in reversed(block_runs)]
+            for block, block_runs in runs.items()
+        }
+        self._before = before = dict.fromkeys(function.blocks, 0)
+        across, changed = 0, True
+        while changed:
+            changed = False
+            for block, block_masks in masks.items():
+                live = 0
+                for successor in block.successors:
+                    live |= before[successor]
+                for index, (read, kept) in enumerate(block_masks):
+                    if index:
+                        across |= live
+                    live = live & kept | read
+                if live != before[block]:
+                    before[block], changed = live, True
+        self.across_pauses = self._registers(across)
+
+    def before(self, block: Block) -> list[Register]:
+        return self._registers(self._before[block])
+
+    def _registers(self, mask: int) -> list[Register]:
+        return [register for register, bit in self._bits.items() if mask >> bit & 1]
 
 
 def _runs(

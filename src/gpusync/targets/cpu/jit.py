@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable
+from enum import Enum
 from typing import Any
 
 from llvmlite import binding
@@ -12,9 +13,14 @@ from llvmlite import binding
 from gpusync.ir.source import CompileError
 from gpusync.targets.llvm import Machine, Module
 
-LARGE_LINES = 30_000
-"""Past this much LLVM text, full optimisation takes longer than most launches would gain from it."""
 _NUMBERS = itertools.count()
+
+
+class Effort(Enum):
+    """How hard LLVM works; the value is its code generator's level."""
+
+    LIGHT = 0
+    FULL = 2
 
 
 @functools.cache
@@ -30,25 +36,23 @@ def _linker() -> Any:
     )
 
 
-def _optimised(text: str, quick: bool = True) -> tuple[Machine, Module]:
-    large = quick and text.count("\n") > LARGE_LINES
-    machine = _machine(0 if large else 2)
+def _optimised(text: str, effort: Effort) -> tuple[Machine, Module]:
+    machine = _machine(effort.value)
     module = machine.parse(text)
-    if large:
+    if effort is Effort.LIGHT:
         machine.run_passes(module, ["sroa", "dead_code_elimination"])
     else:
         machine.optimise(module)
     return machine, module
 
 
-def object_code(text: str, *, quick: bool = True) -> bytes:
-    """With `quick`, large code is optimised only lightly."""
-    machine, module = _optimised(text, quick)
+def object_code(text: str, effort: Effort) -> bytes:
+    machine, module = _optimised(text, effort)
     return machine.object_code(module)
 
 
-def assembly(text: str) -> str:
-    machine, module = _optimised(text)
+def assembly(text: str, effort: Effort) -> str:
+    machine, module = _optimised(text, effort)
     return machine.assembly(module)
 
 

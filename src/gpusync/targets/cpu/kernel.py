@@ -13,12 +13,15 @@ from gpusync.targets.cpu import entries, jit
 from gpusync.targets.cpu.abi import Thread
 from gpusync.targets.cpu.coroutines import Resumable, make_resumable
 from gpusync.targets.cpu.emitter import HostEmitter
+from gpusync.targets.cpu.lockstep.phases import in_lockstep
 from gpusync.targets.cpu.loops import Loops
 from gpusync.targets.cpu.operations import Lowering
 from gpusync.targets.cpu.records import BLOCK, ON_STACK, Record, this_thread
 from gpusync.targets.cpu.variables import MODULE_MEMORY
 from gpusync.targets.target import Code, Limits, Target
 
+LARGE_LINES = 30_000
+"""Past this much LLVM text, full optimisation takes longer than most launches would gain from it."""
 REDUCTIONS = ("add", "min", "max", "and", "or", "xor")
 PLAIN_UPDATES = {mode: Op[mode.upper()] for mode in REDUCTIONS}
 FEATURES = frozenset(
@@ -30,6 +33,8 @@ FEATURES = frozenset(
 @dataclass(eq=False)
 class HostKernel(Code):
     text: str
+    effort: jit.Effort
+    """May be changed until the code is first asked for."""
     program: Program
     """Keeps its global variables alive."""
     sites: list[Instruction]
@@ -38,14 +43,16 @@ class HostKernel(Code):
     local_bytes: int
     polls: bool = False
     """Whether a thread may wait in a loop for another."""
+    by_warp: bool = False
+    """Whether each scheduled thread stands for a warp."""
 
     @property
     def assembly(self) -> str:
-        return jit.assembly(self.text)
+        return jit.assembly(self.text, self.effort)
 
     @functools.cached_property
     def binary(self) -> bytes:
-        return jit.object_code(self.text)
+        return jit.object_code(self.text, self.effort)
 
     @functools.cached_property
     def address(self) -> int:
@@ -64,10 +71,12 @@ def compile_resume(lowering: Lowering) -> HostKernel:
 
 def _emit(entry: Program, lowering: Lowering, kernel: Resumable) -> HostKernel:
     emitter = HostEmitter(entry)
+    text = emitter.text()
     return HostKernel(
         symbol=emitter.exports[entry.kernel],
         shared_bytes=lowering.shared_bytes,
-        text=emitter.text(),
+        text=text,
+        effort=jit.Effort.LIGHT if text.count("\n") > LARGE_LINES else jit.Effort.FULL,
         program=lowering.program,
         sites=lowering.sites,
         suspends=kernel.suspends,
@@ -95,13 +104,16 @@ class CpuTarget(Target):
 
     def compile(self, program: Program) -> HostKernel:
         loops = Loops(program)
+        by_warp = None if loops.polls else in_lockstep(program, self.traits.lanes)
+        if by_warp:
+            loops = Loops(by_warp)
         lowering = _RunLowering(loops.guarded(), MODULE_MEMORY.address_of)
-        kernel = make_resumable(lowering.run(), lowering.max_depth, lowering.gathers_locals)
+        kernel = make_resumable(lowering.run(), lowering.max_depth, lowering.gathers_locals or bool(by_warp))
         entry = (
             entries.warp_entry(kernel) if kernel.suspends else entries.block_entry(kernel, self.traits.lanes)
         )
         code = _emit(entry, lowering, kernel)
-        code.polls = loops.polls
+        code.polls, code.by_warp = loops.polls, by_warp is not None
         return code
 
 

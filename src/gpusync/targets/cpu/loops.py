@@ -16,7 +16,7 @@ from gpusync.ir.rewrite import Rule, rewrite
 from gpusync.ir.types import UNSIGNED, Scalar, int32, uint32, uint64
 from gpusync.targets.cpu.abi import FULL_TANK, Wait
 from gpusync.targets.cpu.flow import CallGraph, back_edges, predecessors, reachable
-from gpusync.targets.cpu.records import BLOCK, FUEL, stop, this_launch, this_thread
+from gpusync.targets.cpu.records import BLOCK, BOUNDED, FUEL, stop, this_launch, this_thread
 
 ATOMIC_READS = (Op.ATOMIC_LOAD, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
 SIGNS_OF_WAITING = (Op.SLEEP, Op.CLOCK, Op.TIMER, Op.FENCE, Op.MEMORY_FENCE)
@@ -29,7 +29,7 @@ class Loops:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._edges = {function: back_edges(function) for function in program.functions}
+        self._edges = {function: _unbounded_edges(function) for function in program.functions}
         self._polling: set[tuple[Block, Block]] = set()
         self._reads: set[Register] = set()
         if any(self._edges.values()):
@@ -57,7 +57,7 @@ class Loops:
                 if any(polls(each) or each.callee in pollers for each in block.instructions)
             }
             for tail, head in self._edges[function]:
-                if not polling.isdisjoint(reachable([tail], before, stop=head)):
+                if not polling.isdisjoint(reachable([tail], before, stops=[head])):
                     self._polling.add((tail, head))
         if self._polling:
             self._reads = reads
@@ -93,6 +93,10 @@ class Loops:
             if (tail, heads[copy]) in self._polling:
                 _yield_at_times(builder)
             builder.jump(copy)
+
+
+def _unbounded_edges(function: Function) -> set[tuple[Block, Block]]:
+    return {(tail, head) for tail, head in back_edges(function) if tail.instructions[-1].mode != BOUNDED}
 
 
 def _burn_fuel(builder: Builder) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,17 @@ from gpusync.ir.ops import Op
 from gpusync.ir.program import Instruction, align
 from gpusync.ir.types import Pointer, Type, bfloat16
 
+Reader = Callable[[int, int], bytes]
 CONVERSION = re.compile(rb"(%[-+ #0]*(?:\*|\d*)(?:\.(?:\*|\d*))?h{0,2})(ll|[lLjzt])?([diouxXeEfFgGaAcsp%])")
 
 
-def message(site: Instruction, values: int) -> str:
-    """`values` is the address that the kernel reported, with eight bytes for each operand."""
+def message(site: Instruction, values: int, read: Reader = ctypes.string_at) -> str:
+    """`values` is the address that the kernel reported, with eight bytes for each operand.
+
+    `read` follows the kernel's own pointers: it takes an address and a size, or -1 for a C string.
+    """
     if site.op is Op.PRINTF:
-        return _printf(_read("uint64", values), _read("uint64", values + 8)).decode(errors="replace")
+        return _printf(_read("uint64", values), _read("uint64", values + 8), read).decode(errors="replace")
     shown = [_show(operand.type, values + 8 * index) for index, operand in enumerate(site.operands)]
     return "".join(piece + value for piece, value in zip(site.text, [*shown, ""], strict=False))
 
@@ -40,7 +45,7 @@ def _show(type_: Type, address: int) -> str:
     return str(_number(type_.name, address))
 
 
-def _printf(text: int, arguments: int) -> bytes:
+def _printf(text: int, arguments: int, read: Reader) -> bytes:
     """C's formatting, one conversion at a time, of arguments packed as CUDA's `vprintf` takes them."""
     snprintf = ctypes.CDLL(None).snprintf
     snprintf.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_char_p]
@@ -49,7 +54,7 @@ def _printf(text: int, arguments: int) -> bytes:
         nonlocal arguments
         address = align(arguments, ctypes.sizeof(ctype))
         arguments = address + ctypes.sizeof(ctype)
-        return ctype.from_address(address)
+        return ctype.from_buffer_copy(read(address, ctypes.sizeof(ctype)))
 
     def convert(match: re.Match[bytes]) -> bytes:
         field, wide, kind = match.groups()
@@ -58,7 +63,10 @@ def _printf(text: int, arguments: int) -> bytes:
         values = [take(ctypes.c_int) for _ in range(field.count(b"*"))]
         if kind in b"eEfFgGaA":
             values.append(take(ctypes.c_double))
-        elif kind in b"sp":
+        elif kind == b"s":
+            address = take(ctypes.c_void_p).value
+            values.append(read(address, -1) if address else b"(null)")
+        elif kind == b"p":
             values.append(take(ctypes.c_void_p))
         elif wide and kind != b"c":
             field += b"ll"
@@ -69,4 +77,4 @@ def _printf(text: int, arguments: int) -> bytes:
         snprintf(buffer, len(buffer), field + kind, *values)
         return buffer.raw[:-1]
 
-    return CONVERSION.sub(convert, ctypes.string_at(text)) if text else b""
+    return CONVERSION.sub(convert, read(text, -1)) if text else b""

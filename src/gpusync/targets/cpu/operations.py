@@ -52,6 +52,17 @@ DEPTH = Register(uint32)
 """A recursive function's parameter: how many calls of such functions are under way."""
 
 
+def local_bytes(function: Function) -> int:
+    return sum(variable.size or 0 for variable in Program(function).variables(Space.LOCAL))
+
+
+def relative_lane(builder: Builder, shuffle: Instruction, lane: Value) -> Value:
+    """The lane that a SHUFFLE_RELATIVE reads from."""
+    distance, width = shuffle.operands[2:]
+    source = builder.binary({"up": Op.SUB, "down": Op.ADD, "xor": Op.XOR}[shuffle.mode], lane, distance)
+    return builder.select(builder.compare("lt", builder.binary(Op.XOR, source, lane), width), source, lane)
+
+
 class Lowering:
     """One program's way to host IR. Each `lower_<op>` method returns its instruction's result, if any.
 
@@ -87,9 +98,9 @@ class Lowering:
         """How deep recursion may go before local variables take too much room."""
         depth = MAX_DEPTH
         for function in self.program.functions:
-            variables = Program(function).variables(Space.LOCAL)
-            size = sum(variable.size or 0 for variable in variables)
+            size = local_bytes(function)
             if size > MAX_LOCAL_BYTES:
+                variables = Program(function).variables(Space.LOCAL)
                 raise CompileError(
                     f"local arrays take {size:,} bytes, and a thread has {MAX_LOCAL_BYTES:,}",
                     at=max(variables, key=lambda variable: variable.size or 0).span,
@@ -245,14 +256,8 @@ class Lowering:
         return self.meet(instruction, Wait.SHUFFLE, mask=mask, value=value, operand=lane)
 
     def lower_shuffle_relative(self, instruction: Instruction) -> Value:
-        builder = self.builder
-        mask, value, distance, width = instruction.operands
-        lane = self.lower_lane_id(instruction)
-        source = builder.binary(
-            {"up": Op.SUB, "down": Op.ADD, "xor": Op.XOR}[instruction.mode], lane, distance
-        )
-        same_segment = builder.compare("lt", builder.binary(Op.XOR, source, lane), width)
-        source = builder.select(same_segment, source, lane)
+        mask, value = instruction.operands[:2]
+        source = relative_lane(self.builder, instruction, self.lower_lane_id(instruction))
         return self.meet(instruction, Wait.SHUFFLE, mask=mask, value=value, operand=source)
 
     def lower_lane_reduce(self, instruction: Instruction) -> Value:

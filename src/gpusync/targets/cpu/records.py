@@ -25,6 +25,8 @@ INVARIANT: Final = "invariant"
 """As FIXED, and the same for the whole block."""
 ON_STACK: Final = "stack"
 """The mode of an ADDRESS_OF whose local variable need not survive a SUSPEND."""
+BOUNDED: Final = "bounded"
+"""The mode of a BRANCH that closes a loop over a warp's lanes."""
 RAW_STOP: Final = "raw"
 """The mode of a SUSPEND or EXIT that has already set the thread's `wait`."""
 

@@ -1,0 +1,208 @@
+"""Cut a kernel at each meeting of a warp's lanes, and spell lane operations as plain code around the cuts.
+
+Lanes will run one after another from cut to cut. So before a cut each lane folds its part into TOTAL or
+posts it on a board, and after the cut it reads the outcome.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gpusync.ir.builder import Builder
+from gpusync.ir.layout import RAW
+from gpusync.ir.ops import ALL_LANES, Op
+from gpusync.ir.program import (
+    Block,
+    Constant,
+    Function,
+    Instruction,
+    Program,
+    Register,
+    Value,
+    Variable,
+    align,
+)
+from gpusync.ir.rewrite import Rule, rewrite
+from gpusync.ir.types import Scalar, Space, int64, uint32, uint64
+from gpusync.targets.cpu.abi import JUNK
+from gpusync.targets.cpu.flow import Liveness
+from gpusync.targets.cpu.operations import AXES, relative_lane
+from gpusync.targets.cpu.records import this_thread
+
+LANE = Register(int64)
+FIRST_THREAD = Register(int64)
+"""The index in its block of the warp's lane 0."""
+LIVE = Register(uint64)
+TOTAL = Register(uint64)
+"""Starts at zero after each cut."""
+POSTING = Register(RAW)
+"""A board with eight bytes for each lane."""
+LAST_LIVE, LAST_TOTAL, LAST_POSTED = Register(uint64), Register(uint64), Register(RAW)
+"""The three above as they were at the last cut."""
+WARP_STATE = frozenset([LANE, FIRST_THREAD, LIVE, TOTAL, POSTING, LAST_LIVE, LAST_TOTAL, LAST_POSTED])
+
+WARP_CUT, SHUFFLE_CUT, BLOCK_CUT = "warp", "shuffle", "block"
+"""The modes of a JUMP that is a cut."""
+
+MEETINGS = frozenset(
+    {Op.BARRIER, Op.SYNC_LANE, Op.LANE_MASK, Op.BALLOT, Op.LANE_REDUCE}
+    | {Op.SHUFFLE, Op.SHUFFLE_RELATIVE, Op.READ_FIRST_LANE}
+)
+# Each reduction as one whose identity is zero, and whether that takes inverting the values.
+FOLDS = {
+    "add": (Op.ADD, False),
+    "or": (Op.OR, False),
+    "xor": (Op.XOR, False),
+    "max": (Op.MAX, False),
+    "and": (Op.OR, True),
+    "min": (Op.MAX, True),
+}
+
+
+class Cut(NamedTuple):
+    program: Program
+    masks: list[Value]
+    """Of its lane operations. The kernel is right only if each is the same in all lanes."""
+
+
+def is_cut(block: Block) -> bool:
+    last = block.instructions[-1]
+    return last.op is Op.JUMP and bool(last.mode)
+
+
+def cut_at_meetings(program: Program, lanes: int) -> Cut:
+    cutter = _Cutter(lanes)
+
+    def rule_for(function: Function, builder: Builder) -> Rule:
+        return cutter.enter(function, builder) if function is program.kernel else Builder.append
+
+    return Cut(rewrite(program, rule_for), cutter.masks)
+
+
+class _Cutter:
+    def __init__(self, lanes: int) -> None:
+        self.masks: list[Value] = []
+        self._lanes = lanes
+        self._ids = [Register(uint32) for _ in AXES]
+        self._widened: dict[Variable, Variable] = {}
+
+    def enter(self, function: Function, builder: Builder) -> Rule:
+        """Start each lane with registers of its own."""
+        self.builder = builder
+        assigned = {result for instruction in function.instructions() for result in instruction.results}
+        parameters = builder.function.parameters
+        for register in Liveness(function).before(function.blocks[0]):
+            if register not in function.parameters:
+                builder.move(register, Constant(register.type, 0))
+            elif register in assigned:
+                parameters[parameters.index(register)] = given = Register(register.type)
+                builder.move(register, given)
+        self._find_ids()
+        return self._lower
+
+    def _index(self) -> Value:
+        return self.builder.convert(self.builder.binary(Op.ADD, FIRST_THREAD, LANE), uint32)
+
+    def _find_ids(self) -> None:
+        builder, (x, y, z) = self.builder, self._ids
+        width, height = (builder.value(Op.NUM_THREADS, uint32, mode=axis) for axis in "xy")
+        for register, value in zip(self._ids, (self._index(), *[Constant(uint32, 0)] * 2), strict=True):
+            builder.move(register, value)
+        with builder.when(builder.compare("ge", x, width)):
+            row = builder.binary(Op.DIV, x, width)
+            builder.move(x, builder.binary(Op.REM, x, width))
+            builder.move(y, builder.binary(Op.REM, row, height))
+            builder.move(z, builder.binary(Op.DIV, row, height))
+
+    def _lower(self, builder: Builder, instruction: Instruction) -> None:
+        op, variable = instruction.op, instruction.variable
+        value: Value | None
+        if op in MEETINGS:
+            value = self._meet(instruction)
+        elif op is Op.THREAD_ID:
+            value = self._ids[AXES[instruction.mode]]
+        elif op is Op.LANE_ID:
+            value = LANE
+        elif variable and variable.space is Space.LOCAL:
+            value = self._own_part(variable)
+        else:
+            self._keep(instruction)
+            return
+        if value and instruction.results:
+            builder.move(instruction.results[0], builder.convert(value, instruction.results[0].type))
+
+    def _keep(self, instruction: Instruction) -> None:
+        if instruction.op in (Op.FAIL, Op.PRINT, Op.PRINTF, Op.CALL):
+            this_thread(self.builder).set("id", self._index())  # So that a report names the lane.
+        self.builder.append(instruction)
+
+    def _own_part(self, variable: Variable) -> Value:
+        size = align(variable.size or 0, variable.alignment)
+        whole = Variable(variable.name, Space.LOCAL, size * self._lanes, variable.alignment)
+        start = self.builder.address_of(self._widened.setdefault(variable, whole))
+        return self.builder.offset(start, self.builder.binary(Op.MUL, LANE, size))
+
+    def _cut(self, mode: str = WARP_CUT) -> None:
+        after = Block()
+        self.builder.emit(Op.JUMP, targets=(after,), mode=mode)
+        self.builder.start(after)
+
+    def _meet(self, instruction: Instruction) -> Value | None:
+        builder, op, operands = self.builder, instruction.op, instruction.operands
+        lane = builder.convert(LANE, uint64)
+        if op is Op.BARRIER:
+            self._cut(BLOCK_CUT)
+            return None
+        if op is Op.READ_FIRST_LANE:
+            is_first = builder.compare("eq", lane, builder.value(Op.TRAILING_ZEROS, uint64, LIVE))
+            return self._fold(Op.OR, builder.select(is_first, builder.convert(operands[0], uint64), 0))
+        if op is not Op.LANE_MASK:
+            self._check_mask(operands[0], lane)
+        if op is Op.BALLOT:
+            return self._fold(Op.OR, builder.binary(Op.SHL, builder.convert(operands[1], uint64), lane))
+        if op is Op.LANE_REDUCE:
+            return self._reduce(instruction.mode, operands[1])
+        if op is Op.SHUFFLE:
+            return self._shuffle(*operands[1:])
+        if op is Op.SHUFFLE_RELATIVE:
+            return self._shuffle(
+                operands[1], relative_lane(builder, instruction, builder.convert(LANE, uint32))
+            )
+        self._cut()
+        return LAST_LIVE
+
+    def _check_mask(self, mask: Value, lane: Value) -> None:
+        """If all lanes give one mask and each is in it, it names the whole warp."""
+        if mask == Constant(uint64, ALL_LANES):
+            return
+        builder = self.builder
+        self.masks.append(mask)
+        with builder.when(builder.compare("eq", _bit(builder, mask, lane), 0)):
+            text = ("lane ", " is not in its own mask, ", "")
+            shown = builder.convert(mask, RAW)
+            self._keep(Instruction(Op.FAIL, (), (lane, shown), builder.span, mode="value", text=text))
+
+    def _fold(self, op: Op, part: Value) -> Value:
+        self.builder.move(TOTAL, self.builder.binary(op, TOTAL, part))
+        self._cut()
+        return LAST_TOTAL
+
+    def _reduce(self, mode: str, value: Value) -> Value:
+        builder, (op, inverted) = self.builder, FOLDS[mode]
+        signed = isinstance(value.type, Scalar) and value.type.is_signed
+        flipped = (ALL_LANES if inverted else 0) ^ (1 << 63 if signed and op is Op.MAX else 0)
+        total = self._fold(op, builder.binary(Op.XOR, builder.convert(value, uint64), flipped))
+        return builder.binary(Op.XOR, total, flipped)
+
+    def _shuffle(self, value: Value, source: Value) -> Value:
+        builder = self.builder
+        builder.store(builder.offset(POSTING, builder.binary(Op.MUL, LANE, 8)), value)
+        self._cut(SHUFFLE_CUT)
+        lane = builder.binary(Op.AND, builder.convert(source, int64), self._lanes - 1)
+        posted = builder.load(value.type, builder.offset(LAST_POSTED, builder.binary(Op.MUL, lane, 8)))
+        took_part = builder.compare("ne", _bit(builder, LAST_LIVE, builder.convert(lane, uint64)), 0)
+        return builder.select(took_part, posted, JUNK)
+
+
+def _bit(builder: Builder, mask: Value, lane: Value) -> Value:
+    return builder.binary(Op.AND, builder.binary(Op.SHR, mask, lane), 1)

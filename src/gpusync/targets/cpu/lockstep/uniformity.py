@@ -1,0 +1,92 @@
+"""Prove that a warp's live lanes reach each cut together, and find the registers in which they may differ.
+
+A lane that ends or fails is no longer live, so only blocks that can reach a cut matter. Lanes that load from
+one address get one value unless the kernel has a race. The proof must hold even then, so it relies only on
+loads that the first lane can make for all.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gpusync.ir.ops import Effect, Op
+from gpusync.ir.program import Block, Function, Instruction, Register, Value
+from gpusync.targets.cpu.flow import predecessors, reachable
+from gpusync.targets.cpu.lockstep.meetings import LANE, is_cut
+from gpusync.targets.cpu.loops import ATOMIC_READS
+
+Graph = dict[Block, set[Block]]
+
+
+class Uniformity(NamedTuple):
+    varying: set[Register]
+    common_loads: set[Instruction]
+    """Each must be made once in a phase, by the first lane to reach it."""
+
+
+def prove_uniform(function: Function, masks: list[Value]) -> Uniformity | None:
+    """None if the lanes may reach different cuts, or differ in one of `masks`."""
+    leading = reachable(filter(is_cut, function.blocks), predecessors(function))
+    onward: Graph = {
+        block: set() if is_cut(block) else leading.intersection(block.successors)
+        for block in function.blocks
+        if block in leading
+    }
+    joins = _post_dominators(onward)
+    # Sharing a load costs a branch, so first try without.
+    for loads in (set(), _shareable_loads(onward)):
+        varying = _varying(onward, joins, loads)
+        if varying is not None and varying.isdisjoint(masks):
+            return Uniformity(varying, loads)
+    return None
+
+
+def _shareable_loads(onward: Graph) -> set[Instruction]:
+    """Those that a lane makes once in a phase, before it can have acquired what another lane wrote in it."""
+    acquiring = (b for b in onward if any(each.op in (*ATOMIC_READS, Op.CALL) for each in b.instructions))
+    late = reachable(acquiring, onward)
+    return {
+        each
+        for block in onward.keys() - late
+        for each in block.instructions
+        if each.op is Op.LOAD and block not in reachable(onward[block], onward)
+    }
+
+
+def _varying(
+    onward: Graph, joins: dict[Block, frozenset[Block]], loads: set[Instruction]
+) -> set[Register] | None:
+    """Also drops from `loads` those that differ among the lanes."""
+    varying = {LANE}
+    divided: set[Block] = set()  # Blocks that only some of the lanes may be in.
+    forks = {block for block in onward if len(onward[block]) > 1}
+    size = 0
+    while size != (size := len(varying) + len(divided)):
+        for block in onward:
+            for each in block.instructions:
+                is_repeatable = each.op.effect is Effect.PURE or each in loads
+                if block in divided or not is_repeatable or not varying.isdisjoint(each.operands):
+                    varying.update(each.results)
+                    loads.discard(each)
+            if block in forks and not varying.isdisjoint(block.instructions[-1].operands):
+                forks.remove(block)
+                after = joins[block] - {block}
+                if not after:
+                    return None
+                divided |= reachable(onward[block], onward, stops=after) - after
+    return varying
+
+
+def _post_dominators(onward: Graph) -> dict[Block, frozenset[Block]]:
+    """For each block, those on every path from it to the next cut."""
+    found: dict[Block, frozenset[Block]] = {}
+    changed = True
+    while changed:
+        changed = False
+        for block, successors in reversed(onward.items()):
+            known = [found[successor] for successor in successors if successor in found]
+            if known or not successors:
+                blocks = (frozenset.intersection(*known) if known else frozenset()) | {block}
+                changed |= blocks != found.get(block)
+                found[block] = blocks
+    return found
