@@ -1,5 +1,8 @@
 """GPU synchronization that is portable, fast and checked."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from numpy import bool, float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 from numpy import bool as bool_
 
@@ -81,24 +84,52 @@ from gpusync.runtime.kernel import Kernel, kernel
 from gpusync.runtime.launch import Launch
 from gpusync.runtime.retention import synchronize
 
+if TYPE_CHECKING:
+    from gpusync.checker.api import InconclusiveWarning, check, checking, tune
+    from gpusync.checker.findings import Finding
+    from gpusync.checker.report import CheckError, Report
+    from gpusync.checker.tuning.result import Tuning
+else:
+    # Loaded on first use, so that a program that only launches kernels does not wait for them.
+    _LAZY = {
+        **dict.fromkeys(["InconclusiveWarning", "check", "checking", "tune"], "checker.api"),
+        **dict.fromkeys(["CheckError", "Report"], "checker.report"),
+        "Finding": "checker.findings",
+        "Tuning": "checker.tuning.result",
+    }
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'gpusync' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"gpusync.{_LAZY[name]}"), name)
+
+    def __dir__():
+        return sorted({*globals(), *_LAZY})
+
+
 __all__ = [
     "GLOBAL_MEM_FENCE",
     "LOCAL_MEM_FENCE",
     "Array",
     "Channel",
+    "CheckError",
     "CompileError",
     "Const",
     "Device",
     "DeviceError",
+    "Finding",
     "GridBarrier",
+    "InconclusiveWarning",
     "Kernel",
     "Latch",
     "Launch",
     "LaunchError",
     "Mutex",
     "Order",
+    "Report",
     "Scope",
     "Semaphore",
+    "Tuning",
     "atomic_add",
     "atomic_and",
     "atomic_cas",
@@ -118,6 +149,8 @@ __all__ = [
     "block_sum",
     "bool",
     "bool_",
+    "check",
+    "checking",
     "clock",
     "devices",
     "dynamic_shared_array",
@@ -174,6 +207,7 @@ __all__ = [
     "threadfence_system",
     "to_device",
     "trailing_zeros",
+    "tune",
     "uint8",
     "uint16",
     "uint32",

@@ -95,7 +95,7 @@ REFUSED = {
     "gs.shuffle_idx(n, 0, width=64)": "up to the warp's 32 lanes",
     "gs.shuffle_up(x, 1)": "expected a number",
     "gs.ballot(True, mask=0.5)": "a mask must be an integer",
-    "gs.lane_sum(n, 'mean')": "'mean' is no operation",
+    "gs.lane_sum(n, op='mean')": "'mean' is no operation",
     "gs.block_sum(1.5, 'xor')": "^ is not defined",
 }
 
@@ -125,7 +125,12 @@ def test_the_whole_message(module):
 
 def test_a_variable_keeps_its_kind_round_a_loop(module):
     _, error = refusal(module, "best = None\nfor i in range(n):\n    best = x[i]")
-    assert "best is None before the loop and a run-time int32 in it" in str(error)
+    assert "best is None before this block, which may repeat, and a run-time int32 in it" in str(error)
+
+
+def test_unrolling_has_a_limit(module):
+    _, error = refusal(module, "for i in gs.static_range(9999):\n    for j in gs.static_range(9999): pass")
+    assert "more than 50,000 unrolled passes" in str(error)
 
 
 def test_a_function_with_no_source():

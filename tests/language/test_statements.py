@@ -88,6 +88,21 @@ def test_loops(agrees):
     agrees(loops)
 
 
+def test_each_unrolled_pass_has_its_own_variables(agrees):
+    @gs.function
+    def unrolled(n):
+        checksum = 0
+        for value in (n + 2**60, np.float32(0.5), np.uint64(2**63 + 1)):
+            doubled = value * 3
+            checksum += int(doubled % 7)
+        for k in (1, 2, 3):
+            if n > k or k == 1:
+                carried = k * n
+        return checksum, carried
+
+    agrees(unrolled)
+
+
 def test_a_range_never_overflows(agrees):
     @gs.function
     def passes(step):
@@ -348,8 +363,8 @@ def test_assert_and_print_on_the_cpu(capsys):
 def test_rebinding_an_outer_name_is_never_stale(module):
     program = module("""
         SCALE = 2
-        class Settings:
-            offset = 1
+        import types
+        Settings = types.SimpleNamespace(offset=1)
         @gs.function
         def helper(x):
             return x * SCALE

@@ -106,7 +106,7 @@ def _shift(inclusive: Any, members: Any, first: Any) -> Any:
 
 
 @function
-def lane_sum(value: Any, op: Any = "add", mask: Any = None) -> Any:
+def lane_sum(value: Any, mask: Any = None, op: Any = "add") -> Any:
     """The values of the lanes of `mask`, combined by `op`. Every one of them gets the same result."""
     own = _operand(value, op)
     if not isinstance(own, tuple) and has(f"reduce.{_name_of(op)}.{own.dtype}"):
@@ -124,7 +124,7 @@ def lane_sum(value: Any, op: Any = "add", mask: Any = None) -> Any:
 
 @function
 def lane_scan(
-    value: Any, op: Any = "add", mask: Any = None, exclusive: bool = False, initial: Any = None
+    value: Any, mask: Any = None, op: Any = "add", exclusive: bool = False, initial: Any = None
 ) -> Any:
     """The values of the lanes of `mask` up to this one, combined by `op`, after `initial` if it is given.
 
@@ -192,7 +192,7 @@ def block_sum(value: Any, op: Any = "add") -> Any:
     Like `sync_threads`, which it includes, it must be reached by every thread that has not exited.
     """
     is_first = ballot(True) & lanes_below() == 0
-    warp_totals, warps = _share_totals(lane_sum(value, op), is_first)
+    warp_totals, warps = _share_totals(lane_sum(value, op=op), is_first)
     return _fold(warp_totals, warps, op)
 
 

@@ -41,9 +41,8 @@ from gpusync.ir.ops import Op
 from gpusync.ir.program import Function, Register, Traits
 from gpusync.ir.source import CompileError, Span
 
-MOST_PASSES = 50
+MOST_PASSES = 200
 DEEPEST_INLINING = 32
-MOST_INLINED_CALLS = 50_000
 
 
 class Compiler:
@@ -101,9 +100,7 @@ class Compiler:
         site = self.builder.span
         self._visits[site] += 1
         call = self._inference.number((site, self._visits[site]))
-        if call > MOST_INLINED_CALLS:
-            message = f"the kernel inlines more than {MOST_INLINED_CALLS:,} calls"
-            raise CompileError(message, fix="unroll less, or mark a helper @gs.function(inline=False)")
+        self._inference.expand()
         return Variables(self.builder, self._inference, call, self.traits.checks)
 
     def method(self, owner: Value, name: str) -> Value:

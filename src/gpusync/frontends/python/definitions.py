@@ -44,7 +44,7 @@ class Definition:
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+        return inspect.signature(self.function, follow_wrapped=False)
 
     def evaluate(self, annotation: str) -> object:
         """What an annotation that was left as text stands for."""

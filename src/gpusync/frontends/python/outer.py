@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import enum
 import functools
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType, NoneType
 
 import numpy as np
@@ -94,7 +94,7 @@ class Outer:
             return tuple(self.lift(item, name) for item in value)
         if hasattr(type(value), "__dlpack__") or hasattr(type(value), "__cuda_array_interface__"):
             raise CompileError(f"{name} is an array from outside the kernel", fix="pass it as an argument")
-        if not isinstance(value, Hashable):
+        if isinstance(value, Collection) and not isinstance(value, Hashable):
             message = f"{name} is a {type(value).__name__}, which could change after the kernel is compiled"
             raise CompileError(message, fix="use a tuple or a record")
         return value

@@ -69,6 +69,8 @@ def identity(value: object) -> Hashable:
         return type(value), *map(identity, value)
     if is_dataclass(value) and type(value).__eq__ not in (object.__eq__, type.__eq__):
         return identity((type(value), *(getattr(value, item.name) for item in fields(value))))
+    if not isinstance(value, Hashable):
+        return id(value)
     return type(value), repr(value) if hasattr(value, "__float__") and not callable(value) else value
 
 

@@ -265,6 +265,9 @@ class Statements:
                 self._with(node, items[1:])
                 leave(end, None)
             variables.land(end)
+            if changing:
+                self.frame.locate(node)
+                variables.close_loop(before, ())
             ends.append(variables.state)
 
         manager = entered = self.expressions.evaluate(items[0].context_expr)

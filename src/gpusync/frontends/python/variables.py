@@ -23,6 +23,7 @@ from gpusync.ir.program import Value as Operand
 from gpusync.ir.source import CompileError
 from gpusync.ir.types import bool_
 
+MOST_EXPANSIONS = 50_000
 IN_REGISTERS = object()
 
 
@@ -37,9 +38,18 @@ class Inference:
         self._held: dict[Hashable, StaticType] = {}
         self._assigned: dict[Hashable, StaticType] = {}
         self._numbers: dict[Hashable, int] = {}
+        self._expansions = 0
         self.carried: set[Hashable] = set()
         """Variables whose values pass between unrolled passes in a way that only run time decides."""
         self.widened = False
+
+    def expand(self) -> None:
+        """Count one inlined call or unrolled pass."""
+        self._expansions += 1
+        if self._expansions > MOST_EXPANSIONS:
+            message = f"the kernel has more than {MOST_EXPANSIONS:,} unrolled passes and inlined calls"
+            self.widened = False
+            raise CompileError(message, fix="use range for static_range, or @gs.function(inline=False)")
 
     def number(self, call: Hashable) -> int:
         """A short name for a call, the same in every pass."""
@@ -65,7 +75,7 @@ class Inference:
     def restart(self, *, finished: bool) -> None:
         if finished:
             self._held = self._assigned
-        self._assigned, self.widened = {}, False
+        self._assigned, self._expansions, self.widened = {}, 0, False
 
 
 class Binding(NamedTuple):
@@ -125,6 +135,7 @@ class Variables:
     def renew(self, names: Iterable[str]) -> None:
         """From here on these are new variables, so a loop over unlike values does not promote them."""
         self._generations |= dict.fromkeys(names, next(self._serial))
+        self._inference.expand()
 
     def _conflict(self, name: str, description: str) -> CompileError:
         if name in self._generations:
@@ -183,7 +194,8 @@ class Variables:
             now = self.state[name]
             if before.family is not CONFLICT and now.family != before.family:
                 raise self._conflict(
-                    name, f"{before.description} before the loop and {now.description} in it"
+                    name,
+                    f"{before.description} before this block, which may repeat, and {now.description} in it",
                 )
 
     def go_to(self, label: Label) -> None:
