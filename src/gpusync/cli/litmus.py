@@ -63,7 +63,7 @@ def litmus(
         if as_json:
             entries.append(report.as_json())
         else:
-            print(report.headline() if brief else f"{report}\n", flush=True)
+            print(report.brief() if brief else f"{report}\n", flush=True)
     if as_json:
         print(json.dumps(entries, indent=2))
     raise typer.Exit(1 if failed else 2 if bad else 3 if undecided else 0)

@@ -34,7 +34,11 @@ class Report:
 
     def headline(self) -> str:
         answer = {True: "holds", False: "does not hold", None: "is undecided"}[self.verdict.holds]
-        return f"{self.path}: {self.verdict.test.question} {answer}"
+        failure = f"; FAILURE: {self.forbidden:,} forbidden outcomes on {self.device}" * bool(self.forbidden)
+        return f"{self.path}: {self.verdict.test.question} {answer}{failure}"
+
+    def brief(self) -> str:
+        return "; ".join(filter(None, [self.headline(), self._run_summary()]))
 
     def __str__(self) -> str:
         sections = [*self._explanation(), self._races(), self._table(), self._run_summary()]

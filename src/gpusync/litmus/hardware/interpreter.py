@@ -22,7 +22,7 @@ class Instance:
     mask: int
     zero: int
     """Unknown to the compiler. Each access adds its own multiple of this to its address, so that no two can
-    be merged, and none dropped or lifted out of a loop."""
+    be merged, and none lifted out of a loop."""
 
     def index(self, column: int) -> int:
         """Strides are odd and the instances a power of two, so no two instances share a cell."""
