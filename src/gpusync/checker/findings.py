@@ -1,0 +1,79 @@
+"""One fault in a kernel, as the user reads it."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpusync.checker.patches import Change
+from gpusync.checker.snippets import changes, snippet
+from gpusync.checker.source import Location
+from gpusync.checker.styled import Line, Shown, Style
+
+KINDS = {
+    "race": "Two threads access the same memory, one of them writes, and nothing orders them.",
+    "lane": "A warp operation names lanes that do not take part, or leaves out one that does.",
+    "barrier": "The threads of a block do not meet at the same barrier.",
+    "hang": "Threads wait for something that never happens.",
+    "bounds": "An access is outside its array, or misaligned.",
+    "assert": "An assertion fails in an execution that the memory model allows.",
+}
+
+
+@dataclass(frozen=True)
+class Finding(Shown):
+    """One fault, however many threads hit it."""
+
+    kind: str
+    """One of `KINDS`."""
+    message: str
+    kernel: str
+    locations: tuple[Location, ...]
+    """Where it went wrong (both accesses, for a race), then the missing links, then the calls to them."""
+    notes: tuple[str, ...] = ()
+    fix: str = ""
+    """What to change, in the kernel's own language."""
+    verified: bool = False
+    """Whether the checker ran the kernel with this fix and the fault was gone. If not, it is a hint."""
+    changes: tuple[Change, ...] = ()
+    diff: str = ""
+    """The fix as edits and as a diff for `patch -p0`. Empty if the text to change is not on the line."""
+    waiver: str = ""
+    """The reason given for accepting it, if it was waived."""
+
+    @property
+    def identity(self) -> tuple[str, frozenset[tuple[str, int, int]]]:
+        """Equal for the same fault in another launch."""
+        faults = (at for at in self.locations if at.role == "fault")
+        return self.kind, frozenset((at.file, at.line, at.start) for at in faults)
+
+    def lines(self) -> list[Line]:
+        gutter = max(len(str(location.line + 1)) for location in self.locations) if self.locations else 1
+        level, style = ("waived", Style.LINK) if self.waiver else ("error", Style.FAULT)
+        lines: list[Line] = [[(style, f"{level}[{self.kind}]"), (Style.STRONG, f": {self.message}")]]
+        lines += snippet(self.locations, gutter)
+        for note in (f"waived: {self.waiver}",) if self.waiver else self.notes:
+            lines += paragraph(" " * gutter + " = ", Style.FRAME, note)
+        if self.fix and not self.waiver:
+            heading = (
+                ("fix (re-run by the checker): ", Style.GOOD) if self.verified else ("hint: ", Style.LINK)
+            )
+            lines += paragraph(*heading, self.fix)
+            lines += changes(self.diff, gutter, self.locations[0].file if self.locations else "")
+        return lines
+
+
+def paragraph(heading: str, style: Style, text: str) -> Iterator[Line]:
+    """The text, wrapped, after its heading."""
+    indent = " " * min(len(heading), 6)
+    first, *rest = textwrap.wrap(
+        text,
+        110,
+        initial_indent=heading,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    yield [(style, heading), (Style.PLAIN, first[len(heading) :])]
+    yield from ([(Style.PLAIN, line)] for line in rest)

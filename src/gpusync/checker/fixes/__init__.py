@@ -1,0 +1,1 @@
+"""From a fault to the weakest change that removes it."""

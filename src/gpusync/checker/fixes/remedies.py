@@ -1,0 +1,199 @@
+"""Propose fixes for a fault, likeliest and cheapest first. Nothing here knows whether they work."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from gpusync.checker.engine.codes import EventKind, Reason, SiteKind
+from gpusync.checker.faults import steps_of
+from gpusync.checker.fixes import placement
+from gpusync.checker.fixes.edits import Action, Edit, Strength
+from gpusync.checker.fixes.links import Gap, Missing, Trace, cost, paths
+from gpusync.checker.fixes.spelling.lookup import nearest, spell
+from gpusync.checker.run import Subject, replay
+from gpusync.checker.run.results import Fault, Hang, LaneFault, Race, Run
+from gpusync.checker.run.sites import Site
+from gpusync.checker.source import written_at
+from gpusync.ir.ops import VALID_ORDERS, Op
+from gpusync.ir.types import Order, Scope, Space
+
+_EVENTS = 300_000
+_PATHS = 5
+_STALE_SITES = 3
+_STRENGTHENED_SITES = 24
+
+
+class Mend(NamedTuple):
+    gap: Gap
+    edit: Edit
+
+
+Remedy = tuple[Mend, ...]
+
+
+def remedies(subject: Subject, run: Run, fault: Fault) -> Iterator[Remedy]:
+    """Each path's best remedy comes before any path's second best."""
+    alternatives = []
+    for gaps in _explanations(subject, run, fault):
+        options = [[Mend(gap, edit) for edit in _spellable(_edits(subject, gap))] for gap in gaps]
+        choices = itertools.islice(itertools.product(*options), 4)
+        yield from itertools.islice(choices, 2 if _needs_barrier(gaps) else 1)
+        alternatives.append(choices)
+    yield from itertools.chain.from_iterable(alternatives)
+
+
+def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Remedy]:
+    """Remedies that no path suggests. They count only if they leave the kernel wholly clean."""
+    if isinstance(fault, Race):
+        level = fault.first.thread.distance(fault.second.thread)
+        stores = [step.site for step in steps_of(fault) if step.site.kind is SiteKind.STORE]
+        if stores and len({step.site.span.user.line for step in steps_of(fault)}) == 1:
+            edit = Edit(Action.ATOMIC, written_at(stores[0].span), Op.STORE, Strength(scope=level))
+            yield from ((Mend(Gap(Missing.ATOMIC, stores[0], level), e),) for e in _spellable([edit]))
+    if isinstance(fault, Race) or run.stale_loads:
+        mends = {}
+        for site in subject.sites:
+            if site.instruction.op in VALID_ORDERS:
+                orders = [order for order in VALID_ORDERS[site.instruction.op] if order is not Order.SEQ_CST]
+                order = Order.SEQ_CST if site.kind is SiteKind.FENCE else orders[-1]
+                for edit in _spellable([_raised(site, order, Scope.DEVICE)]):
+                    mends[edit] = Mend(Gap(Missing.ORDER, site, Scope.DEVICE), edit)
+        if 0 < len(mends) <= _STRENGTHENED_SITES:
+            yield tuple(mends.values())
+
+
+def _needs_barrier(gaps: Iterable[Gap]) -> bool:
+    return any(gap.missing is Missing.BARRIER for gap in gaps)
+
+
+def _explanations(subject: Subject, run: Run, fault: Fault) -> Iterator[tuple[Gap, ...]]:
+    if isinstance(fault, LaneFault) and fault.reason is Reason.NOT_IN_MASK:
+        yield (Gap(Missing.LANES, fault.at.site, Scope.WARP),)
+    if isinstance(fault, Race):
+        level = fault.first.thread.distance(fault.second.thread)
+        sites = [fault.first.site, fault.second.site]
+        if all(site.is_strong for site in sites) and sites[0].size == sites[1].size:
+            narrow = {site.index: site for site in sites if site.scope < level}
+            yield tuple(Gap(Missing.SCOPE, site, level) for site in narrow.values())
+            return
+    if isinstance(fault, Race) or (run.stale_loads and not isinstance(fault, Hang)):
+        watch = (fault.place.address,) if isinstance(fault, Race) else ()
+        replayed = replay(subject, run.schedule, watch=watch, max_events=_EVENTS)
+        assert replayed.log is not None
+        trace = Trace(replayed.log)
+        if isinstance(fault, Race):
+            yield from _race_paths(trace, fault, replayed)
+        yield from _stale_paths(trace, fault)
+    if run.schedule.split or fault.kind == "lane":
+        masks = [
+            site for site in subject.sites if site.kind is SiteKind.LANE_MASK and site.index in run.reached
+        ]
+        yield from ((Gap(Missing.LANES, site, Scope.WARP),) for site in masks)
+
+
+def _race_paths(trace: Trace, race: Race, replayed: Run) -> Iterator[tuple[Gap, ...]]:
+    """Either access may be the one that was meant to come first."""
+    again = (other for other in replayed.faults if isinstance(other, Race))
+    second = next((other.event for other in again if steps_of(other) == steps_of(race)), -1)
+    first = _find_access(trace, race, second)
+    if first is None:
+        # The log does not reach them, but within a block the cure is nearly always a barrier.
+        level = race.first.thread.distance(race.second.thread)
+        if level <= Scope.BLOCK:
+            yield (Gap(Missing.BARRIER, race.second.site, level, race.first.site),)
+            yield (Gap(Missing.BARRIER, race.first.site, level, race.second.site),)
+        return
+    both = paths(trace, first, second, race.place.space), paths(trace, second, first, race.place.space)
+    yield from itertools.islice(heapq.merge(*both, key=cost), _PATHS)
+
+
+def _find_access(trace: Trace, race: Race, before: int) -> int | None:
+    for index in reversed(range(before)):
+        event = trace.events[index]
+        touches = 0 <= race.place.address - event.address < event.site.size
+        if touches and (event.site.index, event.thread) == (race.first.site.index, race.first.thread):
+            return index
+    return None
+
+
+def _stale_paths(trace: Trace, fault: Fault) -> Iterator[tuple[Gap, ...]]:
+    """Paths from a write to a load that missed it; the failing threads' last such loads first."""
+    threads = {step.thread for step in steps_of(fault)}
+    stale = [
+        index for index, event in enumerate(trace.events) if event.kind is EventKind.READ and event.is_stale
+    ]
+    stale.sort(key=lambda index: (trace.events[index].thread not in threads, -index))
+    suspects: dict[int, int] = {}
+    for index in stale:
+        suspects.setdefault(trace.events[index].site.index, index)
+    loads = [index for index in suspects.values() if trace.events[index].newest >= 0][:_STALE_SITES]
+    found = [paths(trace, trace.events[at].newest, at, trace.events[at].site.space) for at in loads]
+    flagged = (gaps for gaps in heapq.merge(*found, key=cost) if not _needs_barrier(gaps))
+    yield from itertools.islice(flagged, _PATHS)
+    yield from filter(None, (_store_buffering(trace, index) for index in loads))
+
+
+def _store_buffering(trace: Trace, load: int) -> tuple[Gap, ...]:
+    """Each thread writes and then reads. Only seq_cst fences on both sides keep that order."""
+    read = trace.events[load]
+    writer = trace.events[read.newest].thread
+    level = writer.distance(read.thread)
+    after = trace.between(writer, read.newest, len(trace.events))
+    until_read = list(itertools.takewhile(lambda event: not event.site.may_read, after))
+    before = trace.between(read.thread, -1, load)[::-1]
+    since_write = list(itertools.takewhile(lambda event: not event.site.may_write, before))
+    if len(until_read) == len(after) or len(since_write) == len(before):
+        return ()
+    gaps = []
+    for window, site in (since_write, read.site), (until_read, after[len(until_read)].site):
+        fences = [event.site for event in window if event.kind is EventKind.FENCE]
+        fence = max(fences, key=lambda fence: (fence.order, fence.scope), default=None)
+        if fence is None or fence.order is not Order.SEQ_CST:
+            gaps.append(Gap(Missing.SEQ_CST, site, level, fence=fence))
+        elif fence.scope < level:
+            gaps.append(Gap(Missing.SCOPE, site, level, fence=fence))
+    return tuple(dict.fromkeys(gaps))
+
+
+def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
+    """The ways to close one gap: widen a scope, order the flag's access, add a fence, add a barrier."""
+    program, site = subject.program, gap.site
+    if gap.missing is Missing.LANES:
+        yield Edit(Action.WHOLE_WARP, written_at(site.span), site.instruction.op)
+    elif gap.missing is Missing.BARRIER:
+        assert gap.other is not None
+        for action, at in placement.between(program, gap.other.span, site.span)[:2]:
+            for op in (Op.SYNC_LANE, Op.BARRIER) if gap.level is Scope.WARP else (Op.BARRIER,):
+                yield Edit(action, at, op)
+    elif gap.missing is Missing.SPACE and gap.fence:
+        yield Edit.set(
+            gap.fence.instruction, Strength.of(gap.fence.instruction)._replace(space=Space.GENERIC)
+        )
+    elif gap.missing is Missing.SCOPE:
+        yield _raised(gap.fence or site, Order.RELAXED, gap.level)
+    else:
+        order = Order[gap.missing.name]
+        if order is not Order.SEQ_CST:
+            yield _raised(site, order, gap.level)
+        if gap.fence:
+            yield _raised(gap.fence, order, gap.level)
+        if order is Order.ACQUIRE:
+            positions = placement.after_read(program, site.span, gap.other.span if gap.other else None)
+        else:
+            positions = placement.before_access(program, site.span)
+        for action, at in itertools.islice(positions, 2):
+            yield Edit(action, at, Op.FENCE, Strength(order, gap.level))
+
+
+def _raised(site: Site, order: Order, scope: Scope) -> Edit:
+    old = Strength.of(site.instruction)
+    return Edit.set(site.instruction, old.join(Strength(order, scope, old.space)))
+
+
+def _spellable(edits: Iterable[Edit]) -> list[Edit]:
+    """Those that change something, as the user's language can write them."""
+    changing = (edit for edit in edits if edit.action is not Action.SET or edit.new != edit.old)
+    return [edit for edit in map(nearest, changing) if spell(edit)]

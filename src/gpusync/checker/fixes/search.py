@@ -1,0 +1,189 @@
+"""Try remedies on the kernel until it is clean, and then weaken them as far as it stays so.
+
+Mending a fault also tells it from its echoes: what goes away with it was the same fault, and what is left
+is another.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from gpusync.checker.faults import identity
+from gpusync.checker.fixes.edits import Action, Edit, apply_edits, combine, weaker_strengths
+from gpusync.checker.fixes.remedies import Mend, Remedy, last_resorts, remedies
+from gpusync.checker.fixes.spelling.lookup import nearest, spell
+from gpusync.checker.run import Exploration, Subject
+from gpusync.checker.run.results import Fault, Race, Run
+from gpusync.checker.run.schedules import Schedule
+from gpusync.ir.ops import Op
+
+_ROUNDS = 10
+_TRIES = 8
+
+Ignore = Callable[[Fault], bool]
+Explore = Callable[[Subject, Schedule, Ignore], Exploration]
+"""Runs that schedule and then all the others, until one has a fault that is not ignored."""
+
+
+@dataclass
+class Diagnosis:
+    """A fault, the run that showed it, and what to do about it."""
+
+    fault: Fault
+    run: Run
+    mends: list[Mend] = field(default_factory=list)
+    verified: bool = False
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        return combine(mend.edit for mend in self.mends)
+
+
+def diagnose(subject: Subject, failed: Exploration, explore: Explore, waived: Ignore) -> list[Diagnosis]:
+    return _Repair(subject, explore, waived).run(failed)
+
+
+class _Repair:
+    def __init__(self, subject: Subject, explore: Explore, waived: Ignore) -> None:
+        self.original = subject
+        self.explore = explore
+        self.waived = waived
+        self.diagnoses: dict[Hashable, Diagnosis] = {}
+        self.given_up: set[Hashable] = set()
+        """Faults that no remedy removed, with those that may be their echoes."""
+
+    def ignores(self, fault: Fault) -> bool:
+        return identity(fault) in self.given_up or self.waived(fault)
+
+    def faults(self, run: Run | None) -> list[Fault]:
+        return [fault for fault in run.faults if not self.ignores(fault)] if run else []
+
+    @property
+    def mends(self) -> list[Mend]:
+        return [mend for diagnosis in self.diagnoses.values() for mend in diagnosis.mends]
+
+    def edited(self, mends: Iterable[Mend]) -> Subject:
+        edits = combine(mend.edit for mend in mends)
+        return (
+            self.original.with_program(apply_edits(self.original.program, edits)) if edits else self.original
+        )
+
+    def attempt(self, mends: Iterable[Mend], first: Run) -> Exploration:
+        return self.explore(self.edited(mends), first.schedule, self.ignores)
+
+    def run(self, state: Exploration) -> list[Diagnosis]:
+        for _ in range(_ROUNDS):
+            if state.failing is None:
+                break
+            run = state.failing
+            fault = self.faults(run)[0]
+            if self.given_up and not self.is_independent(fault):
+                break
+            diagnosis = self.diagnoses.setdefault(identity(fault), Diagnosis(fault, run))
+            if progress := self.mend(run, fault):
+                remedy, state = progress
+                diagnosis.mends += remedy
+            else:
+                diagnosis.mends = []
+                self.given_up |= {identity(other) for other in run.faults if _may_echo(other, fault)}
+                if not isinstance(fault, Race):
+                    break
+                state = self.attempt(self.mends, run)
+        if state.failing is None and not state.inconclusive:
+            self.weaken()
+        elif state.failing is not None and self.mends:
+            state = self.attempt(self.mends, state.failing)
+        for diagnosis in self.diagnoses.values():
+            diagnosis.verified = bool(diagnosis.mends) and state.failing is None and not state.inconclusive
+        return list(self.diagnoses.values())
+
+    def is_independent(self, fault: Fault) -> bool:
+        unmended = (diagnosis.fault for diagnosis in self.diagnoses.values() if not diagnosis.mends)
+        return not any(_may_echo(fault, cause) for cause in unmended)
+
+    def mend(self, run: Run, fault: Fault) -> tuple[Remedy, Exploration] | None:
+        """The first remedy that leaves no fault; or else the one that removes this and leaves fewest."""
+        subject, partial = self.edited(self.mends), []
+        for remedy in itertools.islice(_distinct(remedies(subject, run, fault)), _TRIES):
+            after = self.attempt([*self.mends, *remedy], run)
+            if after.failing is None and not after.inconclusive:
+                return remedy, after
+            if self.helps(remedy, fault, run, after):
+                partial.append((remedy, after))
+        if partial:
+            return min(partial, key=lambda tried: self.remaining(fault, tried[1]))
+        for remedy in last_resorts(subject, run, fault):
+            after = self.attempt([*self.mends, *remedy], run)
+            if after.failing is None or (len(remedy) == 1 and self.helps(remedy, fault, run, after)):
+                return remedy, after
+        return None
+
+    def helps(self, remedy: Remedy, fault: Fault, before: Run, after: Exploration) -> bool:
+        if identity(fault) in map(identity, after.runs[0].faults):
+            return False
+        # Stronger ordering only removes executions, but a barrier or a new mask can make faults of its own.
+        if all(mend.edit.action is Action.SET or mend.edit.op is Op.FENCE for mend in remedy):
+            return True
+        known = set(map(identity, before.faults))
+        left = self.faults(after.failing)
+        return not after.inconclusive and all(isinstance(new, Race) or identity(new) in known for new in left)
+
+    def remaining(self, fault: Fault, after: Exploration) -> tuple[bool, int]:
+        left = set(map(identity, self.faults(after.failing)))
+        return identity(fault) in left, len(left)
+
+    def weaken(self) -> None:
+        """Keep each single step down that leaves the kernel clean, until there is none."""
+        for key, diagnosis in list(self.diagnoses.items()):
+            if not diagnosis.mends:
+                continue
+            diagnosis.mends = _one_for_each_edit(diagnosis.mends)
+            for mend in list(diagnosis.mends):
+                current: Mend | None = mend
+                while current is not None:
+                    current = self.step_down(diagnosis, current)
+            if not diagnosis.mends:
+                del self.diagnoses[key]
+
+    def step_down(self, diagnosis: Diagnosis, mend: Mend) -> Mend | None:
+        """Put a weaker mend in this one's place if that works, and return it."""
+        kept, position = diagnosis.mends, diagnosis.mends.index(mend)
+        replacements: list[list[Mend]] = [[]] if len(self.mends) > 1 else []
+        replacements += [[mend._replace(edit=edit)] for edit in self.weaker_edits(mend.edit)]
+        for replacement in replacements:
+            diagnosis.mends = [*kept[:position], *replacement, *kept[position + 1 :]]
+            after = self.attempt(self.mends, diagnosis.run)
+            if after.failing is None and not after.inconclusive:
+                return next(iter(replacement), None)
+        diagnosis.mends = kept
+        return None
+
+    def weaker_edits(self, edit: Edit) -> Iterator[Edit]:
+        if edit.action is Action.SET or edit.op is Op.FENCE:
+            for strength in weaker_strengths(edit.op, edit.new, self.original.geometry.clustered):
+                weaker = replace(edit, new=strength)
+                above_old = edit.old.join(strength)[:2] == strength[:2] and strength != edit.old
+                orders = edit.op is not Op.FENCE or strength.order.acquires or strength.order.releases
+                if above_old and orders and nearest(weaker) == weaker and spell(weaker):
+                    yield weaker
+
+
+def _may_echo(fault: Fault, cause: Fault) -> bool:
+    """Only a race on another array is surely a fault of its own."""
+    return not (isinstance(fault, Race) and isinstance(cause, Race) and fault.place.name != cause.place.name)
+
+
+def _distinct(proposed: Iterable[Remedy]) -> Iterator[Remedy]:
+    seen: set[frozenset[Edit]] = {frozenset()}
+    for remedy in proposed:
+        edits = frozenset(combine(mend.edit for mend in remedy))
+        if edits not in seen:
+            seen.add(edits)
+            yield remedy
+
+
+def _one_for_each_edit(mends: list[Mend]) -> list[Mend]:
+    edits = combine(mend.edit for mend in mends)
+    return [Mend(next(mend.gap for mend in mends if mend.edit.at == edit.at), edit) for edit in edits]

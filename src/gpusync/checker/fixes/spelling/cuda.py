@@ -1,0 +1,84 @@
+"""Edits in CUDA C++, in the style of the line: the classic intrinsics, libcu++, or inline PTX."""
+
+from __future__ import annotations
+
+import re
+
+from gpusync.checker.fixes.edits import Action, Edit
+from gpusync.checker.fixes.spelling.language import Language, Spelling, threadfence, word
+from gpusync.checker.fixes.spelling.ptx import OPCODE, Ptx
+from gpusync.checker.fixes.statements import places_around
+from gpusync.ir.ops import Op
+from gpusync.ir.types import Order, Scope
+
+_BARRIERS = {Op.BARRIER: "__syncthreads", Op.SYNC_LANE: "__syncwarp"}
+_FENCE = r"\b__threadfence(_block|_system)?\(\)"
+_ATOMIC = r"\b(atomic[A-Z][A-Za-z]+)(_block|_system)?\b"
+_ORDER = r"((?:\w+::)*memory_order(?:_|::)){}\b"
+_SCOPE = r"((?:\w+::)*thread_scope_){}\b"
+
+
+class Cuda(Language):
+    def fence_order(self, edit: Edit) -> Order:
+        if edit.action is Action.SET and self._inline_ptx():
+            return Ptx(self.at).fence_order(edit)
+        explicit = edit.action is Action.SET and self.only(_ORDER.format(r"\w+"))
+        return edit.new.order if explicit else Order.SEQ_CST
+
+    def _inline_ptx(self) -> bool:
+        return self.only(f'"[^"]*{OPCODE}') is not None
+
+    def statement(self, edit: Edit) -> str:
+        return f"__{threadfence(edit.new.scope)}();" if edit.op is Op.FENCE else f"{_BARRIERS[edit.op]}();"
+
+    def set(self, edit: Edit) -> Spelling | None:
+        if self._inline_ptx():
+            return Ptx(self.at).set(edit)
+        if edit.op is Op.FENCE and (fence := self.only(_FENCE)):
+            return self.swap((fence, self.statement(edit).rstrip(";")))
+        if edit.op is not Op.FENCE and (atomic := self.only(_ATOMIC)):
+            classic = edit.new.order is edit.old.order
+            return self.swap((atomic, atomic[1] + _suffix(edit.new.scope))) if classic else None
+        return self._set_libcu(edit)
+
+    def _set_libcu(self, edit: Edit) -> Spelling | None:
+        swaps: list[tuple[re.Match[str], str]] = []
+        if edit.new.order is not edit.old.order:
+            order = self.only(_ORDER.format(word(edit.old.order)))
+            if order is None:
+                return self._elsewhere(edit) if edit.op is Op.FENCE else None
+            swaps.append((order, order[1] + word(edit.new.order)))
+        if edit.new.scope is not edit.old.scope:
+            scope = self.only(_SCOPE.format(word(edit.old.scope)))
+            if scope is None or self.line.count(";") > 1:
+                return self._elsewhere(edit)
+            swaps.append((scope, scope[1] + word(edit.new.scope)))
+        return self.swap(*swaps)
+
+    def _elsewhere(self, edit: Edit) -> Spelling:
+        """A macro, a wrapper or a declaration holds the text."""
+        if edit.op is Op.FENCE and edit.new.order is Order.SEQ_CST:
+            return Spelling(f"make the fence on line {self.at.line} `{self.statement(edit).rstrip(';')}`")
+        wanted = [f"`cuda::thread_scope_{word(edit.new.scope)}`"]
+        if edit.new.order is not edit.old.order:
+            wanted.append(f"`cuda::memory_order_{word(edit.new.order)}`")
+        what = "fence" if edit.op is Op.FENCE else "atomic"
+        return Spelling(f"give the {what} on line {self.at.line} {' and '.join(wanted)}")
+
+    def remove(self) -> Spelling | None:
+        alone = self.only(rf"^\s*({_FENCE}|[\w:]*atomic_thread_fence\([\w:, ]*\));\s*$")
+        places = places_around(self.at)
+        return self.delete_line() if alone and places and places[0].statement.alone else None
+
+    def whole_warp(self, edit: Edit) -> Spelling | None:
+        active = self.only(r"\b__activemask\(\)") if edit.op is Op.LANE_MASK else None
+        return self.swap((active, "0xffffffffu")) if active else super().whole_warp(edit)
+
+    def atomic(self, edit: Edit) -> Spelling | None:
+        update = self.only(r"(?<![\w.>*])(\w+\[[^;=]*\])\s*\+=\s*([^;]+)(?=;)")
+        name = "atomicAdd" + _suffix(edit.new.scope)
+        return self.swap((update, f"{name}(&{update[1]}, {update[2]})")) if update else None
+
+
+def _suffix(scope: Scope) -> str:
+    return "" if scope is Scope.DEVICE else f"_{word(scope)}"

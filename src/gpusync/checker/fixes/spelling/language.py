@@ -1,0 +1,108 @@
+"""What a language must say about edits, and the parts that all languages share."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from enum import Enum
+from typing import ClassVar, NamedTuple
+
+from gpusync.checker.fixes.edits import NO_STRENGTH, Action, Edit
+from gpusync.checker.patches import Change
+from gpusync.checker.source import source_line
+from gpusync.ir.ops import Op
+from gpusync.ir.source import Span
+from gpusync.ir.types import Order, Scope, Space
+
+
+class Spelling(NamedTuple):
+    advice: str
+    changes: tuple[Change, ...] = ()
+    """Empty where the text to change is elsewhere, as in a macro or a declaration."""
+
+
+class Language(ABC):
+    """Spells the edits at one place in a user's source."""
+
+    scopes: ClassVar[tuple[Scope, ...]] = (Scope.BLOCK, Scope.DEVICE, Scope.SYSTEM)
+
+    def __init__(self, at: Span) -> None:
+        self.at = at
+        self.line = source_line(at.file, at.line)
+
+    @property
+    def barrier_name(self) -> str:
+        return f"`{(self.statement(Edit(Action.BEFORE, self.at, Op.BARRIER)) or '').rstrip(';')}`"
+
+    def nearest(self, edit: Edit) -> Edit:
+        """The weakest edit that this language can write, of those that are at least as strong."""
+        if edit.new == NO_STRENGTH:
+            return edit
+        new = edit.new._replace(scope=min(scope for scope in self.scopes if scope >= edit.new.scope))
+        if edit.op is Op.FENCE and new.order is not Order.RELAXED:
+            new = new._replace(order=self.fence_order(edit))
+        return replace(edit, new=new)
+
+    def fence_order(self, edit: Edit) -> Order:
+        return edit.new.order
+
+    def spell(self, edit: Edit) -> Spelling | None:
+        """None if the language has no way to say it."""
+        if not edit.inserts:
+            if edit.action is Action.SET and edit.op is Op.FENCE and edit.new.order is Order.RELAXED:
+                return self.remove()
+            forms = {Action.SET: self.set, Action.WHOLE_WARP: self.whole_warp, Action.ATOMIC: self.atomic}
+            return forms[edit.action](edit)
+        statement = self.statement(edit)
+        if statement is None:
+            return None
+        indent = self.line[: len(self.line) - len(self.line.lstrip())]
+        if edit.action is Action.BEFORE:
+            change = Change(self.at.file, self.at.line, 0, self.at.line, 0, f"{indent}{statement}\n")
+            return Spelling(f"add `{statement.rstrip(';')}` before line {self.at.line}", (change,))
+        last = self.at.end_line
+        end = len(source_line(self.at.file, last))
+        change = Change(self.at.file, last, end, last, end, f"\n{indent}{statement}")
+        return Spelling(f"add `{statement.rstrip(';')}` after line {last}", (change,))
+
+    @abstractmethod
+    def statement(self, edit: Edit) -> str | None:
+        """The fence or barrier that the edit adds."""
+
+    @abstractmethod
+    def set(self, edit: Edit) -> Spelling | None: ...
+
+    def remove(self) -> Spelling | None:
+        return None
+
+    def whole_warp(self, edit: Edit) -> Spelling | None:
+        return Spelling(f"use the mask of the whole warp, `0xffffffff`, on line {self.at.line}")
+
+    def atomic(self, edit: Edit) -> Spelling | None:
+        return None
+
+    def only(self, pattern: str) -> re.Match[str] | None:
+        """The pattern's match in the line's code, if it has just one."""
+        matches = list(re.finditer(pattern, re.sub(r"\s(//|#).*", "", self.line)))
+        return matches[0] if len(matches) == 1 else None
+
+    def swap(self, *swaps: tuple[re.Match[str], str]) -> Spelling:
+        """Put each text in place of its match."""
+        file, line = self.at.file, self.at.line
+        advice = " and ".join(f"`{text}` in place of `{match[0]}`" for match, text in swaps)
+        changes = tuple(Change(file, line, match.start(), line, match.end(), text) for match, text in swaps)
+        return Spelling(f"use {advice} on line {line}", changes)
+
+    def delete_line(self) -> Spelling:
+        change = Change(self.at.file, self.at.line, 0, max(self.at.line, self.at.end_line) + 1, 0, "")
+        return Spelling(f"remove the fence on line {self.at.line}", (change,))
+
+
+def word(value: Enum) -> str:
+    return value.value if isinstance(value, Space) else value.name.lower()
+
+
+def threadfence(scope: Scope) -> str:
+    """The name that CUDA, Numba and gpusync share for a seq_cst fence."""
+    return "threadfence" if scope is Scope.DEVICE else f"threadfence_{word(scope)}"

@@ -1,0 +1,43 @@
+"""Tell which language a place in the user's source is written in."""
+
+from __future__ import annotations
+
+import ast
+
+from gpusync.checker.fixes.edits import Edit
+from gpusync.checker.fixes.spelling.cuda import Cuda
+from gpusync.checker.fixes.spelling.language import Language, Spelling
+from gpusync.checker.fixes.spelling.numba import Numba
+from gpusync.checker.fixes.spelling.ptx import Ptx
+from gpusync.checker.fixes.spelling.python import Python
+from gpusync.checker.fixes.spelling.triton import Triton
+from gpusync.checker.fixes.statements import is_ptx, python_tree
+from gpusync.checker.source import source_lines
+from gpusync.ir.source import Span
+
+
+def language_at(at: Span) -> Language:
+    text = "\n".join(source_lines(at.file))
+    tree = python_tree(text) if text.strip() else None
+    if tree is None:
+        return Ptx(at) if is_ptx(text) or at.file.endswith(".ptx") else Cuda(at)
+    # One Python file may hold kernels of several kinds; their decorators tell them apart.
+    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    around = (node for node in functions if node.lineno <= at.line <= (node.end_lineno or 0))
+    decorators = [ast.unparse(decorator) for node in around for decorator in node.decorator_list]
+    for names in (" ".join(name for name in decorators if "jit" in name), text):
+        if not at.end_column and "triton" in names:
+            return Triton(at)
+        if not at.end_column and ("numba" in names or "cuda.jit" in names):
+            return Numba(at)
+        if any(name.partition("(")[0].endswith(("kernel", "function")) for name in decorators):
+            break
+    return Python(at)
+
+
+def nearest(edit: Edit) -> Edit:
+    return language_at(edit.at).nearest(edit)
+
+
+def spell(edit: Edit) -> Spelling | None:
+    return language_at(edit.at).spell(edit)

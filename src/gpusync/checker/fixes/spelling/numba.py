@@ -1,0 +1,24 @@
+"""Edits in Numba, whose atomics are all relaxed at device scope and whose fences are all seq_cst."""
+
+from __future__ import annotations
+
+from gpusync.checker.fixes.edits import Edit
+from gpusync.checker.fixes.spelling.calls import PythonSyntax
+from gpusync.checker.fixes.spelling.language import Spelling, threadfence
+from gpusync.ir.ops import Op
+from gpusync.ir.types import Order
+
+_BARRIERS = {Op.BARRIER: "syncthreads", Op.SYNC_LANE: "syncwarp"}
+
+
+class Numba(PythonSyntax):
+    def fence_order(self, edit: Edit) -> Order:
+        return Order.SEQ_CST
+
+    def statement(self, edit: Edit) -> str:
+        name = threadfence(edit.new.scope) if edit.op is Op.FENCE else _BARRIERS[edit.op]
+        return f"{self.imported_as('numba.cuda') or 'cuda.'}{name}()"
+
+    def set(self, edit: Edit) -> Spelling | None:
+        fence = self.only(r"(\w+\.)*threadfence(_block|_system)?\(\)")
+        return self.swap((fence, self.statement(edit))) if fence and edit.op is Op.FENCE else None

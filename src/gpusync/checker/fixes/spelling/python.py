@@ -1,0 +1,162 @@
+"""Edits in gpusync's own language."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from enum import Enum
+
+from gpusync.checker.fixes.edits import Edit, Strength
+from gpusync.checker.fixes.spelling.calls import PythonSyntax, argument, name_of, unpacks
+from gpusync.checker.fixes.spelling.language import Spelling, threadfence, word
+from gpusync.checker.patches import Change
+from gpusync.ir.ops import Op
+from gpusync.ir.types import Order, Scope, Space
+
+_ORDER_POSITION = {
+    "fence": 0,
+    "atomic_load": 2,
+    **{f"atomic_{name}": 3 for name in ("store", "add", "sub", "min", "max", "and", "or", "xor", "exchange")},
+    "atomic_cas": 4,
+}
+"""The scope, and a fence's space, follow it."""
+
+_FIXED_FENCES = {
+    *map(threadfence, (Scope.BLOCK, Scope.DEVICE, Scope.SYSTEM)),
+    *("mem_fence", "read_mem_fence", "write_mem_fence"),
+}
+_BARRIERS = {Op.BARRIER: "sync_threads", Op.SYNC_LANE: "sync_lane"}
+
+
+class Python(PythonSyntax):
+    scopes = tuple(Scope)
+
+    @functools.cached_property
+    def prefix(self) -> str:
+        """A notebook cell may not hold the import, but it holds a decorator."""
+        functions = (node for node in self.nodes if isinstance(node, ast.FunctionDef))
+        decorators = (ast.unparse(node) for function in functions for node in function.decorator_list)
+        seen = (
+            name.rpartition(".")[0] + "." for name in decorators if name.endswith((".kernel", ".function"))
+        )
+        return self.imported_as("gpusync") or next(seen, "")
+
+    def spell(self, edit: Edit) -> Spelling | None:
+        spelling = super().spell(edit)
+        if spelling is None or self.prefix:
+            return spelling
+        # The file imports names one by one, so a new name needs its own import.
+        missing = [
+            name
+            for change in spelling.changes
+            if (name := change.text.strip().partition("(")[0]) != change.text.strip()
+            and not self.imported_as(f"gpusync.{name}")
+        ]
+        imports = [n for n in self.nodes if isinstance(n, ast.ImportFrom) and n.module == "gpusync"]
+        if not missing or not imports:
+            return spelling
+        line, column = self.start(imports[0])
+        text = f"from gpusync import {missing[0]}\n" + " " * column
+        change = Change(self.at.file, line, column, line, column, text)
+        return spelling._replace(changes=(change, *spelling.changes))
+
+    def statement(self, edit: Edit) -> str:
+        return self._fence(edit.new) if edit.op is Op.FENCE else f"{self.prefix}{_BARRIERS[edit.op]}()"
+
+    def _fence(self, strength: Strength) -> str:
+        named = strength[:2] if strength.space is Space.GENERIC else strength
+        return self.prefix + "fence(" + ", ".join(f'"{word(value)}"' for value in named) + ")"
+
+    def set(self, edit: Edit) -> Spelling | None:
+        call = self.call("atomic_", "fence", *_FIXED_FENCES)
+        name = name_of(call) if call else ""
+        if call and name in _FIXED_FENCES:
+            classic = edit.new.order is Order.SEQ_CST and edit.new.space is Space.GENERIC
+            text = f"{threadfence(edit.new.scope)}()"
+            text = self.prefix + text if classic and text[:-2] in _FIXED_FENCES else self._fence(edit.new)
+            advice = f"use `{text}` in place of `{self.text(call)}` on line {self.at.line}"
+            return Spelling(advice, (self.replace(call, text),))
+        changed = {
+            field: (offset, new)
+            for offset, (field, old, new) in enumerate(zip(Strength._fields, edit.old, edit.new, strict=True))
+            if old is not new
+        }
+        wanted = " and ".join(f'the {field} "{word(new)}"' for field, (_, new) in changed.items())
+        if call is None or name not in _ORDER_POSITION:
+            # Inside the library, whose objects and functions take a scope but choose their own orders.
+            return (
+                Spelling(f"give what line {self.at.line} uses {wanted}")
+                if set(changed) == {"scope"}
+                else None
+            )
+        advice = f"give `{name}` on line {self.at.line} {wanted}"
+        changes: list[Change] = []
+        added: list[str] = []
+        for field, (offset, new) in changed.items():
+            position = _ORDER_POSITION[name] + offset
+            given = argument(call, position, field)
+            if given is None:
+                follows = position == len(call.args) + len(added) and not call.keywords
+                added.append(f'"{word(new)}"' if follows else f'{field}="{word(new)}"')
+            elif text := self._literal(given, new):
+                changes.append(self.replace(given, text))
+            else:
+                return Spelling(advice)
+        if unpacks(call):
+            return Spelling(advice)
+        return Spelling(advice, (*changes, *([self.append_arguments(call, added)] if added else [])))
+
+    def _literal(self, given: ast.expr, new: Enum) -> str:
+        """The new value, written as the old one was. Empty if an expression chooses it."""
+        text = self.text(given)
+        if isinstance(given, ast.Constant) and isinstance(given.value, str):
+            return text.replace(given.value, word(new))
+        if isinstance(given, ast.Attribute) and ast.unparse(given.value).endswith(type(new).__name__):
+            return text.removesuffix(given.attr) + new.name
+        return ""
+
+    def remove(self) -> Spelling | None:
+        call = self.call()
+        if call is None or not self._is_fence(call) or self.line[: self.start(call)[1]].strip():
+            return None
+        blocks = (getattr(node, name, None) for node in self.nodes for name in ("body", "orelse"))
+        for block in (block for block in blocks if isinstance(block, list)):
+            calls: list[object] = [getattr(node, "value", None) for node in block]
+            if call in calls and sum(node.lineno == call.end_lineno for node in block) <= 1:
+                spelling = self.delete_line()
+                if call is calls[0] and all(map(self._is_fence, calls)):
+                    return spelling._replace(changes=(self.replace(call, "pass"),))
+                return spelling
+        return None
+
+    def _is_fence(self, node: object) -> bool:
+        """A fence of the user's own, whose order is not chosen by an expression."""
+        if not isinstance(node, ast.Call):
+            return False
+        order = argument(node, 0, "order")
+        literal = not unpacks(node) and (order is None or bool(self._literal(order, Order.RELAXED)))
+        return name_of(node) in _FIXED_FENCES or (name_of(node) == "fence" and literal)
+
+    def whole_warp(self, edit: Edit) -> Spelling | None:
+        call = self.call()
+        if call is None:
+            return None
+        if name_of(call) == "lane_mask":
+            text = f"{self.prefix}ballot(True)"
+            advice = f"use `{text}`, which waits for the whole warp, in place of `{self.text(call)}`"
+            return Spelling(f"{advice} on line {self.at.line}", (self.replace(call, text),))
+        mask = argument(call, 0 if name_of(call) == "sync_lane" else None, "mask")
+        advice = f"give `{name_of(call)}` on line {self.at.line} the mask None: the whole warp, on any target"
+        return Spelling(advice, (self.replace(mask, "None"),) if mask else ())
+
+    def atomic(self, edit: Edit) -> Spelling | None:
+        for node in self.nodes:
+            match node:
+                case ast.AugAssign(ast.Subscript(array, index), ast.Add() | ast.Sub() as sign, value):
+                    if node.lineno == self.at.line:
+                        name = "atomic_add" if isinstance(sign, ast.Add) else "atomic_sub"
+                        where = ast.unparse(index)
+                        operands = f"{self.text(array)}, {where}, {self.text(value)}"
+                        text = f'{self.prefix}{name}({operands}, "relaxed", "{word(edit.new.scope)}")'
+                        return Spelling(f"use `{text}` on line {self.at.line}", (self.replace(node, text),))
+        return None

@@ -1,0 +1,45 @@
+"""Edits in Triton, which has orders and scopes on its atomics, a block barrier, and no fence."""
+
+from __future__ import annotations
+
+import ast
+
+from gpusync.checker.fixes.edits import Edit
+from gpusync.checker.fixes.spelling.calls import PythonSyntax, argument, name_of, unpacks
+from gpusync.checker.fixes.spelling.language import Spelling, word
+from gpusync.checker.fixes.spelling.ptx import SCOPES
+from gpusync.ir.ops import Op
+from gpusync.ir.types import Order
+
+_SEM_POSITION = 3
+
+
+class Triton(PythonSyntax):
+    def statement(self, edit: Edit) -> str | None:
+        prefix = self.imported_as("triton.language") or "tl."
+        return f"{prefix}debug_barrier()" if edit.op is Op.BARRIER else None
+
+    def set(self, edit: Edit) -> Spelling | None:
+        call = self.call("atomic_")
+        if call is None or edit.op is Op.FENCE or edit.new.order is Order.SEQ_CST:
+            return None
+        wanted = {}
+        if edit.new.order is not edit.old.order:
+            wanted["sem"] = _SEM_POSITION, f'"{word(edit.new.order)}"'
+        if edit.new.scope is not edit.old.scope:
+            wanted["scope"] = _SEM_POSITION + 1, f'"{SCOPES[edit.new.scope]}"'
+        keywords = [f"{name}={text}" for name, (_, text) in wanted.items()]
+        advice = f"give `{name_of(call)}` on line {self.at.line} `{', '.join(keywords)}`"
+        changes, added = [], []
+        for keyword, (name, (position, text)) in zip(keywords, wanted.items(), strict=True):
+            given = argument(call, position, name)
+            if unpacks(call) or not isinstance(given, ast.Constant | None):
+                return Spelling(advice)
+            if given is None:
+                added.append(keyword)
+            else:
+                changes.append(self.replace(given, text))
+        return Spelling(advice, (*changes, *([self.append_arguments(call, added)] if added else [])))
+
+    def whole_warp(self, edit: Edit) -> None:
+        return None

@@ -1,0 +1,180 @@
+"""Check one planned launch: explore it, diagnose what fails, and write the report."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpusync.checker.engine.codes import Reason, SiteKind
+from gpusync.checker.faults import identity, steps_of
+from gpusync.checker.fixes.search import Diagnosis, Ignore, diagnose
+from gpusync.checker.report import Explored, Report
+from gpusync.checker.run import Exploration, Subject, explore, prepare
+from gpusync.checker.run.results import Fault
+from gpusync.checker.run.schedules import Schedule
+from gpusync.checker.run.sites import Site
+from gpusync.checker.source import Location, written_at
+from gpusync.checker.waivers import Waivers
+from gpusync.checker.wording import Wording
+from gpusync.runtime.launch import Plan
+
+Progress = Callable[[str, float], None]
+"""Told what is under way, and how much of that is done, from 0 to 1."""
+
+_NOTES = {
+    Reason.SAME_VALUE: "lanes of a warp store the same value at {}, which is harmless",
+    Reason.ABSENT_SOURCE: "a shuffle at {} reads a lane that takes no part, but the value changes nothing",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: str = "sm_90"
+    resident: int | None = None
+    seed: int = 0
+    schedules: int | None = None
+    progress: Progress | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("resident", "schedules"):
+            if getattr(self, name) is not None and getattr(self, name) < 1:
+                raise ValueError(f"{name} must be at least 1, got {getattr(self, name)}")
+
+
+class Inspection:
+    """One launch under the checker."""
+
+    def __init__(self, plan: Plan, settings: Settings) -> None:
+        self.plan = plan
+        self.settings = settings
+        self.name = plan.launch.kernel.name
+        self.subject = prepare(plan, settings.target, settings.resident)
+        self._waivers = Waivers(self.name, self.subject.program.kernel.span.file)
+        self._reasons: dict[Hashable, str] = {}
+
+    def waiver(self, fault: Fault) -> str:
+        spans = tuple(step.site.span for step in steps_of(fault))
+        if (fault.kind, spans) not in self._reasons:
+            self._reasons[fault.kind, spans] = self._waivers.reason(fault.kind, spans)
+        return self._reasons[fault.kind, spans]
+
+    def is_waived(self, fault: Fault) -> bool:
+        return bool(self.waiver(fault))
+
+    def explore(
+        self,
+        subject: Subject,
+        first: Schedule | None = None,
+        ignore: Ignore | None = None,
+        *,
+        seed: int | None = None,
+        doing: str = "checking",
+    ) -> Exploration:
+        tell = self.settings.progress
+
+        def progress(number: int, schedules: int, done: int, blocks: int) -> None:
+            assert tell is not None
+            tell(
+                f"{doing} {self.name}, run {number} of {schedules}", (number - 1 + done / blocks) / schedules
+            )
+
+        return explore(
+            subject,
+            seed=self.settings.seed if seed is None else seed,
+            first=first,
+            count=self.settings.schedules,
+            ignore=ignore or self.is_waived,
+            progress=progress if tell else None,
+        )
+
+    @functools.cached_property
+    def exploration(self) -> Exploration:
+        return self.explore(self.subject)
+
+    @functools.cached_property
+    def report(self) -> Report:
+        wording, diagnoses = Wording(self.name, self.subject), []
+        if self.exploration.failing:
+            retry = functools.partial(self.explore, doing="trying a fix for")
+            diagnoses = diagnose(self.subject, self.exploration, retry, self.is_waived)
+        waived: dict[Hashable, Diagnosis] = {}
+        for run in self.exploration.runs:
+            for fault in filter(self.is_waived, run.faults):
+                waived.setdefault(identity(fault), Diagnosis(fault, run))
+        return Report(
+            [wording.finding(diagnosis) for diagnosis in diagnoses],
+            [wording.finding(diagnosis, self.waiver(diagnosis.fault)) for diagnosis in waived.values()],
+            [self._explored()],
+            self._outputs(),
+        )
+
+    def unreached(self, among: Callable[[Site], bool]) -> list[Site]:
+        """One site for each such piece of the user's text of which nothing ran."""
+        sites = self.subject.sites
+        ran = {written_at(sites[index].span) for index in self.exploration.reached}
+        idle = {written_at(site.span): site for site in sites if among(site) and not site.span.user.library}
+        return [site for at, site in idle.items() if at not in ran]
+
+    def _explored(self) -> Explored:
+        exploration, geometry = self.exploration, self.subject.geometry
+        limit = ""
+        if stop := exploration.inconclusive:
+            limit = stop.message + (f" (at {Location.of(stop.site.span)})" if stop.site else "")
+        finished = not exploration.failing and not limit
+        unreached = self.unreached(synchronizes) if finished else []
+        return Explored(
+            self.name,
+            self.settings.target,
+            geometry.grid,
+            geometry.block,
+            runs=len(exploration.runs),
+            stale_runs=sum(run.schedule.is_stale for run in exploration.runs),
+            seed=self.settings.seed,
+            exhaustive=finished and self.subject.is_simple,
+            blocks_needed=exploration.blocks_at_once if finished else 1,
+            unreached=tuple(Location.of(site.span) for site in unreached),
+            limit=limit,
+            notes=tuple(dict.fromkeys(self._notes())),
+        )
+
+    def _notes(self) -> Iterator[str]:
+        for note in self.exploration.notes:
+            span = steps_of(note)[0].site.span
+            if not span.library or note.reason is Reason.SAME_VALUE:
+                yield _NOTES[note.reason].format(Location.of(span))
+        faults = (fault for run in self.exploration.runs for fault in run.faults)
+        if any(fault.kind not in ("race", "lane") and self.is_waived(fault) for fault in faults):
+            yield "a waived fault stopped some threads, so what they would have done next is unchecked"
+
+    def _outputs(self) -> tuple[Any, ...]:
+        call = self.plan.call
+        arrays = self.subject.arrays(self.exploration.runs[0])
+        named = {bound.name: array for bound, array in zip(call.arrays, arrays, strict=True)}
+        return tuple(_with_arrays(name, value, named) for name, value in call.values.items())
+
+
+def synchronizes(site: Site) -> bool:
+    return SiteKind.ATOMIC_LOAD <= site.kind <= SiteKind.LANE_OPERATION
+
+
+def _with_arrays(name: str, value: Any, arrays: dict[str, Any]) -> Any:
+    """An argument with each array in it, at any depth, replaced by the one of its name."""
+    if name in arrays:
+        return arrays[name]
+    if isinstance(value, tuple):
+        fields = getattr(value, "_fields", None)
+        names = (
+            [f"{name}.{field}" for field in fields] if fields else [f"{name}[{i}]" for i in range(len(value))]
+        )
+        items = [_with_arrays(*item, arrays) for item in zip(names, value, strict=True)]
+        return type(value)(*items) if fields else tuple(items)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = copy.copy(value)
+        for field in dataclasses.fields(value):
+            item = _with_arrays(f"{name}.{field.name}", getattr(value, field.name), arrays)
+            object.__setattr__(value, field.name, item)
+    return value

@@ -1,0 +1,80 @@
+"""Changes to source text, and the unified diff that makes them."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from gpusync.checker.source import display_path, source_lines
+
+
+@dataclass(frozen=True, order=True)
+class Change:
+    """Replace the characters between two positions. Lines count from 1, and columns from 0."""
+
+    file: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    text: str
+
+
+def apply_changes(lines: list[str], changes: Iterable[Change]) -> list[str]:
+    """The lines, which keep their own endings, after changes that do not overlap."""
+    ending = "\r\n" if lines and lines[0].endswith("\r\n") else "\n"
+    changed = [*lines, ""]
+    for change in sorted(set(changes), reverse=True):
+        head = changed[change.line - 1][: change.column]
+        tail = changed[change.end_line - 1][change.end_column :]
+        changed[change.line - 1 : change.end_line] = [head + change.text.replace("\n", ending) + tail]
+    return _split("".join(changed))
+
+
+def unified_diff(changes: Iterable[Change]) -> str:
+    """A diff for `patch -p0`. Bytes that are not UTF-8 are kept as surrogate escapes."""
+    ordered = sorted(changes)
+    pieces: list[str] = []
+    for file in dict.fromkeys(change.file for change in ordered):
+        before = _stored_lines(file)
+        after = apply_changes(before, (change for change in ordered if change.file == file))
+        name = display_path(file)
+        name = json.dumps(name, ensure_ascii=False) if re.search(r'[\s"\\]', name) else name
+        for line in difflib.unified_diff(before, after, name, name):
+            pieces.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
+    return "".join(pieces)
+
+
+def changed_lines(diff: str) -> Iterator[tuple[str, int, str, str]]:
+    """The file, line number, sign and text of each line that a diff adds or removes."""
+    file, numbers, remaining = "", {"-": 0, "+": 0}, 0
+    for line in diff.split("\n"):
+        if remaining and not line.startswith("\\"):
+            sign = line[0]
+            if sign != " ":
+                yield file, numbers[sign], sign, line[1:].rstrip()
+            for side in numbers if sign == " " else (sign,):
+                numbers[side] += 1
+                remaining -= 1
+        elif hunk := re.match(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", line):
+            numbers = {"-": int(hunk[1]), "+": int(hunk[3])}
+            remaining = int(hunk[2] or 1) + int(hunk[4] or 1)
+        elif line.startswith("+++ "):
+            file = line[4:].strip('"')
+
+
+def _stored_lines(file: str) -> list[str]:
+    """The lines exactly as they are on disk, which is what `patch` compares."""
+    if not os.path.isfile(file):
+        return [f"{line}\n" for line in source_lines(file)]
+    with open(file, encoding="utf-8", errors="surrogateescape", newline="") as stream:
+        return _split(stream.read())
+
+
+def _split(text: str) -> list[str]:
+    """Unlike `splitlines`, which also breaks at form feeds and Unicode separators."""
+    return re.findall(r"[^\n]*\n|[^\n]+", text)

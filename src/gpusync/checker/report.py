@@ -1,0 +1,177 @@
+"""What a check found and how far it looked, for one launch or many, and the JSON that saves it."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from gpusync.checker.findings import Finding, paragraph
+from gpusync.checker.patches import Change
+from gpusync.checker.source import Location
+from gpusync.checker.styled import Line, Shown, Style, count
+
+T = TypeVar("T")
+
+FORMAT = "gpusync-report"
+VERSION = 1
+"""Raised only when a field changes its meaning. Readers ignore fields that they do not know."""
+
+
+@dataclass(frozen=True)
+class Explored:
+    """How far the check of a launch looked."""
+
+    kernel: str
+    target: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    runs: int
+    stale_runs: int = 0
+    """Of those, the runs in which atomic loads could return old values."""
+    seed: int = 0
+    exhaustive: bool = False
+    """The kernel has only whole-block barriers and masked warp operations, so one run stands for all."""
+    blocks_needed: int = 1
+    """How many blocks had to run at once for it to end."""
+    unreached: tuple[Location, ...] = ()
+    """Synchronization that these inputs never ran."""
+    limit: str = ""
+    """Why a run could not finish, if one could not."""
+    notes: tuple[str, ...] = ()
+
+    def lines(self, repeats: int) -> Iterator[Line]:
+        runs = count(self.runs, "run")
+        if self.exhaustive:
+            runs += ", which stands for every schedule"
+        elif self.stale_runs:
+            runs += f" ({self.stale_runs} with stale loads)"
+        launch = f"{self.kernel}[{_size(self.grid)}, {_size(self.block)}]"
+        again = f", in each of {repeats} launches" if repeats > 1 else ""
+        facts = [f"{launch} on {self.target}, seed {self.seed}: {runs}{again}"]
+        if self.limit:
+            facts.append(f"{self.kernel} did not finish: {self.limit}")
+        if self.blocks_needed > 1:
+            facts.append(f"it ends only if {self.blocks_needed:,} blocks can run at once")
+        for fact in (*facts, *self.notes):
+            yield from paragraph("  = ", Style.FRAME, fact)
+        for at in self.unreached:
+            yield [
+                (Style.FRAME, "  = "),
+                (Style.LINK, "never ran"),
+                (Style.PLAIN, f": {at}: {at.text.strip()}"),
+            ]
+
+
+def _size(size: tuple[int, ...]) -> str:
+    while len(size) > 1 and size[-1] == 1:
+        size = size[:-1]
+    return str(size[0] if len(size) == 1 else size)
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Shown):
+    """The result of a check. Print it, or leave it at the end of a notebook cell."""
+
+    findings: list[Finding]
+    waived: list[Finding]
+    launches: list[Explored]
+    outputs: tuple[Any, ...] = field(default=(), compare=False)
+    """The arguments after the first run, with arrays as NumPy copies. They are not saved."""
+
+    @property
+    def inconclusive(self) -> bool:
+        """Whether a run hit a limit, or an instruction that is not modelled."""
+        return any(launch.limit for launch in self.launches)
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings and not self.inconclusive
+
+    def __bool__(self) -> bool:
+        """So that `assert gs.check(...)` means what it seems to."""
+        return self.ok
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def lines(self) -> list[Line]:
+        lines: list[Line] = []
+        for finding in (*self.findings, *self.waived):
+            lines += [*finding.lines(), []]
+        if self.findings:
+            verdict = [(Style.FAULT, "failed"), (Style.STRONG, f": {count(len(self.findings), 'finding')}")]
+        elif self.inconclusive:
+            verdict = [(Style.LINK, "inconclusive"), (Style.STRONG, ": no finding, but a run did not finish")]
+        else:
+            verdict = [(Style.GOOD, "clean"), (Style.STRONG, ": no finding on these inputs")]
+        lines.append([*verdict, (Style.STRONG, f", {len(self.waived)} waived" if self.waived else "")])
+        for launch, repeats in Counter(self.launches).items():
+            lines += launch.lines(repeats)
+        return lines
+
+    @classmethod
+    def merge(cls, reports: Iterable[Report]) -> Report:
+        """One report for several launches, in which a fault that they share is one finding."""
+        parts = list(reports)
+        return cls(
+            _distinct(finding for report in parts for finding in report.findings),
+            _distinct(finding for report in parts for finding in report.waived),
+            [launch for report in parts for launch in report.launches],
+        )
+
+    def to_json(self) -> str:
+        document = {"format": FORMAT, "version": VERSION, "ok": self.ok, "inconclusive": self.inconclusive}
+        for name in ("findings", "waived", "launches"):
+            document[name] = [dataclasses.asdict(item) for item in getattr(self, name)]
+        return json.dumps(document, indent=2)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Report:
+        """Open what `to_json` or `--json` wrote, in this release or an earlier one."""
+        document = json.loads(text)
+        if not isinstance(document, dict) or document.get("format") != FORMAT:
+            raise ValueError(f'not a saved report: it lacks "format": "{FORMAT}"')
+        if document.get("version") not in range(1, VERSION + 1):
+            raise ValueError(f"this report has version {document.get('version')}; upgrade gpusync to open it")
+        try:
+            return cls(
+                [_restore(Finding, saved) for saved in document["findings"]],
+                [_restore(Finding, saved) for saved in document["waived"]],
+                [_restore(Explored, saved) for saved in document["launches"]],
+            )
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"this saved report is damaged: {error!r}") from error
+
+
+def _distinct(findings: Iterable[Finding]) -> list[Finding]:
+    first: dict[object, Finding] = {}
+    for finding in findings:
+        first.setdefault(finding.identity, finding)
+    return list(first.values())
+
+
+_NESTED: dict[str, type] = {"locations": Location, "unreached": Location, "changes": Change}
+
+
+def _restore(cls: type[T], saved: dict[str, Any]) -> T:
+    values = {name: saved[name] for name in cls.__annotations__ if name in saved}
+    for name, value in values.items():
+        if isinstance(value, list):
+            values[name] = tuple(_restore(_NESTED[name], item) if name in _NESTED else item for item in value)
+    return cls(**values)
+
+
+class CheckError(AssertionError):
+    """A launch that had to check clean did not. Its `report` says why."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        verdict = "has a synchronization fault" if self.report.findings else "could not be checked to its end"
+        return f"the kernel {verdict}\n\n{self.report}"

@@ -1,0 +1,61 @@
+"""Lay out source lines with marks and labels under them, and the lines that a fix changes."""
+
+from __future__ import annotations
+
+import itertools
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from gpusync.checker.patches import changed_lines
+from gpusync.checker.source import Location, display_path
+from gpusync.checker.styled import Line, Style, printable
+
+_MARKS = {"fault": ("^", Style.FAULT), "link": ("~", Style.LINK)}
+_WIDTH = 110
+
+
+def snippet(locations: Sequence[Location], gutter: int) -> Iterator[Line]:
+    """Each file's lines in order, headed by its first location."""
+    margin: Line = [(Style.FRAME, " " * gutter + " | ")]
+    for file in dict.fromkeys(location.file for location in locations):
+        here = [location for location in dict.fromkeys(locations) if location.file == file]
+        yield [(Style.FRAME, " " * gutter + "--> "), (Style.PLAIN, f"{here[0]}:{here[0].start + 1}")]
+        yield margin
+        here.sort(key=lambda location: (location.line, location.start))
+        previous = here[0].line
+        for number, group in itertools.groupby(here, lambda location: location.line):
+            marked = list(group)
+            if number > previous + 1:
+                yield [(Style.FRAME, "...")]
+            previous = number
+            yield [(Style.FRAME, f"{number:>{gutter}} | "), (Style.PLAIN, marked[0].text)]
+            for location in marked:
+                yield from (margin + line for line in _underline(location, gutter))
+        yield margin
+
+
+def _underline(location: Location, gutter: int) -> Iterator[Line]:
+    mark, style = _MARKS.get(location.role, ("-", Style.FRAME))
+    indent = " " * _columns(location.text[: location.start])
+    marks = indent + mark * _columns(location.text[location.start : location.end])
+    if location.label and gutter + len(marks) + len(location.label) + 4 > _WIDTH:
+        yield [(style, marks)]
+        yield [(style, indent + location.label)]
+    else:
+        yield [(style, f"{marks} {location.label}")]
+
+
+def _columns(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+    return len(printable(text)) + wide
+
+
+def changes(diff: str, gutter: int, shown_file: str) -> Iterator[Line]:
+    """The lines that a diff changes, under their file's name if the reader has been looking at another."""
+    shown_file = display_path(shown_file)
+    for file, number, sign, text in changed_lines(diff):
+        if file != shown_file:
+            shown_file = file
+            yield [(Style.FRAME, " " * gutter + "--> "), (Style.PLAIN, file)]
+        style = Style.ADDED if sign == "+" else Style.REMOVED
+        yield [(Style.FRAME, f"{number:>{gutter}} "), (style, f"{sign} {text}")]

@@ -1,0 +1,1 @@
+"""Find the weakest orders and scopes under which a kernel loses no ordering."""

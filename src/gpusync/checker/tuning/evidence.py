@@ -1,0 +1,115 @@
+"""What one clean launch can show about weaker orders and scopes."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterable
+
+from gpusync.checker.engine.codes import SiteKind
+from gpusync.checker.faults import identity, steps_of
+from gpusync.checker.fixes.edits import Edit
+from gpusync.checker.inspection import Inspection
+from gpusync.checker.run import Subject, replay
+from gpusync.checker.run.results import Race
+from gpusync.checker.run.sites import Site
+from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.source import Location
+from gpusync.checker.tuning.ordering import Ordering, Overrides
+from gpusync.ir.types import Scalar
+
+_LOGGED_RUNS = 4
+MAX_EVENTS = 20_000
+_COMMUTATIVE = {"add", "min", "max", "and", "or", "xor"}
+
+
+class Evidence:
+    """A launch that checks clean as it is written, on its own copy of the inputs."""
+
+    def __init__(self, inspection: Inspection, subject: Subject | None = None) -> None:
+        self.inspection = inspection
+        self.subject = subject or _with_own_memory(inspection.subject)
+        self.baseline = inspection.explore(subject) if subject else inspection.exploration
+        # A waiver excuses only the faults that the kernel already has.
+        self._excused = {identity(fault) for run in self.baseline.runs for fault in run.faults}
+        views = [array.view for array in inspection.plan.call.arrays]
+        gpus = {view.gpu for view in views} | {inspection.plan.launch.device}
+        self.reaches_beyond_device = (
+            any(view.mapped for view in views) or sum(bool(gpu and gpu.is_gpu) for gpu in gpus) > 1
+        )
+
+    def reshaped(self) -> Evidence | None:
+        """The same launch with another number of blocks, if the kernel is clean there too."""
+        geometry = self.subject.geometry
+        step, (length, *rest) = geometry.cluster[0], geometry.grid
+        for other in (length + step, length - step):
+            if other > 0:
+                reshaped = geometry._replace(grid=(other, rest[0], rest[1]))
+                evidence = Evidence(self.inspection, dataclasses.replace(self.subject, geometry=reshaped))
+                if evidence.baseline.ok:
+                    return evidence
+        return None
+
+    def sites(self, edit: Edit) -> list[Site]:
+        return [site for site in self.subject.sites if edit.names(site.instruction)]
+
+    def _overrides(self, edits: Iterable[Edit]) -> Overrides:
+        return {site.index: (edit.new.order, edit.new.scope) for edit in edits for site in self.sites(edit)}
+
+    @functools.cached_property
+    def orderings(self) -> list[Ordering] | None:
+        """Of the first few fresh runs. None if a log is too long."""
+        fresh = (run.schedule for run in self.baseline.runs if not run.schedule.is_stale)
+        commuting, orderings = _commuting(self.subject), []
+        for schedule in itertools.islice(fresh, _LOGGED_RUNS):
+            log = replay(self.subject, schedule, max_events=MAX_EVENTS).log
+            if log is None or log.truncated:
+                return None
+            orderings.append(Ordering(list(log), commuting))
+        return orderings
+
+    def threads_at(self, sites: Iterable[Site]) -> set[ThreadId]:
+        wanted = {site.index for site in sites}
+        events = (event for ordering in self.orderings or () for event in ordering.events)
+        return {event.thread for event in events if event.site.index in wanted}
+
+    def lost_order(self, edits: Iterable[Edit]) -> str:
+        overrides = self._overrides(edits)
+        for ordering in self.orderings or ():
+            if pair := ordering.lost(overrides):
+                first, second = (Location.of(event.site.span) for event in pair)
+                return f"the atomic at {second} would no longer be ordered after the one at {first}"
+        return ""
+
+    def counterexample(self, edits: Iterable[Edit], seed: int | None = None) -> str:
+        subject = self.subject.overridden(dict(self._overrides(edits)))
+        outcome = self.inspection.explore(
+            subject, ignore=lambda fault: identity(fault) in self._excused, seed=seed, doing="tuning"
+        )
+        if outcome.failing is None:
+            return f"not shown: {outcome.inconclusive.message}" if outcome.inconclusive else ""
+        fault = next(fault for fault in outcome.failing.faults if identity(fault) not in self._excused)
+        places = " and ".join(dict.fromkeys(str(Location.of(step.site.span)) for step in steps_of(fault)))
+        on = f" on `{fault.place}`" if isinstance(fault, Race) else ""
+        return f"run {outcome.failing.schedule.number} finds `{fault.kind}`{on} at {places}"
+
+
+def _with_own_memory(subject: Subject) -> Subject:
+    """A script goes on to change its arrays."""
+    copies = (dataclasses.replace(memory, contents=memory.contents.copy()) for memory in subject.allocations)
+    return dataclasses.replace(subject, allocations=tuple(copies))
+
+
+def _commuting(subject: Subject) -> set[int]:
+    """Rounding shows the order of float additions, but that is chance if no thread waits for another."""
+    used = {operand for instruction in subject.program.instructions() for operand in instruction.operands}
+    blind = [site for site in subject.sites if site.is_strong and used.isdisjoint(site.instruction.results)]
+    nobody_looks = len(blind) == sum(site.is_strong for site in subject.sites)
+
+    def is_exact(site: Site) -> bool:
+        type_ = site.instruction.operands[1].type
+        return isinstance(type_, Scalar) and type_.is_integer
+
+    updates = (site for site in blind if site.kind in (SiteKind.UPDATE, SiteKind.REDUCTION))
+    return {s.index for s in updates if s.instruction.mode in _COMMUTATIVE and (nobody_looks or is_exact(s))}

@@ -1,0 +1,171 @@
+"""Weaken each atomic and fence one step at a time, keeping a step only where the launches show it is safe."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpusync.checker.fixes.edits import Edit, Strength, weaker_strengths
+from gpusync.checker.fixes.spelling.language import word
+from gpusync.checker.fixes.spelling.lookup import nearest, spell
+from gpusync.checker.inspection import synchronizes
+from gpusync.checker.patches import Change, unified_diff
+from gpusync.checker.report import Report
+from gpusync.checker.source import Location, written_at
+from gpusync.checker.tuning.evidence import MAX_EVENTS, Evidence
+from gpusync.checker.tuning.result import Tuning, Verdict
+from gpusync.ir.ops import VALID_ORDERS, Op
+from gpusync.ir.types import Order, Scope, Space
+
+_NEW_SEEDS = 2
+
+
+def tune_launches(launches: list[Evidence]) -> Tuning:
+    """A change is offered only if it holds for every one of the launches."""
+    report = Report.merge(launch.inspection.report for launch in launches)
+    if not report.ok:
+        return Tuning(report)
+    others = [other for launch in launches if (other := launch.reshaped())]
+    search = _Search(launches, [(launch, None) for launch in launches])
+    confirmations: list[tuple[Evidence, int | None]] = [
+        *(
+            (launch, launch.inspection.settings.seed + 1 + n)
+            for launch in launches
+            for n in range(_NEW_SEEDS)
+        ),
+        *((other, None) for other in others),
+    ]
+    if any(launch.counterexample(search.edits, seed) for launch, seed in confirmations if search.edits):
+        search = _Search(launches, search.trials + confirmations)
+    changes = tuple(sorted({change for edit in search.edits for change in _changes(edit)}))
+    shapes = "and with another number of blocks" if others else "but no other number of blocks checks clean"
+    notes = (
+        f"checked again with {_NEW_SEEDS} new seeds, {shapes}",
+        "no ordering is lost on these inputs; review it for other inputs, and other callers of a helper",
+    )
+    return Tuning(report, tuple(search.verdicts()), changes, unified_diff(changes), notes if changes else ())
+
+
+def _changes(edit: Edit) -> tuple[Change, ...]:
+    spelling = spell(edit)
+    return spelling.changes if spelling else ()
+
+
+class _Search:
+    def __init__(self, launches: list[Evidence], trials: list[tuple[Evidence, int | None]]) -> None:
+        self.launches = launches
+        self.trials = trials
+        """Each launch that a step must pass, with its seed."""
+        sites = [site for launch in launches for site in launch.subject.sites]
+        tunable = (site.instruction for site in sites if site.instruction.op in VALID_ORDERS)
+        written = dict.fromkeys(
+            Edit.set(each, Strength.of(each)) for each in tunable if not each.span.user.library
+        )
+        self.parts = Counter(edit.at for edit in written)
+        self.current = {edit: edit for edit in written}
+        """From each place as it is written to the weakest form that has passed."""
+        self.reasons: dict[Edit, list[str]] = {edit: [] for edit in written}
+
+        ran = [launch.subject.sites[index] for launch in launches for index in launch.baseline.reached]
+        self.ran = {written_at(site.span) for site in ran}
+        shared = (site for site in sites if site.is_access or synchronizes(site))
+        idle = (
+            site for site in shared if site.space is not Space.LOCAL and written_at(site.span) not in self.ran
+        )
+        self.idle = next((Location.of(site.span) for site in idle if not site.span.user.library), None)
+
+        # Atomics go first, so that where either would do, the user's fences are what is left.
+        for edit in sorted(written, key=lambda edit: edit.op is Op.FENCE):
+            while self.step(edit):
+                pass
+
+    @property
+    def edits(self) -> list[Edit]:
+        return [edit for edit in self.current.values() if edit.new != edit.old]
+
+    def step(self, written: Edit) -> bool:
+        reasons = self.reasons[written] = []
+        for weaker in self.steps_down(self.current[written]):
+            objection = self.not_exercised(weaker) or self.unwritable(weaker) or self.unsafe(written, weaker)
+            if not objection:
+                self.current[written] = weaker
+                return True
+            reasons.append(objection)
+        return False
+
+    def steps_down(self, edit: Edit) -> Iterator[Edit]:
+        """No further than the block: the size of a warp depends on the target."""
+        if edit.op is Op.FENCE and edit.new.order is Order.RELAXED:
+            return
+        clustered = all(launch.subject.geometry.clustered for launch in self.launches)
+        strengths = list(weaker_strengths(edit.op, edit.new, clustered))[::-1]
+        if edit.op is Op.FENCE:
+            strengths.append(edit.new._replace(order=Order.RELAXED))
+        for strength in dict.fromkeys(strengths):
+            weaker = replace(edit, new=strength)
+            if (strength.scope >= Scope.BLOCK or strength.scope is edit.new.scope) and nearest(
+                weaker
+            ) == weaker:
+                yield weaker
+
+    def unwritable(self, edit: Edit) -> str:
+        if self.parts[edit.at] > 1 or not _changes(edit):
+            return "its order or scope is not written on this line"
+        return ""
+
+    def not_exercised(self, edit: Edit) -> str:
+        """Passing says nothing of what the runs did not do."""
+        sites = [(launch, site) for launch in self.launches for site in launch.sites(edit)]
+        calls = {site.span for launch, site in sites if site.index in launch.baseline.reached}
+        if not calls or any(site.span not in calls for _, site in sites):
+            return "not shown: it never ran" if not calls else "not shown: some calls of it never ran"
+        if edit.old.scope is Scope.SYSTEM and any(launch.reaches_beyond_device for launch, _ in sites):
+            return "the host or another GPU may rely on it, since an argument is mapped or a peer's"
+        if edit.new == edit.old._replace(scope=Scope.DEVICE):
+            return ""
+        if self.idle:
+            return f"not shown: {self.idle} never ran, and may rely on it"
+        if any(launch.orderings is None for launch, _ in sites):
+            return f"not shown: a run synchronizes over {MAX_EVENTS:,} times; tune a smaller launch"
+        in_shared_memory = all(site.space is Space.SHARED and site.is_strong for _, site in sites)
+        if edit.new.scope < min(edit.old.scope, Scope.DEVICE) and not in_shared_memory:
+            if not any(_spread(launch, [edit], edit.new.scope) for launch in self.launches):
+                return (
+                    f"not shown for {word(edit.new.scope)} scope: it ran in only one {word(edit.new.scope)}"
+                )
+        inner = Scope.BLOCK if edit.new.scope > Scope.BLOCK else Scope.THREAD
+        atomics = [edit for edit in self.current if edit.op is not Op.FENCE]
+        if edit.new.order is not edit.old.order and not any(
+            _spread(one, atomics, inner) for one in self.launches
+        ):
+            return f"not shown for a weaker order: at most one {word(inner)} ran any atomic"
+        return ""
+
+    def unsafe(self, written: Edit, weaker: Edit) -> str:
+        now = self.current[written].new
+        if weaker.new == now._replace(scope=Scope.DEVICE):
+            return ""  # With no host or peer side, the device is the whole system.
+        edits = list({**self.current, written: weaker}.values())
+        trials = [(launch, seed) for launch, seed in self.trials if launch.sites(written)]
+        objections = (
+            launch.counterexample(edits, seed) or launch.lost_order(edits) for launch, seed in trials
+        )
+        objection = next(filter(None, objections), "")
+        if weaker.new.scope is not now.scope:
+            return objection and f"with {word(weaker.new.scope)} scope, {objection}"
+        removed = weaker.op is Op.FENCE and weaker.new.order is Order.RELAXED
+        return objection and f"{'without it' if removed else f'as {word(weaker.new.order)}'}, {objection}"
+
+    def verdicts(self) -> Iterator[Verdict]:
+        for written, edit in sorted(self.current.items(), key=lambda item: item[0].at[:3]):
+            if self.parts[edit.at] == 1 or edit.new != edit.old:
+                old, new = ((word(each.order), word(each.scope)) for each in (edit.old, edit.new))
+                yield Verdict(Location.of(edit.at), *old, *new, tuple(dict.fromkeys(self.reasons[written])))
+
+
+def _spread(launch: Evidence, edits: list[Edit], scope: Scope) -> bool:
+    """Whether these ran in two or more groups of that scope."""
+    threads = launch.threads_at(site for edit in edits for site in launch.sites(edit))
+    one = next(iter(threads), None)
+    return one is not None and any(one.distance(other) > scope for other in threads)

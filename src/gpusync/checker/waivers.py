@@ -1,0 +1,117 @@
+"""Findings that the user has chosen to accept, each with a reason: in a comment, or in pyproject.toml."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpusync.checker.findings import KINDS
+from gpusync.checker.source import source_lines
+from gpusync.ir.source import CompileError, Span
+
+VERSION = 1
+
+_COMMENT = re.compile(r"(?:#|//|/\*)\s*gpusync:\s*allow\b\s*(?P<kind>\w*)[\s:]*(?P<reason>.*?)\s*(?:\*/.*)?$")
+_FIELDS = {"kind": str, "reason": str, "file": str, "line": int, "kernel": str}
+_EXAMPLE = 'write kind = "race", reason = "why it is harmless", and a file, a kernel or both'
+
+
+class WaiverError(CompileError):
+    """A waiver that cannot be understood."""
+
+
+@dataclass(frozen=True)
+class Waiver:
+    """One entry of `[[tool.gpusync.waivers]]`."""
+
+    root: Path
+    kind: str
+    reason: str
+    file: str = "*"
+    line: int = 0
+    kernel: str = "*"
+
+    def covers(self, kind: str, kernel: str, span: Span) -> bool:
+        path = Path(os.path.abspath(span.file))
+        names = [path.as_posix(), Path(os.path.relpath(path, self.root)).as_posix()]
+        return (
+            kind == self.kind
+            and fnmatch.fnmatchcase(kernel, self.kernel)
+            and any(fnmatch.fnmatchcase(name, self.file.removeprefix("./")) for name in names)
+            and (not self.line or span.line <= self.line <= max(span.line, span.end_line))
+        )
+
+
+class Waivers:
+    """The waivers that may apply to one kernel."""
+
+    def __init__(self, kernel: str, file: str) -> None:
+        self._kernel = kernel
+        projects = {_nearest_project(start) for start in (Path.cwd(), Path(os.path.abspath(file)).parent)}
+        self._listed = [waiver for path in sorted(filter(None, projects)) for waiver in read_project(path)]
+
+    def reason(self, kind: str, spans: Iterable[Span]) -> str:
+        """Why a fault at these places is accepted, or nothing. A waiver on a call covers what it calls."""
+        frames = [frame for span in spans for frame in span.stack()]
+        reasons = [reason for frame in frames for named, reason in _comments(frame) if named == kind]
+        for waiver in self._listed:
+            if any(waiver.covers(kind, self._kernel, frame) for frame in frames):
+                reasons.append(waiver.reason)
+        return next(iter(reasons), "")
+
+
+def _comments(span: Span) -> Iterator[tuple[str, str]]:
+    lines = source_lines(span.file)[span.line - 1 : max(span.line, span.end_line)]
+    for number, line in enumerate(lines, span.line):
+        if comment := _COMMENT.search(line):
+            at = Span(span.file, number)
+            if comment["kind"] not in KINDS:
+                fix = f"after `gpusync: allow`, write one of {', '.join(KINDS)}"
+                raise WaiverError("this waiver names no kind of finding", at=at, fix=fix)
+            if not re.search(r"\w", comment["reason"]):
+                fix = f"write `gpusync: allow {comment['kind']}: why it is harmless`"
+                raise WaiverError("this waiver gives no reason", at=at, fix=fix)
+            yield comment["kind"], comment["reason"]
+
+
+def _nearest_project(start: Path) -> Path | None:
+    candidates = (folder / "pyproject.toml" for folder in (start, *start.parents))
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def read_project(path: Path) -> list[Waiver]:
+    try:
+        settings = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("gpusync", {})
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise WaiverError(f"{path}: cannot read its waivers: {error}") from error
+    version = settings.get("waivers-version", 1)
+    if version not in range(1, VERSION + 1):
+        raise WaiverError(f"{path}: waivers-version is {version!r}", fix="upgrade gpusync to read it")
+    entries = settings.get("waivers", [])
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise WaiverError(f"{path}: waivers must be a list", fix="head each with [[tool.gpusync.waivers]]")
+    for number, entry in enumerate(entries, 1):
+        if problem := _problem(entry):
+            raise WaiverError(f"{path}: waiver {number} {problem}", fix=_EXAMPLE)
+    return [Waiver(path.parent, **entry) for entry in entries]
+
+
+def _problem(entry: dict[str, Any]) -> str:
+    for name, value in entry.items():
+        if name not in _FIELDS:
+            return f"has the unknown key {name!r}"
+        if type(value) is not _FIELDS[name]:
+            return f"needs {'a number' if name == 'line' else 'text'} for {name}, not {value!r}"
+    if entry.get("kind") not in KINDS:
+        return f"needs a kind, one of {', '.join(KINDS)}"
+    if not entry.get("reason", "").strip():
+        return "gives no reason"
+    if "file" not in entry and ("kernel" not in entry or "line" in entry):
+        return "names no file"
+    return ""

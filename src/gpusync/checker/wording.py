@@ -1,0 +1,310 @@
+"""Put a raw fault, and the gaps behind it, into the words of a finding."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from gpusync.checker.engine.codes import Reason, SiteKind
+from gpusync.checker.findings import Finding
+from gpusync.checker.fixes.links import Gap, Missing
+from gpusync.checker.fixes.search import Diagnosis
+from gpusync.checker.fixes.spelling.language import word
+from gpusync.checker.fixes.spelling.lookup import language_at, spell
+from gpusync.checker.patches import unified_diff
+from gpusync.checker.run import Subject
+from gpusync.checker.run.results import BadAccess, BarrierFault, Hang, LaneFault, Race, Run, Step, Waiting
+from gpusync.checker.run.sites import Site
+from gpusync.checker.run.threads import ThreadId, coordinates
+from gpusync.checker.source import Location, user_frames, written_at
+from gpusync.checker.styled import count
+from gpusync.ir.types import Scope, Space
+from gpusync.runtime.device import Sizes
+
+_APART = {
+    Scope.THREAD: "one thread",
+    Scope.WARP: "different lanes",
+    Scope.BLOCK: "different warps",
+    Scope.CLUSTER: "different blocks of a cluster",
+    Scope.DEVICE: "different blocks",
+}
+_PARTICIPLES = {"read": "read", "write": "written", "update": "updated"}
+_GAP_LABELS = {
+    Missing.RELEASE: "this signals the other thread, but does not release",
+    Missing.ACQUIRE: "this sees the signal, but does not acquire",
+    Missing.SEQ_CST: "this read may run ahead of the thread's own write",
+    Missing.ORDER: "this is too weak",
+    Missing.LANES: "these are only the lanes that happen to be here together",
+}
+_BAD_ACCESSES = {
+    Reason.OUT_OF_RANGE: ("is outside its array", "check the index against the array's length"),
+    Reason.MISALIGNED: ("is misaligned", "align the address to the size of the whole access"),
+    Reason.WRONG_SPACE: ("is in another kind of memory than its pointer says", "check the pointer's cast"),
+    Reason.READ_ONLY: ("is to read-only memory", "write to a copy"),
+    Reason.BLOCK_EXITED: (
+        "is to the shared memory of a block that has ended",
+        "have the cluster meet at its barrier before any of its blocks ends",
+    ),
+}
+
+
+@dataclass
+class _Draft:
+    message: str
+    marks: list[tuple[Site, str]]
+    hint: str = ""
+    notes: list[str] = field(default_factory=list)
+
+
+class Wording:
+    """Words the findings of one launch."""
+
+    def __init__(self, kernel: str, subject: Subject) -> None:
+        self._kernel = kernel
+        self._subject = subject
+
+    def finding(self, diagnosis: Diagnosis, waiver: str = "") -> Finding:
+        gaps = [mend.gap for mend in diagnosis.mends]
+        draft = self._draft(diagnosis, gaps)
+        faulty = {site.span for site, _ in draft.marks}
+        links = [mark for gap in gaps for mark in _gap_marks(gap)]
+        if diagnosis.fault.kind != "assert":
+            # What the headline says of the accesses themselves needs no second mark.
+            links = [(site, label) for site, label in links if site.span not in faulty or "scope" in label]
+        locations = [
+            *(Location.of(site.span, label) for site, label in draft.marks),
+            *(Location.of(site.span, label, "link") for site, label in links),
+            *(
+                Location.of(call, "called from here", "call")
+                for site, _ in (*draft.marks, *links)
+                for call in user_frames(site.span)[1:]
+            ),
+        ]
+        spellings = [spelling for edit in diagnosis.edits if (spelling := spell(edit))]
+        written = all(spelling.changes for spelling in spellings)
+        changes = tuple(sorted({change for spelling in spellings for change in spelling.changes if written}))
+        return Finding(
+            diagnosis.fault.kind,
+            draft.message,
+            self._kernel,
+            tuple(dict.fromkeys(locations)),
+            (*draft.notes, _how_seen(diagnosis.run)),
+            ", and ".join(dict.fromkeys(spelling.advice for spelling in spellings)) or draft.hint,
+            diagnosis.verified,
+            changes,
+            unified_diff(changes),
+            waiver,
+        )
+
+    def _draft(self, diagnosis: Diagnosis, gaps: list[Gap]) -> _Draft:
+        fault = diagnosis.fault
+        if isinstance(fault, Race):
+            return self._race(fault, gaps)
+        if isinstance(fault, LaneFault):
+            return self._lane(fault)
+        if isinstance(fault, BarrierFault):
+            return self._barrier(fault)
+        if isinstance(fault, Hang):
+            return self._hang(fault)
+        if isinstance(fault, BadAccess):
+            return self._bad_access(fault)
+        marks = [(fault.at.site, f"in {self._some(fault.at, fault.count)}")]
+        if fault.kind == "bounds":
+            return _Draft(fault.message, marks, _BAD_ACCESSES[Reason.OUT_OF_RANGE][1])
+        draft = _Draft(fault.message or "assertion failed", marks)
+        if gaps and gaps[0].missing is not Missing.LANES:
+            draft.notes.append(f"with {_lacks(gaps)}, an atomic load may return an older value")
+        elif not gaps:
+            first = diagnosis.run.schedule.number == 1
+            draft.hint = (
+                "it fails even when threads run in order and see the newest values, so check the logic first"
+                if first
+                else "it holds when threads run in order, but nothing makes them"
+            )
+        return draft
+
+    def _thread(self, thread: ThreadId) -> str:
+        geometry = self._subject.geometry
+        name = f"thread {_position(thread.thread, geometry.block)}"
+        return name if geometry.blocks == 1 else f"block {_position(thread.block, geometry.grid)}, {name}"
+
+    def _some(self, step: Step, threads: int) -> str:
+        return self._thread(step.thread) + (f" and {count(threads - 1, 'other')}" if threads > 1 else "")
+
+    def _race(self, race: Race, gaps: list[Gap]) -> _Draft:
+        steps = [(race.second, race.second_writes), (race.first, race.first_writes)]
+        verbs = [_verb(step.site, writes) for step, writes in steps]
+        nouns = [
+            f"atomic {verb}" if step.site.is_strong else verb
+            for verb, (step, _) in zip(verbs, steps, strict=True)
+        ]
+        pair = f"two {nouns[0]}s" if nouns[0] == nouns[1] else " and ".join(map(_one, nouns[::-1]))
+        shared = "shared " * (race.place.space is Space.SHARED)
+        marks = [
+            (step.site, f"{_PARTICIPLES[verb]} by {self._thread(step.thread)}")
+            for verb, (step, _) in zip(verbs, steps, strict=True)
+        ]
+        sites = race.first.site, race.second.site
+        level = race.first.thread.distance(race.second.thread)
+        lacks = _lacks(gaps) or Missing.ATOMIC.value
+        language = language_at(written_at(race.second.site.span))
+        if all(site.is_strong for site in sites) and sites[0].size != sites[1].size:
+            lacks, hint = "no common size", "use one size for all the atomics on these bytes"
+        elif any(site.is_strong for site in sites):
+            hint = "make the plain access atomic too, or have one thread wait for the other"
+        elif level > Scope.BLOCK:
+            hint = (
+                "blocks wait for each other only between launches: give each block its own elements, use "
+                "atomics, hand the data over with a release and an acquire, or split the kernel in two"
+            )
+        elif race.first_writes and race.second_writes and sites[0].span == sites[1].span:
+            hint = "let one thread write each element, or use an atomic"
+        elif sites[0].span.user.line == sites[1].span.user.line:
+            hint = f"read into a variable, call {language.barrier_name}, and only then write"
+        else:
+            hint = f"put {language.barrier_name} between them, where every thread of the block reaches it"
+        return _Draft(f"{lacks} between {pair} of {shared}`{race.place}`", marks, hint)
+
+    def _lane(self, fault: LaneFault) -> _Draft:
+        who, mask = self._some(fault.at, fault.count), f"{fault.mask:#x}"
+        if fault.reason is Reason.NOT_IN_MASK:
+            marks = [(fault.at.site, f"called with mask {mask} by {who}")]
+            draft = _Draft(f"lane {fault.lane} is not in the mask that it passes", marks)
+            draft.hint = "put every lane that makes this call in its mask, or keep the others from making it"
+            if fault.mask == 0xFFFFFFFF:
+                rules = self._subject.rules
+                draft.notes.append(
+                    f"a warp on {rules.name} has {rules.lanes} lanes, and this mask names only 32"
+                )
+            return draft
+        if fault.other is None:
+            marks = [(fault.at.site, f"with mask {mask}, {who} reads a value that is undefined")]
+            message = f"a shuffle reads lane {fault.lane}, which takes no part, and the value is used"
+            hint = (
+                "let the whole warp make the call, with a neutral value in idle lanes, or discard such values"
+            )
+            return _Draft(message, marks, hint)
+        marks = [
+            (fault.at.site, f"{who} waits here with mask {mask}"),
+            (fault.other.site, f"but lane {fault.lane} waits here"),
+        ]
+        hint = "take the mask from a ballot before the branch, or move the call to where every lane makes it"
+        return _Draft(f"the mask names lane {fault.lane}, which never comes", marks, hint)
+
+    def _barrier(self, fault: BarrierFault) -> _Draft:
+        steps = [step for step in (fault.at, fault.other) if step]
+        marks = [(step.site, f"{self._thread(step.thread)} arrives here") for step in steps]
+        if fault.reason is Reason.DIFFERENT_BARRIERS:
+            hint = "move the barrier out of the branch or loop, so that every thread reaches it equally often"
+            return _Draft("the threads of a block wait at different barriers", marks, hint)
+        if fault.reason is Reason.DIFFERENT_COUNTS:
+            hint = "give every arrival at a barrier the same count"
+            return _Draft("threads disagree on how many meet at a barrier", marks, hint)
+        hint = "use a name below 16 and a count of whole warps; in a cluster, arrive and wait in turn"
+        return _Draft("a barrier is used in a way that the hardware does not allow", marks, hint)
+
+    def _hang(self, hang: Hang) -> _Draft:
+        marks = [(waiting.at.site, self._waits(waiting)) for waiting in hang.waiting]
+        polled = next((waiting.place for waiting in hang.waiting if waiting.place), None)
+        if hang.residency:
+            resident = self._subject.resident
+            draft = _Draft(
+                f"running blocks wait for {count(hang.unstarted, 'block')} that cannot start", marks
+            )
+            draft.notes.append(f"{resident:,} can run at once, and one leaves only when all its threads end")
+            draft.hint = (
+                f"launch at most {count(resident, 'block')}, cooperatively, and loop over the work; "
+                "or let the last block to arrive do what the others wait for"
+            )
+        elif any(waiting.behind_wave for waiting in hang.waiting):
+            draft = _Draft("lanes in lockstep wait for a lane of their own wave", marks)
+            draft.notes.append(
+                f"on {self._subject.rules.name}, a lane that spins holds back the rest of its wave"
+            )
+            draft.hint = "use `gs.Mutex`, or do the guarded work inside a loop that ends on a ballot"
+        elif polled:
+            draft = _Draft(
+                f"threads wait for `{polled}` to change, and no thread is left to change it", marks
+            )
+            draft.hint = (
+                "write the awaited value on every path, and reset it only once every waiter has seen it"
+            )
+        else:
+            hint = "make every thread that a barrier or mask counts reach it, and every loop end"
+            draft = _Draft("no thread can go on", marks, hint)
+        return draft
+
+    def _waits(self, waiting: Waiting) -> str:
+        who = self._some(waiting.at, waiting.threads)
+        if waiting.behind_wave:
+            return f"{who}: held back by the lanes that spin"
+        if waiting.place:
+            return f"{who}: polling `{waiting.place}`, which stays {waiting.value}"
+        return f"{who}: {'looping' if waiting.at.site.kind is SiteKind.LOOP else 'waiting'} here"
+
+    def _bad_access(self, fault: BadAccess) -> _Draft:
+        site, place = fault.at.site, fault.place
+        problem, hint = _BAD_ACCESSES[fault.reason]
+        verb = _verb(site, site.may_write)
+        where = f"`{place}`" if place else f"address {fault.address:#x}"
+        marks = [
+            (site, f"{count(site.size, 'byte')} {_PARTICIPLES[verb]} by {self._some(fault.at, fault.count)}")
+        ]
+        draft = _Draft(f"{_one(verb)} of {where} {problem}", marks, hint)
+        if place and place.shape and fault.reason is Reason.OUT_OF_RANGE:
+            draft.notes.append(f"`{place.name}` has {' x '.join(map(str, place.shape))} elements")
+        return draft
+
+
+def _gap_marks(gap: Gap) -> Iterator[tuple[Site, str]]:
+    weak = gap.fence or gap.site
+    if gap.missing is Missing.SCOPE:
+        yield weak, f"its scope is the {word(weak.scope)}, but the threads are in {_APART[gap.level]}"
+    elif gap.missing is Missing.SPACE:
+        yield weak, f"this orders only {word(weak.space)} memory"
+    elif gap.missing is Missing.BARRIER and gap.other:
+        yield gap.site, "this thread signals without waiting for the rest of its block"
+        if gap.other.may_read or gap.other.kind is SiteKind.FENCE:
+            yield gap.other, "the rest of the block does not wait for this thread"
+    elif gap.missing in _GAP_LABELS:
+        yield gap.site, _GAP_LABELS[gap.missing]
+        if gap.fence:
+            yield gap.fence, f"this fence is only {word(gap.fence.order)}"
+        if gap.misplaced:
+            side = (
+                "after the data and before the signal"
+                if gap.missing is Missing.RELEASE
+                else "after the signal and before the data"
+            )
+            yield gap.misplaced, f"this fence would have to come {side}"
+
+
+def _lacks(gaps: Iterable[Gap]) -> str:
+    return " and ".join(itertools.islice(dict.fromkeys(gap.missing.value for gap in gaps), 2))
+
+
+def _verb(site: Site, writes: bool) -> str:
+    return "read" if not writes else "update" if site.may_read else "write"
+
+
+def _one(noun: str) -> str:
+    return f"{'an' if noun[0] in 'au' else 'a'} {noun}"
+
+
+def _position(index: int, sizes: Sizes) -> str:
+    axes = 3 if sizes[2] > 1 else 2 if sizes[1] > 1 else 1
+    return str(index if axes == 1 else coordinates(index, sizes)[:axes])
+
+
+def _how_seen(run: Run) -> str:
+    schedule = run.schedule
+    traits = [
+        text
+        for text, holds in (
+            ("later threads went first", schedule.reverse),
+            ("atomic loads returned old values", run.stale_loads > 0),
+        )
+        if holds
+    ]
+    return f"seen in run {schedule.number}" + (f", in which {' and '.join(traits)}" if traits else "")

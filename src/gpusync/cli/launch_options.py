@@ -1,0 +1,65 @@
+"""The options that `check` and `tune` share. Importing this costs nothing."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_LAUNCH, _CHECKER, _BUILD = "One launch", "The checker", "CUDA C++"
+
+File = Annotated[
+    Path,
+    typer.Argument(help="A Python, CUDA C++ or PTX file.", exists=True, dir_okay=False, show_default=False),
+]
+Rest = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="ARGS", help="After --: a script's own arguments, or flags for nvcc.", show_default=False
+    ),
+]
+KernelName = Annotated[
+    str | None,
+    typer.Option(
+        "--kernel", "-k", help="Without it, a Python file runs as a script.", rich_help_panel=_LAUNCH
+    ),
+]
+Grid = Annotated[str | None, typer.Option(help="Blocks: 8, or 4,2,1.", rich_help_panel=_LAUNCH)]
+Block = Annotated[
+    str | None, typer.Option(help="Threads in a block: 256, or 16,16.", rich_help_panel=_LAUNCH)
+]
+Arguments = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--arg",
+        "-a",
+        help="Each argument in order, or as NAME=VALUE: 5, int32[1024], float32[64,64]=random, x.npy.",
+        rich_help_panel=_LAUNCH,
+    ),
+]
+SharedBytes = Annotated[
+    int,
+    typer.Option("--shared-bytes", "--shared", help="Dynamic shared memory.", min=0, rich_help_panel=_LAUNCH),
+]
+Cluster = Annotated[str | None, typer.Option(help="Blocks in a cluster.", rich_help_panel=_LAUNCH)]
+Cooperative = Annotated[
+    bool, typer.Option("--cooperative", help="All blocks run at once.", rich_help_panel=_LAUNCH)
+]
+Target = Annotated[
+    str | None,
+    typer.Option(help="Whose rules apply: sm_90 by default, or such as gfx942.", rich_help_panel=_CHECKER),
+]
+Resident = Annotated[
+    int | None, typer.Option(help="How many blocks can run at once.", min=1, rich_help_panel=_CHECKER)
+]
+Seed = Annotated[int, typer.Option(help="For schedules and random arrays.", min=0, rich_help_panel=_CHECKER)]
+Schedules = Annotated[
+    int | None, typer.Option(help="How many to try; by default, up to 32.", min=1, rich_help_panel=_CHECKER)
+]
+Defines = Annotated[
+    list[str] | None, typer.Option("--define", "-D", help="NAME or NAME=VALUE.", rich_help_panel=_BUILD)
+]
+Includes = Annotated[
+    list[Path] | None, typer.Option("--include", "-I", help="A folder of headers.", rich_help_panel=_BUILD)
+]

@@ -1,0 +1,180 @@
+"""Make the launches that a command line asks for: one of a named kernel, or all that a script makes."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import runpy
+import shlex
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gpusync.checker.api import Checks, take_effect
+from gpusync.checker.inspection import Inspection, Settings
+from gpusync.cli.array_specs import FORMS, parse_value
+from gpusync.cli.kernel_files import Build, Entry, as_program, kernels_in
+from gpusync.ir.source import CompileError
+from gpusync.runtime.launch import Plan, diverted
+
+
+class ScriptError(Exception):
+    """The user's own Python failed. The message is its traceback."""
+
+
+class _Stop(BaseException):
+    """Ends a script that cannot usefully go on, past any handler of its own."""
+
+
+@dataclass(frozen=True)
+class Request:
+    command: str
+    path: Path
+    rest: Sequence[str]
+    kernel: str | None
+    grid: str | None
+    block: str | None
+    arguments: Sequence[str]
+    shared_bytes: int
+    cluster: str | None
+    cooperative: bool
+    target: str | None
+    defines: Sequence[str]
+    includes: Sequence[Path]
+
+    @property
+    def is_script(self) -> bool:
+        launch = self.kernel, self.grid, self.block, self.arguments, self.shared_bytes, self.cluster
+        return self.path.suffix == ".py" and not any(
+            [*launch, self.cooperative, *self.defines, *self.includes]
+        )
+
+    def inspect(self, settings: Settings, seen: Callable[[Inspection], None]) -> None:
+        """Check each launch, and hand it to `seen` before it changes its arguments."""
+        if not self.is_script:
+            seen(Inspection(self._plan(settings), settings))
+            return
+        checks = Checks(settings, follow_device=self.target is None)
+
+        def handle(plan: Plan) -> None:
+            inspection = checks.inspect(plan)
+            seen(inspection)
+            stopped = any(finding.kind not in ("race", "lane") for finding in inspection.report.findings)
+            if stopped or inspection.report.inconclusive:
+                raise _Stop
+            take_effect(inspection)
+
+        with (
+            contextlib.suppress(_Stop),
+            _users_code(self.path),
+            as_program(self.path, self.rest),
+            diverted(handle),
+        ):
+            runpy.run_path(str(self.path), run_name="__main__")
+        if not checks.report.launches:
+            raise ValueError(
+                f"{self.path} launched no kernel, so nothing was checked. To launch one from here, name it:\n"
+                f"  {shlex.join(['gpusync', self.command, str(self.path), '--kernel', 'NAME'])}"
+            )
+
+    def _plan(self, settings: Settings) -> Plan:
+        name, entry = self._entry(Build(settings.target, self.defines, self.includes, self.rest))
+        given = self._match_arguments(name, entry)
+        missing = [each.name for each in entry.parameters if each.example and each.name not in given]
+        missing = [f"--{size}" for size in ("grid", "block") if getattr(self, size) is None] + missing
+        if missing:
+            raise ValueError(self._usage(f"needs {', '.join(missing)}", name, entry, given))
+        random, values = np.random.default_rng(settings.seed), {}
+        for parameter, text in given.items():
+            try:
+                values[parameter] = parse_value(text, random)
+            except (ValueError, OSError, EOFError) as error:
+                raise ValueError(f"--arg {shlex.quote(text)}, for {parameter}: {error}") from None
+        launch = entry.kernel.configure(
+            _sizes("--grid", self.grid),
+            _sizes("--block", self.block),
+            shared_bytes=self.shared_bytes,
+            cluster=_sizes("--cluster", self.cluster) if self.cluster else None,
+            cooperative=self.cooperative,
+        )
+        in_order = []
+        for each in entry.parameters:
+            if each.name not in values:
+                break
+            in_order.append(values.pop(each.name))
+        return launch.plan(*in_order, **values)
+
+    def _entry(self, build: Build) -> tuple[str, Entry]:
+        with _users_code(self.path) if self.path.suffix == ".py" else contextlib.nullcontext():
+            kernels = kernels_in(self.path, build)
+        listed = ", ".join(kernels.names)
+        if self.kernel is None and len(kernels.names) != 1:
+            raise ValueError(
+                f"{self.path} has " + (f"{listed}: choose with --kernel" if listed else "no kernel")
+            )
+        name = self.kernel or kernels.names[0]
+        try:
+            return name, kernels.find(name)
+        except LookupError:
+            raise ValueError(f"{self.path} has no one kernel {name}; it has {listed or 'none'}") from None
+
+    def _match_arguments(self, name: str, entry: Entry) -> dict[str, str]:
+        """By parameter. Those without a name fill the parameters that are left, in order."""
+        names = [parameter.name for parameter in entry.parameters]
+        matches = [(text, re.fullmatch(r"(\w+)=(.*)", text, re.DOTALL)) for text in self.arguments]
+        given: dict[str, str] = {}
+        for named in (match for _, match in matches if match):
+            if named[1] not in names or named[1] in given:
+                problem = "was given twice" if named[1] in given else "has no parameter"
+                raise ValueError(self._usage(f"{problem} {named[1]}", name, entry, given))
+            given[named[1]] = named[2]
+        unnamed = [text for text, match in matches if not match]
+        given |= dict(zip([each for each in names if each not in given], unnamed, strict=False))
+        if len(self.arguments) > len(names):
+            raise ValueError(self._usage(f"was given {len(self.arguments)} arguments", name, entry, given))
+        return {each: given[each] for each in names if each in given}
+
+    def _usage(self, problem: str, name: str, entry: Entry, given: dict[str, str]) -> str:
+        words = ["gpusync", self.command, str(self.path), "--kernel", name]
+        words += ["--grid", self.grid or "4", "--block", self.block or "64"]
+        for parameter in entry.parameters:
+            if value := given.get(parameter.name, parameter.example):
+                words += ["--arg", f"{parameter.name}={value}"]
+        kept = {"--shared-bytes": self.shared_bytes, "--cluster": self.cluster, "--target": self.target}
+        words += [word for option, value in kept.items() if value for word in (option, str(value))]
+        words += ["--cooperative"] * self.cooperative
+        words += [*(f"-D{define}" for define in self.defines), *(f"-I{folder}" for folder in self.includes)]
+        words += ["--", *self.rest] if self.rest else []
+        signature = f"{entry.kernel.name}({', '.join(each.declaration for each in entry.parameters)})"
+        command = f"Edit this command:\n\n  {shlex.join(words)}"
+        return f"{signature} {problem}. {command}\n\nAn --arg is one of:\n{FORMS}"
+
+
+def _sizes(option: str, text: str | None) -> tuple[int, ...]:
+    sizes = (text or "").strip("() ")
+    if not re.fullmatch(r"[1-9]\d*(\s*[,x]\s*[1-9]\d*){0,2}", sizes):
+        raise ValueError(f"{option} takes one to three positive sizes, such as 256 or 16,16, not {text!r}")
+    return tuple(map(int, re.split("[,x]", sizes)))
+
+
+@contextlib.contextmanager
+def _users_code(path: Path) -> Iterator[None]:
+    """Show a failure as `python` would, from the user's first frame."""
+    try:
+        yield
+    except SystemExit as exit:
+        if exit.code not in (None, 0):
+            raise ScriptError(f"{path} exited with {exit.code!r}") from None
+    except CompileError:
+        raise
+    except Exception as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != str(path):
+            frames = frames.tb_next
+        if frames is None and isinstance(error, ValueError):
+            raise
+        text = "".join(traceback.format_exception(type(error), error, frames))
+        raise ScriptError(f"{path} failed:\n{text.rstrip()}") from None

@@ -1,0 +1,60 @@
+"""`gpusync tune`: the weakest orders and scopes that still check clean, as a diff."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Annotated
+
+import typer
+
+from gpusync.cli import launch_options as options
+
+
+def tune(
+    file: options.File,
+    rest: options.Rest = None,
+    kernel: options.KernelName = None,
+    grid: options.Grid = None,
+    block: options.Block = None,
+    arguments: options.Arguments = None,
+    shared_bytes: options.SharedBytes = 0,
+    cluster: options.Cluster = None,
+    cooperative: options.Cooperative = False,
+    target: options.Target = None,
+    resident: options.Resident = None,
+    seed: options.Seed = 0,
+    schedules: options.Schedules = None,
+    defines: options.Defines = None,
+    includes: options.Includes = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the diff and its reasons as JSON.")] = False,
+) -> None:
+    """Print a diff to the weakest orders and scopes that lose no ordering. No file is changed.
+
+    The diff goes to standard output, for `patch -p0`, and the reasons to standard error.
+    Exits 0 unless the kernel, as it is, does not check clean.
+    """
+    from gpusync.checker.inspection import Settings
+    from gpusync.checker.tuning.evidence import Evidence
+    from gpusync.checker.tuning.search import tune_launches
+    from gpusync.cli import session
+    from gpusync.cli.launches import Request
+
+    launch = kernel, grid, block, arguments or (), shared_bytes, cluster, cooperative
+    request = Request("tune", file, rest or (), *launch, target, defines or (), includes or ())
+    launches: list[Evidence] = []
+    with (
+        session.refusing_bad_input(),
+        contextlib.redirect_stdout(sys.stderr),
+        session.progress_line() as progress,
+    ):
+        settings = Settings(target or "sm_90", resident, seed, schedules, progress)
+        request.inspect(settings, lambda done: launches.append(Evidence(done)))
+        tuning = tune_launches(launches)
+
+    if as_json:
+        print(tuning.to_json())
+    else:
+        typer.echo(tuning.diff.encode(errors="surrogateescape"), nl=False)
+        session.show(tuning.commentary, sys.stderr)
+    raise typer.Exit(session.exit_status(tuning.report))
