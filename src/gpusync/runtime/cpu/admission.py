@@ -43,22 +43,24 @@ def admit(worker: Worker) -> Bool:
         _restart(job, cluster)
     worker.next_index += 1
     worker.resident += 1
-    append(worker, cluster)
-    return True
-
-
-@function
-def append(worker: Worker, cluster: Cluster) -> None:
     cluster.next = Cluster.at(0)
-    if worker.first:
+    if worker.last:
         worker.last.next = cluster
     else:
         worker.first = cluster
     worker.last = cluster
+    return True
 
 
 @function
-def retire(worker: Worker, cluster: Cluster) -> None:
+def retire(worker: Worker, cluster: Cluster, previous: Cluster) -> None:
+    """Move a cluster from the worker's list, in which it follows `previous`, to its spares."""
+    if previous:
+        previous.next = cluster.next
+    else:
+        worker.first = cluster.next
+    if cluster is worker.last:
+        worker.last = previous
     cluster.next = worker.spare
     worker.spare = cluster
     worker.resident -= 1

@@ -60,6 +60,11 @@ class Job(Launch):
     """The first exception raised, as `PyErr_Fetch` gives it."""
     cancelled: Counter
     claimed: Counter
+    joined: Counter
+    present: Counter
+    """The `bit` of each worker that is at work."""
+    stalled: Counter
+    """The `bit` of each that has stalled since a cluster last ended."""
     working: Counter
     """Helpers that may be running the kernel."""
     owners: Counter
@@ -119,6 +124,12 @@ class Worker(Struct):
     """The clusters between these two are claimed and not yet started."""
     busy: Bool
     """Whether any thread has done more than spin in this round."""
+    spins: I64
+    """The rounds in a row that were not busy."""
+    idle_since: I64
+    yield_at: I64
+    bit: I64
+    """Past 64 workers these repeat, which only makes a stall easier to agree on."""
     is_caller: Bool
     helpers: I64
     started_at: I64

@@ -10,10 +10,11 @@ import numpy as np
 
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import address_of, call, i32, size_of, u32, u64
-from gpusync.frontends.python.primitives import atomic_add, atomic_load, local_array
+from gpusync.frontends.python.primitives import atomic_add, atomic_and, atomic_load, atomic_or, local_array
 from gpusync.ir.layout import U32, U64, Bool
-from gpusync.runtime.cpu.admission import admit, append, free_all, retire, unclaimed
+from gpusync.runtime.cpu.admission import admit, free_all, retire, unclaimed
 from gpusync.runtime.cpu.clusters import advance
+from gpusync.runtime.cpu.stalls import note_idle_round, note_progress
 from gpusync.runtime.cpu.state import Cluster, Event, Job, ResidentBlock, Worker
 from gpusync.runtime.cpu.system import c_call, handle_signals, is_cancelled, notify, now, start_thread
 from gpusync.targets.cpu.abi import FULL_TANK, Thread
@@ -21,14 +22,8 @@ from gpusync.targets.cpu.abi import FULL_TANK, Thread
 # In nanoseconds.
 HELPER_INTERVAL = 40_000
 SIGNAL_INTERVAL = 50_000_000
-YIELD_INTERVAL = 50_000
-SHARE_PATIENCE = 1_000_000
-"""How long a stalled worker leaves the rest of the grid to the others, once it has its share."""
-BUSY_PATIENCE = 10_000_000
-"""For each resident cluster: how long they may work without one ending before they count as stalled."""
+NAP_AFTER = 50_000
 
-SPIN_PATIENCE = 2
-"""The rounds of nothing but spinning after which a worker counts as stalled."""
 WORKER_WORDS = Worker.layout().size // 8
 
 
@@ -76,28 +71,46 @@ def _work(job: Job, is_caller: Bool) -> None:
     worker.is_caller = is_caller
     worker.fuel[0] = FULL_TANK
     worker.started_at = worker.signals_at = now()
-    while not is_cancelled(job) and admit(worker):
-        if not _run_round(worker):
-            _persevere(worker)
+    worker.bit = 1 << (atomic_add(job.joined, 0, 1) & 63)
+    atomic_or(job.present, 0, worker.bit)
+    _run_clusters(worker)
+    atomic_and(job.present, 0, ~worker.bit)
     free_all(worker.first)
     free_all(worker.spare)
     if is_caller:
         _await_helpers(worker)
 
 
-@function(inline=False)
-def _run_round(worker: Worker) -> Bool:
-    """Give each resident cluster a turn. True if any ended."""
-    job, resident = worker.job, worker.resident
-    worker.busy = False
-    for _ in range(resident):
-        cluster = worker.first
-        worker.first = cluster.next
-        if _run_cluster(worker, cluster):
-            retire(worker, cluster)
+@function
+def _run_clusters(worker: Worker) -> None:
+    """The oldest cluster is likeliest to be waited for, so rounds start short and double until one ends."""
+    reach = 1
+    while not is_cancelled(worker.job) and (bool(worker.first) or admit(worker)):
+        if _run_round(worker, reach):
+            reach = 1
+            note_progress(worker)
+        elif reach < worker.resident:
+            reach *= 2
         else:
-            append(worker, cluster)
-        worker.fuel[0] -= i32(job.num_threads[0] * job.num_threads[1] * job.num_threads[2] + 16)
+            note_idle_round(worker)
+
+
+@function
+def _run_round(worker: Worker, reach: int) -> bool:
+    """Give a turn to that many of the oldest clusters, and one more for each that ends. True if any did."""
+    job, resident = worker.job, worker.resident
+    threads = job.num_threads[0] * job.num_threads[1] * job.num_threads[2]
+    worker.busy = False
+    previous, cluster = Cluster.at(0), worker.first
+    while cluster and reach:
+        following = cluster.next
+        if _run_cluster(worker, cluster):
+            retire(worker, cluster, previous)
+        else:
+            previous = cluster
+            reach -= 1
+        cluster = following
+        worker.fuel[0] -= i32(threads + 16)
         if worker.fuel[0] < 0:
             worker.fuel[0] = FULL_TANK
             _attend(worker)
@@ -115,44 +128,13 @@ def _run_cluster(worker: Worker, cluster: Cluster) -> bool:
 
 
 @function
-def _persevere(worker: Worker) -> None:
-    """Run until no cluster is resident. They may wait for later ones, so a stall doubles their number."""
-    job = worker.job
-    since = rested = now()
-    spins = 0
-    while worker.first and not is_cancelled(job):
-        ended = _run_round(worker)
-        time = now()
-        spins = 0 if worker.busy else spins + 1
-        if ended:
-            since = time
-        elif spins >= SPIN_PATIENCE or time - since > BUSY_PATIENCE * worker.resident:
-            if _admit_more(worker, time - since > SHARE_PATIENCE):
-                since, spins = time, 0
-            elif spins and time - rested > YIELD_INTERVAL:
-                c_call("sched_yield", None)
-                rested = now()
-
-
-@function
-def _admit_more(worker: Worker, beyond_share: bool) -> bool:
-    job, resident = worker.job, worker.resident
-    if unclaimed(job) <= 0:
-        return False
-    most = job.most_resident if beyond_share else min(job.most_resident, -(-job.clusters // job.workers))
-    while worker.resident < min(2 * resident, most) and admit(worker):
-        pass
-    return worker.resident > resident
-
-
-@function
 def _await_helpers(worker: Worker) -> None:
     job, since = worker.job, 0
     while atomic_load(job.working, 0):
         _attend(worker)
         since = since or now()
         waited = now() - since
-        if waited > YIELD_INTERVAL:
+        if waited > NAP_AFTER:
             # Naps grow with the wait, so they add little to it and leave the core free.
             c_call("usleep", None, u32(min(waited // 16_000, 5_000)))
 
