@@ -55,7 +55,7 @@ class Request:
     def inspect(self, settings: Settings, seen: Callable[[Inspection], None]) -> None:
         """Check each launch, and hand it to `seen` before it changes its arguments."""
         if not self.is_script:
-            seen(Inspection(self._plan(settings), settings))
+            seen(Inspection(self.plan(settings), settings))
             return
         checks = Checks(settings, follow_device=self.target is None)
 
@@ -80,7 +80,7 @@ class Request:
                 f"  {shlex.join(['gpusync', self.command, str(self.path), '--kernel', 'NAME'])}"
             )
 
-    def _plan(self, settings: Settings) -> Plan:
+    def plan(self, settings: Settings) -> Plan:
         name, entry = self._entry(Build(settings.target, self.defines, self.includes, self.rest))
         given = self._match_arguments(name, entry)
         missing = [each.name for each in entry.parameters if each.example and each.name not in given]
