@@ -1,0 +1,45 @@
+"""How PTX's addresses, which are integers, stand for the IR's pointers.
+
+A generic, global, constant, local or parameter address is the host's address. A shared address is an offset from
+the start of the cluster's shared memory, in which the blocks' windows lie at equal distances; so, as on the
+hardware, a block's own addresses are also valid in `.shared::cluster`.
+"""
+
+from __future__ import annotations
+
+from gpusync.frontends.ptx.numbers import Code, Num, Place
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Constant, Value, Variable
+from gpusync.ir.types import Pointer, Space, int32, int64, uint32, uint64
+
+SHARED_SPACES = ("shared", "shared::cta", "shared::cluster")
+
+
+def window(code: Code, rank: int = 0) -> Value:
+    return code.value(Op.SHARED_WINDOW, Pointer(Space.SHARED), Constant(uint32, rank))
+
+
+def window_stride(code: Code) -> Num:
+    return code.address(window(code, 1)) - code.address(window(code))
+
+
+def shared_pointer(address: Num) -> Value:
+    """The sign is extended, so that an index below zero stays near its array."""
+    return address.code.offset(window(address.code), address.to(int32).to(int64).value)
+
+
+def shared_address(generic: Num) -> Num:
+    return generic.to(uint64) - generic.code.address(window(generic.code))
+
+
+def place_pointer(code: Code, place: Place) -> Value:
+    base = code.address_of(place.base) if isinstance(place.base, Variable) else place.base
+    return code.offset(base, place.offset)
+
+
+def place_address(code: Code, place: Place) -> Num:
+    """The address in the place's own state space."""
+    pointer = place_pointer(code, place)
+    if pointer.type == Pointer(Space.SHARED):
+        return shared_address(code.address(pointer))
+    return Num(code, code.address(pointer).value, place)

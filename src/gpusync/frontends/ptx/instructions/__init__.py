@@ -1,0 +1,35 @@
+"""What each instruction means, one module a family. Importing them fills `forms.MEANINGS`."""
+
+from gpusync.frontends.ptx.instructions import (
+    atomics,
+    barriers,
+    bits,
+    comparisons,
+    control,
+    conversions,
+    copies,
+    floats,
+    integers,
+    matrices,
+    mbarriers,
+    memory,
+    moves,
+    warps,
+)
+
+__all__ = [
+    "atomics",
+    "barriers",
+    "bits",
+    "comparisons",
+    "control",
+    "conversions",
+    "copies",
+    "floats",
+    "integers",
+    "matrices",
+    "mbarriers",
+    "memory",
+    "moves",
+    "warps",
+]

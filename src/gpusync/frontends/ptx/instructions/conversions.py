@@ -1,0 +1,110 @@
+"""`cvt` (PTX ISA 9.7.9.21 and 9.7.9.22)."""
+
+from __future__ import annotations
+
+from gpusync.frontends.ptx.forms import Form, computes
+from gpusync.frontends.ptx.instructions.floats import ROUNDINGS, clamp, format_of
+from gpusync.frontends.ptx.instructions.integers import saturate
+from gpusync.frontends.ptx.numbers import Num, join
+from gpusync.frontends.ptx.rounding import TO_INTEGER, directed, flush, narrow, sum_to_odd, widen
+from gpusync.frontends.ptx.types import F32, F64
+from gpusync.ir.types import float64, uint32
+
+INTEGERS = "u8|u16|u32|u64|s8|s16|s32|s64"
+WIDER_INTEGERS = "u16|u32|u64|s16|s32|s64"
+WHOLE = {f"{mode}i": function for mode, function in TO_INTEGER.items()}
+WHOLES = "|".join(WHOLE)
+
+
+def _source(form: Form, a: Num) -> Num:
+    """The float that is converted. `.ftz` concerns only a float32."""
+    format_ = format_of(form)
+    number = widen(flush(a, F32) if "ftz" in form and format_ == F32 else a, format_)
+    return number.math(WHOLE[whole]) if (whole := form.which(WHOLE)) else number
+
+
+def _result(form: Form, number: Num) -> Num:
+    format_, number = form.type.format, clamp(form, number)
+    assert format_
+    if format_ == F64:
+        return number.to(float64)
+    value = narrow(number, format_, form.which([*TO_INTEGER, "rna"], "rn"), "satfinite" in form)
+    return flush(value, F32) if "ftz" in form and format_ == F32 else value
+
+
+@computes(f"cvt {{sat}} {INTEGERS} {INTEGERS}")
+def integer_to_integer(form: Form, a: Num) -> Num:
+    return saturate(a, form.type.scalar) if "sat" in form else a.to(form.type.scalar)
+
+
+@computes(
+    f"cvt {WHOLES} {{ftz}} {{sat}} {INTEGERS} f32",
+    f"cvt {WHOLES} {{sat}} {INTEGERS} f16|f64",
+    f"cvt {WHOLES} {WIDER_INTEGERS} bf16",
+)
+def float_to_integer(form: Form, a: Num) -> Num:
+    number, type_ = _source(form, a), form.type.scalar
+    if 64 in (type_.bits, a.type.bits):
+        return number.is_nan.pick(1 << type_.bits - 1, number.to(type_))
+    return number.to(type_)
+
+
+@computes(
+    f"cvt {ROUNDINGS} {{ftz}} {{sat}} f32 {INTEGERS}",
+    f"cvt {ROUNDINGS} {{sat}} f16|f64 {INTEGERS}",
+    f"cvt {ROUNDINGS} bf16 {WIDER_INTEGERS}",
+)
+def integer_to_float(form: Form, a: Num) -> Num:
+    mode, type_ = form.which(TO_INTEGER), form.type.scalar
+    if mode == "rn" and type_.is_float:
+        return clamp(form, a.to(type_))
+    if a.type.bits < 64:
+        return _result(form, a.to(float64))
+    high, low = (a & -1 << 32).to(float64), a.to(uint32).to(float64)
+    number = (
+        directed("fma", mode, high, high.like(1), low) if type_ is float64 else sum_to_odd(high, low, "rn")
+    )
+    return _result(form, number)
+
+
+@computes(
+    f"cvt {{{WHOLES}}} {{ftz}} {{sat}} f32 f32",
+    f"cvt {{{WHOLES}}} {{sat}} f64 f64",
+    f"cvt {{{WHOLES}}} {{sat}} f16 f16",
+    f"cvt {{{WHOLES}}} bf16 bf16",
+    "cvt {ftz} {sat} f32 f16",
+    "cvt {ftz} f32 bf16",
+    "cvt {ftz} {sat} f64 f32",
+    "cvt {sat} f64 f16",
+    "cvt f64 bf16",
+    f"cvt {ROUNDINGS} {{ftz}} {{sat}} f32 f64",
+    f"cvt {ROUNDINGS} {{ftz}} {{sat}} f16 f32",
+    f"cvt {ROUNDINGS} {{ftz}} bf16 f32",
+    f"cvt {ROUNDINGS} {{sat}} f16 f64",
+    f"cvt {ROUNDINGS} bf16 f64",
+    f"cvt {{{ROUNDINGS}}} bf16 f16",
+    f"cvt {{{ROUNDINGS}}} f16 bf16",
+    "cvt rn|rz relu {satfinite} f16|bf16 f32",
+    "cvt rn|rz satfinite f16|bf16 f32",
+    "cvt rn|rz {relu} {satfinite} tf32 f32",
+    "cvt rna {satfinite} tf32 f32",
+    "cvt rn {relu} satfinite e4m3x2|e5m2x2 f16x2",
+    "cvt rn {relu} f16x2 e4m3x2|e5m2x2",
+)
+def float_to_float(form: Form, a: Num) -> Num:
+    return _result(form, _source(form, a))
+
+
+@computes("cvt rn|rz {relu} {satfinite} f16x2|bf16x2 f32", "cvt rn {relu} satfinite e4m3x2|e5m2x2 f32")
+def floats_to_pair(form: Form, high: Num, low: Num) -> Num:
+    return join([float_to_float(form, low), float_to_float(form, high)])
+
+
+@computes("cvt pack sat u16|s16 s32", operands="u32 s32 s32")
+@computes("cvt pack sat u2|s2|u4|s4|u8|s8 s32 b32", operands="u32 s32 s32 b32")
+def integers_to_pair(form: Form, high: Num, low: Num, rest: Num | None = None) -> Num:
+    bits = form.type.bits
+    lowest, mask = -(1 << bits - 1) if form.type.scalar.is_signed else 0, (1 << bits) - 1
+    high, low = (number.max(lowest).min(lowest + mask).unsigned & mask for number in (high, low))
+    pair = high << bits | low
+    return pair if rest is None else rest << 2 * bits | pair

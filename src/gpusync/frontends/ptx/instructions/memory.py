@@ -1,0 +1,137 @@
+"""Loads and stores (PTX ISA 9.7.9), and the words for spaces, orders and scopes that other families share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gpusync.frontends.ptx.addresses import SHARED_SPACES
+from gpusync.frontends.ptx.forms import Form, means
+from gpusync.frontends.ptx.frame import Parameter
+from gpusync.frontends.ptx.numbers import Code, Num, join
+from gpusync.frontends.ptx.operation import U64, Operation, OutOfBounds
+from gpusync.frontends.ptx.syntax import SINK, Address, Name, Operand, Unsupported
+from gpusync.frontends.ptx.variables import VECTORS
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Value
+from gpusync.ir.types import UNSIGNED, Order, Scalar, Scope, uint64
+
+SPACES = ("global", "const", "local", "param", "param::entry", "param::func", *SHARED_SPACES)
+ORDERS = {
+    "relaxed": Order.RELAXED,
+    "acquire": Order.ACQUIRE,
+    "release": Order.RELEASE,
+    "acq_rel": Order.ACQ_REL,
+}
+SCOPES = {"cta": Scope.BLOCK, "cluster": Scope.CLUSTER, "gpu": Scope.DEVICE, "sys": Scope.SYSTEM}
+SHARED, SCOPE = "|".join(SHARED_SPACES), "|".join(SCOPES)
+
+# Hints about caches change no ordering (PTX ISA 9.7.9.1 and 9.7.9.2).
+PREFETCH_HINTS = "{L2::cache_hint} {L2::64B|L2::128B|L2::256B}"
+_EVICTION = (
+    "{L1::evict_normal|L1::evict_unchanged|L1::evict_first|L1::evict_last|L1::no_allocate} "
+    "{L2::evict_normal|L2::evict_first|L2::evict_last}"
+)
+_ACCESS = (
+    f"{{{'|'.join(SPACES)}}} {_EVICTION} {PREFETCH_HINTS} {{v2|v4|v8}} "
+    "b8|b16|b32|b64|b128|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64"
+)
+
+
+def _strength(form: Form, size: int) -> tuple[Order, Scope] | None:
+    """Volatile is relaxed at system scope (PTX ISA 8.4.2)."""
+    if "volatile" not in form and not form.which(ORDERS):
+        return None
+    if size > 16:
+        raise Unsupported(f"a strong access of {size} bytes")
+    return form.choose(ORDERS, Order.RELAXED), form.choose(SCOPES, Scope.SYSTEM)
+
+
+def load_vector(code: Code, pointer: Value, type_: Scalar, count: int) -> list[Num]:
+    return [Num(code, register) for register in code.values(Op.LOAD, [type_] * count, pointer)]
+
+
+@means(
+    f"ld {{weak}} {{ca|cg|cs|lu|cv}} {{nc}} {_ACCESS}",
+    f"ld volatile {_ACCESS}",
+    f"ld {{mmio}} relaxed|acquire {SCOPE} {_ACCESS}",
+    f"ldu {_ACCESS}",
+)
+def load(op: Operation, d: Operand, a: Operand, cache_policy: Operand | None = None) -> None:
+    code, type_, destinations = op.code, op.form.type, op.vector(d, op.form.choose(VECTORS, 1))
+    size = type_.size * len(destinations)
+    if parameter := _small_parameter(op, a, size):
+        bits = parameter[0].bits >> 8 * parameter[1]
+        values = [(bits >> shift).to(UNSIGNED[type_.bits]) for shift in range(0, 8 * size, type_.bits)]
+    else:
+        pointer, count = op.pointer(a, size, op.form.which(SPACES)), size // type_.scalar.size
+        if strength := _strength(op.form, size):
+            integers = [UNSIGNED[type_.scalar.bits]] * count
+            loaded = code.values(Op.ATOMIC_LOAD, integers, pointer, order=strength[0], scope=strength[1])
+            values = [Num(code, register) for register in loaded]
+        else:
+            values = load_vector(code, pointer, type_.scalar, count)
+    op.write_all(destinations, [value.view(type_.scalar) for value in values], type_)
+
+
+@means(
+    f"st {{weak}} {{wb|cg|cs|wt}} {_ACCESS}",
+    f"st volatile {_ACCESS}",
+    f"st {{mmio}} relaxed|release {SCOPE} {_ACCESS}",
+)
+def store(op: Operation, a: Operand, b: Operand, cache_policy: Operand | None = None) -> None:
+    type_, sources = op.form.type, op.vector(b, op.form.choose(VECTORS, 1))
+    if SINK in sources:
+        raise Unsupported("a store that leaves out elements")
+    values, size = [x for source in sources for x in op.elements(source, type_)], type_.size * len(sources)
+    if parameter := _small_parameter(op, a, size):
+        _insert(*parameter, values)
+        return
+    pointer = op.pointer(a, size, op.form.which(SPACES))
+    if strength := _strength(op.form, size):
+        integers = (value.unsigned for value in values)
+        op.code.do(Op.ATOMIC_STORE, pointer, *integers, order=strength[0], scope=strength[1])
+    else:
+        op.code.do(Op.STORE, pointer, *values)
+
+
+def _small_parameter(op: Operation, operand: Operand, size: int) -> tuple[Parameter, int] | None:
+    """The parameter that an address names, if it is kept in a register, and the offset in it."""
+    if not isinstance(operand, Address) or not isinstance(name := operand.target, Name):
+        return None
+    parameter = op.frame.find(name.text)
+    if not isinstance(parameter, Parameter):
+        return None
+    if not 0 <= name.offset <= parameter.size - size:
+        raise OutOfBounds(
+            f"{size} bytes at offset {name.offset} are outside the {parameter.size} of {name.text}"
+        )
+    return parameter, name.offset
+
+
+def _insert(parameter: Parameter, offset: int, values: Sequence[Num]) -> None:
+    bits = join(values)
+    parameter.place = values[0].place
+    if bits.type.size == parameter.size:
+        parameter.bits.assign(bits.to(uint64))
+    else:
+        parameter.bits.assign(parameter.bits & ~(bits.type.max << 8 * offset) | bits.to(uint64) << 8 * offset)
+
+
+@means(
+    "prefetch {global|local|const|param} L1|L2|L2::evict_last|L2::evict_normal|tensormap",
+    "prefetchu L1",
+    "applypriority {global} L2::evict_normal",
+    "cp async bulk prefetch L2 global {L2::cache_hint}",
+)
+def prefetch(op: Operation, *operands: Operand) -> None:
+    """Only a hint, which reads nothing and cannot fault."""
+
+
+@means(
+    "createpolicy fractional|range {global} L2::evict_last|L2::evict_normal|L2::evict_first|L2::evict_unchanged "
+    "{L2::evict_first|L2::evict_unchanged} b64",
+    "createpolicy cvt L2 b64",
+)
+def create_policy(op: Operation, d: Operand, *operands: Operand) -> None:
+    """A policy is opaque, and only ever a hint."""
+    op.write(d, op.code.constant(uint64, 0), U64)

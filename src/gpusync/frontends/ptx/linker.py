@@ -1,0 +1,97 @@
+"""Decide which copies of a module's functions one kernel's program needs.
+
+A span's `caller` is fixed when a function is translated, so a function is copied where its callers must be told
+apart: for each path of calls if it holds an aligned barrier, and for each of the user's calls if it is a library's.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from gpusync.frontends.ptx.positions import Positions
+from gpusync.frontends.ptx.symbols import Symbols, reading
+from gpusync.frontends.ptx.syntax import Declaration, Malformed
+from gpusync.frontends.ptx.variables import layout
+from gpusync.ir.program import Function, Register
+from gpusync.ir.source import Span
+from gpusync.ir.types import Pointer, Space, uint64
+
+LOCAL = Pointer(Space.LOCAL)
+ALIGNED_BARRIER = re.compile(r"bar\.(?!warp)|barrier\.(?!cluster).*aligned")
+ASYNC_COPY = re.compile(r"cp\.async\.(?!bulk)")
+MOST_COPIED_STATEMENTS = 200_000
+"""Past this, calls share their callees, and findings in those lack the path of calls."""
+
+
+def passed_size(declaration: Declaration) -> int:
+    """The bytes of a function's parameter or result. Up to 8 travel in a uint64, and more by pointer."""
+    if "reg" in declaration.qualifiers and layout(declaration).size > 8:
+        raise Malformed(f"the register {declaration.name} is too wide to be passed")
+    return max(layout(declaration).size, 8)
+
+
+class Instance(NamedTuple):
+    """One copy of a function, whose body may still have to be translated."""
+
+    name: str
+    function: Function
+    caller: Span | None
+    parent: Instance | None
+
+
+class Linker:
+    def __init__(self, symbols: Symbols, kernel: str, cooperative: bool) -> None:
+        self.symbols = symbols
+        self.cooperative = cooperative
+        self.copies_async = symbols.reaches(kernel, ASYNC_COPY)
+        """If so, each function's last parameter points to its thread's queue of copies."""
+        self.routines: dict[Hashable, Function] = {}
+        self.kernel = Instance(kernel, Function(kernel, span=self._start(kernel, None)), None, None)
+        self.untranslated = [self.kernel]
+        self.instances: dict[tuple[str, Span | None], Instance] = {}
+        self._copied = 0
+
+    def callee(self, name: str, call: Span, parent: Instance) -> Function:
+        ancestor: Instance | None = parent
+        while ancestor and ancestor.name != name:
+            ancestor = ancestor.parent
+        if ancestor:
+            return ancestor.function
+        key = name, self._distinguishing(name, call)
+        if key not in self.instances:
+            self.instances[key] = Instance(name, self._declare(*key), key[1], parent)
+            self.untranslated.append(self.instances[key])
+            self._copied += len(self.symbols.body(name).statements) if key[1] else 0
+        return self.instances[key].function
+
+    def _distinguishing(self, name: str, call: Span) -> Span | None:
+        if self._copied > MOST_COPIED_STATEMENTS:
+            return None
+        if self.symbols.reaches(name, ALIGNED_BARRIER):
+            return call
+        return call.user if self._start(name, None).library and not call.user.library else None
+
+    def _start(self, name: str, caller: Span | None) -> Span:
+        positions = Positions(self.symbols.index, caller)
+        for statement in self.symbols.body(name).statements:
+            if statement.kind == "loc":
+                with reading(self.symbols.index, statement.line):
+                    positions.move(statement.text)
+                break
+        return positions.at(self.symbols.index.functions[name].header.line)
+
+    def signature(self, name: str) -> tuple[list[int], list[int]]:
+        """The `passed_size` of each result and each parameter."""
+        header = self.symbols.header(name)
+        return [*map(passed_size, header.results)], [*map(passed_size, header.parameters)]
+
+    def _declare(self, name: str, caller: Span | None) -> Function:
+        """Its parameters are pointers to the large results, the arguments, and perhaps the queue."""
+        results, arguments = self.signature(name)
+        parameters = [Register(LOCAL) for size in results if size > 8]
+        parameters += [Register(LOCAL if size > 8 else uint64) for size in arguments]
+        parameters += [Register(LOCAL)] if self.copies_async else []
+        returned = tuple(uint64 for size in results if size == 8)
+        return Function(name[:64], parameters, returned, span=self._start(name, caller))

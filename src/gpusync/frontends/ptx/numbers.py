@@ -1,0 +1,310 @@
+"""Write IR with Python's operators, so that an instruction's meaning reads like the ISA's pseudocode.
+
+A `Num` is an IR value together with the `Code` being written: `a + b` emits an addition. Integers wrap, `>>`
+and comparisons follow the type's sign, and operations on integer constants are done at once.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import struct
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from gpusync.ir.builder import Builder
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Block, Constant, Function, Instruction, Register, Value, Variable
+from gpusync.ir.source import NOWHERE
+from gpusync.ir.types import SIGNED, UNSIGNED, Pointer, Scalar, Space, bool_, float32, float64, int64, uint64
+
+_FOLDS: dict[Op, Callable[[int, int], int]] = {
+    Op.ADD: operator.add,
+    Op.SUB: operator.sub,
+    Op.MUL: operator.mul,
+    Op.AND: operator.and_,
+    Op.OR: operator.or_,
+    Op.XOR: operator.xor,
+    Op.MIN: min,
+    Op.MAX: max,
+    Op.SHL: lambda x, count: x << (count & 63),
+    Op.SHR: lambda x, count: x >> (count & 63),
+}
+_UNCHANGED_BY_ZERO = (Op.ADD, Op.SUB, Op.OR, Op.XOR, Op.SHL, Op.SHR)
+
+
+class Place(NamedTuple):
+    """An address that is known while translating: an offset into a variable, or from a local pointer."""
+
+    base: Variable | Register
+    size: int | None
+    offset: int = 0
+
+    def moved(self, distance: int) -> Place:
+        return Place(self.base, self.size, int64.wrap(self.offset + distance))
+
+
+class Num:
+    __slots__ = ("borrowed", "code", "place", "type", "value")
+
+    def __init__(self, code: Code, value: Value, place: Place | None = None, borrowed: bool = False) -> None:
+        assert isinstance(value.type, Scalar)
+        self.code = code
+        self.value = value
+        self.type = value.type
+        self.place = place
+        self.borrowed = borrowed
+        """Whether the value lives in a PTX register, which a later write may change."""
+
+    @property
+    def constant(self) -> int | None:
+        """The value, if it is an integer or bool that is known now."""
+        return int(self.value.value) if isinstance(self.value, Constant) and not self.type.is_float else None
+
+    def like(self, other: Num | float) -> Num:
+        if isinstance(other, Num):
+            assert other.type is self.type, f"{other.type} beside {self.type}"
+            return other
+        return self.code.constant(self.type, other)
+
+    def apply(self, op: Op, *others: Num | float, mode: str = "") -> Num:
+        """An operation whose operands and result all have this type."""
+        return self.code.compute(op, self.type, self, *map(self.like, others), mode=mode)
+
+    def binary(self, op: Op, other: Num | float) -> Num:
+        other = self.like(other)
+        right = other.constant
+        if right is not None:
+            if right == 0 and op in _UNCHANGED_BY_ZERO:
+                return self
+            if (left := self.constant) is not None and op in _FOLDS:
+                return self.like(_FOLDS[op](left, right))
+        result = self.code.compute(op, self.type, self, other)
+        if self.place and right is not None and op is Op.ADD:
+            result.place = self.place.moved(right)
+        return result
+
+    def compare(self, mode: str, other: Num | float) -> Num:
+        other = self.like(other)
+        if self.constant is not None and other.constant is not None:
+            return self.code.constant(bool_, getattr(operator, mode)(self.constant, other.constant))
+        return self.code.compute(Op.COMPARE, bool_, self, other, mode=mode)
+
+    def __add__(self, other: Num | float) -> Num:
+        return self.binary(Op.ADD, other)
+
+    def __sub__(self, other: Num | float) -> Num:
+        return self.binary(Op.SUB, other)
+
+    def __rsub__(self, other: float) -> Num:
+        return self.like(other) - self
+
+    def __mul__(self, other: Num | float) -> Num:
+        return self.binary(Op.MUL, other)
+
+    def __truediv__(self, other: Num | float) -> Num:
+        """As in C: integers truncate."""
+        return self.binary(Op.DIV, other)
+
+    def __mod__(self, other: Num | int) -> Num:
+        return self.binary(Op.REM, other)
+
+    def __and__(self, other: Num | int) -> Num:
+        return self.binary(Op.AND, other)
+
+    def __or__(self, other: Num | int) -> Num:
+        return self.binary(Op.OR, other)
+
+    def __xor__(self, other: Num | int) -> Num:
+        return self.binary(Op.XOR, other)
+
+    def __lshift__(self, count: Num | int) -> Num:
+        return self.binary(Op.SHL, count.to(self.type) if isinstance(count, Num) else count)
+
+    def __rshift__(self, count: Num | int) -> Num:
+        return self.binary(Op.SHR, count.to(self.type) if isinstance(count, Num) else count)
+
+    def __neg__(self) -> Num:
+        return self.apply(Op.NEG) if self.type.is_float else 0 - self
+
+    def __invert__(self) -> Num:
+        return self ^ -1
+
+    def __abs__(self) -> Num:
+        return self.math("fabs") if self.type.is_float else (self < 0).pick(-self, self)
+
+    def __lt__(self, other: Num | float) -> Num:
+        return self.compare("lt", other)
+
+    def __le__(self, other: Num | float) -> Num:
+        return self.compare("le", other)
+
+    def __gt__(self, other: Num | float) -> Num:
+        return self.compare("gt", other)
+
+    def __ge__(self, other: Num | float) -> Num:
+        return self.compare("ge", other)
+
+    def eq(self, other: Num | float) -> Num:
+        return self.compare("eq", other)
+
+    def ne(self, other: Num | float) -> Num:
+        return self.compare("ne", other)
+
+    def min(self, other: Num | float) -> Num:
+        return self.binary(Op.MIN, other)
+
+    def max(self, other: Num | float) -> Num:
+        return self.binary(Op.MAX, other)
+
+    def math(self, function: str, *others: Num | float) -> Num:
+        return self.apply(Op.MATH, *others, mode=function)
+
+    @property
+    def is_nan(self) -> Num:
+        return self.ne(self)
+
+    def pick(self, if_true: Num | float, if_false: Num | float) -> Num:
+        """`if_true if self else if_false`, where at least one of the two is a Num."""
+        model = if_true if isinstance(if_true, Num) else if_false
+        assert isinstance(model, Num)
+        if_true, if_false = model.like(if_true), model.like(if_false)
+        if self.constant is not None:
+            return if_true if self.constant else if_false
+        return self.code.compute(Op.SELECT, model.type, self, if_true, if_false)
+
+    def to(self, type_: Scalar) -> Num:
+        """The number in another type, converted as the IR's CONVERT does."""
+        if type_ is self.type:
+            return self
+        same_address = self.place if type_.bits == 64 and type_.is_integer else None
+        return Num(self.code, self.code.convert(self.value, type_), same_address)
+
+    def view(self, type_: Scalar) -> Num:
+        """The same bits in another type."""
+        if type_.is_float == self.type.is_float:
+            return self.to(type_)
+        if self.constant is not None:
+            bits = self.constant.to_bytes(type_.size, "little", signed=self.type.is_signed)
+            (number,) = struct.unpack("<f" if type_ is float32 else "<d", bits)
+            if not math.isnan(number):
+                return self.code.constant(type_, number)
+        return self.code.compute(Op.BITCAST, type_, self)
+
+    @property
+    def unsigned(self) -> Num:
+        return self.view(UNSIGNED[self.type.bits])
+
+    @property
+    def signed(self) -> Num:
+        return self.view(SIGNED[self.type.bits])
+
+    def split(self, type_: Scalar) -> list[Num]:
+        """The bits as several narrower values, lowest first."""
+        whole, part = self.unsigned, UNSIGNED[type_.bits]
+        return [(whole >> shift).to(part).view(type_) for shift in range(0, self.type.bits, type_.bits)]
+
+    def assign(self, value: Num | float) -> None:
+        """Change a Num that `Code.variable` made."""
+        assert isinstance(self.value, Register)
+        self.code.move(self.value, self.like(value).value)
+
+
+def join(parts: Sequence[Num]) -> Num:
+    """The inverse of `Num.split`."""
+    bits = parts[0].type.bits
+    first, *others = (part.unsigned.to(UNSIGNED[bits * len(parts)]) for part in parts)
+    for position, part in enumerate(others, 1):
+        first |= part << bits * position
+    return first
+
+
+class Code(Builder):
+    """A function being written with Nums. `routines` is shared by all the functions of a program."""
+
+    def __init__(self, function: Function, routines: dict[Hashable, Function]) -> None:
+        super().__init__(function)
+        self.routines = routines
+
+    def constant(self, type_: Scalar, number: float) -> Num:
+        return Num(self, Constant(type_, float(number) if type_.is_float else type_.wrap(int(number))))
+
+    def compute(self, op: Op, type_: Scalar, *operands: Num | Value, **fields: Any) -> Num:
+        result = Register(type_)
+        self.block.instructions.append(Instruction(op, (result,), _values(operands), self.span, **fields))
+        return Num(self, result)
+
+    def do(self, op: Op, *operands: Num | Value, **fields: Any) -> None:
+        self.emit(op, *_values(operands), **fields)
+
+    def variable(self, initial: Num) -> Num:
+        """A copy, which `Num.assign` may change."""
+        return self.compute(Op.MOVE, initial.type, initial)
+
+    def pointer(self, address: Num, space: Space = Space.GENERIC) -> Value:
+        return self.convert(address.to(uint64).value, Pointer(space))
+
+    def address(self, pointer: Value) -> Num:
+        return Num(self, self.convert(pointer, uint64))
+
+    def fail(self, mode: str, message: str, *values: Num) -> None:
+        """Stop the launch. Each `{}` of the message stands for one of the values."""
+        self.do(Op.FAIL, *values, mode=mode, text=tuple(message.split("{}", len(values))))
+
+    def require(self, condition: Num, message: str, *values: Num) -> None:
+        """Stop the launch where the ISA says that behaviour is undefined."""
+        if not condition.constant:
+            with self.when((~condition).value):
+                self.fail("value", message, *values)
+
+    @contextmanager
+    def loop(self, condition: Callable[[], Num]) -> Iterator[None]:
+        test = Block()
+        self.jump(test)
+        self.start(test)
+        with self.when(condition().value):
+            yield
+            self.jump(test)
+
+    @contextmanager
+    def count(self, start: Num, stop: Num | int, step: int = 1) -> Iterator[Num]:
+        """A loop over `range(start, stop, step)`."""
+        counter = self.variable(start)
+        with self.loop(lambda: counter < stop):
+            yield counter
+            counter.assign(counter + step)
+
+    def call(self, routine: Callable[..., Sequence[Num]], *arguments: Any, sited: bool = False) -> list[Num]:
+        """Call `routine` as a function of its own, written once for each choice of its non-Num arguments.
+
+        One that touches memory or meets other threads is `sited`: it has a copy for each source position.
+        """
+        span = self.span if sited else NOWHERE
+        key = (routine, span, *(each.type if isinstance(each, Num) else each for each in arguments))
+        if key not in self.routines:
+            code = Code(Function(routine.__name__.lstrip("_"), span=span), self.routines)
+            code.span = span
+            inner = [Num(code, Register(each.type)) if isinstance(each, Num) else each for each in arguments]
+            code.function.parameters = [each.value for each in inner if isinstance(each, Num)]  # type: ignore[misc]
+            results = routine(*inner)
+            code.do(Op.RETURN, *results)
+            code.function.results = tuple(result.type for result in results)
+            self.routines[key] = code.function
+        callee = self.routines[key]
+        passed = (each.value for each in arguments if isinstance(each, Num))
+        return [Num(self, result) for result in self.values(Op.CALL, callee.results, *passed, callee=callee)]
+
+
+def power_of_two(exponent: Num) -> Num:
+    """A float64, for an int64 exponent in its normal range."""
+    return ((exponent + 1023) << 52).view(float64)
+
+
+def exponent_of(number: Num) -> Num:
+    """A float64's exponent as an int64; -1023 for zero and the subnormals."""
+    return ((number.signed >> 52) & 0x7FF) - 1023
+
+
+def _values(operands: Sequence[Num | Value]) -> tuple[Value, ...]:
+    return tuple([operand.value if isinstance(operand, Num) else operand for operand in operands])

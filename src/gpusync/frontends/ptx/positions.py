@@ -1,0 +1,66 @@
+"""Turn `.loc` directives into spans (PTX ISA 11.5.4)."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+
+from gpusync.frontends.ptx.scanner import Index
+from gpusync.frontends.ptx.syntax import Malformed
+from gpusync.ir.source import Span
+
+_POSITION = r"(\d{1,9})\s+(\d{1,9})\s+(\d{1,9})"
+_LOC = re.compile(rf"\s*{_POSITION}\s*(?:,\s*function_name[^,]*,\s*inlined_at\s+{_POSITION})?\s*$", re.ASCII)
+_LIBRARY = re.compile(
+    r"""/targets/[^/]+/include/ | /cuda[^/]*/include/ | /CUDA/v[\d.]+/include/ | ^/usr/include/
+    | /(cccl|libcudacxx|cub|thrust)/(?!.*\.cu$) | /lib/clang/
+    | -packages/(nvidia|triton|numba|numba_cuda|cupy)/ | /triton/language/ | /numba/cuda/""",
+    re.VERBOSE,
+)
+
+
+@functools.lru_cache(maxsize=1024)
+def _source(path: str) -> tuple[str, bool]:
+    """A file's path, tidied, and whether it belongs to a toolkit or a compiler rather than to its user."""
+    path = os.path.normpath(path)
+    return path, _LIBRARY.search(re.sub(r"\\+", "/", path)) is not None
+
+
+class Positions:
+    """Follows the `.loc` directives of one function, which was called from `caller`."""
+
+    def __init__(self, index: Index, caller: Span | None = None) -> None:
+        self._index = index
+        self._caller = caller
+        self._latest: dict[tuple[str, ...], Span] = {}
+        self._current: Span | None = None
+
+    def at(self, line: int) -> Span:
+        """The source of the statement on this line of the PTX, or else that line itself."""
+        # In a module with line information, the functions that have none are the compiler's own.
+        return self._current or Span(
+            self._index.file, line, caller=self._caller, library=bool(self._index.files)
+        )
+
+    def move(self, loc: str) -> None:
+        match = _LOC.match(loc)
+        if not match:
+            raise Malformed("expected `.loc file line column`")
+        here, call = match.group(1, 2, 3), match.group(4, 5, 6)
+        caller = self._caller
+        if call[0]:
+            caller = self._latest.get(call) or self._span(call, caller) or caller
+        span = self._span(here, caller)
+        if span is None:
+            return
+        # A template that is inlined into itself names its own position as its caller, each time it is entered.
+        span = next((outer for outer in caller.stack() if outer[:3] == span[:3]), span) if caller else span
+        self._latest[here] = self._current = span
+
+    def _span(self, position: tuple[str, ...], caller: Span | None) -> Span | None:
+        file, line, column = map(int, position)
+        if line == 0 or file not in self._index.files:
+            return None
+        path, library = _source(self._index.files[file])
+        return Span(path, line, max(column - 1, 0), caller=caller, library=library)

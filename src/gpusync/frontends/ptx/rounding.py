@@ -1,0 +1,140 @@
+"""Round to any of PTX's float formats in any direction, using only the host's round-to-nearest.
+
+Formats narrower than float64 are rounded from a float64 that is exact, or was rounded to odd and so still
+tells on which side of every narrower number the exact value lies. Float64 results are rounded to nearest and
+then moved by one step if they landed on the wrong side.
+"""
+
+from __future__ import annotations
+
+import math
+
+from gpusync.frontends.ptx.numbers import Num, exponent_of, power_of_two
+from gpusync.frontends.ptx.types import BF16, F16, F32, F64, TF32, Format
+from gpusync.ir.types import UNSIGNED, bfloat16, float16, float32, float64, int64, uint16, uint32
+
+TO_INTEGER = {"rn": "rint", "rz": "trunc", "rm": "floor", "rp": "ceil"}
+_NATIVE = {F16: float16, BF16: bfloat16}
+
+
+def widen(value: Num, format_: Format) -> Num:
+    """The float32 or float64 that a register's value stands for."""
+    if format_ in (F32, F64):
+        return value
+    if format_ in _NATIVE:
+        return value.view(_NATIVE[format_]).to(float32)
+    if format_ == TF32:
+        return (value & 0xFFFFE000).view(float32)
+    # An 8-bit float's bits, put at the top of a float16's fraction, are off by a power of two.
+    magnitude = value & format_.nan
+    half = ((value ^ magnitude).to(uint16) << 8) | (magnitude.to(uint16) << 10 - format_.fraction_bits)
+    number = widen(half, F16) * 2.0 ** (F16.bias - format_.bias)
+    return number if format_.has_infinity else magnitude.eq(format_.nan).pick(math.nan, number)
+
+
+def narrow(number: Num, format_: Format, mode: str = "rn", finite: bool = False) -> Num:
+    """The register's value for a float32 or float64, with NaN made canonical. `finite` is `.satfinite`."""
+    if mode == "rn" and not finite and (format_ == F32 or (format_ in _NATIVE and number.type is float32)):
+        bits = number.is_nan.pick(format_.nan, number.to(_NATIVE.get(format_, float32)).unsigned)
+    else:
+        (bits,) = number.code.call(_round, number.to(float64), format_, mode, finite)
+    return bits.view(float32) if format_ == F32 else bits
+
+
+def _round(number: Num, format_: Format, mode: str, finite: bool) -> list[Num]:
+    lowest = 1 - format_.bias
+    exponent = exponent_of(number).max(lowest).min(format_.bias + 2)
+    steps = number * power_of_two(format_.fraction_bits - exponent)
+    steps = (abs(steps) + 0.5).math("floor") if mode == "rna" else abs(steps.math(TO_INTEGER[mode]))
+    # The steps include the hidden bit, so a carry out of the fraction raises the exponent.
+    magnitude = ((exponent - lowest) << format_.fraction_bits) + steps.min(2.0**32).to(int64)
+    negative = number.signed < 0
+    limit = magnitude.like(format_.infinity - finite)
+    if not finite and mode in ("rz", "rm", "rp"):
+        limit -= (_towards_zero(mode, negative) & (abs(number) < math.inf)).to(int64)
+    bits = number.is_nan.pick(format_.nan, magnitude.min(limit) | negative.pick(limit.like(format_.sign), 0))
+    return [bits.to(uint32) << 13 if format_ == TF32 else bits.to(UNSIGNED[format_.sign.bit_length()])]
+
+
+def _towards_zero(mode: str, negative: Num) -> Num:
+    return negative.like(True) if mode == "rz" else negative if mode == "rp" else ~negative
+
+
+def flush(value: Num, format_: Format) -> Num:
+    """A register's value, with a subnormal replaced by the zero of its sign."""
+    bits = value.unsigned
+    return (bits & format_.infinity).eq(0).pick(bits & format_.sign, bits).view(value.type)
+
+
+def two_sum(a: Num, b: Num) -> tuple[Num, Num]:
+    """The rounded sum and what rounding lost (Knuth)."""
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
+def sum_to_odd(a: Num, b: Num, mode: str) -> Num:
+    """The sum of two float64, rounded to odd, for `narrow` to round in `mode`."""
+    if mode == "rm":  # Only here is x - x a negative zero.
+        return -sum_to_odd(-a, -b, "rp")
+    total, error = two_sum(a, b)
+    overshot = ((total.signed ^ error.signed) < 0).to(int64)
+    return (abs(error) > 0).pick(((total.signed - overshot) | 1).view(float64), total)
+
+
+def directed(operation: str, mode: str, *operands: Num) -> Num:
+    """The float64 `fma`, `div` or `sqrt` of the operands, rounded in mode rz, rm or rp."""
+    return operands[0].code.call(_directed, operation, mode, *operands)[0]
+
+
+def _directed(operation: str, mode: str, *operands: Num) -> list[Num]:
+    a, zero = operands[0], operands[0].like(0)
+    if operation == "fma":
+        _, b, c = operands
+        nearest = -(-a).math("fma", b, -c) if mode == "rm" else a.math("fma", b, c)
+        excess = -_residual(a, b, c, nearest)
+    elif operation == "div":
+        nearest = a / operands[1]
+        excess = _residual(nearest, operands[1], -a, zero) * a.like(1).math("copysign", operands[1])
+    else:
+        nearest = a.math("sqrt")
+        excess = _residual(nearest, nearest, -a, zero)
+    negative = nearest.signed < 0
+    too_far = abs(nearest).eq(math.inf) | negative.pick(excess < 0, excess > 0)
+    too_near = (abs(nearest) < math.inf) & negative.pick(excess > 0, excess < 0)
+    step = _towards_zero(mode, negative).pick(-too_far.to(int64), too_near.to(int64))
+    ordinary = ~nearest.is_nan & (operands[1].ne(0) if operation == "div" else True)
+    for operand in operands:
+        ordinary &= abs(operand) < math.inf
+    return [ordinary.pick((nearest.signed + step).view(float64), nearest)]
+
+
+def _residual(a: Num, b: Num, c: Num, d: Num) -> Num:
+    """A number with the sign of the exact a * b + c - d, where d is zero or near a * b + c."""
+    (a, a_exponent), (b, b_exponent), (c, c_exponent), (d, d_exponent) = map(_normalised, (a, b, c, d))
+    top = (a_exponent + b_exponent).max(c_exponent)
+
+    def scaled(fraction: Num, exponent: Num) -> Num:
+        # Of a term this far below the largest, only the sign counts.
+        return fraction * power_of_two((exponent - top).max(-400).min(400))
+
+    a = scaled(a, a_exponent + b_exponent)
+    # Terms that do not overlap, smallest first, so that the last one that is not zero has the sign (Shewchuk).
+    terms = [a.math("fma", b, -(a * b)), a * b]
+    for addend in (scaled(c, c_exponent), -scaled(d, d_exponent)):
+        for position, term in enumerate(terms):
+            addend, terms[position] = two_sum(addend, term)
+        terms.append(addend)
+    result = terms[0]
+    for term in terms[1:]:
+        result = term.eq(0).pick(result, term)
+    return result
+
+
+def _normalised(number: Num) -> tuple[Num, Num]:
+    """A fraction of magnitude from 1 to 2 and its exponent, or zero and an exponent below any other."""
+    tiny = abs(number) < 2.0**-900
+    lifted = tiny.pick(number * 2.0**200, number)
+    fraction = ((lifted.unsigned & ~F64.infinity) | F64.bias << 52).view(float64)
+    exponent = tiny.pick(exponent_of(lifted) - 200, exponent_of(lifted))
+    return number.eq(0).pick(number, fraction), number.eq(0).pick(-5000, exponent)

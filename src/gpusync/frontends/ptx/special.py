@@ -1,0 +1,109 @@
+"""The special registers (PTX ISA 10)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gpusync.frontends.ptx.addresses import place_address
+from gpusync.frontends.ptx.frame import Frame
+from gpusync.frontends.ptx.numbers import Code, Num, Place
+from gpusync.ir.ops import Op
+from gpusync.ir.types import uint32, uint64
+
+MULTIPROCESSORS, WARPS_PER_MULTIPROCESSOR = 132, 64
+"""As on an H100."""
+
+Axes = Callable[[Code, str], Num]
+
+
+def _axes(op: Op) -> Axes:
+    return lambda code, axis: code.compute(op, uint32, mode=axis)
+
+
+thread, threads, block, blocks, cluster_size = map(
+    _axes, (Op.THREAD_ID, Op.NUM_THREADS, Op.BLOCK_ID, Op.NUM_BLOCKS, Op.CLUSTER_SIZE)
+)
+
+
+def _block_in_cluster(code: Code, axis: str) -> Num:
+    return block(code, axis) % cluster_size(code, axis)
+
+
+def _linear(code: Code, position: Axes, size: Axes) -> Num:
+    return position(code, "x") + size(code, "x") * (
+        position(code, "y") + size(code, "y") * position(code, "z")
+    )
+
+
+def cluster_blocks(code: Code) -> Num:
+    return cluster_size(code, "x") * cluster_size(code, "y") * cluster_size(code, "z")
+
+
+def cluster_rank(code: Code) -> Num:
+    return _linear(code, _block_in_cluster, cluster_size)
+
+
+def lane(code: Code) -> Num:
+    return code.compute(Op.LANE_ID, uint32)
+
+
+def _lane_bit(code: Code, bit: int = 1) -> Num:
+    return code.constant(uint32, bit) << lane(code)
+
+
+def _grid_workspace(frame: Frame) -> Num:
+    """Where cooperative groups keep the grid's barrier. It is null unless the launch is cooperative."""
+    code, workspace = frame.code, frame.symbols.grid_workspace
+    return code.address(code.address_of(workspace)) if frame.linker.cooperative else code.constant(uint64, 0)
+
+
+def _reserved_shared(frame: Frame) -> Num:
+    return place_address(frame.code, Place(frame.symbols.reserved_shared, None)).to(uint32)
+
+
+_VECTORS: dict[str, Axes] = {
+    "%tid": thread,
+    "%ntid": threads,
+    "%ctaid": block,
+    "%nctaid": blocks,
+    "%clusterid": lambda code, axis: block(code, axis) / cluster_size(code, axis),
+    "%nclusterid": lambda code, axis: blocks(code, axis) / cluster_size(code, axis),
+    "%cluster_ctaid": _block_in_cluster,
+    "%cluster_nctaid": cluster_size,
+}
+_SCALARS: dict[str, Callable[[Code], Num]] = {
+    "%laneid": lane,
+    "%lanemask_eq": _lane_bit,
+    "%lanemask_lt": lambda code: _lane_bit(code) - 1,
+    "%lanemask_le": lambda code: _lane_bit(code, 2) - 1,
+    "%lanemask_ge": lambda code: _lane_bit(code, -1),
+    "%lanemask_gt": lambda code: _lane_bit(code, -2),
+    "%warpid": lambda code: _linear(code, thread, threads) >> 5,
+    "%nwarpid": lambda code: code.constant(uint32, WARPS_PER_MULTIPROCESSOR),
+    "%smid": lambda code: _linear(code, block, blocks) % MULTIPROCESSORS,
+    "%nsmid": lambda code: code.constant(uint32, MULTIPROCESSORS),
+    "%cluster_ctarank": cluster_rank,
+    "%cluster_nctarank": cluster_blocks,
+    "%is_explicit_cluster": lambda code: cluster_blocks(code) > 1,
+    "%dynamic_smem_size": lambda code: code.compute(Op.DYNAMIC_SHARED_BYTES, uint32),
+    "%clock": lambda code: code.compute(Op.CLOCK, uint64).to(uint32),
+    "%clock_hi": lambda code: code.compute(Op.CLOCK, uint64).split(uint32)[1],
+    "%clock64": lambda code: code.compute(Op.CLOCK, uint64),
+    "%globaltimer": lambda code: code.compute(Op.TIMER, uint64),
+    "%globaltimer_lo": lambda code: code.compute(Op.TIMER, uint64).to(uint32),
+    "%globaltimer_hi": lambda code: code.compute(Op.TIMER, uint64).split(uint32)[1],
+}
+_FROM_THE_DRIVER: dict[str, Callable[[Frame], Num]] = {
+    "%envreg1": lambda frame: _grid_workspace(frame).split(uint32)[1],
+    "%envreg2": lambda frame: _grid_workspace(frame).to(uint32),
+    "%reserved_smem_offset_1": _reserved_shared,
+}
+
+
+def special_register(frame: Frame, name: str) -> Num | None:
+    name, _, axis = name.partition(".")
+    if name in _VECTORS and axis in ("x", "y", "z"):
+        return _VECTORS[name](frame.code, axis)
+    if name in _SCALARS and not axis:
+        return _SCALARS[name](frame.code)
+    return _FROM_THE_DRIVER[name](frame) if name in _FROM_THE_DRIVER and not axis else None
