@@ -45,75 +45,86 @@ def look_back(status, tile, epoch, dtype):
 
 
 @gs.function
-def scan_tile(x, out, status, tile, epoch, whole):
-    """A warp takes a stretch of the tile, as rows of one vector for each lane."""
-    dtype = x.dtype.type
-    row = gs.num_lanes() * WIDTH
-    start = tile * TILE + gs.warp_id() * VECTORS * row + gs.lane_id() * WIDTH
-    values = gs.local_array((VECTORS, WIDTH), dtype)
-    for v in gs.static_range(VECTORS):
-        if whole:
-            vector = gs.load_vector(x, start + v * row, WIDTH)
-        for w in gs.static_range(WIDTH):
-            i = start + v * row + w
-            values[v, w] = vector[w] if whole else x[i] if i < len(x) else 0
+def next_tile(ticket):
+    """Tiles go out in the order that blocks start, so that a block waits only for blocks that are running."""
+    tile = gs.shared_array(1, gs.int32)
+    if gs.thread_id() == 0:
+        tile[0] = gs.atomic_add(ticket, 0, 1, "relaxed", "device")
+        if tile[0] == gs.num_blocks() - 1:
+            gs.atomic_store(ticket, 0, 0, "relaxed", "device")
+    gs.sync_threads()
+    return gs.int64(tile[0])
 
-    running = dtype(0)
+
+@gs.function
+def scan_stretch(values):
+    """Scan a warp's values in place, and give their total."""
+    running = values.dtype.type(0)
     for v in gs.static_range(VECTORS):
         for w in gs.static_range(1, WIDTH):
             values[v, w] += values[v, w - 1]
-        through_me = gs.lane_scan(values[v, WIDTH - 1])
+        through_me = values[v, WIDTH - 1]
+        for power in gs.static_range(gs.trailing_zeros(gs.num_lanes())):
+            earlier = gs.shuffle_up(through_me, 1 << power)
+            if gs.lane_id() >= 1 << power:
+                through_me += earlier
         below = gs.shuffle_up(through_me, 1)
-        offset = running + below if gs.lane_id() else running
         for w in gs.static_range(WIDTH):
-            values[v, w] += offset
+            values[v, w] += running + below if gs.lane_id() else running
         running += gs.shuffle_idx(through_me, gs.num_lanes() - 1)
+    return running
 
-    warps = THREADS // gs.num_lanes()
-    stretches = gs.shared_array(warps + 1, dtype)
+
+@gs.function
+def sum_before_stretch(stretch_total, status, tile, epoch):
+    """The sum of the earlier tiles and of this block's earlier warps."""
+    dtype, warps = stretch_total.dtype.type, THREADS // gs.num_lanes()
+    sums = gs.shared_array(warps, dtype)
     if gs.lane_id() == 0:
-        stretches[gs.warp_id()] = running
+        sums[gs.warp_id()] = stretch_total
     gs.sync_threads()
-    offset, total = dtype(0), dtype(0)
-    for warp in gs.static_range(warps):
-        if warp == gs.warp_id():
-            offset = total
-        total += stretches[warp]
     if gs.warp_id() == 0:
+        theirs = sums[gs.lane_id()] if gs.lane_id() < warps else dtype(0)
+        total = gs.lane_sum(theirs)
         if gs.lane_id() == 0:
             publish(status, tile, epoch + TOTAL, total)
+        within = gs.lane_scan(theirs, exclusive=True)
         before = look_back(status, tile, epoch, dtype)
         if gs.lane_id() == 0:
             publish(status, tile, epoch + PREFIX, before + total)
-            stretches[warps] = before
+        if gs.lane_id() < warps:
+            sums[gs.lane_id()] = before + within
     gs.sync_threads()
-
-    offset += stretches[warps]
-    for v in gs.static_range(VECTORS):
-        i = start + v * row
-        sums = values[v, 0] + offset, values[v, 1] + offset, values[v, 2] + offset, values[v, 3] + offset
-        if whole:
-            gs.store_vector(out, i, sums)
-        else:
-            for w in gs.static_range(WIDTH):
-                if i + w < len(x):
-                    out[i + w] = sums[w]
+    return sums[gs.warp_id()]
 
 
 @gs.kernel
 def scan(x, out, status, ticket, launch):
-    # Tiles are handed out in the order that blocks start, so a block waits only for blocks that are running.
-    mine = gs.shared_array(1, gs.int32)
-    if gs.thread_id() == 0:
-        mine[0] = gs.atomic_add(ticket, 0, 1, "relaxed", "device")
-        if mine[0] == gs.num_blocks() - 1:
-            gs.atomic_store(ticket, 0, 0, "relaxed", "device")
-    gs.sync_threads()
-    tile, epoch = gs.int64(mine[0]), gs.uint32(2 * launch)
-    if (tile + 1) * TILE <= len(x):
-        scan_tile(x, out, status, tile, epoch, whole=True)
+    """Each warp takes a stretch of the block's tile, as rows that have one vector for each lane."""
+    tile, row = next_tile(ticket), gs.num_lanes() * WIDTH
+    start = tile * TILE + gs.warp_id() * VECTORS * row + gs.lane_id() * WIDTH
+    is_whole, left = (tile + 1) * TILE <= len(x), gs.int32(min(len(x) - start, TILE))
+    values = gs.local_array((VECTORS, WIDTH), x.dtype)
+    if is_whole:
+        for v in gs.static_range(VECTORS):
+            values[v, 0], values[v, 1], values[v, 2], values[v, 3] = gs.load_vector(x, start + v * row)
     else:
-        scan_tile(x, out, status, tile, epoch, whole=False)
+        for v in range(VECTORS):
+            for w in range(WIDTH):
+                values[v, w] = x[start + v * row + w] if v * row + w < left else 0
+
+    before = sum_before_stretch(scan_stretch(values), status, tile, gs.uint32(2 * launch))
+
+    if is_whole:
+        for v in gs.static_range(VECTORS):
+            gs.store_vector(
+                out, start + v * row, tuple(before + values[v, w] for w in gs.static_range(WIDTH))
+            )
+    else:
+        for v in range(VECTORS):
+            for w in range(WIDTH):
+                if v * row + w < left:
+                    out[start + v * row + w] = before + values[v, w]
 
 
 class Scan:

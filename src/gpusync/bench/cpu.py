@@ -1,4 +1,4 @@
-"""Time three textbook kernels on the CPU. Each peer runs the same algorithm, on as many threads as suit it."""
+"""Time three textbook kernels on the CPU. Each peer runs the same ones, on as many threads as suit it."""
 
 import numpy as np
 

@@ -64,7 +64,7 @@ class Script:
                 raise Absent(f"needs the Python package {module}")
 
     def time(self, setting: Setting, cases: list[Case]) -> list[float]:
-        command = [sys.executable, "-P", timing.__file__, self._path(setting), self.function]
+        command = [sys.executable, "-P", timing.__file__, str(self._path(setting)), self.function]
         if not self.cold:
             return _seconds(_run([*command, "warm", *_spell(cases)], setting))
         # The better of two runs: kernel caches are empty in both, but the first may read its code from disk.

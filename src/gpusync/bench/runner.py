@@ -10,13 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gpusync as gs
-from gpusync.bench import algorithms, barrier, cpu, fences, handover, match, startup
+from gpusync.bench import algorithms, barrier, costs, cpu, fences, handover, match, startup
 from gpusync.bench.suite import Absent, Failed, Result, Setting, Suite, tabulate
 from gpusync.runtime.device import Device
 
 SUITES = {
     suite.name: suite
     for suite in (
+        costs.COSTS,
         fences.FENCES,
         handover.CHANNEL,
         handover.MUTEX,

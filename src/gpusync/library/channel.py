@@ -8,7 +8,6 @@ and one more once it holds it. A message and its tag thus arrive together, with 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 from gpusync.frontends.python.definitions import Const, record
@@ -113,13 +112,10 @@ class Channel:
         slot.empty(position)
         return True, self._open(slot)
 
-    def sender(self) -> Iterator[Sender]:
+    def sender(self) -> Sender:
         """`with channel.sender() as end:` gives a faster `end.send`. No other thread may send meanwhile."""
-        position = local_array(1, uint64)
-        first = position[0] = atomic_load(self.words, SENT, "relaxed", self.scope)
-        yield Sender(position, self._slot().read(first))
-        found = atomic_cas(self.words, SENT, first, position[0], "relaxed", self.scope)
-        assert found == first, "another thread sent on this channel during `with channel.sender()`"
+        first = atomic_load(self.words, SENT, "relaxed", self.scope)
+        return Sender(first, local_array(1, uint64), self._slot())
 
     def _slot(self) -> Slot:
         return Slot(self, local_array(self.parts, uint64))
@@ -192,8 +188,19 @@ class Slot:
 class Sender:
     """A channel's sending end in one thread's hands, which needs no ticket and reads ahead for room."""
 
+    first: int
     position: Words
     slot: Slot
+
+    def __enter__(self) -> Sender:
+        self.position[0] = self.first
+        self.slot.read(self.first)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        channel = self.slot.channel
+        found = atomic_cas(channel.words, SENT, self.first, self.position[0], "relaxed", channel.scope)
+        assert found == self.first, "another thread sent on this channel during `with channel.sender()`"
 
     def send(self, message: Any) -> None:
         position, slot = self.position[0], self.slot

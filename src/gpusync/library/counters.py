@@ -50,9 +50,10 @@ def device_words(shape: int | tuple[int, ...], dtype: Any, scope: Scope, device:
 @function
 def block_words(size: int, dtype: Any) -> Words:
     """Zeroed shared memory. The whole block calls it, from a `__prologue__`."""
-    words = shared_array(size, dtype)
-    for index in range(flat_thread_id(), size, flat_num_threads()):
+    words, index = shared_array(size, dtype), flat_thread_id()
+    while index < size:
         words[index] = 0
+        index += flat_num_threads()
     sync_threads()
     return words
 

@@ -1,8 +1,8 @@
 """A fair lock that is passed round a block before it goes back to the device.
 
-It is two ticket locks, one behind the other. Threads queue in shared memory, and only the head of each block's
-queue waits for the device's lock. A hand-over inside a block then costs a block-scope fence, where one between
-blocks costs a device-scope fence and two trips to the L2 cache.
+It is two ticket locks, one behind the other. Threads queue in shared memory, and only the head of each
+block's queue waits for the device's lock. A hand-over inside a block then costs a block-scope fence, where
+one between blocks costs a device-scope fence and two trips to the L2 cache.
 """
 
 from __future__ import annotations
@@ -73,6 +73,9 @@ class Mutex:
                 if not (shared and waiting):
                     self.release()
             sync_lane(together)  # Hands this lane's writes to the next.
+
+    def __exit__(self, *_: object) -> None:
+        """`__enter__` loops round the block, so it also releases."""
 
     def acquire(self) -> None:
         """Wait for the lock. On AMD, only one lane of a wave may call this at a time."""

@@ -56,6 +56,9 @@ class Semaphore:
             yield
             self.release()
 
+    def __exit__(self, *_: object) -> None:
+        """`__enter__` loops round the block, so it also releases."""
+
     def acquire(self) -> None:
         """Wait for a permit. On AMD, the release that it waits for must not come from the same wave."""
         ticket = self._take_ticket()

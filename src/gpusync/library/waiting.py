@@ -28,3 +28,6 @@ class Retry:
             while not self.ready():
                 pass
             yield
+
+    def __exit__(self, *_: object) -> None:
+        """Nothing is held."""
