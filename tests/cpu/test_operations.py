@@ -185,3 +185,14 @@ def test_a_seq_cst_fence_beyond_the_block_is_an_instruction(scope, is_real):
 
     assembly = store_then_load.compile(np.zeros(3, np.int32), target="cpu").assembly
     assert any(fence in assembly for fence in ("mfence", "lock", "dmb")) == is_real
+
+
+@pytest.mark.parametrize("dtype", [gs.float16, gs.bfloat16])
+def test_16_bit_floats_add_atomically(dtype):
+    @gs.kernel
+    def count(words, olds):
+        olds[gs.global_id()] = instruction(Op.ATOMIC_UPDATE, dtype, words, dtype(1), mode="add")
+
+    olds = np.zeros(200, np.float32)
+    count[4, 50](np.zeros(2, np.uint16), olds)
+    assert sorted(olds) == list(range(200))

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import glob
 import hashlib
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,8 @@ from gpusync.targets.cpu.emitter import HostEmitter
 from gpusync.targets.llvm_text import symbol_name
 
 PACKAGE = Path(__file__).parents[1]
+_SETTLED = time.time() - 20
+"""Files last changed before this are taken to have been imported as they are now."""
 _LOADED: list[jit.Library] = []
 """Never unloaded, since a thread may be in any of them."""
 
@@ -40,7 +44,8 @@ def load(*helpers: Any) -> dict[str, int]:
         key = text.encode() + Path(jit.__file__).read_bytes()
         return _cached(f"text {identity}", key, lambda: jit.object_code(text, jit.Effort.FULL))
 
-    code = _cached(identity, _sources(), compile_) if all(map(_is_fixed, helpers)) else compile_()
+    sources = _sources() if all(map(_is_fixed, helpers)) else None
+    code = _cached(identity, sources, compile_) if sources else compile_()
     library = jit.Library(code, map(symbol_name, names))
     _LOADED.append(library)
     return {name: library[symbol_name(name)] for name in names}
@@ -58,8 +63,12 @@ def _toolchain() -> str:
 
 
 @functools.cache
-def _sources() -> bytes:
-    return _digest(b"".join(path.read_bytes() for path in sorted(PACKAGE.rglob("*.py"))))
+def _sources() -> bytes | None:
+    """A digest of the package, or None if its files may differ from the modules that were imported."""
+    paths = sorted(glob.glob(f"{glob.escape(str(PACKAGE))}/**/*.py", recursive=True))
+    if not paths or max(map(os.path.getmtime, paths)) > _SETTLED:
+        return None
+    return _digest(b"".join(Path(path).read_bytes() for path in paths))
 
 
 def _digest(data: bytes) -> bytes:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from gpusync.ir.program import Function, Instruction, Program, Register
 from gpusync.ir.types import Scope
 from gpusync.targets.cpu.coroutines import FRAME
+from gpusync.targets.cpu.flow import Liveness
 from gpusync.targets.cpu.records import INVARIANT
-from gpusync.targets.llvm_text import Emitter, symbol_name
+from gpusync.targets.llvm_text import NARROW_FLOAT, Emitter, scalar, symbol_name
 
 
 class HostEmitter(Emitter):
@@ -21,6 +22,23 @@ class HostEmitter(Emitter):
 
     def linkage(self, function: Function) -> str:
         return "" if function in self.exports else "internal"
+
+    def slots(self, function: Function) -> dict[Register, bool]:
+        """As few as can be, since LLVM's time to remove them grows with their number times the blocks'.
+
+        A register that is assigned once and is not live at the entry is assigned on every path to its uses.
+        """
+        unassigned = set(Liveness(function).before(function.blocks[0]))
+        assigned, needing = set(function.parameters), {}
+        for instruction in function.instructions():
+            for operand in instruction.operands:
+                if isinstance(operand, Register) and operand not in assigned:
+                    needing[operand] = operand in unassigned
+            for result in instruction.results:
+                if result in assigned or result in unassigned:
+                    needing[result] = result in unassigned
+                assigned.add(result)
+        return needing
 
     def parameter(self, function: Function, register: Register) -> str:
         return "ptr noalias" if register is FRAME else super().parameter(function, register)
@@ -60,6 +78,23 @@ class HostEmitter(Emitter):
         bits = self.compute(f"bitcast {vector} {whole} to i{8 * size}")
         target = f"{self.typed(pointer)} {self.ordering(instruction)}"
         self.line(f"store atomic i{8 * size} {bits}, {target}, align {size}")
+
+    def lower_atomic_update(self, instruction: Instruction) -> str:
+        """LLVM would add 16-bit floats through library routines that a process may lack."""
+        pointer, value = instruction.operands
+        type_ = scalar(value)
+        if type_ not in NARROW_FLOAT or instruction.mode != "add":
+            return super().lower_atomic_update(instruction)
+        address, addend = self.typed(pointer), self.widen_float(type_, self.get(value))
+        again, done = self.fresh(), self.fresh()
+        self.line(f"br label {again}\n{again[1:]}:")
+        old = self.compute(f"load atomic i16, {address} monotonic, align 2")
+        new = self.narrow_float(type_, self.compute(f"fadd float {self.widen_float(type_, old)}, {addend}"))
+        ordering = self.ordering(instruction)
+        outcome = self.compute(f"cmpxchg {address}, i16 {old}, i16 {new} {ordering} monotonic, align 2")
+        swapped = self.compute(f"extractvalue {{i16, i1}} {outcome}, 1")
+        self.line(f"br i1 {swapped}, label {done}, label {again}\n{done[1:]}:")
+        return old
 
     def lower_memory_fence(self, instruction: Instruction) -> None:
         self.line("fence seq_cst")
