@@ -1,6 +1,7 @@
 """Variables, control flow, helpers, records and `with`, beside the same code run by Python."""
 
 import dataclasses
+import functools
 import linecache
 import math
 import typing
@@ -163,13 +164,21 @@ def both_ends(values):
 
 
 def test_helpers(agrees):
+    up_to_three = functools.partial(clamp, high=3)
+
     @gs.function
     def calls(n):
         def shifted(by=2):
             return n + by
 
         first, *rest = tuple(shifted(k) for k in range(4) if k != 1)
-        clamped = clamp(n), clamp(n, high=2.5), clamp(low=-1, value=n)
+        clamped = (
+            clamp(n),
+            clamp(n, high=2.5),
+            clamp(low=-1, value=n),
+            up_to_three(n),
+            np.clip(n, 1, 2).astype(np.int8),
+        )
         return *clamped, *both_ends(rest), (lambda: shifted())(), first, sum(rest), (4, n, 2.5)[n % 3]
 
     agrees(calls)

@@ -109,6 +109,10 @@ class Compiler:
     def call(self, function: Value, /, *arguments: Value, **keywords: Value) -> Value:
         if isinstance(function, Partial):
             return self.call(function.function, *function.arguments, *arguments, **keywords)
+        if isinstance(function, functools.partial):
+            given = self.outer.lift(function.args, "an argument")
+            named = {name: self.outer.lift(value, name) for name, value in function.keywords.items()}
+            return self.call(function.func, *given, *arguments, **(named | keywords))
         if isinstance(function, Hashable):
             function = STANDARD.get(function, function)
         if isinstance(function, Primitive):
@@ -132,7 +136,9 @@ class Compiler:
         )
         if (constant_method or isinstance(function, enum.EnumType)) and is_static(arguments) and not keywords:
             return self.outer.lift(fold(function, *arguments), "the result")
-        fix = "decorate it with @gs.function" if isinstance(function, FunctionType) else None
+        is_python = isinstance(getattr(function, "__wrapped__", function), FunctionType)
+        own = is_python and not function.__module__.startswith("numpy")
+        fix = "decorate it with @gs.function" if own else "write it out with operators, math and gs"
         raise CompileError(f"{describe(function)} cannot be called in a kernel", fix=fix)
 
     def _primitive(

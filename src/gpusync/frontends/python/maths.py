@@ -32,7 +32,9 @@ def float_function(
     """A function of C's maths library, in the precision of its arguments."""
     builder = context.builder
     if len(arguments) != ARITY[name]:
-        raise CompileError(f"{name}() takes {ARITY[name]} arguments here, not {len(arguments)}")
+        raise CompileError(
+            f"this function takes {ARITY[name]} argument{'s' * (ARITY[name] > 1)} here, not {len(arguments)}"
+        )
     dtype, weak = functools.reduce(promote, map(number_type, arguments))
     if not dtype.is_float:
         dtype = promote(NumberType(dtype), NumberType(float16)).dtype if numpy else float64
@@ -136,6 +138,11 @@ def extreme(op: Op, nan: str, context: Context, left: Value, right: Value) -> Va
             better = builder.binary(Op.OR, better, builder.compare("ne", b, b))
         result = builder.select(better, b, a)
     return Number(builder.convert(result, dtype), weak)
+
+
+@implements(np.clip)
+def clip(context: Context, value: Value, low: Value, high: Value) -> Value:
+    return context.call(np.minimum, context.call(np.maximum, value, low), high)
 
 
 implements(np.minimum)(functools.partial(extreme, Op.MIN, "wins"))

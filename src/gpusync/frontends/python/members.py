@@ -23,6 +23,7 @@ from gpusync.frontends.python.values import (
     describe,
     is_static,
     known_integer,
+    require_dtype,
     require_known_integer,
 )
 from gpusync.ir import layout
@@ -33,6 +34,12 @@ from gpusync.ir.source import CompileError
 from gpusync.ir.types import Scalar, int64
 
 _at = primitive(pointer_at)
+INSTEAD = {"bit_count": "use gs.popcount", "bit_length": "use gs.leading_zeros", "view": "use gs.bitcast"}
+
+
+@primitive
+def _astype(context: Context, value: Value, dtype: Value) -> Value:
+    return context.call(require_dtype(dtype), value)
 
 
 def get_attribute(context: Context, owner: Value, name: str) -> Value:
@@ -51,12 +58,14 @@ def get_attribute(context: Context, owner: Value, name: str) -> Value:
             return held(pointer, field.item) if field.inline else _load(context, pointer, field.item)
     if isinstance(owner, Number) and name == "dtype":
         return owner.dtype
+    if isinstance(owner, Number) and name == "astype":
+        return Partial(_astype, (owner,))
     if isinstance(owner, Scalar) and name in ("itemsize", "kind", "name", "type"):
         return {"itemsize": owner.size, "kind": owner.kind.value, "name": owner.name, "type": owner}[name]
     if name == "at" and (item := layout.item_of(owner)):
         return Partial(_at, (item,))
     if not is_static(owner):
-        raise CompileError(f"{describe(owner)} has no attribute {name!r} in a kernel")
+        raise CompileError(f"{describe(owner)} has no attribute {name!r} in a kernel", fix=INSTEAD.get(name))
     if isinstance(owner, type) and _is_method(inspect.getattr_static(owner, name, None)):
         return _class_member(context, None, owner, name)
     return context.outer.attribute(owner, name)
