@@ -16,7 +16,7 @@ from gpusync.runtime.cpu import events, workers
 from gpusync.runtime.cpu.state import Cluster, Job, ResidentBlock, Warp
 from gpusync.runtime.device import Device, Executable, Geometry, Start
 from gpusync.targets.cpu.abi import MEMORY_ALIGNMENT, SHARED_ALIGNMENT, Thread
-from gpusync.targets.cpu.kernel import CPU_TARGETS, CpuTarget, HostKernel
+from gpusync.targets.cpu.kernel import CPU_TARGETS, CpuTarget
 
 COOPERATIVE_BLOCKS = 8192
 COOPERATIVE_THREADS = 1 << 19
@@ -24,6 +24,8 @@ COOPERATIVE_THREADS = 1 << 19
 RESIDENT_BYTES = 1 << 30
 """For all the blocks of a launch that wait for later ones. Past it they go on waiting, as on a GPU."""
 CLAIM_THREADS = 1 << 15
+VECTOR_THREADS = 1 << 18
+"""From this size on, a launch gets the kernel's vectorised form."""
 
 
 def cores() -> int:
@@ -39,12 +41,11 @@ def _launcher() -> Callable[[object, bytes], None]:
 
 
 class CpuExecutable(Executable):
-    def __init__(self, kernel: HostKernel, lanes: int) -> None:
-        self.shared_bytes = kernel.shared_bytes
-        self._kernel = kernel
-        self._run = kernel.address
-        self._lanes = lanes
-        self._handler = functools.partial(events.handle, kernel.sites)
+    def __init__(self, target: CpuTarget, program: Program) -> None:
+        self._kernel = target.compile(program)
+        self._vectorised = functools.cache(functools.partial(target.vectorise, program))
+        self._lanes = target.traits.lanes
+        self.shared_bytes = self._kernel.shared_bytes
 
     def resident_blocks(self, geometry: Geometry) -> int:
         job = self._lay_out(geometry)
@@ -59,7 +60,11 @@ class CpuExecutable(Executable):
         job.most_resident = max(
             _cooperative_clusters(job), RESIDENT_BYTES // job.cluster_bytes // job.workers
         )
-        job.executable = self  # Keeps the code and the handler alive.
+        is_large = geometry.blocks * geometry.threads >= VECTOR_THREADS
+        kernel = (self._vectorised() if is_large else None) or self._kernel
+        handler = functools.partial(events.handle, kernel.sites)
+        job.run, job.handler = kernel.address, id(handler)
+        job.kept_alive = kernel, handler
         return functools.partial(_launcher(), ctypes.byref(job))
 
     def _lay_out(self, geometry: Geometry) -> Any:
@@ -71,7 +76,6 @@ class CpuExecutable(Executable):
             cluster_size=geometry.cluster,
             dynamic_shared_bytes=geometry.shared_bytes,
             shared_stride=align(max(1, kernel.shared_bytes + geometry.shared_bytes), SHARED_ALIGNMENT),
-            run=self._run,
             suspends=kernel.suspends,
             lanes=self._lanes,
             block_threads=threads,
@@ -79,7 +83,6 @@ class CpuExecutable(Executable):
             cluster_blocks=math.prod(geometry.cluster),
             frame_bytes=kernel.frame_bytes,
             local_bytes=kernel.local_bytes,
-            handler=id(self._handler),
         )
         threads, warps = (threads, job.block_warps) if kernel.suspends else (0, 0)
         bytes_per_block = {
@@ -113,7 +116,7 @@ class CpuDevice(Device):
         self.description = f"{platform.machine()} processor, {target.traits.lanes} lanes"
 
     def load(self, program: Program) -> Executable:
-        return CpuExecutable(self.target.compile(program), self.lanes)
+        return CpuExecutable(self.target, program)
 
 
 _DEVICES = {lanes: CpuDevice(target) for lanes, target in CPU_TARGETS.items()}

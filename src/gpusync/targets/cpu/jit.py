@@ -21,6 +21,7 @@ class Effort(Enum):
 
     LIGHT = 0
     FULL = 2
+    VECTOR = 3
 
 
 @functools.cache
@@ -42,7 +43,7 @@ def _optimised(text: str, effort: Effort) -> tuple[Machine, Module]:
     if effort is Effort.LIGHT:
         machine.run_passes(module, ["sroa", "dead_code_elimination"])
     else:
-        machine.optimise(module)
+        machine.optimise(module, effort.value, vectorise=effort is Effort.VECTOR)
     return machine, module
 
 

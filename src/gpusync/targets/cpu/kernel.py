@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import Op
@@ -16,6 +16,7 @@ from gpusync.targets.cpu.emitter import HostEmitter
 from gpusync.targets.cpu.lockstep.phases import in_lockstep
 from gpusync.targets.cpu.loops import Loops
 from gpusync.targets.cpu.operations import Lowering
+from gpusync.targets.cpu.ranges import with_row_checks
 from gpusync.targets.cpu.records import BLOCK, ON_STACK, Record, this_thread
 from gpusync.targets.cpu.variables import MODULE_MEMORY
 from gpusync.targets.target import Code, Limits, Target
@@ -115,6 +116,11 @@ class CpuTarget(Target):
         code = _emit(entry, lowering, kernel)
         code.polls, code.by_warp = loops.polls, by_warp is not None
         return code
+
+    def vectorise(self, program: Program) -> HostKernel | None:
+        """A form that takes longer to compile and runs several threads at once, if the kernel has one."""
+        versioned = with_row_checks(program)
+        return versioned and replace(self.compile(versioned), effort=jit.Effort.VECTOR)
 
 
 class _RunLowering(Lowering):
