@@ -101,3 +101,103 @@ class Staleness(IntEnum):
     RANDOM = 3
     BY_SITE = 4
     """NEWEST, OLDEST or RANDOM, drawn for each site."""
+
+
+class Stop(IntEnum):
+    """Why a thread stopped, besides the CPU's `Wait`s."""
+
+    STARTING = 32
+    ACCESS = 33
+    """Before a strong access to the address in `accessed`."""
+    OUT_OF_FUEL = 34
+    PRINTED = 35
+
+
+class Outcome(IntEnum):
+    """Why the engine came back to Python. It can go on after the first two."""
+
+    RUNNING = 0
+    PRINTED = 1
+    FINISHED = 2
+    STUCK = 3
+    """No thread will ever end."""
+    RESTART = 4
+    """A region whose reads were not recorded has now been written."""
+    OUT_OF_STEPS = 5
+    OUT_OF_MEMORY = 6
+
+
+class Area(IntEnum):
+    """Where a region is. An access may be to ANY."""
+
+    ANY = 0
+    GLOBAL = 1
+    SHARED = 2
+    LOCAL = 3
+    PARAMETERS = 4
+
+
+class Copy(IntEnum):
+    """A store's part in an asynchronous copy, which nothing is ordered after until it is complete."""
+
+    NONE = 0
+    ISSUE = 1
+    COMPLETE = 2
+
+
+class Update(IntEnum):
+    ADD = 0
+    MIN = 1
+    MAX = 2
+    AND = 3
+    OR = 4
+    XOR = 5
+    EXCHANGE = 6
+    INC = 7
+    DEC = 8
+
+
+class Number(IntEnum):
+    """How an update reads its bits. FLOAT is IEEE's, of any size."""
+
+    UNSIGNED = 0
+    SIGNED = 1
+    FLOAT = 2
+    BFLOAT = 3
+
+
+class Courtesy(IntEnum):
+    """What a thread that could go on does at a site."""
+
+    STAY = 0
+    QUEUE = 1
+    """Lets the others that are ready go first."""
+    LINGER = 2
+    """Waits until no other is ready."""
+    DRAW = 3
+
+
+class Junk(IntEnum):
+    """What a shuffle from an absent lane gives."""
+
+    ZEROS = 0
+    ONES = 1
+    RANDOM = 2
+
+
+DIGIT_BITS = 3
+"""A trie's node has a child for each value of a digit."""
+LANE_BITS = 6
+"""Of a thread's number, whatever the warp's size."""
+NOBODY = 0xFFFF_FFFF
+"""In place of a thread's or a site's number."""
+
+# The addresses that a kernel sees for all but global memory. Nothing of the host's is here.
+PARAMETERS_AT = 1 << 37
+LOCALS_AT = 1 << 38
+SHARED_AT = 1 << 39
+SHARED_STRIDE = 1 << 24
+"""From one block of a cluster to the next."""
+CLUSTER_SHIFT = 28
+SHARED_TAG = 1 << 63
+"""Logs and faults name shared memory as `SHARED_TAG | cluster << CLUSTER_SHIFT | address - SHARED_AT`."""

@@ -56,10 +56,10 @@ class Log:
         return len(self.records)
 
     def __getitem__(self, index: int) -> Event:
-        return self._event(*self.records[list(Event._fields)][index].item())
+        return self._event(*self.records[index].item())
 
     def __iter__(self) -> Iterator[Event]:
-        return (self._event(*fields) for fields in self.records[list(Event._fields)].tolist())
+        return (self._event(*fields) for fields in self.records.tolist())
 
     def _event(self, kind: int, site: int, thread: int, *rest: int) -> Event:
         return Event(EventKind(kind), self.sites[site], self.numbering.thread(thread), *rest)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpusync.ir.program import Variable
 from gpusync.ir.types import Space
 
 Bytes = NDArray[np.uint8]
@@ -54,3 +57,40 @@ class Place:
 
     def __str__(self) -> str:
         return f"{self.name}[{', '.join(map(str, self.index))}]" if self.index else self.name
+
+
+def place_in(labels: Sequence[Label], space: Space, offset: int, address: int) -> Place:
+    """Name the byte at `offset` after the first array that holds it, or else the nearest."""
+    indices = {label: _index(label, offset - label.offset) for label in labels}
+
+    def misfit(label: Label) -> tuple[bool, int]:
+        index, left_over = indices[label]
+        inside = all(0 <= i < length for i, length in zip(index, label.shape, strict=True))
+        holds = inside and 0 <= left_over < label.element_size
+        return not holds, 0 if holds else abs(offset - label.offset)
+
+    label = min(labels, key=misfit)
+    return Place(label.name, space, indices[label][0], label.shape, offset - label.offset, address)
+
+
+def _index(label: Label, offset: int) -> tuple[tuple[int, ...], int]:
+    """The element at or before `offset`, and the bytes left over."""
+    shape = label.shape
+    strides = label.strides or [
+        label.element_size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))
+    ]
+    offset -= sum((length - 1) * min(stride, 0) for length, stride in zip(shape, strides, strict=True))
+    index = [0] * len(shape)
+    # An axis of one element has any stride, and only takes the blame for an overrun if there is no other.
+    axes = [axis for axis, length in enumerate(shape) if length > 1] or list(range(len(shape)))[-1:]
+    for axis in sorted(axes, key=lambda axis: -abs(strides[axis])):
+        if strides[axis]:
+            steps, offset = divmod(offset, abs(strides[axis]))
+            index[axis] = steps if strides[axis] > 0 else shape[axis] - 1 - steps
+    return tuple(index), offset
+
+
+def label_of(variable: Variable, size: int) -> Label:
+    count = size // variable.element_size
+    shape = variable.shape or (() if variable.size == variable.element_size else (count,))
+    return Label(variable.name, 0, variable.element_size, shape)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from gpusync.checker.engine.codes import SiteKind
 from gpusync.ir.ops import Effect, Op
-from gpusync.ir.program import Instruction, Value
+from gpusync.ir.program import Constant, Instruction, Value
 from gpusync.ir.source import Span
 from gpusync.ir.types import Order, Pointer, Scope, Space
 
@@ -98,3 +98,15 @@ def site_of(instruction: Instruction, index: int) -> Site:
     assert isinstance(pointer, Pointer)
     size = accessed_values(instruction)[0].type.size
     return Site(index, kind, order, scope, pointer.space, size, instruction)
+
+
+def depends_on_schedule(site: Site) -> bool:
+    """Whether what a race-free kernel does here may differ from one schedule to another."""
+    if site.instruction.op is Op.NAMED_BARRIER:
+        count = site.instruction.operands[1]
+        return site.kind is SiteKind.BARRIER_ARRIVE or count != Constant(count.type, 0)
+    return (
+        site.is_strong
+        or site.kind is SiteKind.LANE_MASK
+        or (site.kind is SiteKind.FENCE and site.order is Order.SEQ_CST)
+    )

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from gpusync.checker.engine.codes import DIGIT_BITS, LANE_BITS, NOBODY
 from gpusync.ir.types import Scope
 from gpusync.runtime.device import Geometry, Sizes
-
-DIGIT_BITS = 3
-LANE_BITS = 6
 
 
 class ThreadId(NamedTuple):
@@ -62,6 +60,20 @@ class Numbering:
         cluster = block + _bits_for(self.cluster_blocks)
         device = _whole_digits(cluster + _bits_for(self.geometry.blocks // self.cluster_blocks))
         return 0, LANE_BITS, block, cluster, device, device
+
+    @property
+    def fits(self) -> bool:
+        """Whether every thread has a 32-bit number, with one to spare."""
+        return self.geometry.blocks // self.cluster_blocks << self.shifts[Scope.CLUSTER] < NOBODY
+
+    def number(self, thread: ThreadId) -> int:
+        sizes = self.geometry.cluster
+        x, y, z = (
+            c % size for c, size in zip(coordinates(thread.block, self.geometry.grid), sizes, strict=True)
+        )
+        rank = x + sizes[0] * (y + sizes[1] * z)
+        block = thread.cluster << self.shifts[Scope.CLUSTER] | rank << self.shifts[Scope.BLOCK]
+        return block | thread.warp << LANE_BITS | thread.lane
 
     def thread(self, number: int) -> ThreadId:
         grid, sizes = self.geometry.grid, self.geometry.cluster

@@ -1,0 +1,125 @@
+"""The recent strong writes to a location: which of them a load may return, and which are ordered before it."""
+
+from __future__ import annotations
+
+from gpusync.checker.engine import records
+from gpusync.checker.engine.clocks import covers, covers_any, distance
+from gpusync.checker.engine.codes import NOBODY
+from gpusync.checker.engine.pools import free, new
+from gpusync.checker.engine.records import ALL_BYTES, what_of
+from gpusync.checker.engine.state import Entry, Location, Machine, Site, Thread
+from gpusync.frontends.python.definitions import function
+from gpusync.ir.layout import I64, U8, U32, U64, Bool
+
+# What a reader's record holds in place of bytes.
+MUTUAL, DISTANT = 1, 2
+MOST_READERS_ASKED = 8
+KEPT_IN_FULL = 16
+
+
+@function
+def is_mutual(thread: Thread, reach: U8, entry: Entry) -> Bool:
+    """Whether an access of the same size, with the scope `reach`, is morally strong with this write."""
+    machine = thread.machine
+    if entry.site == NOBODY:
+        return False
+    return distance(machine, thread.number, entry.thread) <= min(reach, machine.sites[entry.site].scope)
+
+
+@function(inline=False)
+def has_covered_reader(thread: Thread, facet: U8, entry: Entry, kinds: U32) -> Bool:
+    reader = entry.readers.first
+    while reader:
+        if reader.what & kinds and covers_any(thread, facet, reader):
+            return True
+        reader = reader.next
+    thread.machine.steps += entry.readers.count >> 2
+    return False
+
+
+@function
+def is_ordered(thread: Thread, facet: U8, entry: Entry) -> Bool:
+    """Whether the write happened before, or a mutual read of it did (PTX ISA 8.9.5, "Causality order")."""
+    return covers(thread, facet, entry.thread, entry.tick) or has_covered_reader(thread, facet, entry, MUTUAL)
+
+
+@function(inline=False)
+def count_allowed(thread: Thread, site: Site, location: Location) -> I64:
+    """How many of the newest entries a load may return: coherence forbids those before one that is known."""
+    count = 1
+    entry = location.newest
+    while entry.older and not _is_known(thread, site, entry):
+        entry = entry.older
+        count += 1
+    return count
+
+
+@function
+def _is_known(thread: Thread, site: Site, entry: Entry) -> Bool:
+    # Seq_cst accesses take their one order from the run. So no load that has a place in that order, or that
+    # may follow a fence that has, goes back past one.
+    if entry.is_seq_cst and (site.is_seq_cst or thread.machine.has_seq_cst_fences):
+        return True
+    if entry.readers.count > MOST_READERS_ASKED or covers(thread, site.facet, entry.thread, entry.tick):
+        return True
+    return has_covered_reader(thread, site.facet, entry, MUTUAL | DISTANT)
+
+
+@function
+def add_reader(thread: Thread, site: Site, entry: Entry, mutual: Bool) -> None:
+    """Whoever comes to know of this read knows of the write too. That needs no record if it was so already."""
+    if entry.site == NOBODY or covers(thread, site.facet, entry.thread, entry.tick):
+        return
+    what = what_of(0, MUTUAL if mutual else DISTANT)
+    records.add(thread.machine, entry.readers, thread.number, thread.block.tick, what, True)
+
+
+@function(inline=False)
+def append(machine: Machine, location: Location, value: U64) -> Entry:
+    """A newest entry, by NOBODY until the caller says otherwise."""
+    entry = Entry.at(new(machine, machine.entries, Entry))
+    entry.value, entry.site, entry.event = value, NOBODY, -1
+    entry.older, location.newest = location.newest, entry
+    if entry.older:
+        entry.older.newer = entry
+    else:
+        location.oldest = entry
+    location.depth += 1
+    return entry
+
+
+@function
+def shorten(machine: Machine, location: Location, depth: U32) -> None:
+    while location.depth > depth:
+        _retire_oldest(machine, location)
+
+
+@function(inline=False)
+def _retire_oldest(machine: Machine, location: Location) -> None:
+    """No load can return it any more, but a plain access may still race with it."""
+    entry = location.oldest
+    newer = location.oldest = entry.newer
+    if newer:
+        newer.older = Entry.at(0)
+    else:
+        location.newest = Entry.at(0)
+    location.depth -= 1
+
+    # An update that read it stands for it, so that a million adds to a counter leave one record. On a busy
+    # location, so does any write that it happened before.
+    is_busy = location.retired >= KEPT_IN_FULL
+    if entry.site == NOBODY or (newer and (newer.linked or (newer.supersedes and is_busy))):
+        discard(machine, entry)
+        return
+    location.retired += not is_busy
+    if entry.readers.first:
+        entry.older, location.kept = location.kept, entry
+    else:
+        records.add(machine, location.stores, entry.thread, entry.tick, what_of(entry.site, ALL_BYTES), False)
+        discard(machine, entry)
+
+
+@function
+def discard(machine: Machine, entry: Entry) -> None:
+    records.clear(machine, entry.readers)
+    free(machine.entries, entry.address)

@@ -1,0 +1,117 @@
+"""Which lanes of a warp move together.
+
+NVIDIA's lanes are independent. They only gather at a LANE_MASK, which waits until no lane of the warp can run.
+AMD's move in lockstep: of the lanes that are ready, only those at the earliest position take a step. A lane
+that spins thus holds back the rest of its wave. Lockstep decides progress and masks, but orders no memory.
+"""
+
+from __future__ import annotations
+
+from gpusync.checker.engine.queues import enqueue
+from gpusync.checker.engine.state import Machine, Thread, Warp
+from gpusync.frontends.python.definitions import function
+from gpusync.frontends.python.intrinsics import i64, u64
+from gpusync.frontends.python.primitives import leading_zeros
+from gpusync.ir.layout import I32, U32, U64, Bool
+from gpusync.runtime.cpu.lanes import answer, lowest, select
+from gpusync.targets.cpu.abi import Wait
+
+
+@function
+def ready(machine: Machine, thread: Thread) -> None:
+    """The thread has stopped, and can go on."""
+    if machine.lockstep:
+        thread.warp.held |= thread.bit
+    else:
+        thread.warp.running |= thread.bit
+        enqueue(machine, thread)
+
+
+@function
+def wake(machine: Machine, warp: Warp, lanes: U64) -> None:
+    """Lanes that were waiting can go on."""
+    if machine.lockstep:
+        warp.held |= lanes
+        settle(machine, warp)
+    else:
+        _start(machine, warp, lanes)
+
+
+@function(inline=False)
+def _start(machine: Machine, warp: Warp, lanes: U64) -> None:
+    warp.running |= lanes
+    while lanes:
+        lane = 63 - i64(leading_zeros(lanes)) if machine.wakes_last_first else lowest(lanes)
+        enqueue(machine, warp.threads[lane])
+        lanes ^= u64(1) << lane
+
+
+@function
+def step_aside(machine: Machine, thread: Thread) -> None:
+    """The thread may not run for a long time. Independent lanes do not wait for it."""
+    if not machine.lockstep:
+        thread.warp.running &= ~thread.bit
+        settle(machine, thread.warp)
+
+
+@function
+def settle(machine: Machine, warp: Warp) -> None:
+    """Once no lane is running, let go those that were waiting for that."""
+    if not warp.running and warp.held | warp.gathering:
+        if machine.lockstep:
+            _step_wave(machine, warp)
+        else:
+            _gather(machine, warp)
+
+
+@function(inline=False)
+def _gather(machine: Machine, warp: Warp) -> None:
+    """Answer each LANE_MASK with the lanes at that site; in a split run, those that came the same way."""
+    lanes, warp.gathering = warp.gathering, 0
+    left = lanes
+    while left:
+        first = warp.threads[lowest(left)]
+        group = _together(warp, left, first, machine.split)
+        answer(warp.threads, group, group)
+        left &= ~group
+    _start(machine, warp, lanes)
+
+
+@function
+def _together(warp: Warp, lanes: U64, first: Thread, split: Bool) -> U64:
+    return select(warp.threads, lanes, lambda t: t.site == first.site and (t.path == first.path or not split))
+
+
+@function
+def position(thread: Thread) -> U32:
+    return thread.position + thread.machine.sites[thread.site].position
+
+
+@function(inline=False)
+def _step_wave(machine: Machine, warp: Warp) -> None:
+    earliest: U32 = 0xFFFF_FFFF
+    group: U64 = 0
+    lanes = warp.held
+    while lanes:
+        thread = warp.threads[lowest(lanes)]
+        if position(thread) < earliest:
+            earliest, group = position(thread), 0
+        if position(thread) == earliest:
+            group |= thread.bit
+        lanes &= lanes - 1
+    warp.held &= ~group
+    warp.overtaken |= _before(warp, warp.meeting, earliest)
+    if warp.threads[lowest(group)].wait == Wait.LANE_MASK:
+        answer(warp.threads, group, group)
+    _start(machine, warp, group)
+
+
+@function
+def _before(warp: Warp, lanes: U64, limit: U32) -> U64:
+    return select(warp.threads, lanes, lambda thread: position(thread) < limit)
+
+
+@function(inline=False)
+def cross_call(thread: Thread, index: U32, direction: I32) -> None:
+    """In lockstep, the kernel calls this with 1 before a call and -1 after it: a callee's sites lie at the call."""
+    thread.position += direction * thread.machine.sites[index].position

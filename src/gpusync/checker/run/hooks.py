@@ -1,0 +1,37 @@
+"""Load the engine: the functions that Python and instrumented kernels call."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from gpusync.checker.engine import atomics, faults, fences, plain, scheduler, timer, warps
+from gpusync.runtime import native
+
+
+class Hooks(NamedTuple):
+    """Addresses of C functions."""
+
+    advance: int
+    load: int
+    store: int
+    access: int
+    fence: int
+    read_timer: int
+    cross_call: int
+    keep_values: int
+
+
+@functools.cache
+def hooks() -> Hooks:
+    addresses = native.load(
+        scheduler.advance,
+        plain.load,
+        plain.store,
+        atomics.access,
+        fences.fence,
+        timer.read_timer,
+        warps.cross_call,
+        faults.keep_values,
+    )
+    return Hooks(**addresses)

@@ -1,0 +1,228 @@
+"""Rewrite a program so that the engine makes each of its accesses and hears of each of its events.
+
+This happens before any optimisation, since a merged load or a dropped result would change the verdict. Orders
+and scopes stay out of the code: the engine reads them from the table of sites.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TypeVar
+
+from gpusync.checker.engine import state
+from gpusync.checker.engine.codes import LOCALS_AT, PARAMETERS_AT, SHARED_STRIDE, Stop
+from gpusync.checker.run.hooks import hooks
+from gpusync.checker.run.interruptions import WHEN_OUT_OF_FUEL
+from gpusync.checker.run.sites import accessed_values
+from gpusync.ir.builder import Builder
+from gpusync.ir.layout import RAW
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Constant, Function, Instruction, Program, Register, Value, Variable, align
+from gpusync.ir.rewrite import Rule
+from gpusync.ir.types import UNSIGNED, Pointer, Space, Type, bool_, int32, uint32, uint64
+from gpusync.targets.cpu.abi import SHARED_ALIGNMENT, Wait
+from gpusync.targets.cpu.operations import Lowering
+from gpusync.targets.cpu.records import INVARIANT, PARAMETERS, THREAD, Record, stop
+from gpusync.targets.cpu.variables import MODULE_MEMORY
+
+DYNAMIC_SHARED_ROOM = 256 * 1024
+RECURSION_ROOM = 32 * 1024
+"""For the local variables of recursive calls."""
+PATH_FACTOR = 0x9E37_79B1
+V = TypeVar("V", bound=Value)
+
+
+class Instrumentation(Lowering):
+    """For a program that has been given its interruptions."""
+
+    def __init__(self, program: Program, lockstep: bool, parameter_bytes: int) -> None:
+        super().__init__(program, MODULE_MEMORY.address_of)
+        self.shared_offsets = _spread(program.variables(Space.SHARED))
+        self.gathers_locals = False
+        self._lockstep = lockstep
+        self._parameter_bytes = parameter_bytes
+        self._tracks_paths = not lockstep and any(each.op is Op.LANE_MASK for each in program.instructions())
+        alignment = max([16, *(variable.alignment for variable in program.variables(Space.LOCAL))])
+        self._locals = {function: _stack(function, alignment) for function in program.functions}
+        recurses = any(self._locals[function][1] for function in self._recursive)
+        self.stack_bytes = sum(size for _, size in self._locals.values()) + RECURSION_ROOM * recurses
+        """What a thread's local variables may take."""
+
+    def _enter(self, function: Function, builder: Builder) -> Rule:
+        rule = super()._enter(function, builder)
+        self._calls = (each for each in function.instructions() if each.op is Op.CALL)
+        self._in_parameters = _parameter_offsets(function)
+        if size := self._locals[function][1]:
+            self._stack = self._thread.get("stack")
+            self._thread.set("stack", builder.binary(Op.ADD, self._stack, size))
+        return rule
+
+    @property
+    def _thread(self) -> Record:
+        return Record(self.builder, state.Thread, THREAD)
+
+    def _hook(self, address: int, result: Type | None, *arguments: Value) -> Value:
+        results = (Register(result),) if result else ()
+        self.builder.emit(Op.CALL_ADDRESS, Constant(RAW, address), THREAD, *arguments, results=results)
+        return results[0] if results else THREAD
+
+    def _pause(self, site: Value, wait: int) -> None:
+        self._thread.set("site", site)
+        stop(self.builder, Constant(uint32, int(wait)))
+
+    def _bits(self, value: Value) -> Value:
+        if not isinstance(value.type, Pointer) and value.type is not bool_:
+            value = self.builder.bitcast(value, UNSIGNED[value.type.bits])
+        return self.builder.convert(value, uint64)
+
+    def _assign(self, result: Register, bits: Value) -> None:
+        builder, type_ = self.builder, result.type
+        if not isinstance(type_, Pointer) and type_.is_float:
+            bits = builder.bitcast(builder.convert(bits, UNSIGNED[type_.bits]), type_)
+        builder.move(result, builder.convert(bits, type_))
+
+    def lower_load(self, instruction: Instruction) -> None:
+        offset = self._in_parameters.get(instruction.operands[0], -1)
+        size = sum(result.type.size for result in instruction.results)
+        if 0 <= offset <= self._parameter_bytes - size and offset % size == 0:
+            pointer = self.builder.offset(PARAMETERS, offset)
+            mode = INVARIANT if len(instruction.results) == 1 else ""
+            self.builder.emit(Op.LOAD, pointer, results=instruction.results, mode=mode)
+            return
+        site, address = self.site(instruction), self._bits(instruction.operands[0])
+        for offset, result in _elements(instruction.results):
+            self._assign(result, self._hook(hooks().load, uint64, site, address, offset))
+
+    def lower_store(self, instruction: Instruction) -> None:
+        site, address = self.site(instruction), self._bits(instruction.operands[0])
+        for offset, value in _elements(instruction.operands[1:]):
+            self._hook(hooks().store, None, site, address, offset, self._bits(value))
+
+    def lower_atomic_load(self, instruction: Instruction) -> None:
+        """The elements of a vector are accessed in one step."""
+        site, operands = self.site(instruction), instruction.operands[1:]
+        self._thread.set("accessed", self._bits(instruction.operands[0]))
+        self._pause(site, Stop.ACCESS)
+        address = self._thread.get("accessed")
+        expected = self._bits(operands[0]) if instruction.op is Op.ATOMIC_CAS else Constant(uint64, 0)
+        values = operands[-1:] if instruction.op is Op.ATOMIC_CAS else operands
+        for index, (offset, _) in enumerate(_elements(accessed_values(instruction))):
+            operand = self._bits(values[index]) if values else Constant(uint64, 0)
+            old = self._hook(hooks().access, uint64, site, address, offset, operand, expected)
+            if instruction.results:
+                self._assign(instruction.results[index], old)
+
+    lower_atomic_store = lower_atomic_update = lower_atomic_cas = lower_atomic_load
+
+    def lower_fence(self, instruction: Instruction) -> None:
+        site = self.site(instruction)
+        self._pause(site, Wait.YIELD)
+        self._hook(hooks().fence, None, site)
+
+    lower_memory_fence = lower_fence
+
+    def lower_timer(self, instruction: Instruction) -> Value:
+        return self._hook(hooks().read_timer, uint64)
+
+    lower_clock = lower_timer
+
+    def lower_suspend(self, instruction: Instruction) -> None:
+        builder, site = self.builder, self.site(instruction)
+        if instruction.mode != WHEN_OUT_OF_FUEL:
+            self._pause(site, Wait.YIELD)
+            return
+        fuel = builder.binary(Op.SUB, self._thread.get("fuel"), 1)
+        self._thread.set("fuel", fuel)
+        with builder.when(builder.compare("lt", fuel, 0)):
+            self._pause(site, Stop.OUT_OF_FUEL)
+
+    def lower_print(self, instruction: Instruction) -> None:
+        """Python words it while the thread waits, since it may point at the thread's local variables."""
+        super().lower_print(instruction)
+        stop(self.builder, Constant(uint32, Stop.PRINTED.value))
+
+    lower_printf = lower_print
+
+    def lower_parameters(self, instruction: Instruction) -> Value:
+        return Constant(RAW, PARAMETERS_AT)
+
+    def lower_address_of(self, instruction: Instruction) -> Value | None:
+        offsets, _ = self._locals[self.function]
+        if instruction.variable in offsets:
+            return self.builder.binary(Op.ADD, self._stack, offsets[instruction.variable])
+        return super().lower_address_of(instruction)
+
+    def lower_is_local(self, instruction: Instruction) -> Value:
+        offset = self.builder.binary(Op.SUB, self._bits(instruction.operands[0]), LOCALS_AT)
+        return self.builder.compare("lt", offset, self.stack_bytes)
+
+    def lower_call(self, instruction: Instruction) -> None:
+        original = next(self._calls)
+        if not self._lockstep:
+            super().lower_call(instruction)
+            return
+        site = self.site(original)
+        self._hook(hooks().cross_call, None, site, Constant(int32, 1))
+        super().lower_call(instruction)
+        self._hook(hooks().cross_call, None, site, Constant(int32, -1))
+
+    def lower_return(self, instruction: Instruction) -> None:
+        if self._locals[self.function][1]:
+            self._thread.set("stack", self._stack)
+        super().lower_return(instruction)
+
+    def lower_branch(self, instruction: Instruction) -> None:
+        builder = self.builder
+        if self._tracks_paths:
+            path = builder.binary(
+                Op.ADD, self._thread.get("path"), builder.convert(instruction.operands[0], uint32)
+            )
+            self._thread.set("path", builder.binary(Op.ADD, builder.binary(Op.MUL, path, PATH_FACTOR), 1))
+        builder.append(instruction)
+
+    lower_switch = lower_branch
+
+
+def _elements(values: tuple[V, ...]) -> list[tuple[Value, V]]:
+    return [(Constant(uint64, index * value.type.size), value) for index, value in enumerate(values)]
+
+
+def _spread(variables: list[Variable]) -> dict[Variable, int]:
+    """Shared variables as far apart as they can be, so that no overrun of one lands in another."""
+    sized = [variable for variable in variables if variable.size is not None]
+    room = SHARED_STRIDE - DYNAMIC_SHARED_ROOM - sum(align(v.size or 0, SHARED_ALIGNMENT) for v in sized)
+    gap = room // (len(sized) + 2) // SHARED_ALIGNMENT * SHARED_ALIGNMENT
+    offsets, end = {}, 0
+    for variable in sized:
+        offsets[variable] = end + gap
+        end += gap + align(variable.size or 0, SHARED_ALIGNMENT)
+    return {variable: offsets.get(variable, end + gap) for variable in variables}
+
+
+def _stack(function: Function, alignment: int) -> tuple[dict[Variable, int], int]:
+    """The offsets of a function's local variables, and the bytes that they take."""
+    offsets, end = {}, 0
+    for variable in Program(function).variables(Space.LOCAL):
+        offsets[variable] = align(end, variable.alignment)
+        end = offsets[variable] + max(1, variable.size or 0)
+    return offsets, align(end, alignment)
+
+
+def _parameter_offsets(function: Function) -> dict[Value, int]:
+    """The registers that only ever point at one offset in the launch's parameters."""
+    assignments = Counter(result for each in function.instructions() for result in each.results)
+    offsets: dict[Value, int] = {}
+    for each in function.instructions():
+        if (
+            not each.results
+            or assignments[each.results[0]] > 1
+            or not isinstance(each.results[0].type, Pointer)
+        ):
+            continue
+        if each.op is Op.PARAMETERS:
+            offsets[each.results[0]] = 0
+        elif each.op in (Op.MOVE, Op.CONVERT, Op.OFFSET) and each.operands[0] in offsets:
+            distance = each.operands[1] if each.op is Op.OFFSET else Constant(uint64, 0)
+            if isinstance(distance, Constant):
+                offsets[each.results[0]] = offsets[each.operands[0]] + int(distance.value)
+    return offsets

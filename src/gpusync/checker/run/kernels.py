@@ -1,0 +1,59 @@
+"""Compile a program for the engine, once for all the launches, orders and scopes that it is checked with."""
+
+from __future__ import annotations
+
+import functools
+
+from gpusync.checker.engine.state import MOST_VALUES
+from gpusync.checker.run.instrument import Instrumentation
+from gpusync.checker.run.interruptions import with_interruptions
+from gpusync.checker.run.positions import positions
+from gpusync.checker.run.sites import site_of
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Instruction, Program
+from gpusync.ir.source import CompileError
+from gpusync.targets.cpu import jit
+from gpusync.targets.cpu.abi import FRAME_ALIGNMENT
+from gpusync.targets.cpu.kernel import compile_resume
+
+
+class CheckedKernel:
+    def __init__(self, program: Program, lockstep: bool, parameter_bytes: int) -> None:
+        self._program = with_interruptions(program, lockstep)
+        instrumentation = Instrumentation(self._program, lockstep, parameter_bytes)
+        self._code = compile_resume(instrumentation)
+        for instruction in self._code.sites:
+            if instruction.op in (Op.PRINT, Op.FAIL) and len(instruction.operands) > MOST_VALUES:
+                message = f"a checked kernel can show at most {MOST_VALUES} values at a time"
+                raise CompileError(message, at=instruction.span, fix="print them in several calls")
+
+        entry = Instruction(Op.SUSPEND, span=program.kernel.span)
+        self.sites = tuple(site_of(each, index) for index, each in enumerate([*self._code.sites, entry]))
+        """The last is where a thread is before it starts and after it ends."""
+        self.frame_bytes = max(FRAME_ALIGNMENT, self._code.frame_bytes)
+        self.stack_bytes = instrumentation.stack_bytes
+        self.shared_offsets = instrumentation.shared_offsets
+        self._positions: dict[bool, list[int]] = {}
+
+    def positions(self, reverse: bool) -> list[int]:
+        """Of each site, for lockstep."""
+        if reverse not in self._positions:
+            found = positions(self._program, reverse)
+            self._positions[reverse] = [found.get(site.instruction, 0) for site in self.sites]
+        return self._positions[reverse]
+
+    def load(self, is_large_launch: bool) -> tuple[jit.Library, int]:
+        """The code, and the address in it of `void resume(Thread *)`. Optimising pays only for many threads."""
+        code = self._code
+        library = _load(code.text, code.symbol, code.effort if is_large_launch else jit.Effort.LIGHT)
+        return library, library[code.symbol]
+
+
+@functools.lru_cache(maxsize=64)
+def checked_kernel(program: Program, lockstep: bool, parameter_bytes: int) -> CheckedKernel:
+    return CheckedKernel(program, lockstep, parameter_bytes)
+
+
+@functools.lru_cache(maxsize=64)
+def _load(text: str, symbol: str, effort: jit.Effort) -> jit.Library:
+    return jit.Library(jit.object_code(text, effort), [symbol])

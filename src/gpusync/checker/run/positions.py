@@ -1,0 +1,63 @@
+"""Number a program's instructions in an order in which a wave that moves in lockstep could reach them.
+
+A block comes after all that can lead to it, and a loop is one stretch that ends with its latch. So running the
+lanes at the lowest number brings a wave together again where its branches join, and after each round of a loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpusync.checker.run.interruptions import loops
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Block, Function, Instruction, Program
+
+
+def positions(program: Program, reverse: bool) -> dict[Instruction, int]:
+    """Each counts from the start of its function; a call leaves room for its callee's.
+
+    With `reverse`, the other arm of each branch comes first.
+    """
+    found: dict[Instruction, int] = {}
+    lengths: dict[Function, int] = {}
+
+    def length(function: Function) -> int:
+        if function not in lengths:
+            lengths[function] = position = 1
+            for block in _ordered(function.blocks[0], set(function.blocks), loops(function), reverse):
+                for instruction in block.instructions:
+                    found[instruction] = position
+                    callee = instruction.callee if instruction.op is Op.CALL else None
+                    position += length(callee) if callee else 1
+            lengths[function] = position
+        return lengths[function]
+
+    length(program.kernel)
+    return found
+
+
+def _ordered(entry: Block, region: set[Block], bodies: dict[Block, set[Block]], reverse: bool) -> list[Block]:
+    """Reverse postorder, in which each inner loop is at first one node."""
+
+    def is_inner(block: Block) -> bool:
+        return block is not entry and block in bodies and bodies[block] < region
+
+    def successors(block: Block) -> Iterator[Block]:
+        members = inner[block] if block in inner else [block]
+        targets = [target for member in members for target in member.successors if target in region]
+        return iter(targets if reverse else reversed(targets))
+
+    inner: dict[Block, list[Block]] = {}
+    order: list[list[Block]] = []
+    seen, path = {entry}, [(entry, successors(entry))]
+    while path:
+        block = next((target for target in path[-1][1] if target not in seen), None)
+        if block is None:
+            done, _ = path.pop()
+            order.append(inner.get(done, [done]))
+            continue
+        if is_inner(block):
+            inner[block] = _ordered(block, bodies[block], bodies, reverse)
+        seen.update(inner.get(block, [block]))
+        path.append((block, successors(block)))
+    return [block for stretch in reversed(order) for block in stretch]
