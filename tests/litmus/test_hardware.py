@@ -42,7 +42,8 @@ def test_every_instruction_computes_what_the_model_does(device, memory):
         )
     )
     first = f"{updates}; atom.acq_rel.cta.cas r8, x, 7, 8; bar.cta.sync 0; ld.weak r9, y"
-    second = "L:; red.relaxed.cta.add y, 10; add r0, r0, 1; bne r0, 3, L; bar.cta.sync 0; ld.weak r1, x; st.weak z, r1"
+    second = "L:; red.relaxed.cta.add y, 10; add r0, r0, 1; bne r0, 3, L"
+    second += "; bar.cta.sync 0; ld.weak r1, x; st.weak z, r1"
     everything = r" /\ ".join([*(f"P0:r{number} == 0" for number in range(10)), "P1:r1 == 0", "z == 0"])
     verdict = decide(parse(text(first, second, exists=everything, places=TOGETHER).replace("{}", "{x=5}")))
     histogram = run(verdict, device, 0, memory)

@@ -131,7 +131,7 @@ def test_fence_sc_order_follows_synchronization():
         return {(*run.execution.fence_sc_order, *run.execution.broken_axioms) for run in runs}
 
     assert orders(0) == {((1, 4),)}
-    assert orders(2) == {((1, 4),), ((4, 1), "Fence-SC", "Causality")}
+    assert orders(3) == {((1, 4),), ((4, 1), "Coherence", "Fence-SC", "Causality")}
 
 
 ONLY_ONE_AXIOM = {

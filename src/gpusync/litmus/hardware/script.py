@@ -8,19 +8,18 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 import gpusync as gs
 from gpusync.ir.types import Order, Scope
+from gpusync.litmus.hardware.blocks import barrier_positions, blocks
 from gpusync.litmus.syntax import (
     OPERATIONS,
     Access,
-    Barrier,
     Compute,
     Fence,
-    Instruction,
     Jump,
     Litmus,
     LitmusError,
@@ -145,8 +144,8 @@ def make_script(test: Litmus, shared: bool = False) -> Script:
     in_one_warp = Scope.WARP in distances
 
     by_gpu: dict[int | None, list[Part]] = defaultdict(list)
-    for block in _blocks(test):
-        cuts = _barrier_positions(test, block)
+    for block in blocks(test):
+        cuts = barrier_positions(test, block)
         roles = tuple(_Writer(test, thread, columns, shared).role(cuts[thread]) for thread in block)
         by_gpu[test.threads[block[0]].place.gpu].append(
             Part(roles, max(len(role.registers) for role in roles))
@@ -168,38 +167,6 @@ def _refuse_proxies(test: Litmus) -> None:
                 raise LitmusError(f"cannot run '{each.text}': kernels have only the generic proxy", each.line)
             if isinstance(each, Access) and test.locations[each.location].address not in test.memory:
                 raise LitmusError(f"cannot run '{each.text}': a location has only one address", each.line)
-
-
-def _blocks(test: Litmus) -> list[tuple[int, ...]]:
-    threads = range(len(test.threads))
-    return list(
-        dict.fromkeys(tuple(b for b in threads if test.distance(a, b) <= Scope.BLOCK) for a in threads)
-    )
-
-
-def _barrier_positions(test: Litmus, block: Sequence[int]) -> dict[int, list[int]]:
-    """Where each thread meets its whole block. A barrier that no other thread has does nothing."""
-    arrivals = {
-        thread: {at: each for at, each in enumerate(test.threads[thread].code) if isinstance(each, Barrier)}
-        for thread in block
-    }
-    for thread, barriers in arrivals.items():
-        others = [each for other in block if other != thread for each in arrivals[other].values()]
-        for at, barrier in list(barriers.items()):
-            named_by_register = any(isinstance(operand, str) for operand in barrier.operands)
-            if not barrier.waits or named_by_register or barrier.quorum not in (None, len(block)):
-                raise _unsupported_barrier(barrier)
-            if barrier not in others:
-                del barriers[at]
-    longest = max((list(barriers.values()) for barriers in arrivals.values()), key=len)
-    if any(list(barriers.values()) != longest for barriers in arrivals.values()):
-        raise _unsupported_barrier(longest[0])
-    return {thread: list(barriers) for thread, barriers in arrivals.items()}
-
-
-def _unsupported_barrier(barrier: Instruction) -> LitmusError:
-    reason = "a kernel's barriers wait for the whole block, whose threads must all meet them in one order"
-    return LitmusError(f"cannot run '{barrier.text}': {reason}", barrier.line)
 
 
 class _Writer:
