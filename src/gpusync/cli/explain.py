@@ -79,7 +79,7 @@ def _variant(path: Path, kernel: str | None, arguments: list[str]) -> Variant:
         raise ValueError(f"there is no file {path}")
     request = Request("explain", path, (), kernel, "1", "1", arguments, 0, None, False, None, (), ())
     with contextlib.redirect_stdout(sys.stderr):
-        return request._plan(Settings()).call.variant
+        return request.plan(Settings()).call.variant
 
 
 def _show(explanations: list[Explanation]) -> None:
