@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpusync.frontends.ptx.guards import Extent, guarded, with_extents
 from gpusync.frontends.ptx.module import Module
 from gpusync.frontends.ptx.signatures import Parameter
 from gpusync.frontends.python.signature import ArrayUse, Compilation
@@ -19,6 +20,7 @@ from gpusync.runtime.gpu import Gpu
 from gpusync.runtime.interop import view_of
 from gpusync.runtime.kernel import Kernel, Size
 from gpusync.runtime.launch import Launch, Plan
+from gpusync.runtime.views import View
 from gpusync.targets.target import Code, Target
 
 _FLOAT_FORMATS = {2: "<e", 4: "<f", 8: "<d"}
@@ -62,9 +64,11 @@ class PtxVariant(Variant):
         return super().compile(target)
 
     def load(self, device: Device) -> Executable:
+        size = self.kernel.signature.size
         if isinstance(device, Gpu):
-            return device.load_code(self.compile(device.target), self.kernel.signature.size)
-        return super().load(device)
+            padded = with_extents(bytes(size), [Extent(0, 0, 0)] * len(self.arrays))
+            return device.load_code(self.compile(device.target), len(padded))
+        return device.load(guarded(self.compilation(device.target.traits).program, size, len(self.arrays)))
 
 
 class PtxLaunch(Launch):
@@ -107,7 +111,14 @@ class PtxKernel(Kernel):
                 raise TypeError(f"{name} has {len(data)} bytes, and {self.name} takes {parameter.size}")
             packed[parameter.offset : parameter.offset + parameter.size] = data
         variant = self._variant(tuple(array.name for array in arrays), cooperative)
-        return Call(variant, bytes(packed), arrays, values)
+        return Call(
+            variant, with_extents(bytes(packed), (_extent(array.view) for array in arrays)), arrays, values
+        )
+
+
+def _extent(view: View) -> Extent:
+    low, high = view.extent
+    return Extent(low, high - low, 0 if view.readonly else high - low)
 
 
 def _bytes_of(value: Any, parameter: Parameter) -> bytes:

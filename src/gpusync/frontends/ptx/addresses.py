@@ -32,6 +32,12 @@ def shared_address(generic: Num) -> Num:
     return generic.to(uint64) - generic.code.address(window(generic.code))
 
 
+def whole_local_address(address: Num, near: Variable) -> Num:
+    """Triton cuts local addresses to 32 bits. The rest is that of a variable nearby."""
+    anchor = address.code.address(address.code.address_of(near))
+    return anchor + (address.to(uint32) - anchor.to(uint32)).to(int32).to(uint64)
+
+
 def place_pointer(code: Code, place: Place) -> Value:
     base = code.address_of(place.base) if isinstance(place.base, Variable) else place.base
     return code.offset(base, place.offset)

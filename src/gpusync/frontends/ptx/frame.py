@@ -14,7 +14,7 @@ from gpusync.ir.program import Block, Register, Value, Variable
 from gpusync.ir.source import Span
 from gpusync.ir.types import UNSIGNED, Scalar, Space, bool_, uint64
 
-_NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,8})?(\.\w)?")
+_NUMBERED = re.compile(r"((.*?)(0|[1-9]\d{0,8}))(?:\.\w)?")
 _UNMODELLED_REGISTERS = re.compile(
     r"%(pm\d|envreg|reserved_smem|gridid|current_graph|(aggr|total)_smem|n?tid)"
 )
@@ -73,7 +73,7 @@ Symbol = Slot | Wide | Vector | Parameter | Place | int
 @dataclass
 class Scope:
     symbols: dict[str, Symbol] = field(default_factory=dict)
-    numbered: dict[str, Declaration] = field(default_factory=dict)
+    numbered: dict[str, tuple[int, variables.Layout]] = field(default_factory=dict)
     """Declarations like `%r<100>`, whose registers are made as they are met."""
     labels: dict[str, Block] = field(default_factory=dict)
     tables: dict[str, list[str]] = field(default_factory=dict)
@@ -91,6 +91,8 @@ class Frame:
         self.carry = Num(self.code, Register(bool_))
         self.results: list[Slot | Parameter] = []
         """Those that are returned as values."""
+        self.locals: Variable | None = None
+        """The first `.local` variable, which for a compiler holds all of them."""
         self.queue: Value | None = None
         """Points to the thread's queue of asynchronous copies."""
 
@@ -104,7 +106,7 @@ class Frame:
         elif declaration.registers is None:
             self._add_register(scope, name, found)
         else:
-            scope.numbered[name] = declaration
+            scope.numbered[name] = declaration.registers, found
 
     def _storage(self, declaration: Declaration, span: Span) -> Symbol:
         size = variables.layout(declaration).size
@@ -116,6 +118,8 @@ class Frame:
         if variable.space is not Space.LOCAL and key not in self.symbols.inner_variables:
             variables.initialise(variable, declaration, self.symbols.named)
             self.symbols.inner_variables[key] = variable
+        if "local" in declaration.qualifiers:
+            self.locals = self.locals or variable
         return Place(variable, variable.size)
 
     def _add_register(self, scope: Scope, name: str, found: variables.Layout) -> None:
@@ -137,12 +141,11 @@ class Frame:
     def find(self, name: str) -> Symbol | None:
         """What a name stands for, if the function declares it."""
         for scope in reversed(self.scopes):
-            if scope.numbered and name not in scope.symbols:
-                match = _NUMBERED.fullmatch(name)
-                declaration = scope.numbered.get(match[1]) if match and match[2] else None
-                if match and declaration and int(match[2]) < (declaration.registers or 0):
-                    if match[1] + match[2] not in scope.symbols:
-                        self._add_register(scope, match[1] + match[2], variables.layout(declaration))
+            if scope.numbered and name not in scope.symbols and (match := _NUMBERED.fullmatch(name)):
+                register, prefix, number = match.groups()
+                count, layout = scope.numbered.get(prefix, (0, None))
+                if layout and int(number) < count and register not in scope.symbols:
+                    self._add_register(scope, register, layout)
             if name in scope.symbols:
                 return scope.symbols[name]
         return None

@@ -78,7 +78,7 @@ class Linker:
         for statement in self.symbols.body(name).statements:
             if statement.kind == "loc":
                 with reading(self.symbols.index, statement.line):
-                    positions.move(statement.text)
+                    positions.move(statement)
                 break
         return positions.at(self.symbols.index.functions[name].header.line)
 

@@ -220,6 +220,11 @@ def join(parts: Sequence[Num]) -> Num:
     return first
 
 
+def join_each(parts: Sequence[Num], count: int) -> list[Num]:
+    """Join every `count` parts."""
+    return [join(parts[start : start + count]) for start in range(0, len(parts), count)]
+
+
 class Code(Builder):
     """A function being written with Nums. `routines` is shared by all the functions of a program."""
 

@@ -4,16 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpusync.frontends.ptx.addresses import SHARED_SPACES, place_address, place_pointer, shared_pointer
+from gpusync.frontends.ptx.addresses import (
+    SHARED_SPACES,
+    place_address,
+    place_pointer,
+    shared_pointer,
+    whole_local_address,
+)
 from gpusync.frontends.ptx.forms import Form
 from gpusync.frontends.ptx.frame import Frame, Parameter, Slot, Wide
 from gpusync.frontends.ptx.numbers import Num, Place
 from gpusync.frontends.ptx.special import special_register
-from gpusync.frontends.ptx.syntax import SINK, Address, Element, Malformed, Name, Not, Operand, Pair, Vector
+from gpusync.frontends.ptx.syntax import (
+    SINK,
+    Address,
+    Element,
+    Malformed,
+    Name,
+    Not,
+    Operand,
+    Pair,
+    Unsupported,
+    Vector,
+)
 from gpusync.frontends.ptx.types import TYPES, PtxType
 from gpusync.frontends.ptx.variables import literal_bits
 from gpusync.ir.program import Value, Variable
-from gpusync.ir.types import UNSIGNED, Space, uint64
+from gpusync.ir.types import UNSIGNED, Space, int32, uint32, uint64
 
 PRED, B32, U32, U64 = (TYPES[name] for name in ("pred", "b32", "u32", "u64"))
 _WIDER_REGISTERS = ("ld", "ldu", "st", "cvt")
@@ -144,6 +161,10 @@ class Operation:
             address, _ = self._named(target)
         else:
             return self._known_pointer(self._place(target), size)
+        if space == "local" and address.type in (int32, uint32):
+            if not self.frame.locals:
+                raise Unsupported("a 32-bit address of another function's local memory")
+            address = whole_local_address(address, self.frame.locals)
         if not address.type.is_integer or address.type.bits < (32 if space in SHARED_SPACES else 64):
             raise Malformed("this register is too narrow for an address, or is not an integer")
         if space in SHARED_SPACES:

@@ -39,6 +39,7 @@ INTEGER_OPERATORS = {
     "<<": lambda a, b: a << (b & 63),
     ">>": lambda a, b: a >> (b & 63),
 }
+_REGISTER = re.compile(r"%\w+", re.ASCII)
 _OPERAND = re.compile(r"(?:[^,{(\[]+|\{[^}]*\}?|\([^)]*\)?|\[[^]]*\]?)+")
 
 
@@ -178,6 +179,8 @@ def declarations(text: str) -> tuple[Declaration, ...]:
 
 @functools.lru_cache(maxsize=1 << 16)
 def operand(text: str) -> Operand:
+    if _REGISTER.fullmatch(text):  # Most operands are, and Lark takes forty times as long.
+        return Name(text)
     return cast(Operand, _parse(text, "operand"))
 
 

@@ -7,11 +7,12 @@ import os
 import re
 
 from gpusync.frontends.ptx.scanner import Index
-from gpusync.frontends.ptx.syntax import Malformed
+from gpusync.frontends.ptx.syntax import Malformed, Statement
 from gpusync.ir.source import Span
 
 _POSITION = r"(\d{1,9})\s+(\d{1,9})\s+(\d{1,9})"
 _LOC = re.compile(rf"\s*{_POSITION}\s*(?:,\s*function_name[^,]*,\s*inlined_at\s+{_POSITION})?\s*$", re.ASCII)
+_CALL = re.compile(r"/?(.+?):(\d{1,9})(?::(\d{1,9}))?(?: @\[ | \])", re.ASCII)
 _LIBRARY = re.compile(
     r"""/targets/[^/]+/include/ | /cuda[^/]*/include/ | /CUDA/v[\d.]+/include/ | ^/usr/include/
     | /(cccl|libcudacxx|cub|thrust)/(?!.*\.cu$) | /lib/clang/
@@ -43,14 +44,20 @@ class Positions:
             self._index.file, line, caller=self._caller, library=bool(self._index.files)
         )
 
-    def move(self, loc: str) -> None:
-        match = _LOC.match(loc)
+    def move(self, loc: Statement) -> None:
+        match = _LOC.match(loc.text)
         if not match:
             raise Malformed("expected `.loc file line column`")
         here, call = match.group(1, 2, 3), match.group(4, 5, 6)
         caller = self._caller
         if call[0]:
             caller = self._latest.get(call) or self._span(call, caller) or caller
+        elif comment := self._index.inlining.get(loc.line):
+            for name, line, column in reversed(_CALL.findall(comment)):
+                files = (
+                    number for number, path in self._index.files.items() if f"/{path}".endswith(f"/{name}")
+                )
+                caller = self._span((str(next(files, -1)), line, column or "0"), caller) or caller
         span = self._span(here, caller)
         if span is None:
             return

@@ -65,6 +65,8 @@ class Index:
     """Functions that have a prototype, whether or not they have a body."""
     variables: dict[str, Excerpt] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
+    inlining: dict[int, str] = field(default_factory=dict)
+    """By line, the comments in which LLVM says where a `.loc` was inlined. Triton says so nowhere else."""
 
     def error(self, message: str, line: int, fix: str | None = None) -> CompileError:
         return CompileError(message, at=Span(self.file, line), fix=fix)
@@ -72,8 +74,11 @@ class Index:
 
 def index(text: str, file: str) -> Index:
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\0"))
-    text = _COMMENT.sub(_blank, text)
     found = Index(file)
+    if " @[ " in text:
+        lines = enumerate(text.split("\n"), 1)
+        found.inlining = {number: line.partition(" @[ ")[2] for number, line in lines if " @[ " in line}
+    text = _COMMENT.sub(_blank, text)
     position = len(text) - len(text.lstrip())
     line = 1 + text.count("\n", 0, position)
     if not text.startswith(".version", position):

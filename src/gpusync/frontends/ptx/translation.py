@@ -17,9 +17,10 @@ from gpusync.frontends.ptx.scanner import NAME
 from gpusync.frontends.ptx.signatures import signature
 from gpusync.frontends.ptx.symbols import reading
 from gpusync.frontends.ptx.syntax import Declaration, Malformed, Operand, Statement, Unsupported
+from gpusync.frontends.ptx.tidying import tidy
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import Op
-from gpusync.ir.program import Block, Function, Register
+from gpusync.ir.program import Block, Register
 from gpusync.ir.source import Span
 
 _WITHOUT_EFFECT = (".pragma", ".callprototype", ".calltargets")
@@ -27,7 +28,7 @@ _WITHOUT_EFFECT = (".pragma", ".callprototype", ".calltargets")
 
 def translate(instance: Instance, linker: Linker) -> None:
     _Translation(instance, linker).run()
-    _drop_unreachable(instance.function)
+    tidy(instance.function)
 
 
 class _Translation:
@@ -100,7 +101,7 @@ class _Translation:
             self.code.span = self.positions.at(statement.line)
             self._guarded(statement)
         elif kind == "loc":
-            self.positions.move(text)
+            self.positions.move(statement)
         elif kind == "label":
             self._label(text)
         elif kind == "{":
@@ -167,12 +168,3 @@ def _apply(op: Operation, meanings: Sequence[Meaning], operands: list[Operand]) 
     sources = [op.elements(operand, type_) for operand, type_ in zip(operands[1:], types, strict=True)]
     results = [cast(Num, meaning.function(op.form, *elements)) for elements in zip(*sources, strict=True)]
     op.write(operands[0], join(results) if len(results) > 1 else results[0], result_type)
-
-
-def _drop_unreachable(function: Function) -> None:
-    reached, waiting = {function.blocks[0]}, [function.blocks[0]]
-    while waiting:
-        fresh = set(waiting.pop().successors) - reached
-        reached |= fresh
-        waiting += fresh
-    function.blocks = [block for block in function.blocks if block in reached]

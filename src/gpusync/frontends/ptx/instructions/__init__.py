@@ -14,6 +14,7 @@ from gpusync.frontends.ptx.instructions import (
     mbarriers,
     memory,
     moves,
+    tiles,
     warps,
 )
 
@@ -31,5 +32,6 @@ __all__ = [
     "mbarriers",
     "memory",
     "moves",
+    "tiles",
     "warps",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.instructions.memory import ORDERS, SCOPE, SCOPES, SHARED, SPACES
-from gpusync.frontends.ptx.numbers import Num, join
+from gpusync.frontends.ptx.numbers import Num, join_each
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.rounding import flush, narrow
 from gpusync.frontends.ptx.syntax import SINK, Operand
@@ -34,9 +34,9 @@ OPERATIONS = (
 
 @means(*(f"{_ATOM} {operation}" for operation in (*OPERATIONS, "exch b32|b64")))
 def atom(op: Operation, d: Operand, a: Operand, b: Operand, cache_policy: Operand | None = None) -> None:
-    old, each = _update(op, a, b, returns=True), op.form.type.elements
+    old = _update(op, a, b, returns=True)
     if d != SINK:
-        values = [join(old[start : start + each]) for start in range(0, len(old), each)]
+        values = join_each(old, op.form.type.elements)
         op.write_all(op.vector(d, len(values)), values, op.form.type)
 
 

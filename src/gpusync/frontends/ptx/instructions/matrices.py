@@ -15,7 +15,7 @@ from gpusync.frontends.ptx.forms import Form, means
 from gpusync.frontends.ptx.instructions.integers import saturate
 from gpusync.frontends.ptx.instructions.memory import SPACES
 from gpusync.frontends.ptx.instructions.warps import from_lane
-from gpusync.frontends.ptx.numbers import Num, exponent_of, join, power_of_two
+from gpusync.frontends.ptx.numbers import Num, exponent_of, join, join_each, power_of_two
 from gpusync.frontends.ptx.operation import B32, Operation
 from gpusync.frontends.ptx.rounding import narrow, widen
 from gpusync.frontends.ptx.special import lane
@@ -31,7 +31,7 @@ ALIGNED_BITS = 25
 _MMA = "mma sync aligned row col"
 
 
-def _register(type_: PtxType) -> PtxType:
+def register_of(type_: PtxType) -> PtxType:
     return type_ if type_.bits == 64 else B32
 
 
@@ -50,10 +50,10 @@ def multiply_accumulate(op: Operation, d: Operand, a: Operand, b: Operand, c: Op
     registers = [
         op.read(item, type_ if type_.bits >= 32 else B32)
         for operand, type_, elements in fragments
-        for item in op.vector(operand, elements * type_.bits // _register(type_).bits // 32)
+        for item in op.vector(operand, elements * type_.bits // register_of(type_).bits // 32)
     ]
     values = multiply(Product(m, k, left, right, result, "satfinite" in op.form), registers)
-    op.write_all(op.vector(d, len(values)), values, _register(result))
+    op.write_all(op.vector(d, len(values)), values, register_of(result))
 
 
 def shape_of(form: Form) -> tuple[int, ...]:
@@ -91,11 +91,7 @@ def _multiply(product: Product, *registers: Num) -> list[Num]:
     columns = [_gather(b, (quarter * 2 + side) * 4, product.right) for side in range(2)]
     addends = iter([element for register in c for element in _unpack(register, product.result)])
     sums = [code.call(_dot, product, next(addends), *row, *column)[0] for row in rows for column in columns]
-    return (
-        [join(sums[start : start + 2]) for start in range(0, len(sums), 2)]
-        if product.result.bits == 16
-        else sums
-    )
+    return join_each(sums, 2) if product.result.bits == 16 else sums
 
 
 def _gather(stretches: Sequence[Num], first_lane: Num, type_: PtxType) -> list[Num]:

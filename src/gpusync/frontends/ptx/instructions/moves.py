@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-from gpusync.frontends.ptx.addresses import SHARED_SPACES, shared_address, shared_pointer, window_stride
+from gpusync.frontends.ptx.addresses import (
+    SHARED_SPACES,
+    shared_address,
+    shared_pointer,
+    whole_local_address,
+    window_stride,
+)
 from gpusync.frontends.ptx.forms import Form, computes, means
 from gpusync.frontends.ptx.instructions.memory import SHARED
-from gpusync.frontends.ptx.numbers import Num, join
+from gpusync.frontends.ptx.numbers import Num, join_each
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.special import cluster_blocks, cluster_rank
 from gpusync.frontends.ptx.syntax import Malformed, Operand
@@ -27,8 +33,7 @@ def move(op: Operation, d: Operand, a: Operand) -> None:
             [op.read(source, _part(type_, len(sources))) for source in sources],
             -(-type_.bits // 64),
         )
-        each = len(parts) // wholes
-        op.write_all([d], [join(parts[start : start + each]) for start in range(0, len(parts), each)], type_)
+        op.write_all([d], join_each(parts, len(parts) // wholes), type_)
     elif len(destinations) > 1:
         part = _part(type_, len(destinations))
         op.write_all(
@@ -46,7 +51,15 @@ def _part(whole: PtxType, count: int) -> PtxType:
     return TYPES[f"b{whole.bits // count}"]
 
 
-@computes("cvta {to} global|const|local|param|param::entry u64", f"cvta {{to}} {SHARED} u64")
+@means("cvta local u64")
+def convert_local_address(op: Operation, d: Operand, a: Operand) -> None:
+    address = op.read(a)
+    if op.frame.locals and not address.place:
+        address = (address >> 32).eq(0).pick(whole_local_address(address, op.frame.locals), address)
+    op.write(d, address)
+
+
+@computes("cvta {to} global|const|param|param::entry u64", "cvta to local u64", f"cvta {{to}} {SHARED} u64")
 def convert_address(form: Form, a: Num) -> Num:
     if not form.which(SHARED_SPACES):
         return a

@@ -1,0 +1,118 @@
+"""Check each access of a program that runs on the CPU with no checker, so that a wild pointer cannot harm Python.
+
+A GPU faults on an address that is misaligned or in no allocation. Here the allocations are the launch's arrays,
+the module's variables, and the thread's own shared and local memory.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from gpusync.frontends.ptx.numbers import Code, Num
+from gpusync.ir.builder import Builder
+from gpusync.ir.layout import RAW
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Function, Instruction, Program, Variable, align
+from gpusync.ir.rewrite import rewrite
+from gpusync.ir.types import Pointer, Space, bool_, uint64
+
+_READS = (Op.LOAD, Op.ATOMIC_LOAD)
+_WRITES = (Op.STORE, Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
+_EXTENT = struct.Struct("<3Q")
+
+
+class Extent(NamedTuple):
+    """An array's bytes."""
+
+    start: int
+    readable: int
+    writable: int
+
+
+def with_extents(parameters: bytes, extents: Iterable[Extent]) -> bytes:
+    """The parameters that a guarded program takes."""
+    return parameters.ljust(align(len(parameters), 8), b"\0") + b"".join(
+        _EXTENT.pack(*each) for each in extents
+    )
+
+
+class _Memory(NamedTuple):
+    parameter_bytes: int
+    arrays: int
+    variables: tuple[Variable, ...]
+
+
+def guarded(program: Program, parameter_bytes: int, arrays: int) -> Program:
+    """A copy that takes the extents of so many arrays after its parameters, and fails at a bad access."""
+    memory = _Memory(parameter_bytes, arrays, _with_those_pointed_to(program.variables(Space.GLOBAL)))
+    routines: dict[Hashable, Function] = {}
+
+    def guard(builder: Builder, instruction: Instruction) -> None:
+        code = Code(Function(""), routines)
+        code.function, code.block, code.span = builder.function, builder.block, builder.span
+        if instruction.op is Op.PRINTF:
+            _check(code, memory, instruction, 1, False)
+        elif instruction.op in _READS or instruction.op in _WRITES:
+            values = (
+                instruction.operands[-1:] if instruction.op is Op.ATOMIC_CAS else instruction.operands[1:]
+            )
+            size = sum(value.type.size for value in values or instruction.results)
+            _check(code, memory, instruction, size, instruction.op in _WRITES)
+        builder.block = code.block
+        builder.append(instruction)
+
+    result = rewrite(program, lambda function, builder: guard)
+    return Program(result.kernel, [*result.helpers, *routines.values()])
+
+
+def _with_those_pointed_to(variables: list[Variable]) -> tuple[Variable, ...]:
+    for variable in variables:
+        variables += [
+            each for _, each in variable.addresses if isinstance(each, Variable) and each not in variables
+        ]
+    return tuple(variables)
+
+
+def _check(code: Code, memory: _Memory, access: Instruction, size: int, writes: bool) -> None:
+    pointer = access.operands[0]
+    assert isinstance(pointer.type, Pointer)
+    if pointer.type.space is Space.LOCAL:  # The translation has seen that it is inside its variable.
+        return
+    address = code.address(pointer)
+    with code.when((~code.call(_is_valid, address, pointer.type.space, size, writes, memory)[0]).value):
+        what = f"a {'write' if writes else 'read'} of {size} bytes"
+        code.require((address & size - 1).eq(0), f"{what} is not at a multiple of {size} bytes")
+        where = (
+            "shared memory"
+            if pointer.type.space is Space.SHARED
+            else f"the {'writable ' * writes}arrays given"
+        )
+        code.fail("bounds", f"{what} is outside {where}")
+
+
+def _is_valid(address: Num, space: Space, size: int, writes: bool, memory: _Memory) -> list[Num]:
+    code = address.code
+
+    def inside(start: Num, length: Num | int) -> Num:
+        return (address - start < length) & (address - start + size <= length)
+
+    valid = code.constant(bool_, False)
+    if space is not Space.GLOBAL:
+        valid |= code.compute(Op.IS_SHARED, bool_, code.pointer(address))
+    if space is Space.GENERIC:
+        valid |= code.compute(Op.IS_LOCAL, bool_, code.pointer(address))
+    if space is not Space.SHARED:
+        parameters = code.value(Op.PARAMETERS, RAW)
+        for array in range(memory.arrays):
+            at = align(memory.parameter_bytes, 8) + array * _EXTENT.size
+            start, length = (
+                Num(code, code.load(uint64, parameters, at + field)) for field in (0, 8 + 8 * writes)
+            )
+            valid |= inside(start, length)
+        for variable in memory.variables:
+            valid |= inside(code.address(code.address_of(variable)), variable.size or 0)
+        if not writes:
+            valid |= inside(code.address(parameters), memory.parameter_bytes)
+    return [valid & (address & size - 1).eq(0)]
