@@ -11,6 +11,7 @@ import struct
 from collections.abc import Sequence
 from typing import ClassVar
 
+from gpusync.ir.flow import Liveness
 from gpusync.ir.ops import EXACT_MATH, Op
 from gpusync.ir.program import Constant, Function, Instruction, Program, Register, Value, Variable
 from gpusync.ir.source import CompileError
@@ -93,7 +94,7 @@ class Emitter:
     """One program's way to LLVM text.
 
     A `lower_` method returns the text of its one result, or None if it has none or has set them itself.
-    A register that is assigned once and used only further down that block becomes an SSA value; any other
+    A register that is assigned once and before all its uses becomes an SSA value; any other
     gets a stack slot, which LLVM turns into SSA values again.
     """
 
@@ -133,6 +134,10 @@ class Emitter:
 
     def atomic_metadata(self, instruction: Instruction) -> str:
         """Follows an atomic update, from the comma on."""
+        return ""
+
+    def load_metadata(self, instruction: Instruction) -> str:
+        """Follows a plain load, from the comma on."""
         return ""
 
     def library_math(self, instruction: Instruction) -> str:
@@ -213,11 +218,12 @@ class Emitter:
         self._locals: dict[Variable, str] = {}
         self._values = {register: self.fresh() for register in function.parameters}
         self._slots: dict[Register, str] = {}
-        for register in _needing_slots(function):
+        for register, is_live in _needing_slots(function).items():
             type_ = self.type(register.type)
             self._slots[register] = f"ptr addrspace({self.STACK_SPACE}) {self.stack_slot(type_)}"
-            initial = self._values.get(register, "zeroinitializer")
-            self._entry.append(f"store {type_} {initial}, {self._slots[register]}")
+            if is_live:
+                initial = self._values.get(register, "zeroinitializer")
+                self._entry.append(f"store {type_} {initial}, {self._slots[register]}")
 
         parameters = ", ".join(
             f"{self.parameter(function, p)} {self._values[p]}" for p in function.parameters
@@ -354,28 +360,37 @@ class Emitter:
         self.header[f"{self.symbol(variable)} = {definition}"] = None
         return self.symbol(variable)
 
-    def _in_memory(self, values: Sequence[Value]) -> tuple[str, str, int]:
+    def in_memory(self, values: Sequence[Value]) -> tuple[str, str, int]:
         """How values are stored: the type of one, the type of all, and the alignment. A bool takes a byte."""
         type_ = values[0].type
         item = "i8" if type_ is bool_ else self.type(type_)
         return item, item if len(values) == 1 else f"<{len(values)} x {item}>", len(values) * type_.size
 
-    def lower_load(self, instruction: Instruction) -> None:
-        item, whole, alignment = self._in_memory(instruction.results)
-        loaded = self.compute(f"load {whole}, {self.typed(instruction.operands[0])}, align {alignment}")
-        for index, result in enumerate(instruction.results):
+    def unpack(self, results: Sequence[Register], loaded: str) -> None:
+        """Set `results` from one value of the type that `in_memory` gives."""
+        item, whole, _ = self.in_memory(results)
+        for index, result in enumerate(results):
             text = loaded if whole == item else self.compute(f"extractelement {whole} {loaded}, i32 {index}")
             self.set(result, self.compute(f"icmp ne i8 {text}, 0") if result.type is bool_ else text)
 
-    def lower_store(self, instruction: Instruction) -> None:
-        pointer, *values = instruction.operands
-        item, whole, alignment = self._in_memory(values)
-        stored = "poison"
+    def pack(self, values: Sequence[Value]) -> str:
+        item, whole, _ = self.in_memory(values)
+        packed = "poison"
         for index, value in enumerate(values):
             text = self.compute(f"zext {self.typed(value)} to i8") if value.type is bool_ else self.get(value)
-            insert = f"insertelement {whole} {stored}, {item} {text}, i32 {index}"
-            stored = text if whole == item else self.compute(insert)
-        self.line(f"store {whole} {stored}, {self.typed(pointer)}, align {alignment}")
+            insert = f"insertelement {whole} {packed}, {item} {text}, i32 {index}"
+            packed = text if whole == item else self.compute(insert)
+        return packed
+
+    def lower_load(self, instruction: Instruction) -> None:
+        _, whole, alignment = self.in_memory(instruction.results)
+        source = f"{self.typed(instruction.operands[0])}, align {alignment}{self.load_metadata(instruction)}"
+        self.unpack(instruction.results, self.compute(f"load {whole}, {source}"))
+
+    def lower_store(self, instruction: Instruction) -> None:
+        pointer, *values = instruction.operands
+        _, whole, alignment = self.in_memory(values)
+        self.line(f"store {whole} {self.pack(values)}, {self.typed(pointer)}, align {alignment}")
 
     def ordering(self, instruction: Instruction) -> str:
         return f"{self.sync_scope(instruction.scope)} {ORDERING[instruction.order]}"
@@ -453,19 +468,20 @@ class Emitter:
         self.line(f"ret {values[0] if values else 'void'}")
 
 
-def _needing_slots(function: Function) -> dict[Register, None]:
-    needing: dict[Register, None] = {}
-    parameters = set(function.parameters)
-    assigned = set(parameters)
-    for block in function.blocks:
-        here: set[Register] = set()
-        for instruction in block.instructions:
-            for operand in instruction.operands:
-                if isinstance(operand, Register) and operand not in here and operand not in parameters:
-                    needing[operand] = None
-            for result in instruction.results:
-                if result in assigned:
-                    needing[result] = None
-                assigned.add(result)
-                here.add(result)
+def _needing_slots(function: Function) -> dict[Register, bool]:
+    """Each with whether its value at the entry matters.
+
+    They are as few as can be, since LLVM's time to remove them grows with their number times the blocks'.
+    A register that is assigned once and is not live at the entry is assigned on every path to its uses.
+    """
+    unassigned = set(Liveness(function).before(function.blocks[0]))
+    assigned, needing = set(function.parameters), {}
+    for instruction in function.instructions():
+        for operand in instruction.operands:
+            if isinstance(operand, Register) and operand not in assigned:
+                needing[operand] = operand in unassigned
+        for result in instruction.results:
+            if result in assigned or result in unassigned:
+                needing[result] = result in unassigned
+            assigned.add(result)
     return needing

@@ -15,6 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpusync.ir.builder import Builder
+from gpusync.ir.flow import CallGraph, Liveness
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import Op
 from gpusync.ir.program import (
@@ -32,7 +33,6 @@ from gpusync.ir.program import (
 from gpusync.ir.rewrite import Rule, rewrite
 from gpusync.ir.types import Space, bool_, uint32
 from gpusync.targets.cpu.abi import FRAME_ALIGNMENT
-from gpusync.targets.cpu.flow import CallGraph, Liveness
 from gpusync.targets.cpu.records import CONTEXT, FIXED, INVARIANT, ON_STACK
 
 FRAME = Register(RAW)

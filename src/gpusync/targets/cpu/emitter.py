@@ -5,7 +5,6 @@ from __future__ import annotations
 from gpusync.ir.program import Function, Instruction, Program, Register
 from gpusync.ir.types import Scope
 from gpusync.targets.cpu.coroutines import FRAME
-from gpusync.targets.cpu.flow import Liveness
 from gpusync.targets.cpu.records import INVARIANT
 from gpusync.targets.llvm_text import NARROW_FLOAT, Emitter, scalar, symbol_name
 
@@ -23,23 +22,6 @@ class HostEmitter(Emitter):
     def linkage(self, function: Function) -> str:
         return "" if function in self.exports else "internal"
 
-    def slots(self, function: Function) -> dict[Register, bool]:
-        """As few as can be, since LLVM's time to remove them grows with their number times the blocks'.
-
-        A register that is assigned once and is not live at the entry is assigned on every path to its uses.
-        """
-        unassigned = set(Liveness(function).before(function.blocks[0]))
-        assigned, needing = set(function.parameters), {}
-        for instruction in function.instructions():
-            for operand in instruction.operands:
-                if isinstance(operand, Register) and operand not in assigned:
-                    needing[operand] = operand in unassigned
-            for result in instruction.results:
-                if result in assigned or result in unassigned:
-                    needing[result] = result in unassigned
-                assigned.add(result)
-        return needing
-
     def parameter(self, function: Function, register: Register) -> str:
         return "ptr noalias" if register is FRAME else super().parameter(function, register)
 
@@ -47,23 +29,17 @@ class HostEmitter(Emitter):
         """A cluster's threads take turns on one core, so only the compiler could reorder them."""
         return 'syncscope("singlethread")' if scope <= Scope.CLUSTER else ""
 
-    def lower_load(self, instruction: Instruction) -> None:
-        first = len(self.lines)
-        super().lower_load(instruction)
-        if instruction.mode == INVARIANT:
-            typed = (n for n in range(first, len(self.lines)) if ", align " in self.lines[n])
-            self.lines[next(typed)] += ", !invariant.load !{}"
+    def load_metadata(self, instruction: Instruction) -> str:
+        return ", !invariant.load !{}" if instruction.mode == INVARIANT else ""
 
     def lower_atomic_load(self, instruction: Instruction) -> str:
         """A vector is loaded as one wide integer, so that it cannot tear."""
         if len(instruction.results) == 1:
             return super().lower_atomic_load(instruction)
-        _, vector, size = self._in_memory(instruction.results)
+        _, vector, size = self.in_memory(instruction.results)
         source = f"{self.typed(instruction.operands[0])} {self.ordering(instruction)}"
         bits = self.compute(f"load atomic i{8 * size}, {source}, align {size}")
-        values = self.compute(f"bitcast i{8 * size} {bits} to {vector}")
-        for index, result in enumerate(instruction.results):
-            self.set(result, self.compute(f"extractelement {vector} {values}, i32 {index}"))
+        self.unpack(instruction.results, self.compute(f"bitcast i{8 * size} {bits} to {vector}"))
         return ""
 
     def lower_atomic_store(self, instruction: Instruction) -> None:
@@ -71,11 +47,8 @@ class HostEmitter(Emitter):
         if len(values) == 1:
             super().lower_atomic_store(instruction)
             return
-        _, vector, size = self._in_memory(values)
-        whole = "poison"
-        for index, value in enumerate(values):
-            whole = self.compute(f"insertelement {vector} {whole}, {self.typed(value)}, i32 {index}")
-        bits = self.compute(f"bitcast {vector} {whole} to i{8 * size}")
+        _, vector, size = self.in_memory(values)
+        bits = self.compute(f"bitcast {vector} {self.pack(values)} to i{8 * size}")
         target = f"{self.typed(pointer)} {self.ordering(instruction)}"
         self.line(f"store atomic i{8 * size} {bits}, {target}, align {size}")
 

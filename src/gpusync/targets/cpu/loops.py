@@ -9,13 +9,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gpusync.ir.builder import Builder
+from gpusync.ir.flow import CallGraph, back_edges, predecessors, reachable
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register
 from gpusync.ir.rewrite import Rule, rewrite
 from gpusync.ir.types import UNSIGNED, Scalar, int32, uint32, uint64
 from gpusync.targets.cpu.abi import FULL_TANK, Wait
-from gpusync.targets.cpu.flow import CallGraph, back_edges, predecessors, reachable
 from gpusync.targets.cpu.records import BLOCK, BOUNDED, FUEL, stop, this_launch, this_thread
 
 ATOMIC_READS = (Op.ATOMIC_LOAD, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpusync.ir.builder import Builder
+from gpusync.ir.flow import CallGraph
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import ALL_LANES, Op
 from gpusync.ir.program import (
@@ -28,7 +29,6 @@ from gpusync.ir.rewrite import Rule, rewrite
 from gpusync.ir.source import CompileError
 from gpusync.ir.types import Pointer, Scalar, Space, bool_, int64, uint32, uint64
 from gpusync.targets.cpu.abi import Wait
-from gpusync.targets.cpu.flow import CallGraph
 from gpusync.targets.cpu.records import (
     CONTEXT,
     FIXED,

@@ -12,10 +12,10 @@ from collections import Counter
 from dataclasses import replace
 
 from gpusync.ir.builder import Builder
+from gpusync.ir.flow import Liveness, back_edges
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register, Value
 from gpusync.ir.types import bool_, int64, uint32, uint64
-from gpusync.targets.cpu.flow import Liveness, back_edges
 
 MOST_INSTRUCTIONS = 1000
 VECTORISABLE = (Op.LOAD, Op.STORE)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gpusync.ir.builder import Builder
+from gpusync.ir.flow import Liveness
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import ALL_LANES, Op
 from gpusync.ir.program import (
@@ -25,7 +26,6 @@ from gpusync.ir.program import (
 from gpusync.ir.rewrite import Rule, rewrite
 from gpusync.ir.types import Scalar, Space, int64, uint32, uint64
 from gpusync.targets.cpu.abi import JUNK
-from gpusync.targets.cpu.flow import Liveness
 from gpusync.targets.cpu.operations import AXES, relative_lane
 from gpusync.targets.cpu.records import this_thread
 

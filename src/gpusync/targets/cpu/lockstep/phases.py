@@ -7,11 +7,11 @@ from dataclasses import replace
 from itertools import chain
 
 from gpusync.ir.builder import Builder
+from gpusync.ir.flow import CallGraph, Liveness, reachable
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import ALL_LANES, Effect, Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register, Value, Variable
 from gpusync.ir.types import Space, int64, uint32, uint64
-from gpusync.targets.cpu.flow import CallGraph, Liveness, reachable
 from gpusync.targets.cpu.lockstep import meetings
 from gpusync.targets.cpu.lockstep.meetings import FIRST_THREAD, LANE, LIVE, POSTING, TOTAL, is_cut
 from gpusync.targets.cpu.lockstep.uniformity import Uniformity, prove_uniform
