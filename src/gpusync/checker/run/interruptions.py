@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gpusync.ir.builder import Builder
+from gpusync.ir.flow import CallGraph, back_edges, predecessors, reachable
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Block, Function, Instruction, Program
 from gpusync.ir.rewrite import rewrite
-from gpusync.targets.cpu.flow import CallGraph, back_edges, predecessors, reachable
 
 WHEN_OUT_OF_FUEL = "fuel"
 """The mode of a SUSPEND that only happens after many rounds."""
