@@ -104,7 +104,7 @@ class Inspection:
         waived: dict[Hashable, Diagnosis] = {}
         for run in self.exploration.runs:
             for fault in filter(self.is_waived, run.faults):
-                waived.setdefault(identity(fault), Diagnosis(fault, run))
+                waived.setdefault(identity(fault), Diagnosis(fault, self.subject, run))
         return Report(
             [wording.finding(diagnosis) for diagnosis in diagnoses],
             [wording.finding(diagnosis, self.waiver(diagnosis.fault)) for diagnosis in waived.values()],
@@ -125,6 +125,7 @@ class Inspection:
         if stop := exploration.inconclusive:
             limit = stop.message + (f" (at {Location.of(stop.site.span)})" if stop.site else "")
         finished = not exploration.failing and not limit
+        one_was_enough = len(exploration.runs) == 1 and self.settings.schedules is None
         unreached = self.unreached(synchronizes) if finished else []
         return Explored(
             self.name,
@@ -134,7 +135,7 @@ class Inspection:
             runs=len(exploration.runs),
             stale_runs=sum(run.schedule.is_stale for run in exploration.runs),
             seed=self.settings.seed,
-            exhaustive=finished and self.subject.is_simple,
+            exhaustive=finished and (self.subject.is_simple or one_was_enough),
             blocks_needed=exploration.blocks_at_once if finished else 1,
             unreached=tuple(Location.of(site.span) for site in unreached),
             limit=limit,

@@ -10,7 +10,7 @@ from gpusync.checker.patches import changed_lines
 from gpusync.checker.source import Location, display_path
 from gpusync.checker.styled import Line, Style, printable
 
-_MARKS = {"fault": ("^", Style.FAULT), "link": ("~", Style.LINK)}
+_MARKS = {"fault": ("^", Style.FAULT), "link": ("~", Style.LINK), "call": ("-", Style.FRAME)}
 _WIDTH = 110
 
 
@@ -29,20 +29,24 @@ def snippet(locations: Sequence[Location], gutter: int) -> Iterator[Line]:
                 yield [(Style.FRAME, "...")]
             previous = number
             yield [(Style.FRAME, f"{number:>{gutter}} | "), (Style.PLAIN, marked[0].text)]
-            for location in marked:
-                yield from (margin + line for line in _underline(location, gutter))
+            for _, same in itertools.groupby(marked, lambda location: (location.start, location.end)):
+                yield from (margin + line for line in _underline(list(same), gutter))
         yield margin
 
 
-def _underline(location: Location, gutter: int) -> Iterator[Line]:
-    mark, style = _MARKS.get(location.role, ("-", Style.FRAME))
-    indent = " " * _columns(location.text[: location.start])
-    marks = indent + mark * _columns(location.text[location.start : location.end])
-    if location.label and gutter + len(marks) + len(location.label) + 4 > _WIDTH:
-        yield [(style, marks)]
-        yield [(style, indent + location.label)]
+def _underline(locations: list[Location], gutter: int) -> Iterator[Line]:
+    """One row of marks for locations of one extent, with their labels beside it if they fit."""
+    first = locations[0]
+    mark, style = _MARKS[first.role]
+    indent = " " * _columns(first.text[: first.start])
+    marks = indent + mark * _columns(first.text[first.start : first.end]) + " "
+    labels = [(_MARKS[location.role][1], location.label) for location in locations]
+    if gutter + 3 + len(marks) + max(len(label) for _, label in labels) <= _WIDTH:
+        yield [(style, marks), labels.pop(0)]
+        indent = " " * len(marks)
     else:
-        yield [(style, f"{marks} {location.label}")]
+        yield [(style, marks)]
+    yield from ([(Style.PLAIN, indent), label] for label in labels)
 
 
 def _columns(text: str) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from gpusync.checker.engine.codes import Reason, SiteKind
+from gpusync.checker.faults import steps_of
 from gpusync.checker.findings import Finding
 from gpusync.checker.fixes.links import Gap, Missing
 from gpusync.checker.fixes.search import Diagnosis
@@ -14,7 +15,17 @@ from gpusync.checker.fixes.spelling.language import word
 from gpusync.checker.fixes.spelling.lookup import language_at, spell
 from gpusync.checker.patches import unified_diff
 from gpusync.checker.run import Subject
-from gpusync.checker.run.results import BadAccess, BarrierFault, Hang, LaneFault, Race, Run, Step, Waiting
+from gpusync.checker.run.results import (
+    BadAccess,
+    BarrierFault,
+    Fault,
+    Hang,
+    LaneFault,
+    Race,
+    Run,
+    Step,
+    Waiting,
+)
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.threads import ThreadId, coordinates
 from gpusync.checker.source import Location, user_frames, written_at
@@ -55,6 +66,7 @@ class _Draft:
     marks: list[tuple[Site, str]]
     hint: str = ""
     notes: list[str] = field(default_factory=list)
+    links: list[tuple[Site, str]] = field(default_factory=list)
 
 
 class Wording:
@@ -65,13 +77,9 @@ class Wording:
         self._subject = subject
 
     def finding(self, diagnosis: Diagnosis, waiver: str = "") -> Finding:
-        gaps = [mend.gap for mend in diagnosis.mends]
+        gaps = diagnosis.gaps
         draft = self._draft(diagnosis, gaps)
-        faulty = {site.span for site, _ in draft.marks}
-        links = [mark for gap in gaps for mark in _gap_marks(gap)]
-        if diagnosis.fault.kind != "assert":
-            # What the headline says of the accesses themselves needs no second mark.
-            links = [(site, label) for site, label in links if site.span not in faulty or "scope" in label]
+        links = [*draft.links, *(mark for gap in gaps for mark in _gap_marks(gap, diagnosis.fault))]
         locations = [
             *(Location.of(site.span, label) for site, label in draft.marks),
             *(Location.of(site.span, label, "link") for site, label in links),
@@ -89,7 +97,7 @@ class Wording:
             draft.message,
             self._kernel,
             tuple(dict.fromkeys(locations)),
-            (*draft.notes, _how_seen(diagnosis.run)),
+            (*draft.notes, *_how_seen(diagnosis.run)),
             ", and ".join(dict.fromkeys(spelling.advice for spelling in spellings)) or draft.hint,
             diagnosis.verified,
             changes,
@@ -106,13 +114,13 @@ class Wording:
         if isinstance(fault, BarrierFault):
             return self._barrier(fault)
         if isinstance(fault, Hang):
-            return self._hang(fault)
+            return self._hang(fault, diagnosis)
         if isinstance(fault, BadAccess):
             return self._bad_access(fault)
         marks = [(fault.at.site, f"in {self._some(fault.at, fault.count)}")]
         if fault.kind == "bounds":
             return _Draft(fault.message, marks, _BAD_ACCESSES[Reason.OUT_OF_RANGE][1])
-        draft = _Draft(fault.message or "assertion failed", marks)
+        draft = _Draft(f"assertion failed: {fault.message}" if fault.message else "assertion failed", marks)
         if gaps and gaps[0].missing is not Missing.LANES:
             draft.notes.append(f"with {_lacks(gaps)}, an atomic load may return an older value")
         elif not gaps:
@@ -139,7 +147,11 @@ class Wording:
             f"atomic {verb}" if step.site.is_strong else verb
             for verb, (step, _) in zip(verbs, steps, strict=True)
         ]
-        pair = f"two {nouns[0]}s" if nouns[0] == nouns[1] else " and ".join(map(_one, nouns[::-1]))
+        pair = (
+            f"two {nouns[0]}s"
+            if nouns[0] == nouns[1]
+            else " and ".join(map(_one, nouns[:: 1 if verbs[1] == "read" else -1]))
+        )
         shared = "shared " * (race.place.space is Space.SHARED)
         marks = [
             (step.site, f"{_PARTICIPLES[verb]} by {self._thread(step.thread)}")
@@ -164,10 +176,12 @@ class Wording:
             hint = f"read into a variable, call {language.barrier_name}, and only then write"
         else:
             hint = f"put {language.barrier_name} between them, where every thread of the block reaches it"
-        return _Draft(f"{lacks} between {pair} of {shared}`{race.place}`", marks, hint)
+        pair += f" of {shared}`{race.place}`"
+        message = f"{lacks} between {pair}" if lacks.startswith("no ") else f"{lacks} leaves {pair} unordered"
+        return _Draft(message, marks, hint)
 
     def _lane(self, fault: LaneFault) -> _Draft:
-        who, mask = self._some(fault.at, fault.count), f"{fault.mask:#x}"
+        who, mask = self._thread(fault.at.thread), f"{fault.mask:#x}"
         if fault.reason is Reason.NOT_IN_MASK:
             marks = [(fault.at.site, f"called with mask {mask} by {who}")]
             draft = _Draft(f"lane {fault.lane} is not in the mask that it passes", marks)
@@ -204,7 +218,7 @@ class Wording:
         hint = "use a name below 16 and a count of whole warps; in a cluster, arrive and wait in turn"
         return _Draft("a barrier is used in a way that the hardware does not allow", marks, hint)
 
-    def _hang(self, hang: Hang) -> _Draft:
+    def _hang(self, hang: Hang, diagnosis: Diagnosis) -> _Draft:
         marks = [(waiting.at.site, self._waits(waiting)) for waiting in hang.waiting]
         polled = next((waiting.place for waiting in hang.waiting if waiting.place), None)
         if hang.residency:
@@ -230,6 +244,8 @@ class Wording:
             draft.hint = (
                 "write the awaited value on every path, and reset it only once every waiter has seen it"
             )
+            if write := diagnosis.last_write(polled):
+                draft.links.append((write.site, f"{self._thread(write.thread)} wrote it last"))
         else:
             hint = "make every thread that a barrier or mask counts reach it, and every loop end"
             draft = _Draft("no thread can go on", marks, hint)
@@ -257,17 +273,20 @@ class Wording:
         return draft
 
 
-def _gap_marks(gap: Gap) -> Iterator[tuple[Site, str]]:
+def _gap_marks(gap: Gap, fault: Fault) -> Iterator[tuple[Site, str]]:
     weak = gap.fence or gap.site
     if gap.missing is Missing.SCOPE:
         yield weak, f"its scope is the {word(weak.scope)}, but the threads are in {_APART[gap.level]}"
     elif gap.missing is Missing.SPACE:
         yield weak, f"this orders only {word(weak.space)} memory"
     elif gap.missing is Missing.BARRIER and gap.other:
-        yield gap.site, "this thread signals without waiting for the rest of its block"
-        if gap.other.may_read or gap.other.kind is SiteKind.FENCE:
-            yield gap.other, "the rest of the block does not wait for this thread"
-    elif gap.missing in _GAP_LABELS:
+        # Where the barrier is missing between the accesses themselves, the headline says it all.
+        accesses = [step.site.span for step in steps_of(fault)]
+        if gap.site.span not in accesses:
+            yield gap.site, "this thread signals without waiting for the rest of its block"
+        elif gap.other.span not in accesses:
+            yield gap.other, "only this thread waits for the signal; the rest of its block goes ahead"
+    elif gap.missing in _GAP_LABELS and fault.kind != "lane":
         yield gap.site, _GAP_LABELS[gap.missing]
         if gap.fence:
             yield gap.fence, f"this fence is only {word(gap.fence.order)}"
@@ -297,7 +316,7 @@ def _position(index: int, sizes: Sizes) -> str:
     return str(index if axes == 1 else coordinates(index, sizes)[:axes])
 
 
-def _how_seen(run: Run) -> str:
+def _how_seen(run: Run) -> Iterator[str]:
     schedule = run.schedule
     traits = [
         text
@@ -307,4 +326,5 @@ def _how_seen(run: Run) -> str:
         )
         if holds
     ]
-    return f"seen in run {schedule.number}" + (f", in which {' and '.join(traits)}" if traits else "")
+    if schedule.number > 1:
+        yield f"seen in run {schedule.number}" + (f", in which {' and '.join(traits)}" if traits else "")

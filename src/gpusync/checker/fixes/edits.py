@@ -126,15 +126,17 @@ def _change(program: Program, edit: Edit) -> Program:
     updated = {store.operands[0] for store in program.instructions() if edit.names(store) and store.operands}
     everyone = Constant(uint64, ALL_LANES)
 
+    def loads_what_is_stored(load: Instruction) -> bool:
+        at = written_at(load.span)
+        return at == edit.at if at.end_column else at[:2] == edit.at[:2] and load.operands[0] in updated
+
     def rule(builder: Builder, instruction: Instruction) -> None:
         named, op, operands = edit.names(instruction), instruction.op, instruction.operands
-        if edit.action is Action.ATOMIC and op is Op.LOAD and _same_line(instruction.span, edit.at):
-            if operands[0] in updated:
-                # With zero for the old value, what is stored is the amount to add.
-                for result in instruction.results:
-                    builder.move(result, Constant(result.type, 0))
-                return
-        if not named:
+        if edit.action is Action.ATOMIC and op is Op.LOAD and loads_what_is_stored(instruction):
+            # With zero for the old value, what is stored is the amount to add.
+            for result in instruction.results:
+                builder.move(result, Constant(result.type, 0))
+        elif not named:
             builder.append(instruction)
         elif edit.action is Action.ATOMIC:
             builder.emit(Op.ATOMIC_UPDATE, *operands[:2], mode="add", scope=edit.new.scope)
@@ -148,10 +150,6 @@ def _change(program: Program, edit: Edit) -> Program:
             builder.append(replace(instruction, order=order, scope=scope, space=space))
 
     return rewrite(program, lambda function, builder: rule)
-
-
-def _same_line(span: Span, at: Span) -> bool:
-    return (span.user.file, span.user.line) == (at.file, at.line)
 
 
 def frame_within(instruction: Instruction, lines: Span) -> Span | None:

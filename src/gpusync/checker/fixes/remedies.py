@@ -20,14 +20,14 @@ from gpusync.checker.source import written_at
 from gpusync.ir.ops import VALID_ORDERS, Op
 from gpusync.ir.types import Order, Scope, Space
 
-_EVENTS = 300_000
+MAX_EVENTS = 300_000
 _PATHS = 5
 _STALE_SITES = 3
 _STRENGTHENED_SITES = 24
 
 
 class Mend(NamedTuple):
-    gap: Gap
+    gaps: tuple[Gap, ...]
     edit: Edit
 
 
@@ -38,7 +38,7 @@ def remedies(subject: Subject, run: Run, fault: Fault) -> Iterator[Remedy]:
     """Each path's best remedy comes before any path's second best."""
     alternatives = []
     for gaps in _explanations(subject, run, fault):
-        options = [[Mend(gap, edit) for edit in _spellable(_edits(subject, gap))] for gap in gaps]
+        options = [[Mend((gap,), edit) for edit in _spellable(_edits(subject, gap))] for gap in gaps]
         choices = itertools.islice(itertools.product(*options), 4)
         yield from itertools.islice(choices, 2 if _needs_barrier(gaps) else 1)
         alternatives.append(choices)
@@ -52,7 +52,7 @@ def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Remedy]:
         stores = [step.site for step in steps_of(fault) if step.site.kind is SiteKind.STORE]
         if stores and len({step.site.span.user.line for step in steps_of(fault)}) == 1:
             edit = Edit(Action.ATOMIC, written_at(stores[0].span), Op.STORE, Strength(scope=level))
-            yield from ((Mend(Gap(Missing.ATOMIC, stores[0], level), e),) for e in _spellable([edit]))
+            yield from ((Mend((Gap(Missing.ATOMIC, stores[0], level),), e),) for e in _spellable([edit]))
     if isinstance(fault, Race) or run.stale_loads:
         mends = {}
         for site in subject.sites:
@@ -60,7 +60,7 @@ def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Remedy]:
                 orders = [order for order in VALID_ORDERS[site.instruction.op] if order is not Order.SEQ_CST]
                 order = Order.SEQ_CST if site.kind is SiteKind.FENCE else orders[-1]
                 for edit in _spellable([_raised(site, order, Scope.DEVICE)]):
-                    mends[edit] = Mend(Gap(Missing.ORDER, site, Scope.DEVICE), edit)
+                    mends[edit] = Mend((Gap(Missing.ORDER, site, Scope.DEVICE),), edit)
         if 0 < len(mends) <= _STRENGTHENED_SITES:
             yield tuple(mends.values())
 
@@ -81,7 +81,7 @@ def _explanations(subject: Subject, run: Run, fault: Fault) -> Iterator[tuple[Ga
             return
     if isinstance(fault, Race) or (run.stale_loads and not isinstance(fault, Hang)):
         watch = (fault.place.address,) if isinstance(fault, Race) else ()
-        replayed = replay(subject, run.schedule, watch=watch, max_events=_EVENTS)
+        replayed = replay(subject, run.schedule, watch=watch, max_events=MAX_EVENTS)
         assert replayed.log is not None
         trace = Trace(replayed.log)
         if isinstance(fault, Race):

@@ -10,11 +10,15 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+from gpusync.checker.engine.codes import EventKind
 from gpusync.checker.faults import identity
 from gpusync.checker.fixes.edits import Action, Edit, apply_edits, combine, weaker_strengths
-from gpusync.checker.fixes.remedies import Mend, Remedy, last_resorts, remedies
+from gpusync.checker.fixes.links import Gap, Missing
+from gpusync.checker.fixes.remedies import MAX_EVENTS, Mend, Remedy, last_resorts, remedies
 from gpusync.checker.fixes.spelling.lookup import nearest, spell
-from gpusync.checker.run import Exploration, Subject
+from gpusync.checker.run import Exploration, Subject, replay
+from gpusync.checker.run.events import Event
+from gpusync.checker.run.memory import Place
 from gpusync.checker.run.results import Fault, Race, Run
 from gpusync.checker.run.schedules import Schedule
 from gpusync.ir.ops import Op
@@ -32,6 +36,7 @@ class Diagnosis:
     """A fault, the run that showed it, and what to do about it."""
 
     fault: Fault
+    subject: Subject
     run: Run
     mends: list[Mend] = field(default_factory=list)
     verified: bool = False
@@ -39,6 +44,25 @@ class Diagnosis:
     @property
     def edits(self) -> tuple[Edit, ...]:
         return combine(mend.edit for mend in self.mends)
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """Without those that weakening has shown to be none."""
+        return [
+            gap
+            for gaps, edit in self.mends
+            for gap in gaps
+            if (gap.missing is not Missing.RELEASE or edit.new.order.releases)
+            and (gap.missing is not Missing.ACQUIRE or edit.new.order.acquires)
+        ]
+
+    def last_write(self, place: Place) -> Event | None:
+        log = replay(self.subject, self.run.schedule, watch=(place.address,), max_events=MAX_EVENTS).log
+        if log is None or log.truncated:
+            return None
+        writes = (EventKind.WRITE, EventKind.UPDATE)
+        events = [event for event in log if event.address == place.address and event.kind in writes]
+        return events[-1] if events else None
 
 
 def diagnose(subject: Subject, failed: Exploration, explore: Explore, waived: Ignore) -> list[Diagnosis]:
@@ -81,7 +105,9 @@ class _Repair:
             fault = self.faults(run)[0]
             if self.given_up and not self.is_independent(fault):
                 break
-            diagnosis = self.diagnoses.setdefault(identity(fault), Diagnosis(fault, run))
+            diagnosis = self.diagnoses.setdefault(
+                identity(fault), Diagnosis(fault, self.edited(self.mends), run)
+            )
             if progress := self.mend(run, fault):
                 remedy, state = progress
                 diagnosis.mends += remedy
@@ -186,4 +212,7 @@ def _distinct(proposed: Iterable[Remedy]) -> Iterator[Remedy]:
 
 def _one_for_each_edit(mends: list[Mend]) -> list[Mend]:
     edits = combine(mend.edit for mend in mends)
-    return [Mend(next(mend.gap for mend in mends if mend.edit.at == edit.at), edit) for edit in edits]
+    return [
+        Mend(tuple(gap for mend in mends if mend.edit.at == edit.at for gap in mend.gaps), edit)
+        for edit in edits
+    ]
