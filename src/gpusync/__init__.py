@@ -84,6 +84,8 @@ from gpusync.runtime.kernel import Kernel, kernel
 from gpusync.runtime.launch import Launch
 from gpusync.runtime.retention import synchronize
 
+__version__ = "0.1.0"
+
 if TYPE_CHECKING:
     from gpusync.checker.api import InconclusiveWarning, check, checking, tune
     from gpusync.checker.findings import Finding

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from importlib import metadata
 from typing import Annotated
 
 import typer
 
+from gpusync import __version__
 from gpusync.cli.bench import bench
 from gpusync.cli.check import check
 from gpusync.cli.conform import conform
@@ -25,7 +25,7 @@ app.command()(bench)
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"gpusync {metadata.version('gpusync')}")
+        print(f"gpusync {__version__}")
         raise typer.Exit
 
 
