@@ -102,6 +102,19 @@ def test_redux_where_the_chip_has_it_and_five_shuffles_elsewhere():
 
 
 @gs.kernel
+def shift(x, counts, passes: gs.Const[int]):
+    for i in range(len(counts)) if passes else (0,):
+        x[i] <<= counts[i]
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint32, np.int64])
+@pytest.mark.parametrize("passes", [0, 1])
+def test_a_shift_looks_at_all_64_bits_of_its_count(dtype, passes):
+    assembly = shift.compile(np.zeros(1, dtype), np.zeros(1, np.int64), passes).assembly
+    assert re.search(rf"setp.lt.u64\s+%p\d+, %rd\d+, {8 * dtype().itemsize};", assembly)
+
+
+@gs.kernel
 def narrow(x):
     x[0] = gs.float32(gs.bfloat16(x[1]))
 

@@ -81,6 +81,6 @@ def _describe(parts: list[Shape], target: Target) -> tuple[tuple[str, ...], str]
         text = f"Built from these, which may repeat or be skipped. {text}"
     elif parts and parts[0].op is Op.CLOCK:
         text = f"Counts {target.clock}."
-    elif parts and parts[0].op is Op.LANE_MASK and not lines:
+    elif parts and parts[0].op in (Op.LANE_MASK, Op.BALLOT) and not lines:
         text = "Reads the register of running lanes."
     return tuple(line for line, _ in lines), text

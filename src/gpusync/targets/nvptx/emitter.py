@@ -6,10 +6,11 @@ Whatever orders memory is inline PTX, which LLVM neither looks into nor moves an
 
 from __future__ import annotations
 
+import itertools
 from typing import ClassVar
 
 from gpusync.ir.ops import Op
-from gpusync.ir.program import Function, Instruction, Program, Value
+from gpusync.ir.program import Constant, Function, Instruction, Program, Value
 from gpusync.ir.source import CompileError
 from gpusync.ir.types import Pointer, Scalar, Space, bfloat16, float32
 from gpusync.targets.gpu import GpuEmitter
@@ -181,8 +182,27 @@ class NvptxEmitter(GpuEmitter):
         control = self.compute(f"or i32 {self.compute(f'shl i32 {segment}, 8')}, {stop}")
         return self._shuffle(SHUFFLE_MODE[instruction.mode], instruction, control)
 
+    def _match_bits(self, mask: Value, value: Value, bits: Value) -> str:
+        """A ballot for each bit. Written out, since LLVM's form of it takes twice the instructions."""
+        assert isinstance(bits, Constant)
+        lines = [".reg .pred is_set", ".reg .b32 bit, votes<32>"]
+        places = [place for place in range(32) if int(bits.value) >> place & 1]
+        votes = [f"votes{place}" for place in places]
+        for place, vote in zip(places, votes, strict=True):
+            lines += [f"and.b32 bit, $1, {1 << place}", "setp.ne.u32 is_set, bit, 0"]
+            lines += [f"vote.sync.ballot.b32 {vote}, is_set, $2", f"@!is_set not.b32 {vote}, {vote}"]
+        for second, third in itertools.zip_longest(votes[1::2], votes[2::2], fillvalue=votes[0]):
+            lines.append(f"lop3.b32 {votes[0]}, {votes[0]}, {second}, {third}, 0x80")  # The AND of three.
+        text = "{ " + "; ".join([*lines, f"mov.b32 $0, {votes[0]}"]) + "; }"
+        call = f'asm sideeffect "{text}", "=r,r,r"'
+        return self._lanes(
+            self.invoke("i32", call, self.typed(value), self._mask(mask), attributes="convergent")
+        )
+
     def lower_match_any(self, instruction: Instruction) -> str:
-        mask, value = instruction.operands
+        mask, value, *bits = instruction.operands
+        if bits:
+            return self._match_bits(mask, value, bits[0])
         name = f"llvm.nvvm.match.any.sync.{self.type(value.type)}"
         return self._lanes(self.call("i32", name, self._mask(mask), self.typed(value)))
 

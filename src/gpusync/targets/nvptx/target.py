@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from dataclasses import dataclass
 
 from gpusync.ir.program import Program, Traits
 from gpusync.targets.gpu import KIB, check_fits, integer_reductions, static_shared_bytes
-from gpusync.targets.llvm import Machine
 from gpusync.targets.nvptx.chips import Chip
 from gpusync.targets.nvptx.emitter import LANES
-from gpusync.targets.nvptx.libdevice import libdevice
+from gpusync.targets.nvptx.pipeline import to_ptx
 from gpusync.targets.nvptx.printing import PrintingEmitter
 from gpusync.targets.nvptx.subnormals import keep_subnormals
-from gpusync.targets.nvptx.unrolling import FULL_UNROLL
 from gpusync.targets.target import Code, Limits, Target
 
 FEATURES = frozenset({"shuffle.relative", "match", "match.serial"})
@@ -51,22 +48,10 @@ class NvidiaTarget(Target):
             cluster=8 if chip.has_clusters else 1,
         )
 
-    @functools.cached_property
-    def _machine(self) -> Machine:
-        return Machine("nvptx64-nvidia-cuda", self.name, f"+ptx{self.chip.ptx}")
-
     def compile(self, program: Program) -> Ptx:
         check_fits(program, self, LOCAL_BYTES)
         emitter = PrintingEmitter(keep_subnormals(program), self.chip)
-        text = emitter.text()
-        if emitter.unrolled:
-            # The whole pipeline would print a warning for each request that it cannot meet.
-            text = self._machine.simplified(text).replace(FULL_UNROLL, '!{!"unmet"}')
-        module = self._machine.parse(
-            text, [libdevice(emitter.library_calls)] if emitter.library_calls else []
-        )
-        self._machine.optimise(module)
-        ptx = _tidy(self._machine.assembly(module), emitter.ptx)
+        ptx = _tidy(to_ptx(emitter), emitter.ptx)
         return Ptx(emitter.entry, static_shared_bytes(program), ptx)
 
 
