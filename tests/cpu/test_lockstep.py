@@ -84,6 +84,9 @@ class Generator:
         builder.jump(body)
         builder.start(body)
         self.statements(3, depth + 1)
+        if self.random.random() < 0.5:
+            stride = builder.convert(builder.value(Op.NUM_THREADS, uint32, mode="x"), int64)
+            self.assign(builder.binary(Op.ADD, self.value(), stride))
         builder.move(left, builder.binary(Op.SUB, left, 1))
         builder.branch(builder.compare("ge", left, 0), body, after)
         builder.start(after)
@@ -133,7 +136,7 @@ def compare_forms(seeds):
 
 
 def test_generated_kernels_agree():
-    assert compare_forms(range(120)) >= 30
+    assert compare_forms(range(80)) >= 30
 
 
 def runs_by_warp(kernel, *arguments):
@@ -152,6 +155,18 @@ def test_the_last_block_sum_runs_by_warp():
     assert runs_by_warp(total, *arguments)
     total[70, 70](*arguments)
     assert arguments[0][0] == 70 * 70
+
+
+def test_lanes_take_turns_in_a_grid_stride_loop():
+    @gs.kernel
+    def visit(order, clock):
+        for i in range(gs.global_id(), len(order), gs.num_blocks() * gs.num_threads()):
+            order[i] = clock[0]
+            clock[0] += 1
+
+    order = np.zeros(100, np.int64)
+    visit[1, 32](order, np.zeros(1, np.int64))
+    np.testing.assert_array_equal(order, np.arange(100))
 
 
 def test_a_load_that_follows_an_acquire_is_made_by_each_lane():

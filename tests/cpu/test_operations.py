@@ -196,3 +196,33 @@ def test_16_bit_floats_add_atomically(dtype):
     olds = np.zeros(200, np.float32)
     count[4, 50](np.zeros(2, np.uint16), olds)
     assert sorted(olds) == list(range(200))
+
+
+def test_is_local_tells_a_threads_own_arrays_from_all_else():
+    @gs.function
+    def is_local(array):
+        return instruction(Op.IS_LOCAL, gs.bool_, Ptr[I64].at(address_of(array)))
+
+    @gs.function(inline=False)
+    def callee_has_locals():
+        return is_local(gs.local_array(3, gs.int64)[2:])
+
+    @gs.kernel
+    def classify(out):
+        row = out[gs.thread_id()]
+        row[0], row[1] = is_local(gs.local_array(4, gs.int64)), callee_has_locals()
+        row[2], row[3] = is_local(out), is_local(gs.shared_array(1, gs.int64))
+
+    out = np.zeros((3, 4), bool)
+    classify[1, 3](out)
+    assert out.tolist() == [[True, True, False, False]] * 3
+
+
+def test_a_strong_vector_is_loaded_and_stored_whole():
+    pair = Variable("pair", Space.GLOBAL, 16, 16, initial=np.uint64([1, 2]).tobytes())
+    builder = Builder(Function("swap"))
+    low, high = builder.values(Op.ATOMIC_LOAD, [uint64, uint64], builder.address_of(pair))
+    builder.emit(Op.ATOMIC_STORE, builder.address_of(pair), high, low)
+    builder.emit(Op.RETURN)
+    cpu_device().load(Program(builder.function)).prepare(Geometry((1, 1, 1), (1, 1, 1)), 0)(b"")
+    assert MODULE_MEMORY.bytes_of(pair).view(np.uint64).tolist() == [2, 1]

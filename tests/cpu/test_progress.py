@@ -67,6 +67,19 @@ def test_a_chain_that_runs_against_the_order_of_threads(workers):
     np.testing.assert_array_equal(order, np.arange(len(order))[::-1])
 
 
+def test_a_chain_in_the_order_of_blocks_keeps_few_resident(workers):
+    @gs.kernel
+    def look_back(turn, started, resident):
+        resident[gs.block_id()] = gs.atomic_add(started, 0, 1) + 1 - gs.atomic_load(turn, 0)
+        while gs.atomic_load(turn, 0) != gs.block_id():
+            pass
+        gs.atomic_add(turn, 0, 1)
+
+    resident = np.zeros(20_000, np.int32)
+    look_back[len(resident), 1](cell(), cell(), resident)
+    assert resident.max() < 500
+
+
 def test_a_wait_whose_reads_keep_changing(workers):
     @gs.kernel
     def restless(flag, polls):
@@ -168,12 +181,23 @@ def printing_loop(flag, started):
         print(end="")
 
 
+@gs.function(inline=False)
+def branches(flag, depth) -> gs.int64:
+    return gs.int64(flag[0]) if depth == 0 else branches(flag, depth - 1) ^ branches(flag, max(depth - 2, 0))
+
+
+@gs.kernel
+def recursion(flag, started):
+    gs.atomic_store(started, 0, 1)
+    flag[0] = branches(flag, 200)
+
+
 @gs.kernel
 def no_loop(flag, started):
     gs.atomic_store(started, 0, 1)
 
 
-@pytest.mark.parametrize("kernel", [wait_for, plain_loop, barrier_loop, printing_loop, no_loop])
+@pytest.mark.parametrize("kernel", [wait_for, plain_loop, barrier_loop, printing_loop, recursion, no_loop])
 def test_ctrl_c_stops_a_kernel(kernel):
     started = cell()
 

@@ -14,6 +14,11 @@ from gpusync.ir.layout import I64, U32, U64
 from gpusync.ir.ops import Op
 from gpusync.runtime.cpu.state import Job, Worker
 
+STACK_BYTES = 8 << 20
+"""Some systems' default is too small for a kernel's local arrays."""
+ATTRIBUTE_WORDS = 16
+"""More than any system's `pthread_attr_t` takes."""
+
 
 @function
 def c_call(name: str, result: Any, *arguments: Any) -> Any:
@@ -32,11 +37,14 @@ def now() -> I64:
 @function
 def start_thread(routine: U64, argument: U64) -> bool:
     """Start a thread that nobody will join. False if the system has none to give."""
-    handle = local_array(1, np.uint64)
-    if c_call("pthread_create", np.int32, address_of(handle), u64(0), routine, argument):
-        return False
-    c_call("pthread_detach", None, handle[0])
-    return True
+    handle, attributes = local_array(1, np.uint64), local_array(ATTRIBUTE_WORDS, np.uint64)
+    c_call("pthread_attr_init", None, attributes)
+    c_call("pthread_attr_setstacksize", None, attributes, u64(STACK_BYTES))
+    failed = c_call("pthread_create", np.int32, handle, attributes, routine, argument)
+    c_call("pthread_attr_destroy", None, attributes)
+    if not failed:
+        c_call("pthread_detach", None, handle[0])
+    return not failed
 
 
 @function

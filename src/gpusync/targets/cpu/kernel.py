@@ -120,7 +120,7 @@ class CpuTarget(Target):
     def vectorise(self, program: Program) -> HostKernel | None:
         """A form that takes longer to compile and runs several threads at once, if the kernel has one."""
         versioned = with_row_checks(program)
-        return versioned and replace(self.compile(versioned), effort=jit.Effort.VECTOR)
+        return replace(self.compile(versioned), effort=jit.Effort.VECTOR) if versioned else None
 
 
 class _RunLowering(Lowering):

@@ -1,7 +1,7 @@
 """Keep loops from holding a core for ever.
 
-Every back edge burns fuel, and checks in with the scheduler when there is none left. A loop that may be
-waiting for another thread also yields: soon if it keeps reading the same values, and seldom if not.
+Every back edge and recursive call burns fuel, and checks in with the scheduler when there is none left. A
+loop that may be waiting for another thread also yields: soon if it keeps reading the same values, or seldom.
 """
 
 from __future__ import annotations
@@ -30,6 +30,7 @@ class Loops:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._edges = {function: _unbounded_edges(function) for function in program.functions}
+        self._recursive = CallGraph(program).recursive()
         self._polling: set[tuple[Block, Block]] = set()
         self._reads: set[Register] = set()
         if any(self._edges.values()):
@@ -63,9 +64,12 @@ class Loops:
             self._reads = reads
 
     def guarded(self) -> Program:
-        return rewrite(self._program, self._rule) if any(self._edges.values()) else self._program
+        needs_guards = self._recursive or any(self._edges.values())
+        return rewrite(self._program, self._rule) if needs_guards else self._program
 
-    def _rule(self, function: Function, _: Builder) -> Rule:
+    def _rule(self, function: Function, entry: Builder) -> Rule:
+        if function in self._recursive:
+            _burn_fuel(entry)
         blocks = iter(function.blocks)
         block = next(blocks)
 

@@ -14,6 +14,7 @@ from gpusync.ir.program import Block, Constant, Function, Instruction, Program, 
 from gpusync.ir.types import Space, int64, uint32, uint64
 from gpusync.targets.cpu.lockstep import meetings
 from gpusync.targets.cpu.lockstep.meetings import FIRST_THREAD, LANE, LIVE, POSTING, TOTAL, is_cut
+from gpusync.targets.cpu.lockstep.strides import interleave_strides
 from gpusync.targets.cpu.lockstep.uniformity import Uniformity, prove_uniform
 from gpusync.targets.cpu.operations import AXES, MAX_LOCAL_BYTES, local_bytes
 from gpusync.targets.cpu.records import BOUNDED, CONTEXT, this_thread
@@ -24,6 +25,13 @@ MOST_INSTRUCTIONS = 6000
 
 def in_lockstep(program: Program, lanes: int) -> Program | None:
     """The kernel as one whose thread w runs warp w, if it has that form. It must have no polling loop."""
+    if sum(1 for _ in program.instructions()) > MOST_INSTRUCTIONS:
+        return None
+    interleaved = interleave_strides(program)
+    return (_fuse(interleaved, lanes) if interleaved else None) or _fuse(program, lanes)
+
+
+def _fuse(program: Program, lanes: int) -> Program | None:
     if not _is_candidate(program):
         return None
     cut = meetings.cut_at_meetings(program, lanes)
@@ -42,9 +50,9 @@ def in_lockstep(program: Program, lanes: int) -> Program | None:
 
 
 def _is_candidate(program: Program) -> bool:
-    ops = [instruction.op for instruction in program.instructions()]
-    convergent = {op for op in set(ops) if op.effect is Effect.CONVERGENT}
-    if not convergent or convergent - meetings.MEETINGS or Op.IS_LOCAL in ops or len(ops) > MOST_INSTRUCTIONS:
+    ops = {instruction.op for instruction in program.instructions()}
+    convergent = {op for op in ops if op.effect is Effect.CONVERGENT}
+    if not convergent or convergent - meetings.MEETINGS or Op.IS_LOCAL in ops:
         return False
     own = {Op.THREAD_ID, Op.LANE_ID, Op.EXIT, *convergent}
     return CallGraph(program).reaching(lambda instruction: instruction.op in own) == {program.kernel}
