@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from gpusync.checker.fixes.edits import Action, frame_within, is_landmark
 from gpusync.checker.fixes.statements import Form, Place, places_around
-from gpusync.checker.source import user_frames
+from gpusync.checker.source import source_lines, user_frames
 from gpusync.ir.program import Program
 from gpusync.ir.source import Span
 
 Position = tuple[Action, Span]
+
+_CONDITIONAL = re.compile(r"\s*#\s*(else|elif|endif)\b")
 
 
 def _nest(span: Span) -> list[Place]:
@@ -20,12 +23,16 @@ def _nest(span: Span) -> list[Place]:
 
 def _before(program: Program, place: Place) -> Iterator[Position]:
     """A statement that only computes leaves no trace, so it is taken together with those that follow it."""
-    if place.number < len(place.body) and place.statement.alone:
-        for statement in place.body[place.number :]:
-            lines = Span(place.file, place.statement.first, 0, statement.last)
-            if any(is_landmark(step) and frame_within(step, lines) for step in program.instructions()):
+    text, first = source_lines(place.file), None
+    for statement in place.body[place.number :]:
+        # A run that a preprocessor conditional interrupts may start in code that was never compiled.
+        if first is None or any(map(_CONDITIONAL.match, text[first.first : statement.first])):
+            first = statement
+        lines = Span(place.file, first.first, 0, statement.last)
+        if any(is_landmark(step) and frame_within(step, lines) for step in program.instructions()):
+            if first.alone:
                 yield Action.BEFORE, lines
-                return
+            return
 
 
 def before_access(program: Program, access: Span) -> Iterator[Position]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -11,8 +10,9 @@ from gpusync.checker.engine.codes import EventKind, Reason, SiteKind
 from gpusync.checker.faults import steps_of
 from gpusync.checker.fixes import placement
 from gpusync.checker.fixes.edits import Action, Edit, Strength
-from gpusync.checker.fixes.links import Gap, Missing, Trace, cost, paths
+from gpusync.checker.fixes.links import Gap, Gaps, Missing, paths
 from gpusync.checker.fixes.spelling.lookup import nearest, spell
+from gpusync.checker.fixes.trace import Trace
 from gpusync.checker.run import Subject, replay
 from gpusync.checker.run.results import Fault, Hang, LaneFault, Race, Run
 from gpusync.checker.run.sites import Site
@@ -27,7 +27,7 @@ _STRENGTHENED_SITES = 24
 
 
 class Mend(NamedTuple):
-    gaps: tuple[Gap, ...]
+    gaps: Gaps
     edit: Edit
 
 
@@ -69,7 +69,7 @@ def _needs_barrier(gaps: Iterable[Gap]) -> bool:
     return any(gap.missing is Missing.BARRIER for gap in gaps)
 
 
-def _explanations(subject: Subject, run: Run, fault: Fault) -> Iterator[tuple[Gap, ...]]:
+def _explanations(subject: Subject, run: Run, fault: Fault) -> Iterator[Gaps]:
     if isinstance(fault, LaneFault) and fault.reason is Reason.NOT_IN_MASK:
         yield (Gap(Missing.LANES, fault.at.site, Scope.WARP),)
     if isinstance(fault, Race):
@@ -83,7 +83,7 @@ def _explanations(subject: Subject, run: Run, fault: Fault) -> Iterator[tuple[Ga
         watch = (fault.place.address,) if isinstance(fault, Race) else ()
         replayed = replay(subject, run.schedule, watch=watch, max_events=MAX_EVENTS)
         assert replayed.log is not None
-        trace = Trace(replayed.log)
+        trace = Trace(subject, replayed.log)
         if isinstance(fault, Race):
             yield from _race_paths(trace, fault, replayed)
         yield from _stale_paths(trace, fault)
@@ -94,7 +94,7 @@ def _explanations(subject: Subject, run: Run, fault: Fault) -> Iterator[tuple[Ga
         yield from ((Gap(Missing.LANES, site, Scope.WARP),) for site in masks)
 
 
-def _race_paths(trace: Trace, race: Race, replayed: Run) -> Iterator[tuple[Gap, ...]]:
+def _race_paths(trace: Trace, race: Race, replayed: Run) -> Iterator[Gaps]:
     """Either access may be the one that was meant to come first."""
     again = (other for other in replayed.faults if isinstance(other, Race))
     second = next((other.event for other in again if steps_of(other) == steps_of(race)), -1)
@@ -106,8 +106,7 @@ def _race_paths(trace: Trace, race: Race, replayed: Run) -> Iterator[tuple[Gap, 
             yield (Gap(Missing.BARRIER, race.second.site, level, race.first.site),)
             yield (Gap(Missing.BARRIER, race.first.site, level, race.second.site),)
         return
-    both = paths(trace, first, second, race.place.space), paths(trace, second, first, race.place.space)
-    yield from itertools.islice(heapq.merge(*both, key=cost), _PATHS)
+    yield from itertools.islice(paths(trace, [(first, second), (second, first)], race.place.space), _PATHS)
 
 
 def _find_access(trace: Trace, race: Race, before: int) -> int | None:
@@ -119,7 +118,7 @@ def _find_access(trace: Trace, race: Race, before: int) -> int | None:
     return None
 
 
-def _stale_paths(trace: Trace, fault: Fault) -> Iterator[tuple[Gap, ...]]:
+def _stale_paths(trace: Trace, fault: Fault) -> Iterator[Gaps]:
     """Paths from a write to a load that missed it; the failing threads' last such loads first."""
     threads = {step.thread for step in steps_of(fault)}
     stale = [
@@ -130,20 +129,20 @@ def _stale_paths(trace: Trace, fault: Fault) -> Iterator[tuple[Gap, ...]]:
     for index in stale:
         suspects.setdefault(trace.events[index].site.index, index)
     loads = [index for index in suspects.values() if trace.events[index].newest >= 0][:_STALE_SITES]
-    found = [paths(trace, trace.events[at].newest, at, trace.events[at].site.space) for at in loads]
-    flagged = (gaps for gaps in heapq.merge(*found, key=cost) if not _needs_barrier(gaps))
+    found = paths(trace, [(trace.events[index].newest, index) for index in loads], Space.GENERIC)
+    flagged = (gaps for gaps in found if not _needs_barrier(gaps))
     yield from itertools.islice(flagged, _PATHS)
     yield from filter(None, (_store_buffering(trace, index) for index in loads))
 
 
-def _store_buffering(trace: Trace, load: int) -> tuple[Gap, ...]:
+def _store_buffering(trace: Trace, load: int) -> Gaps:
     """Each thread writes and then reads. Only seq_cst fences on both sides keep that order."""
     read = trace.events[load]
     writer = trace.events[read.newest].thread
     level = writer.distance(read.thread)
-    after = trace.between(writer, read.newest, len(trace.events))
+    after = [trace.events[index] for index in trace.between(writer, read.newest)]
     until_read = list(itertools.takewhile(lambda event: not event.site.may_read, after))
-    before = trace.between(read.thread, -1, load)[::-1]
+    before = [trace.events[index] for index in reversed(trace.between(read.thread, -1, load))]
     since_write = list(itertools.takewhile(lambda event: not event.site.may_write, before))
     if len(until_read) == len(after) or len(since_write) == len(before):
         return ()

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from gpusync.checker.engine.codes import SiteKind
 from gpusync.checker.faults import identity, steps_of
 from gpusync.checker.fixes.edits import Edit
+from gpusync.checker.fixes.trace import blind_sites
 from gpusync.checker.inspection import Inspection
 from gpusync.checker.run import Subject, replay
 from gpusync.checker.run.results import Race
@@ -103,8 +104,7 @@ def _with_own_memory(subject: Subject) -> Subject:
 
 def _commuting(subject: Subject) -> set[int]:
     """Rounding shows the order of float additions, but that is chance if no thread waits for another."""
-    used = {operand for instruction in subject.program.instructions() for operand in instruction.operands}
-    blind = [site for site in subject.sites if site.is_strong and used.isdisjoint(site.instruction.results)]
+    blind = blind_sites(subject)
     nobody_looks = len(blind) == sum(site.is_strong for site in subject.sites)
 
     def is_exact(site: Site) -> bool:
