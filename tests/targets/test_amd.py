@@ -67,17 +67,19 @@ def test_what_is_timed_stays_between_the_clocks(chip):
 
 @gs.kernel
 def wait_then_vote(flags, out):
-    turn = 0
+    polls = 0
     while True:
-        while gs.atomic_load(flags, gs.thread_id(), "relaxed") == turn:
-            pass
-        out[gs.thread_id()] = gs.lane_sum(turn)
-        if out[0] == 9:
+        while True:
+            polls += 1
+            if gs.atomic_load(flags, gs.thread_id(), "relaxed"):
+                break
+        out[gs.thread_id()] = gs.ballot(polls > 3)
+        if polls > 100:
             return
 
 
 def test_lanes_that_leave_an_inner_loop_wait_for_the_others():
-    """Folded into one loop, each lane would go on to the sum as soon as its own flag had changed."""
+    """Folded into one loop, each lane would go on to the vote as soon as its own flag had changed."""
     assembly = wait_then_vote.compile(INTEGERS, INTEGERS, target="gfx942").assembly
     label, body = re.findall(r"(\.LBB\w+):\n((?:\t.*\n)*?\tglobal_load.*sc1\n(?:\t.*\n)*)", assembly)[0]
     assert f"s_cbranch_execnz {label}\n" in body

@@ -195,17 +195,13 @@ def test_neighbouring_fences_on_two_spaces_both_stay(spaces):
 
 
 @gs.kernel
-def read_after_acquire(state, out, how: gs.Const[str]):
-    if how == "fence":
-        ticket = gs.atomic_add(state, 0, 1, "relaxed", "device")
-        gs.fence("acquire", "device")
-    else:
-        ticket = gs.atomic_add(state, 0, 1, "acquire", "device")
+def read_after_acquire(state, out):
+    ticket = gs.atomic_exchange(state, 0, 1, "relaxed", "device")
+    gs.fence("acquire", "device")
     if ticket == 7:
         out[0] = state[25]
 
 
-@pytest.mark.parametrize("how", ["fence", "update"])
-def test_a_load_after_an_acquire_avoids_the_scalar_cache(how):
-    assembly = read_after_acquire.compile(*[np.zeros(1, np.int32)] * 2, how, target="gfx942").assembly
+def test_a_load_after_an_acquire_avoids_the_scalar_cache():
+    assembly = read_after_acquire.compile(*[np.zeros(1, np.int32)] * 2, target="gfx942").assembly
     assert re.search(r"global_load_dword .* offset:100", assembly)

@@ -70,12 +70,14 @@ def test_an_exit_from_a_helper_takes_only_its_own_lane(run, device):
 
 @gs.kernel
 def uneven_waits(work, out):
-    thread = gs.thread_id()
+    thread, polls = gs.thread_id(), 0
     while True:
-        while gs.atomic_add(work, thread, 1, "relaxed", "device") % (1 + thread % 3):
-            pass
+        while True:
+            polls += 1
+            if gs.atomic_add(work, thread, 1, "relaxed", "device") % (1 + thread % 3) == 0:
+                break
         out[thread] += gs.popcount(gs.ballot(True))
-        if out[thread] >= 3 * gs.num_lanes():
+        if polls == 3 * (1 + thread % 3):
             return
 
 

@@ -101,6 +101,10 @@ class AmdgpuEmitter(GpuEmitter):
         if instruction.op in WRITES and instruction.operands[0].type != Pointer(Space.SHARED):
             instruction = self._release_first(instruction)
         super().lower(instruction)
+        if instruction.order.acquires or instruction.op is Op.MEMORY_FENCE:
+            # LLVM looks past fences and atomics when it lets a load use the scalar cache, which no acquire
+            # invalidates.
+            self._clobber_memory()
 
     def _writes_back(self, order: Order, scope: Scope) -> bool:
         narrowest = self.chip.writes_back_from
@@ -130,13 +134,12 @@ class AmdgpuEmitter(GpuEmitter):
             self.line(fence.format("acquire"))
 
     def lower_fence(self, instruction: Instruction) -> None:
-        # LLVM drops one of two neighbouring fences without comparing their spaces. It also looks past fences
-        # when it decides that a load may use the scalar cache, which no acquire invalidates.
+        # LLVM drops one of two neighbouring fences without comparing their spaces.
         restricted = instruction.space is not Space.GENERIC
         if restricted:
             self._clobber_memory()
         self._fence(instruction.order, instruction.scope, instruction.space)
-        if restricted or instruction.order.acquires:
+        if restricted:
             self._clobber_memory()
 
     def lower_memory_fence(self, instruction: Instruction) -> None:
