@@ -7,7 +7,7 @@ from gpusync.litmus.model import AXIOMS
 from gpusync.litmus.parser import parse, read
 from gpusync.litmus.search import Search
 from gpusync.litmus.syntax import LitmusError
-from gpusync.litmus.verdict import decide, refutations
+from gpusync.litmus.verdict import decide, races, refutations
 from tests.litmus.support import (
     APART,
     PUBLIC,
@@ -115,12 +115,12 @@ def test_observation_goes_through_updates_and_nothing_else(middle, ordered):
     assert allowed(litmus(*threads, exists=r"P2:r0 == 2 /\ P2:r1 == 0")) != ordered
 
 
-@pytest.mark.parametrize(("scope", "races"), [("gpu", False), ("cta", True)])
-def test_a_chain_of_updates_orders_a_write_that_its_last_reader_is_not_strong_with(scope, races):
+@pytest.mark.parametrize(("scope", "racy"), [("gpu", False), ("cta", True)])
+def test_a_chain_of_updates_orders_a_write_that_its_last_reader_is_not_strong_with(scope, racy):
     last = "ld.relaxed.gpu r0, x; bne r0, 3, END; st.weak x, 9; END:"
     threads = "st.relaxed.cta x, 1", f"atom.relaxed.{scope}.add r0, x, 2", last
     test = litmus(*threads, exists="0 == 0", places=[*TOGETHER[:2], APART[1]])
-    assert (("x", "st.relaxed.cta x, 1", "st.weak x, 9") in raced(test)) == races
+    assert (("x", "st.relaxed.cta x, 1", "st.weak x, 9") in raced(test)) == racy
 
 
 def test_fence_sc_order_follows_synchronization():
@@ -128,10 +128,10 @@ def test_fence_sc_order_follows_synchronization():
 
     def orders(tolerance):
         runs = (run for run in Search(test).runs(tolerance) if (1,) in run.outcomes())
-        return {(*run.execution.fence_sc_order, *run.execution.broken_axioms) for run in runs}
+        return {(*run.execution.fence_sc_order, "Fence-SC" in run.execution.broken_axioms) for run in runs}
 
-    assert orders(0) == {((1, 4),)}
-    assert orders(3) == {((1, 4),), ((4, 1), "Coherence", "Fence-SC", "Causality")}
+    assert orders(0) == {((1, 4), False)}
+    assert orders(len(AXIOMS)) == {((1, 4), False), ((4, 1), True)}
 
 
 ONLY_ONE_AXIOM = {
@@ -187,6 +187,13 @@ def test_races_name_both_accesses():
 def test_an_update_that_was_observed_does_not_race_through_its_read():
     reset = "ld.relaxed.gpu r0, x; beq r0, 0, END; st.weak x, 0; END:"
     assert not raced(litmus("red.relaxed.gpu.add x, 1", reset, exists="0 == 0"))
+
+
+def test_observing_a_write_through_a_chain_does_not_order_it_before_the_observer_itself():
+    threads = [f"atom.relaxed.{scope}.add r0, x, 1" for scope in ("gpu", "gpu", "cta")]
+    test = litmus(*threads, exists=r"P1:r0 == 1 /\ P2:r0 == 2", places=[APART[1], *TOGETHER[:2]])
+    verdict = decide(test)
+    assert {(race.first.thread, race.second.thread) for race in races(verdict.allowed[1, 2])} == {(0, 2)}
 
 
 def test_a_spin_that_leaves_no_trace_is_decided_exactly():

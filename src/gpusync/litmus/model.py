@@ -131,8 +131,10 @@ class Execution:
     @cached_property
     def data_races(self) -> Relation:
         """8.7.1: conflicting accesses that are neither morally strong nor related in causality order."""
-        ordered = self.causality_order | self.causality_order.inverse
-        return self.program.conflict - self.program.morally_strong - ordered
+        # To the ISA an update is one operation, so the step from its read to its write orders nothing.
+        between_operations = self.proxy_preserved_base_causality_order - self.program.read_modify_write
+        ordered = self.observation_order.optional @ between_operations
+        return self.program.conflict - self.program.morally_strong - ordered - ordered.inverse
 
     @cached_property
     def broken_axioms(self) -> tuple[str, ...]:

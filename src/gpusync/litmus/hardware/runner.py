@@ -54,7 +54,7 @@ def run(
     spent = dict.fromkeys(rig.stresses, 0.0)
     rotation = itertools.cycle(rig.stresses)
     for batch in itertools.count():
-        exploring = batch < len(spent) or batch % 4 == 0
+        exploring = batch < len(spent) or batch % 8 == 0
         stress = (None if exploring else result.best or favoured) or next(rotation)
         before, start = result.sought(verdict.test), time.perf_counter()
         result.counts, result.unfinished = rig.batch(stress)

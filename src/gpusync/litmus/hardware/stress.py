@@ -50,11 +50,14 @@ def mix(number: int) -> int:
 
 
 GPU_STRESSES = (
-    Stress(width=256, scatter=419),
+    Stress(width=512, stores=1, words=256),
+    Stress(width=512, stores=1, words=4096),
+    Stress(width=128, updates=1, words=256),
+    Stress(width=512, updates=3, loads=4, words=1 << 16),
     Stress(width=256, scatter=419, delay=1024, stores=4),
-    Stress(width=256, scatter=1, delay=1024),
-    Stress(width=128, scatter=419, delay=512, updates=2, words=1024),
+    Stress(width=256, scatter=3, delay=4096),
 )
+"""The first four did best in a random search on an H100. The others mix up cache lines, and sweep widely."""
 CPU_STRESSES = (
     Stress(width=1, delay=256),
     Stress(width=32, scatter=1, delay=1),

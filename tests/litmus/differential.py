@@ -1,0 +1,149 @@
+"""Compare the checker with the axiomatic model on generated programs.
+
+    python -m tests.litmus.differential --programs 2000
+
+Whatever the checker shows, the model must allow. The other way round it is a share: of the outcomes and races
+that the model has without load buffering, those that the checker's schedules find.
+"""
+
+import argparse
+import itertools
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+import joblib
+
+from gpusync.checker.run import prepare, run, schedules
+from gpusync.litmus.parser import parse
+from gpusync.litmus.search import Search
+from gpusync.litmus.syntax import LitmusError
+from gpusync.litmus.verdict import races
+from tests.litmus.generators import GENERATORS
+from tests.litmus.kernels import Translation
+
+DEFAULT_CHECK = 32
+
+
+@dataclass
+class Comparison:
+    disagreement: str | None = None
+    wanted: dict[str, set] = field(default_factory=lambda: defaultdict(set))
+    """What the model has without load buffering, by measure."""
+    found_in: dict[object, int] = field(default_factory=dict)
+    """The number of the first schedule that showed each outcome and each race."""
+
+
+def compare(program, runs, seed=0):
+    test = parse(program.text())
+    comparison = Comparison()
+    racing_with = _enumerate(test, comparison.wanted)
+    translation = Translation(test, program.dtype, program.shared)
+    subject = prepare(translation.launch.plan(*translation.arguments()), "sm_90")
+    missing = comparison.wanted["race-free outcomes"] | comparison.wanted["races"]
+    for schedule in itertools.islice(schedules(seed), runs):
+        result = run(subject, schedule)
+        outcome = translation.outcome(*subject.arrays(result))
+        if result.inconclusive or any(fault.kind != "race" for fault in result.faults):
+            comparison.disagreement = f"{schedule} gave {result.inconclusive or result.faults}"
+            break
+        reported = {
+            frozenset(translation.origins.get(step.site.span.line) for step in (race.first, race.second))
+            for race in result.faults
+        }
+        if outcome not in racing_with or not reported <= racing_with[outcome]:
+            lacking = (
+                f"the races {reported - racing_with[outcome]} with"
+                if outcome in racing_with
+                else "the outcome"
+            )
+            comparison.disagreement = f"{schedule} gave {lacking} {test.describe(outcome)}"
+            break
+        for seen in (outcome, *reported):
+            comparison.found_in.setdefault(seen, schedule.number)
+            missing.discard(seen)
+        if not missing and schedule.number >= DEFAULT_CHECK:
+            break
+    return comparison
+
+
+def _enumerate(test, wanted):
+    """For each allowed outcome, the races of the executions that end in it. Also fills `wanted`."""
+    racing_with = defaultdict(set)
+    for each in Search(test, limit=10**7).runs():
+        execution, outcomes = each.execution, set(each.outcomes())
+        pairs = {frozenset({race.first[:2], race.second[:2]}) for race in races(each)}
+        for outcome in outcomes:
+            racing_with[outcome] |= pairs
+        program_order = execution.program.program_order
+        steps = program_order | execution.reads_from | program_order @ execution.barrier_order @ program_order
+        if steps.plus.is_irreflexive:
+            wanted["outcomes"] |= outcomes
+            wanted["race-free outcomes"] |= set() if pairs else outcomes
+            wanted["races"] |= pairs
+    return dict(racing_with)
+
+
+def minimise(program, runs):
+    """A program that still shows a disagreement, and from which nothing more can be taken."""
+    for smaller in program.smaller():
+        try:
+            if compare(smaller, runs).disagreement:
+                return minimise(smaller, runs)
+        except LitmusError:
+            continue
+    return f"{program.text()}{program.dtype}, shared={program.shared}: {compare(program, runs).disagreement}"
+
+
+class Shares:
+    def __init__(self):
+        self.wanted, self.found, self.found_by_default = Counter(), Counter(), Counter()
+
+    def add(self, comparison):
+        firsts = {
+            measure: [comparison.found_in.get(each) for each in comparison.wanted[measure]]
+            for measure in ("outcomes", "race-free outcomes", "races")
+        }
+        firsts["racy programs"] = (
+            [min(filter(None, firsts["races"]), default=None)] if firsts["races"] else []
+        )
+        for measure, numbers in firsts.items():
+            self.wanted[measure] += len(numbers)
+            self.found[measure] += sum(number is not None for number in numbers)
+            self.found_by_default[measure] += sum(number <= DEFAULT_CHECK for number in filter(None, numbers))
+
+    def __getitem__(self, measure):
+        return self.found[measure] / self.wanted[measure]
+
+    def __str__(self):
+        return "\n".join(
+            f"  {measure:<19}{wanted:>8,}  {self[measure]:.2%} found, "
+            f"{self.found_by_default[measure] / wanted:.2%} in the first {DEFAULT_CHECK} runs"
+            for measure, wanted in (+self.wanted).items()
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--programs", type=int, default=2000, help="from each generator")
+    parser.add_argument("--first", type=int, default=0, help="the first program's seed")
+    parser.add_argument("--runs", type=int, default=1000, help="the most schedules for one program")
+    parser.add_argument("--jobs", type=int, default=1)
+    options = parser.parse_args()
+    disagreements = 0
+    for name, generate in GENERATORS.items():
+        shares = Shares()
+        seeds = range(options.first, options.first + options.programs)
+        tasks = (joblib.delayed(compare)(generate(seed), options.runs) for seed in seeds)
+        for seed, comparison in zip(
+            seeds, joblib.Parallel(options.jobs, return_as="generator")(tasks), strict=True
+        ):
+            shares.add(comparison)
+            if comparison.disagreement:
+                disagreements += 1
+                print(f"{name} {seed}:\n{minimise(generate(seed), options.runs)}\n", flush=True)
+        print(f"{name}: {options.programs:,} programs\n{shares}", flush=True)
+    raise SystemExit(f"{disagreements} disagreements" if disagreements else 0)
+
+
+if __name__ == "__main__":
+    main()
