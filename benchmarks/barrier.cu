@@ -1,4 +1,5 @@
-// Cooperative groups' grid barrier. A case is the blocks, their threads, and the rounds.
+// Cooperative groups' grid barrier. A case is the blocks, their threads, the rounds,
+// and a number that only gpusync uses.
 #include <cooperative_groups.h>
 
 #include "harness.cuh"

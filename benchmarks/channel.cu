@@ -48,16 +48,16 @@ struct Packed {
 
 // Numbers start again at each launch, which the last number of the launch before cannot be taken for.
 template <class Mailbox> __global__ void ping_pong(Mailbox *there, Mailbox *back, int *out, int rounds) {
-  int count = 0;
-  for (int number = 1; number <= rounds; number++) {
-    if (blockIdx.x == 0) {
+  if (blockIdx.x == 0) {
+    int count = 0;
+    for (int number = 1; number <= rounds; number++) {
       there->send(number, count + 1);
       count = back->receive(number);
-    } else {
-      back->send(number, there->receive(number) + 1);
     }
+    *out = count;
+  } else {
+    for (int number = 1; number <= rounds; number++) back->send(number, there->receive(number) + 1);
   }
-  if (blockIdx.x == 0) *out = count;
 }
 
 template <class Mailbox> double time_hop(int rounds, int places) {
@@ -67,7 +67,8 @@ template <class Mailbox> double time_hop(int rounds, int places) {
   double total = 0;
   for (int place = 0; place < places; place++) {
     DeviceArray<int> out(1);
-    total += seconds_per_run([&] { ping_pong<<<2, 1>>>(mailbox(2 * place), mailbox(2 * place + 1), out.data, rounds); });
+    Mailbox *there = mailbox(2 * place), *back = mailbox(2 * place + 1);
+    total += seconds_per_run([&] { ping_pong<<<2, 1>>>(there, back, out.data, rounds); });
     require(out.read()[0] == 2 * rounds, "a message was lost");
   }
   return total / places / (2 * rounds);

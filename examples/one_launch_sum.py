@@ -36,7 +36,7 @@ class Sum:
     """`Sum(dtype, device)(x, out)` writes the sum of `x` to `out[0]`."""
 
     def __init__(self, dtype, device):
-        self.partial = gs.zeros(3 * device.multiprocessors, dtype, device)
+        self.partial = gs.zeros(2 * device.multiprocessors, dtype, device)
         self.ticket = gs.zeros(1, gs.int32, device)
         self.most_blocks = len(self.partial)
 

@@ -28,14 +28,16 @@ def send_for_block(channel, message):
 
 
 @gs.kernel
+def stock(empty):
+    for buffer in range(empty.capacity):
+        empty.send(buffer)
+
+
+@gs.kernel
 def measure(signal, pool, row_of, full, empty, energy):
-    """Even blocks produce and odd ones consume. `empty` starts with no buffers, and ends so."""
+    """Even blocks produce and odd ones consume. Every buffer is in `empty` at the start, and at the end."""
     rows, length = signal.shape
     pair, pairs = gs.block_id() // 2, gs.num_blocks() // 2
-    if gs.global_id() == 0:
-        for buffer in range(len(pool)):
-            empty.send(buffer)
-
     for row in range(pair, rows, pairs):
         if gs.block_id() % 2 == 0:
             buffer = receive_for_block(empty)
@@ -56,12 +58,14 @@ def measure(signal, pool, row_of, full, empty, energy):
 
 
 def arguments(signal, buffers, device):
+    full, empty = gs.Channel(gs.int32, buffers, device=device), gs.Channel(gs.int32, buffers, device=device)
+    stock[1, 1](empty)
     return (
         gs.to_device(signal, device),
         gs.zeros((buffers, signal.shape[1]), gs.int32, device),
         gs.zeros(buffers, gs.int32, device),
-        gs.Channel(gs.int32, buffers, device=device),
-        gs.Channel(gs.int32, buffers, device=device),
+        full,
+        empty,
         gs.zeros(len(signal), gs.int64, device),
     )
 
@@ -69,7 +73,9 @@ def arguments(signal, buffers, device):
 def energies(signal, device, buffers=8):
     *inputs, energy = arguments(signal, buffers, device)
     # Producers and consumers wait for each other, so all must be resident.
-    measure.configure(2 * min(device.multiprocessors, buffers), THREADS, cooperative=True)(*inputs, energy)
+    measure.configure(2 * min(device.multiprocessors, buffers), THREADS, device=device, cooperative=True)(
+        *inputs, energy
+    )
     return energy.numpy()
 
 

@@ -12,7 +12,7 @@ import gpusync as gs
 THREADS = 256
 WIDTH = 4
 """Values in a 16-byte vector."""
-VECTORS = 8
+VECTORS = 16
 """For each thread."""
 TILE = THREADS * VECTORS * WIDTH
 TOTAL, PREFIX = 0, 1

@@ -6,8 +6,6 @@ import pytest
 import gpusync as gs
 from examples import hash_table, histogram, one_launch_sum, persistent_stencil, pipeline, single_pass_scan
 
-TILE = single_pass_scan.TILE
-
 
 @pytest.fixture
 def device(device, monkeypatch):
@@ -37,8 +35,11 @@ def test_sum(device, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
-def test_scan(device, dtype):
-    for size in (0, 1, TILE, TILE + 1, large(device)):
+def test_scan(device, dtype, monkeypatch):
+    if not device.is_gpu:  # Smaller tiles compile faster, and make for more of them.
+        monkeypatch.setattr(single_pass_scan, "TILE", single_pass_scan.TILE // single_pass_scan.VECTORS * 2)
+        monkeypatch.setattr(single_pass_scan, "VECTORS", 2)
+    for size in (0, 1, single_pass_scan.TILE, single_pass_scan.TILE + 1, large(device)):
         scan, out = single_pass_scan.Scan(size, device), gs.zeros(size, dtype, device)
         scan.launches = 2**31 - 3  # The launch's number wraps in the status words.
         for seed in range(4):

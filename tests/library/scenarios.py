@@ -251,12 +251,13 @@ def stream(channel, letters, in_order):
                     letters[number] += 1
                 end.send(number)
     elif gs.global_id() == gs.num_threads():
-        for number in range(len(letters)):
-            in_order[number] += channel.receive() == number and (not channel.ordered or letters[number] > 0)
+        with channel.receiver() as end:
+            for number in range(len(letters)):
+                in_order[number] += end.receive() == number and (not channel.ordered or letters[number] > 0)
 
 
 @scenario(("acq_rel",), ("relaxed",))
-def channel_with_one_sender(size, order):
+def channel_with_own_ends(size, order):
     queue = gs.Channel(np.int32, 2, order=order, device=size.device)
     arguments = queue, size.zeros(5 * size.rounds), size.zeros(5 * size.rounds)
     return Trial(stream, arguments, lambda launches: launches)

@@ -97,7 +97,7 @@ def test_a_second_sender_beside_the_sole_one_is_caught():
         with channel.sender():
             channel.send(1)
 
-    with pytest.raises(AssertionError, match="another thread sent on this channel"):
+    with pytest.raises(AssertionError, match="another thread used this end of the channel"):
         both[1, 1](gs.Channel(np.int32, device="cpu"))
 
 

@@ -16,28 +16,27 @@ TURNS = 8192
 
 
 @gs.function
-def rally(outbox: Any, inbox: gs.Channel, out: gs.Array, rounds: int) -> None:
-    """Two blocks pass a count to and fro, each adding one."""
+def rally(outbox: Any, inbox: Any, out: gs.Array, rounds: int, serves: bool) -> None:
     count = gs.int32(0)
-    for _ in range(rounds):
-        if gs.block_id() == 0:
+    for _ in range(gs.int32(rounds)):
+        if serves:
             outbox.send(count + 1)
             count = inbox.receive()
         else:
-            count = inbox.receive()
-            outbox.send(count + 1)
-    if gs.block_id() == 0:
+            outbox.send(inbox.receive() + 1)
+    if serves:
         out[0] = count
 
 
 @gs.kernel
 def ping_pong(there: gs.Channel, back: gs.Channel, out: gs.Array, rounds: int, alone: gs.Const[int]) -> None:
-    outbox, inbox = (there, back) if gs.block_id() == 0 else (back, there)
-    if alone:
-        with outbox.sender() as end:
-            rally(end, inbox, out, rounds)
-    else:
-        rally(outbox, inbox, out, rounds)
+    """Two blocks pass a count to and fro, each adding one."""
+    for block, outbox, inbox in (0, there, back), (1, back, there):
+        if gs.block_id() == block and alone:
+            with outbox.sender() as sender, inbox.receiver() as receiver:
+                rally(sender, receiver, out, rounds, serves=block == 0)
+        elif gs.block_id() == block:
+            rally(outbox, inbox, out, rounds, serves=block == 0)
 
 
 def measure_channel(setting: Setting, ordered: int, alone: int, rounds: int, places: int) -> float:
@@ -57,9 +56,9 @@ CHANNEL = Suite(
     "channel",
     "One word from block to block",
     lambda device: {
-        f"{promise}, {senders}": (ordered, alone, ROUND_TRIPS, PLACES)
+        f"{promise}, {ends}": (ordered, alone, ROUND_TRIPS, PLACES)
         for promise, ordered in (("release and acquire", 1), ("payload only", 0))
-        for senders, alone in (("any senders", 0), ("one sender", 1))
+        for ends, alone in (("any threads", 0), ("own ends", 1))
     },
     (
         Ours(measure_channel),

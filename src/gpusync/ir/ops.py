@@ -105,7 +105,8 @@ class Op(Enum):
     READ_FIRST_LANE = Effect.CONVERGENT, "uint32 -> the lowest live lane's value. Feature `read_first_lane`."
     MATCH_ANY = (
         Effect.CONVERGENT,
-        "mask, uint32 or uint64 -> uint64 of lanes with this value. Feature `match`.",
+        "mask, uint32 or uint64 -> uint64 of lanes with this value. Feature `match`. With the feature "
+        "`match.serial`, a third operand, a nonzero constant, may say which bits of a uint32 to compare.",
     )
     MATCH_ALL = Effect.CONVERGENT, "mask, uint32 or uint64 -> the lanes if all agree, or 0. Feature `match`."
     LANE_REDUCE = (

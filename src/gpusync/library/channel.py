@@ -8,7 +8,7 @@ and one more once it holds it. A message and its tag thus arrive together, with 
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 from gpusync.frontends.python.definitions import Const, record
 from gpusync.frontends.python.intrinsics import i64, u32, u64
@@ -31,6 +31,9 @@ from gpusync.runtime.views import scalar_of
 # The words of a channel. The next position to send and the next to receive have a cache line each.
 SENT, RECEIVED, SLOTS = 0, 16, 32
 EMPTY, FULL = 0, 1
+# The words of a thread's view of a slot.
+POSITION, INDEX, SEEN = range(3)
+NOWHERE = 2**64 - 1
 
 
 @record
@@ -51,6 +54,8 @@ class Channel:
     parts: Const[int]
     """The words in a slot."""
     words: Words
+    ahead: Words = None
+    """This thread's view of the slot after the last that it filled."""
 
     def __init__(
         self,
@@ -74,72 +79,90 @@ class Channel:
         )
 
     def __prologue__(self) -> Channel:
+        words = self.words
         if self.scope == Scope.BLOCK:
-            return dataclasses.replace(self, words=block_words(SLOTS + self.capacity * self.parts, uint64))
-        return self
+            words = block_words(SLOTS + self.capacity * self.parts, uint64)
+        ahead = local_array(SEEN + self.parts, uint64)
+        for word in static_range(SEEN + self.parts):
+            ahead[word] = NOWHERE
+        return dataclasses.replace(self, words=words, ahead=ahead)
 
     def send(self, message: Any) -> None:
         """Wait for room, then add a message."""
         position = atomic_add(self.words, SENT, 1, "relaxed", self.scope)
         self._release()
-        slot = self._slot()
-        with Retry(lambda: slot.read(position).is_in(EMPTY, position)):
-            slot.fill(position, message)
+        slot = Slot(self, self.ahead)
+        if position != slot.position:
+            slot.move_to(position)
+            slot.read()
+        slot.fill_and_advance(message)
 
     def receive(self) -> Any:
         """Wait for a message, then take it."""
-        position = atomic_add(self.words, RECEIVED, 1, "relaxed", self.scope)
-        slot = self._slot()
-        with Retry(lambda: slot.read(position).is_in(FULL, position)):
-            slot.empty(position)
-        return self._open(slot)
+        slot = self._new_slot()
+        slot.move_to(atomic_add(self.words, RECEIVED, 1, "relaxed", self.scope))
+        return self._wait_for_message(slot)
 
     def try_send(self, message: Any) -> bool:
         """Add a message if there is room, and say whether there was."""
-        slot = self._slot()
-        claimed, position = self._claim(SENT, EMPTY, slot)
-        if claimed:
+        slot = self._new_slot()
+        if claimed := self._claim(SENT, EMPTY, slot):
             self._release()
-            slot.fill(position, message)
+            slot.fill(message)
         return claimed
 
     def try_receive(self) -> tuple[bool, Any]:
         """Whether there was a message, and the message or else zero."""
-        slot = self._slot()
-        claimed, position = self._claim(RECEIVED, FULL, slot)
-        if not claimed:
+        slot = self._new_slot()
+        if not self._claim(RECEIVED, FULL, slot):
             return False, self.dtype(0)
-        slot.empty(position)
+        slot.empty()
         return True, self._open(slot)
 
     def sender(self) -> Sender:
         """`with channel.sender() as end:` gives a faster `end.send`. No other thread may send meanwhile."""
-        first = atomic_load(self.words, SENT, "relaxed", self.scope)
-        return Sender(first, local_array(1, uint64), self._slot())
+        slot = self._next_slot(SENT)
+        return Sender(SENT, slot.position, slot)
 
-    def _slot(self) -> Slot:
-        return Slot(self, local_array(self.parts, uint64))
+    def receiver(self) -> Receiver:
+        """The same for `end.receive`. No other thread may receive meanwhile."""
+        slot = self._next_slot(RECEIVED)
+        return Receiver(RECEIVED, slot.position, slot)
+
+    def _next_slot(self, counter: int) -> Slot:
+        slot = self._new_slot()
+        slot.move_to(atomic_load(self.words, counter, "relaxed", self.scope))
+        slot.read()
+        return slot
+
+    def _new_slot(self) -> Slot:
+        return Slot(self, local_array(SEEN + self.parts, uint64))
 
     def _release(self) -> None:
         if self.ordered:
             fence("release", self.scope)  # Pairs, through the slot, with the receiver's ACQUIRE in _open.
 
+    def _wait_for_message(self, slot: Slot) -> Any:
+        with Retry(lambda: slot.is_now(FULL)):
+            slot.empty()
+        return self._open(slot)
+
     def _open(self, slot: Slot) -> Any:
         if self.ordered:
             fence("acquire", self.scope)  # Pairs with the sender's RELEASE in _release.
-        low = u32(slot.seen[0])
-        return from_word(low if self.parts == 1 else slot.seen[1] << 32 | low, self.dtype)
+        low = u32(slot.state[SEEN])
+        return from_word(low if self.parts == 1 else slot.state[SEEN + 1] << 32 | low, self.dtype)
 
-    def _claim(self, counter: int, state: int, slot: Slot) -> tuple[bool, int]:
-        """Take the next position of `counter`, if its slot is in `state`."""
-        position = atomic_load(self.words, counter, "relaxed", self.scope)
+    def _claim(self, counter: int, wanted: int, slot: Slot) -> bool:
+        """Take the next position of `counter`, if its slot is as wanted."""
+        found = atomic_load(self.words, counter, "relaxed", self.scope)
         while True:
-            ready = slot.read(position).is_in(state, position)
+            slot.move_to(found)
+            ready = slot.is_now(wanted)
             # Even adding nothing tells a slot that is not ready from a position that is out of date.
-            found = atomic_cas(self.words, counter, position, position + u64(ready), "relaxed", self.scope)
-            if found == position:
-                return ready, position
-            position = found
+            found = atomic_cas(self.words, counter, found, found + u64(ready), "relaxed", self.scope)
+            if found == slot.position:
+                return ready
 
 
 @record
@@ -147,65 +170,86 @@ class Slot:
     """One thread's view of the slot for a position."""
 
     channel: Channel
-    seen: Words
-    """Its words, as they were last read."""
+    state: Words
+    """In the thread's registers: the position, where its slot is, and the slot's words as last read."""
 
-    def read(self, position: int) -> Slot:
-        channel = self.channel
-        for part in static_range(channel.parts):
-            self.seen[part] = atomic_load(
-                channel.words, self._index(position, part), "relaxed", channel.scope
-            )
-        return self
+    @property
+    def position(self) -> int:
+        return u64(self.state[POSITION])
 
-    def is_in(self, state: int, position: int) -> bool:
-        tag = self._tag(state, position)
-        return u32(self.seen[0] >> 32) == tag and u32(self.seen[-1] >> 32) == tag
+    def move_to(self, position: int) -> None:
+        self.state[POSITION] = position
+        self.state[INDEX] = SLOTS + position % self.channel.capacity * self.channel.parts
 
-    def fill(self, position: int, message: Any) -> None:
+    def was(self, wanted: int) -> bool:
+        """As it was last read. That stays true for the thread that holds its position."""
+        tag = self._tag(wanted)
+        return u32(self.state[SEEN] >> 32) == tag and u32(self.state[-1] >> 32) == tag
+
+    def is_now(self, wanted: int) -> bool:
+        self.read()
+        return self.was(wanted)
+
+    def fill(self, message: Any) -> None:
         # Through an array, so that a message converts just as an assigned item does.
         item = local_array(1, self.channel.dtype)
         item[0] = message
-        self._write(FULL, position, u64(to_word(item[0])))
+        self._write(self._tag(FULL), u64(to_word(item[0])))
 
-    def empty(self, position: int) -> None:
-        self._write(EMPTY, position + self.channel.capacity, u64(0))
+    def fill_and_advance(self, message: Any) -> None:
+        """The next slot is read now, so that this thread's next message will likely not wait for that."""
+        with Retry(lambda: self.is_now(EMPTY), already=self.was(EMPTY)):
+            self.fill(message)
+        self.move_to(self.position + 1)
+        self.read()
 
-    def _write(self, state: int, position: int, bits: int) -> None:
-        channel = self.channel
+    def empty(self) -> None:
+        self._write(self._tag(FULL) + 1, u64(0))
+
+    def _tag(self, state: int) -> int:
+        return u32(self.position // self.channel.capacity) * 2 + state
+
+    def read(self) -> None:
+        channel, index = self.channel, i64(self.state[INDEX])
         for part in static_range(channel.parts):
-            word = u64(self._tag(state, position)) << 32 | u32(bits >> 32 * part)
-            atomic_store(channel.words, self._index(position, part), word, "relaxed", channel.scope)
+            self.state[SEEN + part] = atomic_load(channel.words, index + part, "relaxed", channel.scope)
 
-    def _index(self, position: int, part: int) -> int:
-        return SLOTS + i64(position % self.channel.capacity) * self.channel.parts + part
-
-    def _tag(self, state: int, position: int) -> int:
-        return u32(position // self.channel.capacity) * 2 + state
+    def _write(self, tag: int, bits: int) -> None:
+        channel, index = self.channel, i64(self.state[INDEX])
+        for part in static_range(channel.parts):
+            word = u64(tag) << 32 | u32(bits >> 32 * part)
+            atomic_store(channel.words, index + part, word, "relaxed", channel.scope)
 
 
 @record
-class Sender:
-    """A channel's sending end in one thread's hands, which needs no ticket and reads ahead for room."""
+class End:
+    """One end of a channel in one thread's hands, which then needs no ticket for each message."""
 
+    counter: Const[int]
     first: int
-    position: Words
     slot: Slot
 
-    def __enter__(self) -> Sender:
-        self.position[0] = self.first
-        self.slot.read(self.first)
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         channel = self.slot.channel
-        found = atomic_cas(channel.words, SENT, self.first, self.position[0], "relaxed", channel.scope)
-        assert found == self.first, "another thread sent on this channel during `with channel.sender()`"
+        found = atomic_cas(
+            channel.words, self.counter, self.first, self.slot.position, "relaxed", channel.scope
+        )
+        assert found == self.first, "another thread used this end of the channel during the `with`"
 
+
+@record
+class Sender(End):
     def send(self, message: Any) -> None:
-        position, slot = self.position[0], self.slot
-        slot.channel._release()
-        with Retry(lambda: slot.is_in(EMPTY, position) or slot.read(position).is_in(EMPTY, position)):
-            slot.fill(position, message)
-        self.position[0] = position + 1
-        slot.read(position + 1)
+        self.slot.channel._release()
+        self.slot.fill_and_advance(message)
+
+
+@record
+class Receiver(End):
+    def receive(self) -> Any:
+        message = self.slot.channel._wait_for_message(self.slot)
+        self.slot.move_to(self.slot.position + 1)
+        return message

@@ -5,35 +5,51 @@ from __future__ import annotations
 from typing import Any
 
 from gpusync.frontends.python.definitions import function
-from gpusync.frontends.python.intrinsics import has, instruction, is_constant, static_assert, u32, u64
+from gpusync.frontends.python.intrinsics import (
+    dtype_of,
+    has,
+    instruction,
+    is_constant,
+    static_assert,
+    u32,
+    u64,
+)
 from gpusync.frontends.python.primitives import ballot, leading_zeros, static_range, trailing_zeros
 from gpusync.frontends.python.primitives.threads import lane_bits
 from gpusync.ir.ops import Op
 from gpusync.library.shuffles import read_lane
 from gpusync.library.words import to_word
 
-HASH_BITS = 7
-FEW_BITS = 10
+FEW_BITS = 9
+"""Up to here, a ballot for each bit of the key beats the general method."""
+HASH_TOP = 29
+"""NVIDIA's ballots test the bits just below this one, which lie across two bytes.
+
+ptxas 13.0 loads all the tested bits of a byte into predicates at once, and gives up on a kernel if they are
+seven and the mask is not constant.
+"""
 
 
 @function
-def match_any(value: Any, mask: Any = None, bits: int | None = None) -> Any:
+def match_any(value: Any, mask: Any = None, bits: Any = None) -> Any:
     """The lanes of `mask` that hold the same value, the caller included.
 
     With `bits`, a constant, only that many of the value's lowest bits are compared, which is faster.
     """
-    word = to_word(value)
+    word, few_bits = to_word(value), False
     if bits is not None:
-        valid = is_constant(bits) and 0 <= bits <= 8 * word.dtype.itemsize
-        static_assert(valid, "bits must be a constant, from 0 to the width of the value")
+        valid = is_constant(bits) and 0 < bits <= 8 * dtype_of(value).itemsize
+        static_assert(valid, "bits must be a constant, from 1 to the width of the value")
         word = (u32(word) if bits <= 32 else word) & (1 << bits) - 1
-        if bits <= FEW_BITS and (has("match.serial") or not has("match")):
-            return _agreeing(word, 0, bits, mask)
+        few_bits = bits <= FEW_BITS
     if has("match.serial"):
-        return _match_by_hash(word, mask)
+        # The instruction takes a step for each distinct value, so it is at its best when there is one.
+        if everyone := match_all(word, mask):
+            return everyone
+        return _match_few_bits(word, bits, mask) if few_bits else _match_by_hash(word, mask)
     if has("match"):
-        return instruction(Op.MATCH_ANY, u64, lane_bits(mask), word)
-    return match_any_by_ballots(word, mask)
+        return _match(word, mask)
+    return _match_bit_by_bit(word, bits, mask) if few_bits else match_any_by_ballots(word, mask)
 
 
 @function
@@ -65,25 +81,43 @@ def match_all_by_ballots(value: Any, mask: Any = None) -> Any:
 
 
 @function
-def _agreeing(word: Any, first: int, count: int, mask: Any) -> Any:
-    """The lanes whose words have the same `count` bits from `first` on: one ballot for each bit."""
+def _match_by_hash(word: Any, mask: Any) -> Any:
+    """Sort the lanes into buckets by a hash, and leave to the hardware only those that collide.
+
+    Lanes of one bucket differ from its leader in the same way exactly when they hold the same word. Nearly
+    all equal their leader, so the instruction meets few distinct differences. Its steps are twice as long
+    for 64 bits, which makes another ballot worth its cost.
+    """
+    hashed, bits = u32(word) * 0x9E3779B1, 7
+    if word.dtype.itemsize == 8:
+        hashed, bits = hashed + u32(word >> 32) * 0x85EBCA6B, 8
+    bucket = u32(_match_bits(hashed, HASH_TOP - bits, bits, mask))
+    return bucket & _match(word ^ read_lane(word, 31 - leading_zeros(bucket), mask), mask)
+
+
+@function
+def _match_few_bits(word: Any, bits: int, mask: Any) -> Any:
+    """The instruction runs beside the ballots, so it is given a bit or two for free."""
+    spare = bits // 4
+    lanes = _match_bits(word << HASH_TOP - bits, HASH_TOP - bits + spare, bits - spare, mask)
+    return lanes & _match(word & (1 << spare) - 1, mask) if spare else lanes
+
+
+@function
+def _match(word: Any, mask: Any) -> Any:
+    return instruction(Op.MATCH_ANY, u64, lane_bits(mask), word)
+
+
+@function
+def _match_bits(word: Any, lowest: int, bits: int, mask: Any) -> Any:
+    return instruction(Op.MATCH_ANY, u64, lane_bits(mask), word, u32((1 << bits) - 1 << lowest))
+
+
+@function
+def _match_bit_by_bit(word: Any, bits: int, mask: Any) -> Any:
     lanes = ballot(True, mask)
-    for bit in static_range(first, first + count):
+    for bit in static_range(bits):
         is_set = word & 1 << bit != 0
         votes = ballot(is_set, mask)
         lanes &= votes if is_set else ~votes
     return lanes
-
-
-@function
-def _match_by_hash(word: Any, mask: Any) -> Any:
-    if everyone := match_all(word, mask):
-        return everyone
-    hashed = u32(word) * 0x9E3779B1
-    if word.dtype.itemsize == 8:
-        hashed += u32(word >> 32) * 0x85EBCA6B
-    bucket = u32(_agreeing(hashed, 32 - HASH_BITS, HASH_BITS, mask))
-    collided = read_lane(word, 31 - leading_zeros(bucket), mask) != word
-    losers = u32(ballot(collided, mask))
-    exact = u32(instruction(Op.MATCH_ANY, u64, lane_bits(mask), word if collided else 0))
-    return u64(exact & losers if collided else bucket & ~losers)

@@ -28,13 +28,16 @@ from gpusync.library.counters import LINE, Words, block_words, device_words, ini
 from gpusync.library.match import match_all
 from gpusync.library.position import lanes_below
 
-MOST_TURNS = 32
-"""How many times in a row one block's warps may hold the lock, which bounds the other blocks' wait."""
-GATES = 32
-"""Tickets are called at this many places in turn, so that a call disturbs few of the blocks that poll."""
+TURNS = 32
+"""How many turns in a row one block's warps may have, which bounds the other blocks' wait.
 
-# The words of a block's queue. The last two belong to the thread at its head.
-NEXT, SERVING, TURNS, DEVICE_TICKET = range(4)
+A block's tickets go up in steps of this, and the bits below count the turns that the block has just had.
+"""
+
+# The words of a block's queue. The last belongs to the thread at its head.
+NEXT, SERVING, DEVICE_TICKET = range(3)
+# The words of the device's queue.
+DEVICE_NEXT, DEVICE_SERVING = 0, LINE
 
 
 @record
@@ -47,16 +50,16 @@ class Mutex:
 
     scope: Const[Scope]
     words: Words
-    """One row for the next ticket, then one for each gate."""
-    queue: Words
+    queue: Words = None
+    """In shared memory."""
 
     def __init__(self, scope: Scope | str = "device", *, device: object = None) -> None:
         scope = scope_of(self, scope)
-        words = device_words((1 + GATES) * LINE, uint32, scope, device)
-        initialize(self, scope=scope, words=words, queue=None)
+        words = device_words(DEVICE_SERVING + 1, uint32, scope, device)
+        initialize(self, scope=scope, words=words)
 
     def __prologue__(self) -> Mutex:
-        return dataclasses.replace(self, queue=block_words(4, uint32))
+        return dataclasses.replace(self, queue=block_words(3, uint32))
 
     def __enter__(self) -> Iterator[None]:
         """Lanes that arrive together take turns, so that none ever waits for a lock that its wave holds."""
@@ -79,52 +82,43 @@ class Mutex:
 
     def acquire(self) -> None:
         """Wait for the lock. On AMD, only one lane of a wave may call this at a time."""
-        ticket = atomic_add(self.queue, NEXT, 1, "relaxed", "block")
-        while atomic_load(self.queue, SERVING, "relaxed", "block") != ticket:
+        ticket = atomic_add(self.queue, NEXT, TURNS, "relaxed", "block")
+        while (turns := atomic_load(self.queue, SERVING, "relaxed", "block") - ticket) >= TURNS:
             pass
-        fence("acquire", "block")  # Pairs with the RELEASE in _leave_queue, in this block.
-        if self.scope != Scope.BLOCK and self.queue[TURNS] == 0:
-            ticket = self.queue[DEVICE_TICKET] = atomic_add(self.words, NEXT, 1, "relaxed", self.scope)
-            while not self._is_called(ticket):
+        fence("acquire", "block")  # Pairs with the RELEASE in _call, in this block.
+        if self.scope != Scope.BLOCK and turns == 0:
+            ticket = self.queue[DEVICE_TICKET] = atomic_add(self.words, DEVICE_NEXT, 1, "relaxed", self.scope)
+            while atomic_load(self.words, DEVICE_SERVING, "relaxed", self.scope) != ticket:
                 pass
             fence("acquire", self.scope)  # Pairs with the RELEASE in release, in any block.
 
     def try_acquire(self) -> bool:
         """Take the lock if no thread holds it or waits for it, and say whether that was so."""
         ticket = atomic_load(self.queue, SERVING, "relaxed", "block")
-        if atomic_cas(self.queue, NEXT, ticket, ticket + 1, "relaxed", "block") != ticket:
+        if atomic_cas(self.queue, NEXT, ticket, ticket + TURNS, "relaxed", "block") != ticket:
             return False
-        fence("acquire", "block")  # Pairs with the RELEASE in _leave_queue, in this block.
+        fence("acquire", "block")  # Pairs with the RELEASE in _call, in this block.
         if self.scope == Scope.BLOCK:
             return True
-        theirs = self.queue[DEVICE_TICKET] = atomic_load(self.words, NEXT, "relaxed", self.scope)
-        if (
-            self._is_called(theirs)
-            and atomic_cas(self.words, NEXT, theirs, theirs + 1, "relaxed", self.scope) == theirs
-        ):
+        called = self.queue[DEVICE_TICKET] = atomic_load(self.words, DEVICE_SERVING, "relaxed", self.scope)
+        if atomic_cas(self.words, DEVICE_NEXT, called, called + 1, "relaxed", self.scope) == called:
             fence("acquire", self.scope)  # Pairs with the RELEASE in release, in any block.
             return True
-        self._leave_queue(ticket)
+        self._call(ticket + TURNS)
         return False
 
     def release(self) -> None:
-        ticket = atomic_load(self.queue, SERVING, "relaxed", "block")
-        if self.scope != Scope.BLOCK:
-            turns = self.queue[TURNS] + 1
-            if atomic_load(self.queue, NEXT, "relaxed", "block") == ticket + 1 or turns == MOST_TURNS:
-                turns = 0
-                called = self.queue[DEVICE_TICKET] + 1
-                # RELEASE hands the writes of all this block's turns to the next block's ACQUIRE.
-                atomic_store(self.words, self._gate(called), called, "release", self.scope)
-            self.queue[TURNS] = turns
-        self._leave_queue(ticket)
+        serving = atomic_load(self.queue, SERVING, "relaxed", "block")
+        turns = serving % TURNS + 1
+        following = (serving | TURNS - 1) + 1
+        if self.scope == Scope.BLOCK:
+            turns = 0
+        elif atomic_load(self.queue, NEXT, "relaxed", "block") == following or turns == TURNS:
+            # RELEASE hands the writes of all this block's turns to the next block's ACQUIRE.
+            atomic_store(self.words, DEVICE_SERVING, self.queue[DEVICE_TICKET] + 1, "release", self.scope)
+            turns = 0
+        self._call(following + turns)
 
-    def _leave_queue(self, ticket: int) -> None:
+    def _call(self, ticket: int) -> None:
         # RELEASE hands the guarded writes to the ACQUIRE of the next thread in this block's queue.
-        atomic_store(self.queue, SERVING, ticket + 1, "release", "block")
-
-    def _gate(self, ticket: int) -> int:
-        return (1 + ticket % GATES) * LINE
-
-    def _is_called(self, ticket: int) -> bool:
-        return bool(atomic_load(self.words, self._gate(ticket), "relaxed", self.scope) == ticket)
+        atomic_store(self.queue, SERVING, ticket, "release", "block")

@@ -16,17 +16,20 @@ class Retry:
     """
 
     ready: Callable[[], bool]
+    already: bool = False
+    """Whether it is known to be ready, with no need to ask."""
 
     def __enter__(self) -> Iterator[None]:
         if has("lockstep"):
             together, pending = lane_mask(), True
             while ballot(pending, together):
-                if pending and self.ready():
+                if pending and (self.already or self.ready()):
                     yield
                     pending = False
         else:
-            while not self.ready():
-                pass
+            if not self.already:
+                while not self.ready():
+                    pass
             yield
 
     def __exit__(self, *_: object) -> None:

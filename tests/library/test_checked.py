@@ -1,0 +1,64 @@
+"""Every object checks clean on NVIDIA and AMD, and no longer does once any one of its orders is weakened."""
+
+import inspect
+import re
+
+import pytest
+
+import gpusync as gs
+from gpusync.bench.timing import load
+from gpusync.library.grid_barrier import MOST_AT_ONE_COUNTER
+from tests.library.scenarios import SCENARIOS, Size
+
+LANES = {"sm_90": 32, "gfx942": 64, "gfx1100": 32}
+
+
+GATES = "grid_barrier-gates"
+
+
+def check(name, target, **options):
+    if name == GATES:
+        name, size = "grid_barrier-device", Size("cpu", MOST_AT_ONE_COUNTER + 3, 1, 1)
+    else:
+        size = Size("cpu", 2, LANES[target] + 8, 2)
+    trial = SCENARIOS[name](size)
+    report = gs.check(trial.kernel[size.blocks, size.threads], *trial.arguments, target=target, **options)
+    return report, trial
+
+
+@pytest.mark.parametrize("target", LANES)
+@pytest.mark.parametrize("name", [*SCENARIOS, GATES])
+def test_it_checks_clean(name, target):
+    report, trial = check(name, target)
+    assert report.ok, str(report)
+    assert (report.outputs[-1] == trial.wanted(1)).all()
+
+
+USES = {
+    "Mutex": ["mutex_calls-device", "mutex-device", "mutex_calls-block"],
+    "Semaphore": ["semaphore_calls-device", "binary_semaphore-device"],
+    "Latch": ["latch-device"],
+    "GridBarrier": ["grid_barrier-device", GATES],
+    "Channel": ["channel-device-int32-waiting"],
+    "last_block": ["last_block_without_thread_0"],
+}
+WEAKENINGS = (r'"(acquire|release|acq_rel)", ', '"relaxed", '), (r"sync_(lane|threads)\(\w*\)", "pass")
+
+
+def mutants():
+    for name in USES:
+        source = inspect.getsource(inspect.getmodule(getattr(gs, name)))
+        for pattern, weaker in WEAKENINGS:
+            for site in re.finditer(pattern, source):
+                start = source.rindex("\n", 0, site.start())
+                if re.search(r"(fence|atomic_\w+|sync_\w+)\(", source[start : site.end()]):
+                    line = source.count("\n", 0, site.start()) + 1
+                    mutant = source[: site.start()] + weaker + source[site.end() :]
+                    yield pytest.param(name, mutant, id=f"{name}:{line}")
+
+
+@pytest.mark.parametrize(("name", "source"), list(mutants()))
+def test_each_order_and_barrier_is_needed(name, source, tmp_path, monkeypatch):
+    (tmp_path / "mutant.py").write_text(source)
+    monkeypatch.setattr(gs, name, getattr(load(tmp_path / "mutant.py"), name))
+    assert any(check(use, "sm_90")[0].findings for use in USES[name])
