@@ -102,7 +102,7 @@ class _Number(Bound):
         script.require_type(source, self._value)
         if self._dtype is types.uint64:
             script.require(f"{source} > {types.int64.max}")
-        script.field(source)
+        script.number(source, _FORMATS[self._dtype])
 
 
 class _NumpyScalar(Bound):
@@ -114,7 +114,7 @@ class _NumpyScalar(Bound):
 
     def trace(self, script: Script, source: str) -> None:
         script.require_type(source, self._value)
-        script.field(f"{source}.tobytes()")
+        script.number(f"{source}.tobytes()", None)
 
 
 class _Array(Bound):
@@ -127,9 +127,7 @@ class _Array(Bound):
             binder.add(types.int64, number)
 
     def trace(self, script: Script, source: str) -> None:
-        address, shape, strides = script.array(source, self._value, self._view)
-        for field in (address, *shape, *strides):
-            script.field(field)
+        script.array(source, self._value, self._view)
 
 
 class _Tuple(Bound):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import math
 import operator
 import weakref
@@ -143,6 +145,17 @@ class Array:
     def __dlpack_device__(self) -> tuple[int, int]:
         gpu = self._view.gpu
         return (dlpack.GPUS[gpu.platform], gpu.ordinal) if gpu else (dlpack.CPU, 0)
+
+    @functools.cached_property
+    def _tensor(self) -> dlpack.Tensor:
+        """What a launch's native code reads."""
+        view, numbers = self._view, ctypes.c_int64 * self.ndim
+        device = (dlpack.PINNED[0], 0) if view.mapped else self.__dlpack_device__()
+        shape, strides = (
+            numbers(*view.shape),
+            numbers(*(stride // view.dtype.size for stride in view.strides)),
+        )
+        return dlpack.Tensor(view.address, *device, self.ndim, *dlpack.type_of(view.dtype), shape, strides)
 
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None

@@ -6,12 +6,14 @@ import ctypes
 
 from gpusync.runtime.gpu import Gpu
 
+LIBRARY = "libcuda.so.1"
+
 
 def _search() -> tuple[list[Gpu], str]:
     try:
-        ctypes.CDLL("libcuda.so.1")
+        ctypes.CDLL(LIBRARY)
     except OSError:
-        return [], "NVIDIA's driver is not installed: there is no libcuda.so.1"
+        return [], f"NVIDIA's driver is not installed: there is no {LIBRARY}"
     from gpusync.runtime.cuda_driver import usable_gpus
 
     return usable_gpus()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +13,7 @@ from cuda.bindings import driver as cu
 
 from gpusync.ir.program import Program
 from gpusync.ir.source import CompileError
+from gpusync.runtime.cuda import LIBRARY
 from gpusync.runtime.device import DeviceError, Executable, Geometry, LaunchError, Start
 from gpusync.runtime.driver_errors import driver_error
 from gpusync.runtime.gpu import Gpu, size_of_parameters
@@ -98,6 +101,11 @@ class CudaGpu(Gpu):
         return results[0] if results else None
 
     def load_code(self, code: Code, parameter_bytes: int, registers: int | None = None) -> CudaExecutable:
+        module = self.load_module(code.binary, code.symbol, registers)
+        return self.executable(module, code.symbol, parameter_bytes)
+
+    def load_module(self, binary: bytes, name: str, registers: int | None = None) -> Any:
+        """`name` is for errors, and `registers` is the most that a thread may have."""
         log = bytearray(_LOG_BYTES)
         options: dict[Any, object] = {
             cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER: log,
@@ -106,12 +114,22 @@ class CudaGpu(Gpu):
         if registers:
             options[cu.CUjit_option.CU_JIT_MAX_REGISTERS] = registers
         status, module = self.attempt(
-            cu.cuModuleLoadDataEx, code.binary, len(options), list(options), list(options.values())
+            cu.cuModuleLoadDataEx, binary, len(options), list(options), list(options.values())
         )
         if status:
-            raise _error(status, f"loading {code.symbol}", log.rstrip(b"\0").decode(errors="replace"))
-        function = self.call(cu.cuModuleGetFunction, module, code.symbol.encode())
+            raise _error(status, f"loading {name}", log.rstrip(b"\0").decode(errors="replace"))
+        return module
+
+    def executable(self, module: Any, symbol: str, parameter_bytes: int) -> CudaExecutable:
+        function = self.call(cu.cuModuleGetFunction, module, symbol.encode())
         return CudaExecutable(self, function, parameter_bytes)
+
+    def variable(self, module: Any, name: str) -> tuple[int, int]:
+        """The address and size of a module's global variable."""
+        status, address, size = self.attempt(cu.cuModuleGetGlobal, module, name.encode())
+        if status:
+            raise _error(status, f"looking up {name}")
+        return int(address), int(size)
 
     def load(self, program: Program) -> Executable:
         return _Fitting(
@@ -221,6 +239,9 @@ class CudaExecutable(Executable):
         return int(each) * self._gpu.multiprocessors
 
     def prepare(self, geometry: Geometry, stream: int) -> Start:
+        return self.prepare_direct(geometry, stream)[0]
+
+    def prepare_direct(self, geometry: Geometry, stream: int) -> tuple[Start, bytes]:
         configuration, launch = self._configuration(geometry, stream), cu.cuLaunchKernelEx
         function, buffers = self._function, self._buffers
 
@@ -232,7 +253,7 @@ class CudaExecutable(Executable):
                 self._gpu.call(launch, configuration, function, table, 0)
             buffers.append(buffer)
 
-        return start
+        return start, struct.pack("PPP", _launch_address(), configuration.getPtr(), int(function))
 
 
 class _Fitting(Executable):
@@ -250,6 +271,14 @@ class _Fitting(Executable):
 
     def prepare(self, geometry: Geometry, stream: int) -> Start:
         return self._fit(geometry).prepare(geometry, stream)
+
+    def prepare_direct(self, geometry: Geometry, stream: int) -> tuple[Start, bytes]:
+        return self._fit(geometry).prepare_direct(geometry, stream)
+
+
+@functools.cache
+def _launch_address() -> int | None:
+    return ctypes.cast(ctypes.CDLL(LIBRARY).cuLaunchKernelEx, ctypes.c_void_p).value
 
 
 def _launch_attributes(geometry: Geometry) -> list[Any]:

@@ -65,6 +65,14 @@ class Executable(ABC):
     def prepare(self, geometry: Geometry, stream: int) -> Start:
         """Do all that does not depend on the arguments. The CPU has no streams, and is given 0."""
 
+    def prepare_direct(self, geometry: Geometry, stream: int) -> tuple[Start, bytes]:
+        """`prepare`, and the way for native code to do as the `Start` does, if there is one.
+
+        That is three words, valid while the `Start` lives: a C function and its first two arguments. Its
+        others are a table of pointers to the parameters and null, and it returns 0 if it has launched.
+        """
+        return self.prepare(geometry, stream), b""
+
 
 class Device(ABC):
     """Somewhere to run kernels. There is one instance for each, so it can be a key."""

@@ -58,6 +58,32 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
+class _Exchange(ctypes.Structure):
+    """The C interface that an array's class may offer, since DLPack 1.2."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("others", ctypes.c_void_p * 4),
+        ("describe", ctypes.c_void_p),
+    )
+
+
+def describer(cls: type) -> int:
+    """The address of a class's `dltensor_from_py_object_no_sync`, or 0."""
+    capsule = getattr(cls, "__dlpack_c_exchange_api__", None)
+    if type(capsule).__name__ != "PyCapsule":
+        return 0
+    exchange = _Exchange.from_address(_pointer_of(capsule, _name_of(capsule)))
+    return (exchange.version[0] == VERSION[0] and exchange.describe) or 0
+
+
+def describe(function: int, array: object) -> Tensor:
+    """Call a `describer`. The shape and strides stay the array's own."""
+    tensor = Tensor()
+    ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(function)(array, ctypes.byref(tensor))
+    return tensor
+
+
 def request(array: Any, stream: int | None) -> object:
     """Ask for the capsule of an array itself, never of a copy, ready for use on `stream`."""
     try:

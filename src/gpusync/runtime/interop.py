@@ -39,6 +39,10 @@ class Spelling(NamedTuple):
 class Library(NamedTuple):
     read: Callable[[Any], View]
     spelling: Spelling | None = None
+    veto: str | None = None
+    """A method that is true of the arrays that DLPack's C interface describes wrongly."""
+    tensor: str | None = None
+    """An attribute that holds the array's `dlpack.Tensor`."""
 
 
 def _read_numpy(array: Any) -> View:
@@ -162,9 +166,9 @@ _CUPY = Spelling(
 )
 _LIBRARIES = {
     ("numpy", "ndarray"): Library(_read_numpy, _NUMPY),
-    ("torch", "Tensor"): Library(_read_torch, _TORCH),
+    ("torch", "Tensor"): Library(_read_torch, _TORCH, veto="is_neg"),
     ("cupy", "ndarray"): Library(_read_cupy, _CUPY),
-    ("gpusync", "Array"): Library(operator.attrgetter("_view")),
+    ("gpusync", "Array"): Library(operator.attrgetter("_view"), tensor="_tensor"),
 }
 
 

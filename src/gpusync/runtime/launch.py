@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpusync.frontends.python.signature import Compilation
 from gpusync.ir.program import Traits
 from gpusync.ir.types import Space
-from gpusync.runtime.call import Call
+from gpusync.runtime.call import Call, Loaded
 from gpusync.runtime.device import Device, Executable, Geometry, Start
 from gpusync.runtime.gpu import Gpu
 from gpusync.runtime.placement import Placement, choose_device, choose_streams
@@ -22,9 +23,10 @@ from gpusync.targets.target import Limits
 if TYPE_CHECKING:
     from gpusync.runtime.kernel import Kernel
 
-_SHORTCUTS = 12
+_SHORTCUTS = 16
 """Tried in turn, so only the newest few are kept."""
 _PREPARED = 64
+_MANY_LAUNCHES = 500
 
 _diversions: list[Callable[[Plan], None]] = []
 
@@ -39,8 +41,29 @@ def diverted(handler: Callable[[Plan], None]) -> Iterator[None]:
         _diversions.remove(handler)
 
 
+class _Demand:
+    """Whether native shortcuts are worth the moment that they take to load, once in a process."""
+
+    def __init__(self) -> None:
+        self._launches = 0
+
+    @property
+    def is_high(self) -> bool:
+        # Beside importing torch, that moment is nothing.
+        return self._launches >= _MANY_LAUNCHES or "torch" in sys.modules
+
+    def is_low(self) -> bool:
+        """Count a launch. The shortcuts that call this give way to native ones when it turns false."""
+        self._launches += 1
+        return self._launches < _MANY_LAUNCHES
+
+
+_demand = _Demand()
+
+
 class Prepared(NamedTuple):
     start: Start
+    entry: bytes
     keep: Callable[[tuple[Sized, ...], int], None]
 
 
@@ -95,7 +118,7 @@ class Launch:
         keep = keeper_of(device, stream).keep if isinstance(device, Gpu) else _keep_nothing
         if len(self._prepared) >= _PREPARED:
             self._prepared.clear()
-        prepared = self._prepared[key] = Prepared(executable.prepare(geometry, stream), keep)
+        prepared = self._prepared[key] = Prepared(*executable.prepare_direct(geometry, stream), keep)
         return prepared
 
     def __repr__(self) -> str:
@@ -153,19 +176,31 @@ class Plan:
         stream, others = (
             choose_streams(launch.placement, device, call.arrays) if isinstance(device, Gpu) else (0, [])
         )
-        start, keep = launch.prepare(loaded.executable, device, stream, self._demands_cooperative)
+        start, entry, keep = launch.prepare(loaded.executable, device, stream, self._demands_cooperative)
         with self._ordered(stream, others):
             start(call.parameters)
             views = tuple(array.view for array in call.arrays)
             keep(views, sum(view.nbytes for view in views))
 
         if call.trace and not (hooks or others or _diversions):
-            script = Script(loaded, device, launch.placement.stream)
-            call.trace(script)
-            launch.shortcuts[:] = (
-                script.finish(self._demands_cooperative),
-                *launch.shortcuts[: _SHORTCUTS - 1],
-            )
+            shortcuts = self._shortcuts(call.trace, loaded, bool(entry))
+            launch.shortcuts[:] = [*shortcuts, *launch.shortcuts][:_SHORTCUTS]
+
+    def _shortcuts(self, trace: Callable[[Script], None], loaded: Loaded, direct: bool) -> list[Shortcut]:
+        """Shortcuts for launches like this one, fastest first."""
+        stream, cooperative = self.launch.placement.stream, self._demands_cooperative
+        script = Script(loaded, self.device, stream)
+        trace(script)
+        if not direct:
+            return [script.finish(cooperative)]
+        if not _demand.is_high:
+            script.require(f"{script.constant(_demand.is_low)}()")
+            return [script.finish(cooperative)]
+        from gpusync.runtime.express_script import ExpressScript
+
+        express = ExpressScript(loaded, self.device, stream)
+        trace(express)
+        return [each.finish(cooperative) for each in ([express, script] if express.is_usable else [script])]
 
     @contextlib.contextmanager
     def _ordered(self, stream: int, others: list[tuple[Gpu, int]]) -> Iterator[None]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import struct
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
@@ -38,9 +38,9 @@ def shortcut(launch, args, keywords):
         parameters = pack({fields})
     except Exception:
         return False
-    start, keep = launch.prepare(executable, device, stream, {cooperative})
+    start, _, keep = launch.prepare(executable, device, stream, cooperative)
     start(parameters)
-    {keep}
+    keep(({kept}), {nbytes})
     return True
 """
 
@@ -86,20 +86,21 @@ class Script:
     def require_type(self, source: str, value: object) -> None:
         self.require(f"type({source}) is {self.constant(type(value))}")
 
-    def field(self, source: str) -> None:
-        """Give the kernel's next parameter."""
+    def number(self, source: str, code: str | None) -> None:
+        """Give the kernel's next parameter: a Python number with its `struct` code, or else its bytes."""
         self._fields.append(source)
 
     def layout(self, packing: struct.Struct) -> None:
         self._names["pack"] = packing.pack
 
-    def array(self, source: str, array: object, view: View) -> tuple[str, list[str], list[str]]:
-        """Recognise an array like `array`. Gives its address and shape, and its strides if it has gaps."""
+    def array(self, source: str, array: object, view: View) -> None:
+        """Recognise an array like `array`. Give its address and shape, and its strides if it has gaps."""
         self.require_type(source, array)
         cls: type = type(array)
-        read, spelling = library_of(cls)
+        library = library_of(cls)
+        spelling = library.spelling
         if spelling is None:
-            source, array, spelling = self.let(f"{self.constant(read)}({source})"), view, _VIEW
+            source, array, spelling = self.let(f"{self.constant(library.read)}({source})"), view, _VIEW
         for fact in spelling.facts:
             expected = _reader(fact)(array)
             equals = "is" if isinstance(expected, bool) else "=="
@@ -114,30 +115,40 @@ class Script:
             for length, stride in zip(shape, strides, strict=False):
                 self.require(f"not {stride} % {view.dtype.size} or {length} == 1")
         nbytes = " * ".join([*shape, str(view.dtype.size)])
-        alignment = max(next(self._uses).alignment, view.dtype.size)
+        alignment = self._next_alignment(view)
         self.require(f"{address} and not {address} % {alignment} or not {nbytes}")
 
-        if view.gpu and view.stream is not None:
+        self._fields += [address, *shape, *strides]
+        self._sizes.append(nbytes)
+        self._follow(source, view, spelling)
+
+    def _next_alignment(self, view: View) -> int:
+        return max(next(self._uses).alignment, view.dtype.size)
+
+    def _follow(self, source: str, view: View, spelling: Spelling | None) -> None:
+        """Launch on an array's current stream, and keep the array alive."""
+        if spelling and view.gpu and view.stream is not None:
             self._streams[spelling.stream.format(source, view.gpu.ordinal)] = None
         self._kept.append(source)
-        self._sizes.append(nbytes)
-        return address, shape, strides
 
     def finish(self, cooperative: bool) -> Shortcut:
-        streams: Sequence[str] = list(self._streams) or ["0"]
-        keep = ""
-        if self._device.is_gpu:
-            streams = list(self._streams) or [f"{self.constant(ambient_stream)}(device)"]
-            keep = f"keep(({', '.join(self._kept)},), {' + '.join(self._sizes)})" if self._kept else ""
-        self._lines.append(f"stream = {streams[0]}")
-        for other in streams[1:]:
+        return self._define(_TEMPLATE, cooperative)
+
+    def _define(self, template: str, cooperative: bool) -> Shortcut:
+        ambient = f"{self.constant(ambient_stream)}(device)" if self._device.is_gpu else "0"
+        stream, *others = self._streams or [ambient]
+        self._lines.append(f"stream = {stream}")
+        for other in others:
             self.require(f"{other} == stream")
-        lines, fields = "\n        ".join(self._lines), ", ".join(self._fields)
-        exec(
-            _compile(_TEMPLATE.format(lines=lines, fields=fields, keep=keep, cooperative=cooperative)),
-            self._names,
+        source = template.format(
+            lines="\n        ".join(self._lines),
+            fields="".join(f"{field}, " for field in self._fields),
+            kept="".join(f"{array}, " for array in self._kept),
+            nbytes=" + ".join(self._sizes) or "0",
         )
-        shortcut: Shortcut = self._names["shortcut"]
+        names: dict[str, Any] = self._names | {"cooperative": cooperative}
+        exec(_compile(source), names)
+        shortcut: Shortcut = names["shortcut"]
         return shortcut
 
 

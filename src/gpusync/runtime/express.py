@@ -1,0 +1,153 @@
+"""The inner part of a shortcut in native code: read each array through DLPack's C interface, and launch.
+
+Reading a tensor's type, shape and address from Python takes six calls, and for three tensors that costs as
+much as the driver's launch. Here it is one call to C. Like any shortcut, this only tests that an array is
+like an earlier one, and otherwise declines.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpusync.frontends.python.definitions import function
+from gpusync.frontends.python.intrinsics import address_of, call, i64, size_of, u64
+from gpusync.frontends.python.primitives import local_array
+from gpusync.ir.layout import I64, U64, Bool, Ptr, Struct
+from gpusync.runtime import native
+from gpusync.runtime.cpu.system import c_call
+
+MOST_PARAMETERS = 128
+DECLINED = -1
+_FASTCALL = 0x80
+
+
+class Tensor(Struct):
+    """A `DLTensor`, with its small fields taken together."""
+
+    data: U64
+    device: U64
+    rank_and_dtype: U64
+    shape: Ptr[I64]
+    strides: Ptr[I64]
+    byte_offset: U64
+
+
+class Step(Struct):
+    """How to treat one argument. A number comes as its bytes."""
+
+    is_array: Bool
+    describe: U64
+    """A C function that fills in a `Tensor`. With none, the argument is the address of one."""
+    veto: U64
+    """A Python function that must be false of the array, if any."""
+    device: U64
+    rank_and_dtype: U64
+    rank: I64
+    element_size: I64
+    contiguous: Bool
+    alignment: U64
+
+
+class Entry(Struct):
+    """See `Executable.prepare_direct`."""
+
+    launch: U64
+    configuration: U64
+    kernel: U64
+
+
+@function
+def _vetoed(step: Step, array: int) -> bool:
+    if not step.veto:
+        return False
+    answer = c_call("PyObject_CallOneArg", np.uint64, step.veto, array)
+    vetoed = not answer or c_call("PyObject_IsTrue", np.int32, answer) != 0
+    c_call("Py_DecRef", None, answer)
+    return vetoed
+
+
+@function
+def _read(step: Step, array: int, words: Ptr[I64]) -> int:
+    """Write an array's address, shape and strides to `words`, and give its size in bytes."""
+    room = local_array(size_of(Tensor) // 8, np.uint64)
+    address = address_of(room)
+    if not step.describe:
+        address = c_call("PyLong_AsVoidPtr", np.uint64, array)
+    elif _vetoed(step, array) or call(step.describe, np.int32, array, address):
+        c_call("PyErr_Clear", None)
+        return DECLINED
+    tensor = Tensor.at(address)
+    if tensor.device != step.device or tensor.rank_and_dtype != step.rank_and_dtype:
+        return DECLINED
+
+    size, contiguous = step.element_size, True
+    for axis in range(step.rank - 1, -1, -1):
+        length, stride = tensor.shape[axis], tensor.strides[axis] * step.element_size
+        words[1 + axis], words[1 + step.rank + axis] = length, stride
+        contiguous = contiguous and (length == 1 or stride == size)
+        size *= length
+    start = tensor.data + tensor.byte_offset
+    words[0] = i64(start)
+    if size and (not start or start & (step.alignment - 1)):
+        return DECLINED
+    return size if step.contiguous == (contiguous or not size) else DECLINED
+
+
+@function
+def _launch(steps: Step, entry: Entry, arguments: Ptr[U64], count: int) -> int:
+    # `_read` writes strides whether or not they are parameters, hence the spare words.
+    words, table = local_array(2 * MOST_PARAMETERS, np.int64), local_array(MOST_PARAMETERS, np.uint64)
+    parameter = total = i64(0)
+    for index in range(count):
+        step = steps[index]
+        if not step.is_array:
+            table[parameter] = c_call("PyBytes_AsString", np.uint64, arguments[index])
+            parameter += 1
+            continue
+        size = _read(step, arguments[index], Ptr[I64].at(address_of(words[parameter:])))
+        if size == DECLINED:
+            return DECLINED
+        total += size
+        for _ in range(1 + step.rank * (1 if step.contiguous else 2)):
+            table[parameter] = address_of(words[parameter:])
+            parameter += 1
+
+    thread = c_call("PyEval_SaveThread", np.uint64)
+    failed = call(entry.launch, np.int32, entry.configuration, entry.kernel, address_of(table), u64(0))
+    c_call("PyEval_RestoreThread", None, thread)
+    return DECLINED if failed else total
+
+
+@function
+def _express(steps: U64, arguments: Ptr[U64], count: I64) -> U64:
+    """A Python built-in whose `self` is the steps' bytes, and whose last argument is an `Entry`'s."""
+    first = Step.at(c_call("PyBytes_AsString", np.uint64, steps))
+    entry = Entry.at(c_call("PyBytes_AsString", np.uint64, arguments[count - 1]))
+    return u64(c_call("PyLong_FromLongLong", np.uint64, i64(_launch(first, entry, arguments, count - 1))))
+
+
+@functools.cache
+def _method() -> Any:
+    """A `PyMethodDef`."""
+    name = ctypes.create_string_buffer(b"express")
+    method: Any = (ctypes.c_uint64 * 4)(
+        ctypes.addressof(name), native.load(_express)["_express"], _FASTCALL, 0
+    )
+    method.name = name
+    return method
+
+
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+def launcher(steps: Sequence[Any]) -> Callable[..., int]:
+    """A function of an argument for each step, then an entry. It gives the arrays' bytes, or DECLINED."""
+    builtin: Callable[..., int] = _new_builtin(_method(), b"".join(map(bytes, steps)), None)
+    return builtin
