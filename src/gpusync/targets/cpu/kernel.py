@@ -15,7 +15,7 @@ from gpusync.targets.cpu.coroutines import Resumable, make_resumable
 from gpusync.targets.cpu.emitter import HostEmitter
 from gpusync.targets.cpu.lockstep.phases import in_lockstep
 from gpusync.targets.cpu.loops import Loops
-from gpusync.targets.cpu.operations import Lowering
+from gpusync.targets.cpu.operations import Lowering, vector_bytes
 from gpusync.targets.cpu.ranges import with_row_checks
 from gpusync.targets.cpu.records import BLOCK, ON_STACK, Record, this_thread
 from gpusync.targets.cpu.variables import MODULE_MEMORY
@@ -127,9 +127,8 @@ class _RunLowering(Lowering):
     """For a plain run, in which no checker looks at each access."""
 
     def lower_load(self, instruction: Instruction) -> None:
-        values = instruction.results or instruction.operands[1:]
-        if len(values) > 1:
-            builder, size = self.builder, len(values) * values[0].type.size
+        if size := vector_bytes(instruction):
+            builder = self.builder
             excess = builder.binary(Op.AND, builder.convert(instruction.operands[0], uint64), size - 1)
             message = f"a vector access of {size} bytes must be at a multiple of {size} bytes"
             self.fail_if(builder.compare("ne", excess, 0), "bounds", message)

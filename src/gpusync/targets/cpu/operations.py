@@ -56,6 +56,13 @@ def local_bytes(function: Function) -> int:
     return sum(variable.size or 0 for variable in Program(function).variables(Space.LOCAL))
 
 
+def vector_bytes(instruction: Instruction) -> int:
+    """The size of a load or store of several values, and 0 for any other instruction."""
+    values = instruction.results or instruction.operands[1:]
+    is_access = instruction.op in (Op.LOAD, Op.STORE, Op.ATOMIC_LOAD, Op.ATOMIC_STORE)
+    return len(values) * values[0].type.size if is_access and len(values) > 1 else 0
+
+
 def relative_lane(builder: Builder, shuffle: Instruction, lane: Value) -> Value:
     """The lane that a SHUFFLE_RELATIVE reads from."""
     distance, width = shuffle.operands[2:]

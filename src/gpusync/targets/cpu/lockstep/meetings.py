@@ -26,7 +26,7 @@ from gpusync.ir.program import (
 from gpusync.ir.rewrite import Rule, rewrite
 from gpusync.ir.types import Scalar, Space, int64, uint32, uint64
 from gpusync.targets.cpu.abi import JUNK
-from gpusync.targets.cpu.operations import AXES, relative_lane
+from gpusync.targets.cpu.operations import AXES, relative_lane, vector_bytes
 from gpusync.targets.cpu.records import this_thread
 
 LANE = Register(int64)
@@ -132,7 +132,7 @@ class _Cutter:
             builder.move(instruction.results[0], builder.convert(value, instruction.results[0].type))
 
     def _keep(self, instruction: Instruction) -> None:
-        if instruction.op in (Op.FAIL, Op.PRINT, Op.PRINTF, Op.CALL):
+        if instruction.op in (Op.FAIL, Op.PRINT, Op.PRINTF, Op.CALL) or vector_bytes(instruction):
             this_thread(self.builder).set("id", self._index())  # So that a report names the lane.
         self.builder.append(instruction)
 
