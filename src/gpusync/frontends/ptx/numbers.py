@@ -185,7 +185,7 @@ class Num:
         """The same bits in another type."""
         if type_.is_float == self.type.is_float:
             return self.to(type_)
-        if self.constant is not None:
+        if self.constant is not None and type_.bits > 16:
             bits = self.constant.to_bytes(type_.size, "little", signed=self.type.is_signed)
             (number,) = struct.unpack("<f" if type_ is float32 else "<d", bits)
             if not math.isnan(number):

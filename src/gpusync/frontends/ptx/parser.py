@@ -30,7 +30,7 @@ from gpusync.ir.types import int64, uint64
 WARP_SIZE = 32
 ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 FLOAT_OPERATORS = {**ARITHMETIC, "/": operator.truediv}
-INTEGER_OPERATORS = {
+INTEGER_OPERATORS: dict[str, Callable[[int, int], int]] = {
     **ARITHMETIC,
     "/": lambda a, b: abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1),
     "&": operator.and_,
@@ -86,8 +86,8 @@ class _Nodes(Transformer[Token, Any]):
 
     def unary(self, sign: str, value: Operand) -> Operand:
         match str(sign), value:
-            case "!", Name():
-                return Not(cast(Name, value))
+            case "!", Name() as predicate:
+                return Not(predicate)
             case "!", int(number):
                 return int(not number)
             case "~", int(number):
@@ -187,6 +187,6 @@ def operand(text: str) -> Operand:
 def split_operands(text: str) -> list[str]:
     """An instruction's operands. They are parsed one by one because the same few recur, and are cached."""
     pieces = _OPERAND.findall(text)
-    if ",".join(pieces) != text:
+    if ",".join(pieces) != text or any(map(str.isspace, pieces)):
         raise Malformed("an operand is missing beside a comma")
     return [piece.strip() for piece in pieces]

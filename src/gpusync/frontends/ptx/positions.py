@@ -14,9 +14,10 @@ _POSITION = r"(\d{1,9})\s+(\d{1,9})\s+(\d{1,9})"
 _LOC = re.compile(rf"\s*{_POSITION}\s*(?:,\s*function_name[^,]*,\s*inlined_at\s+{_POSITION})?\s*$", re.ASCII)
 _CALL = re.compile(r"/?(.+?):(\d{1,9})(?::(\d{1,9}))?(?: @\[ | \])", re.ASCII)
 _LIBRARY = re.compile(
-    r"""/targets/[^/]+/include/ | /cuda[^/]*/include/ | /CUDA/v[\d.]+/include/ | ^/usr/include/
-    | /(cccl|libcudacxx|cub|thrust)/(?!.*\.cu$) | /lib/clang/
-    | -packages/(nvidia|triton|numba|numba_cuda|cupy)/ | /triton/language/ | /numba/cuda/""",
+    r"""/targets/[\w-]+/include/ | (^/usr/local/cuda | ^/opt/cuda | /(cuda[-/] | CUDA/v)\d[\d.]*)/include/
+    | /include/(cuda/std/ | cuda/__ | cooperative_groups | crt/) | /(sm_\d+_\w+ | device_\w*functions)\.h(pp)?$
+    | /(cccl | libcudacxx | cub | thrust)/(?!.*\.cu$) | ^/usr/include/ | /lib/clang/
+    | -packages/(nvidia | triton | numba | numba_cuda | cupy)/ | /triton/language/ | /numba/cuda/""",
     re.VERBOSE,
 )
 

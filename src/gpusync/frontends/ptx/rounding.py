@@ -44,8 +44,7 @@ def narrow(number: Num, format_: Format, mode: str = "rn", finite: bool = False)
 def _round(number: Num, format_: Format, mode: str, finite: bool) -> list[Num]:
     lowest = 1 - format_.bias
     exponent = exponent_of(number).max(lowest).min(format_.bias + 2)
-    steps = number * power_of_two(format_.fraction_bits - exponent)
-    steps = (abs(steps) + 0.5).math("floor") if mode == "rna" else abs(steps.math(TO_INTEGER[mode]))
+    steps = abs((number * power_of_two(format_.fraction_bits - exponent)).math(TO_INTEGER[mode]))
     # The steps include the hidden bit, so a carry out of the fraction raises the exponent.
     magnitude = ((exponent - lowest) << format_.fraction_bits) + steps.min(2.0**32).to(int64)
     negative = number.signed < 0
@@ -64,6 +63,13 @@ def flush(value: Num, format_: Format) -> Num:
     """A register's value, with a subnormal replaced by the zero of its sign."""
     bits = value.unsigned
     return (bits & format_.infinity).eq(0).pick(bits & format_.sign, bits).view(value.type)
+
+
+def narrow_flushing(number: Num, format_: Format, mode: str) -> Num:
+    """`narrow` for `.ftz`. A result is flushed if it is subnormal when rounded with all the format's digits."""
+    value, doubled = narrow(number, format_, mode), narrow(number * 2, format_, mode).unsigned
+    tiny = (doubled & format_.nan) < 2 << format_.fraction_bits
+    return tiny.pick((doubled & format_.sign).view(value.type), value)
 
 
 def two_sum(a: Num, b: Num) -> tuple[Num, Num]:

@@ -38,6 +38,11 @@ def _low_bits(model: Num, count: Num) -> Num:
     return ~shift_left(model.like(-1), count)
 
 
+def _position(count: Num, field: Num) -> Num:
+    """The ISA allows 0 to 255. Beyond that, an H100 looks at the low byte for 32-bit fields only."""
+    return count & 0xFF if field.type.bits == 32 else count
+
+
 def _limited(form: Form, count: Num) -> Num:
     return count.min(32) if "clamp" in form else count & 31
 
@@ -96,7 +101,8 @@ def find_highest(form: Form, a: Num) -> Num:
 
 @computes("fns b32", operands="b32 b32 u32 s32")
 def find_nth_set(form: Form, mask: Num, base: Num, offset: Num) -> Num:
-    return mask.code.call(_nth_set, mask, base, offset)[0]
+    """An H100 gives 0 for the one offset that has no absolute value."""
+    return offset.eq(offset.type.min).pick(0, mask.code.call(_nth_set, mask, base, offset)[0])
 
 
 def _nth_set(mask: Num, base: Num, offset: Num) -> list[Num]:
@@ -111,7 +117,7 @@ def _nth_set(mask: Num, base: Num, offset: Num) -> list[Num]:
 
 @computes("bfe u32|u64|s32|s64", operands="d a u32 u32")
 def extract_field(form: Form, a: Num, start: Num, length: Num) -> Num:
-    return _extended(shift_right(a, start & 0xFF), length & 0xFF)
+    return _extended(shift_right(a, _position(start, a)), _position(length, a))
 
 
 @computes("szext clamp|wrap u32|s32", operands="d a u32")
@@ -127,8 +133,9 @@ def _extended(a: Num, length: Num) -> Num:
 
 @computes("bfi b32|b64", operands="d a a u32 u32")
 def insert_field(form: Form, field: Num, into: Num, start: Num, length: Num) -> Num:
-    mask = shift_left(_low_bits(into, length & 0xFF), start & 0xFF)
-    return (into & ~mask) | (shift_left(field, start & 0xFF) & mask)
+    start = _position(start, into)
+    mask = shift_left(_low_bits(into, _position(length, into)), start)
+    return (into & ~mask) | (shift_left(field, start) & mask)
 
 
 @computes("bmsk clamp|wrap b32")

@@ -69,12 +69,11 @@ def return_(op: Operation) -> None:
 
 
 @means("call {uni}")
-def call(op: Operation, first: Operand, *rest: Operand) -> None:
+def call(op: Operation, *operands: Operand) -> None:
     """`call (results), callee, (arguments), prototype`, in which only the callee is always there."""
-    results, (callee, *rest_) = (
-        (_passed(op, first), rest or [first]) if isinstance(first, Group) else ([], [first, *rest])
-    )
-    arguments = _passed(op, rest_[0]) if rest_ and not isinstance(rest_[0], Name) else []
+    has_results = bool(operands) and isinstance(operands[0], Group)
+    returned, callee, given, *_ = *([] if has_results else [Group(())]), *operands, Group(()), Group(())
+    results, arguments = _passed(op, returned), [] if isinstance(given, Name) else _passed(op, given)
     name, index = _name(callee), op.frame.symbols.index
     if op.frame.find(name):
         _call_indirectly(op, op.read(callee, U64), results, arguments)

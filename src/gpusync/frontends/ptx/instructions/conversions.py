@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import math
+
 from gpusync.frontends.ptx.forms import Form, computes
-from gpusync.frontends.ptx.instructions.floats import ROUNDINGS, clamp, format_of
+from gpusync.frontends.ptx.instructions.floats import ROUNDINGS, clamp, format_of, outlined
 from gpusync.frontends.ptx.instructions.integers import saturate
 from gpusync.frontends.ptx.numbers import Num, join
-from gpusync.frontends.ptx.rounding import TO_INTEGER, directed, flush, narrow, sum_to_odd, widen
-from gpusync.frontends.ptx.types import F32, F64
+from gpusync.frontends.ptx.rounding import (
+    TO_INTEGER,
+    directed,
+    flush,
+    narrow,
+    narrow_flushing,
+    sum_to_odd,
+    widen,
+)
+from gpusync.frontends.ptx.types import BF16, F16, F32, F64, TF32
 from gpusync.ir.types import float64, uint32
 
 INTEGERS = "u8|u16|u32|u64|s8|s16|s32|s64"
@@ -17,19 +27,21 @@ WHOLES = "|".join(WHOLE)
 
 
 def _source(form: Form, a: Num) -> Num:
-    """The float that is converted. `.ftz` concerns only a float32."""
-    format_ = format_of(form)
-    number = widen(flush(a, F32) if "ftz" in form and format_ == F32 else a, format_)
+    """The float that is converted. `.ftz` concerns only a float32, and on an H100 not one that becomes an f16."""
+    if "ftz" in form and format_of(form) == F32 and form.type.format != F16:
+        a = narrow(flush(a, F32), F32)
+    number = widen(a, format_of(form))
     return number.math(WHOLE[whole]) if (whole := form.which(WHOLE)) else number
 
 
 def _result(form: Form, number: Num) -> Num:
-    format_, number = form.type.format, clamp(form, number)
+    format_, number, mode = form.type.format, clamp(form, number), form.which(TO_INTEGER, "rn")
     assert format_
     if format_ == F64:
         return number.to(float64)
-    value = narrow(number, format_, form.which([*TO_INTEGER, "rna"], "rn"), "satfinite" in form)
-    return flush(value, F32) if "ftz" in form and format_ == F32 else value
+    if "ftz" in form and format_ == F32:
+        return narrow_flushing(number, F32, mode)
+    return narrow(number, format_, mode, "satfinite" in form)
 
 
 @computes(f"cvt {{sat}} {INTEGERS} {INTEGERS}")
@@ -87,12 +99,33 @@ def integer_to_float(form: Form, a: Num) -> Num:
     "cvt rn|rz relu {satfinite} f16|bf16 f32",
     "cvt rn|rz satfinite f16|bf16 f32",
     "cvt rn|rz {relu} {satfinite} tf32 f32",
-    "cvt rna {satfinite} tf32 f32",
     "cvt rn {relu} satfinite e4m3x2|e5m2x2 f16x2",
     "cvt rn {relu} f16x2 e4m3x2|e5m2x2",
 )
+@outlined
 def float_to_float(form: Form, a: Num) -> Num:
-    return _result(form, _source(form, a))
+    number, format_ = _source(form, a), form.type.format
+    if format_ == F32 and format_of(form) in (F32, BF16) and not form.modifiers:
+        return number  # Only a move or a shift, which leaves a NaN as it is.
+    value = _result(form, number)
+    if format_ is None or format_ == F64 or format_of(form) != F64 or "sat" in form:
+        return value
+    # A float64 NaN keeps its sign and the top of its payload.
+    bits, quiet = a.unsigned, format_.infinity | 1 << format_.fraction_bits - 1
+    nan = (
+        (bits >> 63) * format_.sign
+        | (bits >> F64.fraction_bits - format_.fraction_bits) & format_.nan
+        | quiet
+    )
+    return a.is_nan.pick(nan.to(value.unsigned.type).view(value.type), value)
+
+
+@computes("cvt rna {satfinite} tf32 f32")
+def round_away_to_tf32(form: Form, a: Num) -> Num:
+    """The hardware does this in integers, and so may turn a NaN into a number."""
+    step = 1 << F32.fraction_bits - TF32.fraction_bits
+    bits = (abs(a) < math.inf).pick(a.unsigned + step // 2, a.unsigned) & -step
+    return (bits & F32.infinity).eq(F32.infinity).pick(bits - step, bits) if "satfinite" in form else bits
 
 
 @computes("cvt rn|rz {relu} {satfinite} f16x2|bf16x2 f32", "cvt rn {relu} satfinite e4m3x2|e5m2x2 f32")

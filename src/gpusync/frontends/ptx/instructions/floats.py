@@ -5,28 +5,53 @@ An approximate instruction gives the host's accurate result, which is within the
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
 from gpusync.frontends.ptx.forms import Form, computes
 from gpusync.frontends.ptx.numbers import Num
-from gpusync.frontends.ptx.rounding import TO_INTEGER, directed, flush, narrow, sum_to_odd, widen
+from gpusync.frontends.ptx.rounding import (
+    TO_INTEGER,
+    directed,
+    flush,
+    narrow,
+    narrow_flushing,
+    sum_to_odd,
+    widen,
+)
 from gpusync.frontends.ptx.types import F32, F64, Format
 from gpusync.ir.types import float64
 
 ROUNDINGS = "|".join(TO_INTEGER)
 HALVES, BRAINS = "f16|f16x2", "bf16|bf16x2"
 
+
+def _root(x: Num) -> Num:
+    """Plain `sqrt` would do, but LLVM takes the NaN that it gives for a negative number as good as any other."""
+    return (x < 0).pick(math.nan, abs(x).math("sqrt").math("copysign", x))
+
+
 APPROXIMATIONS: dict[str, Callable[[Num], Num]] = {
     "rcp": lambda x: x.like(1) / x,
-    "sqrt": lambda x: x.math("sqrt"),
-    "rsqrt": lambda x: x.like(1) / x.math("sqrt"),
+    "sqrt": _root,
+    "rsqrt": lambda x: x.like(1) / _root(x),
     "sin": lambda x: x.math("sin"),
     "cos": lambda x: x.math("cos"),
     "lg2": lambda x: x.math("log2"),
     "ex2": lambda x: x.math("exp2"),
     "tanh": lambda x: x.math("tanh"),
 }
+
+
+def outlined(meaning: Callable[..., Num]) -> Callable[..., Num]:
+    """Write a meaning once for each opcode, as a function that its uses call."""
+
+    @functools.wraps(meaning)
+    def routine(form: Form, *sources: Num) -> list[Num]:
+        return [meaning(form, *sources)]
+
+    return functools.wraps(meaning)(lambda form, *sources: sources[0].code.call(routine, form, *sources)[0])
 
 
 def format_of(form: Form) -> Format:
@@ -48,11 +73,24 @@ def clamp(form: Form, number: Num) -> Num:
     return (number <= 0).pick(0, number) if "relu" in form else number
 
 
-def result(form: Form, number: Num) -> Num:
-    """The destination's value for a float32, or a float64 as `narrow` takes it."""
+def result(form: Form, number: Num, *sources: Num) -> Num:
+    """The destination's value for a float32, or for a float64 as `narrow` takes it.
+
+    Narrower formats have one NaN. A float64 keeps the payload of the first of the `sources` that is a NaN.
+    """
     format_ = format_of(form)
-    value = number if format_ == F64 else narrow(clamp(form, number), format_, form.which(TO_INTEGER, "rn"))
-    return flush(value, format_) if "ftz" in form else value
+    if format_ != F64:
+        rounding = narrow_flushing if "ftz" in form else narrow
+        return rounding(clamp(form, number), format_, form.which(TO_INTEGER, "rn"))
+    nan = number.unsigned.like(F64.sign | F64.infinity)
+    for value in reversed(sources):
+        nan = value.is_nan.pick(value.unsigned, nan)
+    return number.is_nan.pick((nan | 1 << F64.fraction_bits - 1).view(float64), number)
+
+
+def _needs_precision(form: Form) -> bool:
+    """Whether the host's own rounding of a product or quotient would lose what the instruction needs."""
+    return _is_directed(form) or "ftz" in form
 
 
 def _is_directed(form: Form) -> bool:
@@ -66,14 +104,18 @@ def _is_directed(form: Form) -> bool:
     f"add|sub|mul {{rn}} {{ftz}} {{sat}} {HALVES}",
     f"add|sub|mul {{rn}} {BRAINS}",
 )
+@outlined
 def arithmetic(form: Form, a: Num, b: Num) -> Num:
     a, b = source(form, a), source(form, b)
-    if not _is_directed(form):
-        # A float32 has over twice the digits of a 16-bit float, so rounding twice does no harm.
-        return result(form, a * b if form.mnemonic == "mul" else a + b if form.mnemonic == "add" else a - b)
     if form.mnemonic == "mul":
-        return _fused(form, a, b, a.like(0.0 if "rm" in form else -0.0))
-    return _fused(form, a, a.like(1), b if form.mnemonic == "add" else -b)
+        number = (
+            _fused(form, a, b, a.like(0.0 if "rm" in form else -0.0)) if _needs_precision(form) else a * b
+        )
+    else:
+        addend = b if form.mnemonic == "add" else -b
+        number = _fused(form, a, a.like(1), addend) if _is_directed(form) else a + addend
+    # A float32 has over twice the digits of a 16-bit float, so rounding first to one and then the other is right.
+    return result(form, number, b, a)
 
 
 @computes(
@@ -83,47 +125,52 @@ def arithmetic(form: Form, a: Num, b: Num) -> Num:
     f"fma rn {{ftz}} {{sat|relu}} {HALVES}",
     f"fma rn {{relu}} {BRAINS}",
 )
+@outlined
 def multiply_add(form: Form, a: Num, b: Num, c: Num) -> Num:
-    return _fused(form, source(form, a), source(form, b), source(form, c))
+    a, b, c = source(form, a), source(form, b), source(form, c)
+    return result(form, _fused(form, a, b, c), b, c, a)
 
 
 def _fused(form: Form, a: Num, b: Num, c: Num) -> Num:
-    mode = form.which(TO_INTEGER)
-    if mode == "rn" and format_of(form) in (F32, F64):
-        return result(form, a.math("fma", b, c))
+    mode = form.which(TO_INTEGER, "rn")
+    if format_of(form) in (F32, F64) and not _needs_precision(form):
+        return a.math("fma", b, c)
     if a.type is float64:
         return directed("fma", mode, a, b, c)
-    return result(form, sum_to_odd(a.to(float64) * b.to(float64), c.to(float64), mode))
+    return sum_to_odd(a.to(float64) * b.to(float64), c.to(float64), mode)
 
 
 @computes(f"div approx|full|{ROUNDINGS} {{ftz}} f32", f"div {ROUNDINGS} f64")
+@outlined
 def divide(form: Form, a: Num, b: Num) -> Num:
     a, b = source(form, a), source(form, b)
     if "approx" in form:  # It multiplies by a reciprocal, which is flushed to zero above 2^126.
         return result(form, (abs(b) > 2.0**126).pick(a * (b.like(0) / b), a / b))
-    return _quotient(form, a, b)
+    return result(form, _quotient(form, a, b), a, b)
 
 
 def _quotient(form: Form, a: Num, b: Num) -> Num:
-    if not _is_directed(form):
-        return result(form, a / b)
-    if a.type is float64:
-        return directed("div", form.which(TO_INTEGER), a, b)
+    if not _needs_precision(form):
+        return a / b
     # The float64 quotient or root of float32 numbers is a float32 only if it is exact.
-    return result(form, a.to(float64) / b.to(float64))
+    return (
+        directed("div", form.which(TO_INTEGER), a, b) if a.type is float64 else a.to(float64) / b.to(float64)
+    )
 
 
 @computes(f"rcp {ROUNDINGS} {{ftz}} f32", f"rcp {ROUNDINGS} f64")
+@outlined
 def reciprocal(form: Form, a: Num) -> Num:
-    return _quotient(form, a.like(1), source(form, a))
+    return result(form, _quotient(form, a.like(1), source(form, a)), a)
 
 
 @computes(f"sqrt {ROUNDINGS} {{ftz}} f32", f"sqrt {ROUNDINGS} f64")
+@outlined
 def square_root(form: Form, a: Num) -> Num:
     a = source(form, a)
     if _is_directed(form) and a.type is float64:
-        return directed("sqrt", form.which(TO_INTEGER), a)
-    return result(form, (a.to(float64) if _is_directed(form) else a).math("sqrt"))
+        return result(form, directed("sqrt", form.which(TO_INTEGER), a), a)
+    return result(form, _root(a.to(float64) if _is_directed(form) else a), a)
 
 
 @computes(
@@ -133,21 +180,22 @@ def square_root(form: Form, a: Num) -> Num:
     f"ex2 approx {HALVES}",
     f"ex2 approx ftz {BRAINS}",
 )
+@outlined
 def approximate(form: Form, a: Num) -> Num:
-    return result(form, APPROXIMATIONS[form.mnemonic](source(form, a)))
+    return result(form, APPROXIMATIONS[form.mnemonic](source(form, a)), a)
 
 
 @computes("rcp|rsqrt approx ftz f64")
 def approximate_upper_half(form: Form, a: Num) -> Num:
     upper = -1 << 32
-    number = approximate(form, (a.unsigned & upper).view(float64))
+    number = flush(APPROXIMATIONS[form.mnemonic](source(form, (a.unsigned & upper).view(float64))), F64)
     return number.is_nan.pick(F64.nan & upper, number.unsigned & upper).view(float64)
 
 
 @computes(f"abs|neg {{ftz}} f32|{HALVES}", f"abs|neg f64|{BRAINS}")
 def change_sign(form: Form, a: Num) -> Num:
     a = source(form, a)
-    return result(form, abs(a) if form.mnemonic == "abs" else -a)
+    return result(form, abs(a) if form.mnemonic == "abs" else -a, a)
 
 
 @computes("copysign f32|f64")
@@ -162,13 +210,14 @@ def copy_sign(form: Form, sign: Num, magnitude: Num) -> Num:
     f"min|max {{NaN}} xorsign abs {BRAINS}",
     "min|max f64",
 )
+@outlined
 def extreme(form: Form, a: Num, b: Num) -> Num:
     a, b = source(form, a), source(form, b)
     x, y = (abs(a), abs(b)) if "abs" in form else (a, b)
     number = x.min(y) if form.mnemonic == "min" else x.max(y)
     if "xorsign" in form:
         number = number.math("copysign", (a.unsigned ^ b.unsigned).view(a.type))
-    return result(form, (a.is_nan | b.is_nan).pick(math.nan, number) if "NaN" in form else number)
+    return result(form, (a.is_nan | b.is_nan).pick(math.nan, number) if "NaN" in form else number, b, a)
 
 
 PROPERTIES: dict[str, Callable[[Num, float], Num]] = {

@@ -7,6 +7,7 @@ registers holds the t-th quarter of one stretch of that row.
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -124,9 +125,12 @@ def _dot(product: Product, addend: Num, *elements: Num) -> list[Num]:
             )
         )
     top = functools.reduce(Num.max, (term.eq(0).pick(-400, exponent) for term, exponent in terms))
-    scale = power_of_two(ALIGNED_BITS - top)
+    scale = power_of_two(ALIGNED_BITS - top.min(400))
     total = sum(((term * scale).math("trunc") for term, _ in terms), scale.like(0)) / scale
-    return [narrow(total, format_, "rn" if format_ == F16 else "rz")]
+    # Though a float32 sum is truncated, it overflows to infinity. No zero is negative.
+    total = (abs(total) >= 2.0**128).pick(total * math.inf, total)
+    rounded = narrow(total, format_, "rn" if format_ == F16 else "rz").unsigned
+    return [rounded.eq(format_.sign).pick(0, rounded)]
 
 
 def _exponent(number: Num, format_: Format) -> Num:
