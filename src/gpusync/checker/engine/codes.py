@@ -98,8 +98,10 @@ class Staleness(IntEnum):
     OLDEST = 1
     FIRST_NEWEST = 2
     """The newest from the first location that the thread reads, and the oldest from all others."""
-    RANDOM = 3
-    BY_SITE = 4
+    FIRST_OLDEST = 3
+    """The other way round."""
+    RANDOM = 4
+    BY_SITE = 5
     """NEWEST, OLDEST or RANDOM, drawn for each site."""
 
 

@@ -22,8 +22,8 @@ def choose(thread: Thread, site: Site, location: Location) -> Entry:
     if not thread.first_read:
         thread.first_read = identity
     entry = location.newest
-    is_first = site.staleness == Staleness.FIRST_NEWEST and thread.first_read == identity
-    if location.depth < 2 or site.staleness == Staleness.NEWEST or is_first or _is_due_newest(thread):
+    fresh_here = Staleness.FIRST_NEWEST if thread.first_read == identity else Staleness.FIRST_OLDEST
+    if location.depth < 2 or site.staleness in (Staleness.NEWEST, fresh_here) or _is_due_newest(thread):
         return entry
 
     allowed = count_allowed(thread, site, location)

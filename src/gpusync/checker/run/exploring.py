@@ -14,9 +14,9 @@ from gpusync.checker.run.subject import Subject
 from gpusync.ir.types import Scope
 
 MOST_SCHEDULES = 32
+BUDGETS = {MOST_SCHEDULES: 1 << 22, 8: 1 << 26}
+"""Up to so many schedules, as long as they take no more steps than this in all."""
 FEWEST_SCHEDULES = 3
-STEP_BUDGET = 1 << 22
-"""A launch that takes many steps gets fewer schedules."""
 
 
 @dataclass(frozen=True)
@@ -97,4 +97,4 @@ def _needed(subject: Subject, first: Run) -> int:
     """A run with no fault that left its threads no choice stands for every schedule."""
     if not first.faults and not any(depends_on_schedule(subject.sites[index]) for index in first.reached):
         return 1
-    return max(FEWEST_SCHEDULES, min(STEP_BUDGET // max(1, first.steps), MOST_SCHEDULES))
+    return max(FEWEST_SCHEDULES, *(min(most, steps // max(1, first.steps)) for most, steps in BUDGETS.items()))

@@ -36,15 +36,17 @@ class Schedule:
 
 
 def schedules(seed: int = 0) -> Iterator[Schedule]:
-    """Without end: six that between them show most faults, and then random ones, every other of them stale."""
+    """Without end: eight that between them show most faults, then random ones, of which half are stale."""
     yield Schedule(1, seed)
     yield Schedule(2, seed, reverse=True, split=True)
     yield Schedule(3, seed, staleness=Staleness.FIRST_NEWEST)
     yield Schedule(4, seed, staleness=Staleness.FIRST_NEWEST, reverse=True)
     yield Schedule(5, seed, staleness=Staleness.OLDEST)
     yield Schedule(6, seed, Interleaving.ROUND_ROBIN)
+    yield Schedule(7, seed, staleness=Staleness.FIRST_OLDEST)
+    yield Schedule(8, seed, staleness=Staleness.FIRST_OLDEST, reverse=True)
     draw = random.Random(seed)
     staleness = itertools.cycle([Staleness.BY_SITE, Staleness.NEWEST, Staleness.RANDOM, Staleness.NEWEST])
-    for number in itertools.count(7):
+    for number in itertools.count(9):
         reverse, split = draw.random() < 0.5, draw.random() < 0.5
         yield Schedule(number, seed, Interleaving.RANDOM, next(staleness), reverse, split)
