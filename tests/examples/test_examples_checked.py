@@ -44,9 +44,11 @@ def piping(values):
 
 @pytest.mark.parametrize("target", ["sm_90", "gfx942", "gfx1100"])
 @pytest.mark.parametrize("program", [summing, scanning, counting, inserting, diffusing, piping])
-def test_it_checks_clean(program, target):
-    values = np.random.default_rng(0).integers(64, size=2 * single_pass_scan.TILE + 5, dtype=np.int32)
-    with gs.checking(target=target) as checks:
+def test_it_checks_clean(program, target, monkeypatch):
+    monkeypatch.setattr(single_pass_scan, "TILE", single_pass_scan.TILE // single_pass_scan.VECTORS * 2)
+    monkeypatch.setattr(single_pass_scan, "VECTORS", 2)
+    values = np.random.default_rng(0).integers(64, size=8197, dtype=np.int32)
+    with gs.checking(target=target, schedules=10) as checks:
         got, wanted = program(values)
     assert checks.report.ok, str(checks.report)
     np.testing.assert_array_equal(got, wanted)

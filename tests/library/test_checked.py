@@ -7,23 +7,25 @@ import pytest
 
 import gpusync as gs
 from gpusync.bench.timing import load
-from gpusync.library.grid_barrier import MOST_AT_ONE_COUNTER
 from tests.library.scenarios import SCENARIOS, Size
 
 LANES = {"sm_90": 32, "gfx942": 64, "gfx1100": 32}
 
 
 GATES = "grid_barrier-gates"
+SCHEDULES = 10
 
 
-def check(name, target, **options):
-    if name == GATES:
-        name, size = "grid_barrier-device", Size("cpu", MOST_AT_ONE_COUNTER + 3, 1, 1)
-    else:
+def check(name, target):
+    """The kernel is made anew, since compiled ones take gpusync's own modules never to change."""
+    with pytest.MonkeyPatch.context() as patch:
         size = Size("cpu", 2, LANES[target] + 8, 2)
-    trial = SCENARIOS[name](size)
-    report = gs.check(trial.kernel[size.blocks, size.threads], *trial.arguments, target=target, **options)
-    return report, trial
+        if name == GATES:
+            name, size = "grid_barrier-device", Size("cpu", 11, 2, 2)
+            patch.setattr(inspect.getmodule(gs.GridBarrier), "MOST_AT_ONE_COUNTER", 10)
+        trial = SCENARIOS[name](size)
+        launch = gs.kernel(trial.kernel.definition.function)[size.blocks, size.threads]
+        return gs.check(launch, *trial.arguments, target=target, schedules=SCHEDULES), trial
 
 
 @pytest.mark.parametrize("target", LANES)

@@ -1,8 +1,9 @@
 """A barrier for all the blocks of a launch.
 
-The blocks' arrivals at a counter add up to 2^31, so its top bit flips when the last arrives, whatever the grid,
-and no counter is ever reset. The L2 cache serves one line about once a nanosecond, and that is what a large
-grid waits for. So its blocks arrive at several counters, and block 0 watches those and opens several gates.
+The arrivals at a counter add up to 2^31, so its top bit flips when the last block arrives, whatever the
+grid, and no counter is ever reset. The L2 cache serves one line about once a nanosecond, and that is what a
+large grid waits for. So its blocks arrive at several counters, and block 0 watches those and opens as many
+gates.
 """
 
 from __future__ import annotations
@@ -59,7 +60,7 @@ class GridBarrier:
         block, blocks = u32(flat_block_id()), u32(flat_num_blocks())
         is_small = blocks <= MOST_AT_ONE_COUNTER
         group = block % GROUPS
-        # The first thread's lane is 0. ptxas cannot know that, so it does not try to merge a warp's additions.
+        # The first thread's lane is 0. ptxas cannot know that, so it adds no code to merge lanes' updates.
         counter = (COUNTER if is_small else COUNTERS + group) * LINE + lane_id()
         # The first block at a counter makes up the sum for the others, which each add one.
         members = blocks if is_small else (blocks - group + GROUPS - 1) // GROUPS
