@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,9 @@ from gpusync.checker.patches import Change
 from gpusync.checker.snippets import changes, snippet
 from gpusync.checker.source import Location
 from gpusync.checker.styled import Line, Shown, Style
+
+_GLUE = "\0"
+"""Stands for the spaces in quoted code, so that wrapping keeps it whole."""
 
 KINDS = {
     "race": "Two threads access the same memory, one of them writes, and nothing orders them.",
@@ -68,12 +72,12 @@ def paragraph(heading: str, style: Style, text: str) -> Iterator[Line]:
     """The text, wrapped, after its heading."""
     indent = " " * min(len(heading), 6)
     first, *rest = textwrap.wrap(
-        text,
+        re.sub(r"`[^`]{1,80}`", lambda code: code[0].replace(" ", _GLUE), text),
         110,
         initial_indent=heading,
         subsequent_indent=indent,
         break_long_words=False,
         break_on_hyphens=False,
     )
-    yield [(style, heading), (Style.PLAIN, first[len(heading) :])]
-    yield from ([(Style.PLAIN, line)] for line in rest)
+    yield [(style, heading), (Style.PLAIN, first[len(heading) :].replace(_GLUE, " "))]
+    yield from ([(Style.PLAIN, line.replace(_GLUE, " "))] for line in rest)

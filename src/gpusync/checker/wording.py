@@ -10,6 +10,7 @@ from gpusync.checker.engine.codes import Reason, SiteKind
 from gpusync.checker.faults import steps_of
 from gpusync.checker.findings import Finding
 from gpusync.checker.fixes.links import Gap, Missing
+from gpusync.checker.fixes.placement import is_polled
 from gpusync.checker.fixes.search import Diagnosis
 from gpusync.checker.fixes.spelling.language import word
 from gpusync.checker.fixes.spelling.lookup import language_at, spell
@@ -157,25 +158,7 @@ class Wording:
             (step.site, f"{_PARTICIPLES[verb]} by {self._thread(step.thread)}")
             for verb, (step, _) in zip(verbs, steps, strict=True)
         ]
-        sites = race.first.site, race.second.site
-        level = race.first.thread.distance(race.second.thread)
-        lacks = _lacks(gaps) or Missing.ATOMIC.value
-        language = language_at(written_at(race.second.site.span))
-        if all(site.is_strong for site in sites) and sites[0].size != sites[1].size:
-            lacks, hint = "no common size", "use one size for all the atomics on these bytes"
-        elif any(site.is_strong for site in sites):
-            hint = "make the plain access atomic too, or have one thread wait for the other"
-        elif level > Scope.BLOCK:
-            hint = (
-                "blocks wait for each other only between launches: give each block its own elements, use "
-                "atomics, hand the data over with a release and an acquire, or split the kernel in two"
-            )
-        elif race.first_writes and race.second_writes and sites[0].span == sites[1].span:
-            hint = "let one thread write each element, or use an atomic"
-        elif sites[0].span.user.line == sites[1].span.user.line:
-            hint = f"read into a variable, call {language.barrier_name}, and only then write"
-        else:
-            hint = f"put {language.barrier_name} between them, where every thread of the block reaches it"
+        lacks, hint = _lacks(gaps) or Missing.ATOMIC.value, _race_hint(race)
         pair += f" of {shared}`{race.place}`"
         message = f"{lacks} between {pair}" if lacks.startswith("no ") else f"{lacks} leaves {pair} unordered"
         return _Draft(message, marks, hint)
@@ -271,6 +254,29 @@ class Wording:
         if place and place.shape and fault.reason is Reason.OUT_OF_RANGE:
             draft.notes.append(f"`{place.name}` has {' x '.join(map(str, place.shape))} elements")
         return draft
+
+
+def _race_hint(race: Race) -> str:
+    first, second = race.first.site, race.second.site
+    barrier = language_at(written_at(second.span)).barrier_name
+    across_blocks = race.first.thread.distance(race.second.thread) > Scope.BLOCK
+    one_line = first.span.user[:2] == second.span.user[:2]
+    if first.is_strong and second.is_strong:
+        return "give all the atomics on these bytes one size, and a scope that holds both threads"
+    if any(site.may_read and is_polled(site.span) for site in (first, second)):
+        return "a flag must be atomic: store it with a release, and poll it with an acquire"
+    if first.span == second.span and first.kind is second.kind:
+        return "let one thread write each element, or use an atomic"
+    if not across_blocks:
+        if one_line:
+            return f"read into a variable, call {barrier}, and only then write"
+        return f"put {barrier} between them, where every thread of the block reaches it"
+    if one_line:
+        return "write the results to a second array, or guard the update with an atomic or a device-wide lock"
+    return (
+        f"{barrier} waits only for its own block. Move one access to another launch, or hand the data over "
+        "with a release and an acquire at device scope"
+    )
 
 
 def _gap_marks(gap: Gap, fault: Fault) -> Iterator[tuple[Site, str]]:

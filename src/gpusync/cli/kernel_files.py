@@ -9,19 +9,16 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gpusync.frontends.python.definitions import Definition
+from gpusync.ir.source import CompileError
+from gpusync.loading.nvcc import Build as Build
 from gpusync.runtime.kernel import Kernel, PythonKernel
 from gpusync.runtime.launch import Plan, diverted
 
-
-class Build(NamedTuple):
-    """What a compiler needs besides the file."""
-
-    arch: str = "sm_90"
-    defines: Sequence[str] = ()
-    includes: Sequence[Path] = ()
-    flags: Sequence[str] = ()
+if TYPE_CHECKING:
+    from gpusync.loading.kernel import PtxKernel
 
 
 class Parameter(NamedTuple):
@@ -35,6 +32,8 @@ class Parameter(NamedTuple):
 class Entry(NamedTuple):
     kernel: Kernel
     parameters: Sequence[Parameter]
+    block: str | None = None
+    """A `--block` to go with where none is given: the kernel decides its own."""
 
 
 class Kernels(NamedTuple):
@@ -43,10 +42,29 @@ class Kernels(NamedTuple):
     """Takes what the user gave as `--kernel`, and raises LookupError if that is not exactly one kernel."""
 
 
-def kernels_in(path: Path, build: Build) -> Kernels:
+def kernels_in(path: Path, build: Build, wanted: str | None = None) -> Kernels:
+    """`wanted` is the name that will be asked for, which spares compiling a template's file twice."""
     if path.suffix == ".py":
         return _python_kernels(path, build)
-    raise ValueError(f"cannot read kernels from {path}: its name must end in .py")
+    from gpusync.loading import api, names, nvcc
+
+    nvcc.capability(build.arch)
+    is_template = wanted and names.is_instance(wanted) and path.suffix != ".ptx"
+    try:
+        module = api.module_in(path, build, [wanted] if wanted and is_template else [])
+    except CompileError:
+        if not is_template:
+            raise
+        # The file may launch this template itself, under a longer name than was given.
+        module = api.module_in(path, build)
+
+    return Kernels(module.kernels, lambda name: _ptx_entry(module[name]))
+
+
+def _ptx_entry(kernel: PtxKernel) -> Entry:
+    block = kernel.entry.signature.block
+    parameters = [Parameter(each.name, str(each), each.example) for each in kernel.entry.parameters]
+    return Entry(kernel, parameters, ",".join(map(str, block)) if block else None)
 
 
 @contextlib.contextmanager
@@ -65,10 +83,20 @@ def _python_kernels(path: Path, build: Build) -> Kernels:
     if build.defines or build.includes or build.flags:
         raise ValueError(f"-D, -I and compiler flags are for CUDA C++, and {path} is Python")
 
-    found = {name: value for name, value in _definitions(path).items() if isinstance(value, PythonKernel)}
+    defined = _definitions(path)
+    found: dict[str, Kernel] = {
+        name: value for name, value in defined.items() if isinstance(value, PythonKernel)
+    }
+    if any(library in sys.modules for library in ("triton", "numba", "cupy")):
+        from gpusync.loading.api import foreign_kernel
+
+        found |= {name: kernel for name, value in defined.items() if (kernel := foreign_kernel(value, build))}
 
     def find(name: str) -> Entry:
-        return Entry(found[name], list(_python_parameters(found[name])))
+        kernel: Any = found[name]
+        if hasattr(kernel, "entry"):
+            return _ptx_entry(kernel)
+        return Entry(kernel, list(_python_parameters(kernel.definition)), getattr(kernel, "any_block", None))
 
     return Kernels(list(found), find)
 
@@ -88,13 +116,14 @@ def _definitions(path: Path) -> dict[str, object]:
     return vars(module)
 
 
-def _python_parameters(kernel: PythonKernel) -> Iterator[Parameter]:
+def _python_parameters(definition: Definition) -> Iterator[Parameter]:
     """The source shows which parameters are arrays, though not their types."""
-    nodes = ast.walk(kernel.definition.tree)
+    nodes = ast.walk(definition.tree)
     operands = [operand for node in nodes for operand in _arithmetic_operands(node)]
     numbers = {operand.id for operand in operands if isinstance(operand, ast.Name)}
-    for name, parameter in kernel.definition.signature.parameters.items():
-        example = "1024" if name in numbers else "int32[1024]"
+    for name, parameter in definition.signature.parameters.items():
+        is_number = name in numbers and not name.lower().endswith("ptr")
+        example = "1024" if is_number else "int32[1024]"
         required = parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
         yield Parameter(name, str(parameter.replace(annotation=parameter.empty)), example if required else "")
 

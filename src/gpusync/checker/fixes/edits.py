@@ -72,8 +72,10 @@ class Action(Enum):
     AFTER = auto()
     WHOLE_WARP = auto()
     """Let a lane operation, or the active mask, name every lane."""
-    ATOMIC = auto()
+    ADD = auto()
     """Turn `x[i] += v` into an atomic addition."""
+    ATOMIC = auto()
+    """Turn a plain load or store into an atomic one."""
 
 
 @dataclass(frozen=True)
@@ -132,14 +134,17 @@ def _change(program: Program, edit: Edit) -> Program:
 
     def rule(builder: Builder, instruction: Instruction) -> None:
         named, op, operands = edit.names(instruction), instruction.op, instruction.operands
-        if edit.action is Action.ATOMIC and op is Op.LOAD and loads_what_is_stored(instruction):
+        if edit.action is Action.ADD and op is Op.LOAD and loads_what_is_stored(instruction):
             # With zero for the old value, what is stored is the amount to add.
             for result in instruction.results:
                 builder.move(result, Constant(result.type, 0))
         elif not named:
             builder.append(instruction)
-        elif edit.action is Action.ATOMIC:
+        elif edit.action is Action.ADD:
             builder.emit(Op.ATOMIC_UPDATE, *operands[:2], mode="add", scope=edit.new.scope)
+        elif edit.action is Action.ATOMIC:
+            atomic = Op.ATOMIC_LOAD if op is Op.LOAD else Op.ATOMIC_STORE
+            builder.append(replace(instruction, op=atomic, order=edit.new.order, scope=edit.new.scope))
         elif op is Op.LANE_MASK:
             builder.append(replace(instruction, op=Op.BALLOT, operands=(everyone, Constant(bool_, 1))))
         elif edit.action is Action.WHOLE_WARP:

@@ -205,9 +205,9 @@ class _Search:
                 entered.add((read.thread, read.site.index))
                 level = read.thread.distance(visit.thread)
                 narrow = [Gap(Missing.SCOPE, at, level) for at in (write.site, read.site) if at.scope < level]
-                self.enter(
-                    _Visit(read.thread, index, (*gaps, *narrow, *filter(None, [release(level)])), level)
-                )
+                visited = _Visit(read.thread, index, (*gaps, *narrow, *filter(None, [release(level)])), level)
+                # If the thread never acquires, that cost is certain, and counting it now spares a walk.
+                self.push(visited, self.acquire(visited, len(self.events), None)[0], index)
 
     def fences(self, thread: ThreadId, after: int, before: int | None = None) -> list[int]:
         indices = self.trace.between(thread, after, before)

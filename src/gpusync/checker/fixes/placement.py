@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gpusync.checker.fixes.edits import Action, frame_within, is_landmark
 from gpusync.checker.fixes.statements import Form, Place, places_around
-from gpusync.checker.source import source_lines, user_frames
+from gpusync.checker.source import source_line, source_lines, user_frames
 from gpusync.ir.program import Program
 from gpusync.ir.source import Span
 
@@ -33,6 +33,16 @@ def _before(program: Program, place: Place) -> Iterator[Position]:
             if first.alone:
                 yield Action.BEFORE, lines
             return
+
+
+def is_polled(read: Span) -> bool:
+    """Whether it is in the condition of a `while` loop that does nothing else."""
+    at = read.user
+    loop = next((place.statement for place in places_around(at) if place.statement.form is Form.LOOP), None)
+    if loop is None or not re.search(r"\bwhile\b", source_line(at.file, at.line)):
+        return False
+    body = (source_lines(at.file)[each.first - 1 : each.last] for body in loop.bodies for each in body)
+    return not any(re.search(r"(?<![=!<>])=(?!=)|\+\+|--", line) for lines in body for line in lines)
 
 
 def before_access(program: Program, access: Span) -> Iterator[Position]:

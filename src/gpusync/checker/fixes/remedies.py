@@ -15,10 +15,10 @@ from gpusync.checker.fixes.spelling.lookup import nearest, spell
 from gpusync.checker.fixes.trace import Trace
 from gpusync.checker.run import Subject, replay
 from gpusync.checker.run.results import Fault, Hang, LaneFault, Race, Run
-from gpusync.checker.run.sites import Site
+from gpusync.checker.run.sites import Site, accessed_values
 from gpusync.checker.source import written_at
 from gpusync.ir.ops import VALID_ORDERS, Op
-from gpusync.ir.types import Order, Scope, Space
+from gpusync.ir.types import Order, Scalar, Scope, Space
 
 MAX_EVENTS = 300_000
 _PATHS = 5
@@ -36,6 +36,8 @@ Remedy = tuple[Mend, ...]
 
 def remedies(subject: Subject, run: Run, fault: Fault) -> Iterator[Remedy]:
     """Each path's best remedy comes before any path's second best."""
+    if isinstance(fault, Race):
+        yield from _atomic_flag(fault)
     alternatives = []
     for gaps in _explanations(subject, run, fault):
         options = [[Mend((gap,), edit) for edit in _spellable(_edits(subject, gap))] for gap in gaps]
@@ -51,7 +53,7 @@ def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Remedy]:
         level = fault.first.thread.distance(fault.second.thread)
         stores = [step.site for step in steps_of(fault) if step.site.kind is SiteKind.STORE]
         if stores and len({step.site.span.user.line for step in steps_of(fault)}) == 1:
-            edit = Edit(Action.ATOMIC, written_at(stores[0].span), Op.STORE, Strength(scope=level))
+            edit = Edit(Action.ADD, written_at(stores[0].span), Op.STORE, Strength(scope=level))
             yield from ((Mend((Gap(Missing.ATOMIC, stores[0], level),), e),) for e in _spellable([edit]))
     if isinstance(fault, Race) or run.stale_loads:
         mends = {}
@@ -63,6 +65,23 @@ def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Remedy]:
                     mends[edit] = Mend((Gap(Missing.ORDER, site, Scope.DEVICE),), edit)
         if 0 < len(mends) <= _STRENGTHENED_SITES:
             yield tuple(mends.values())
+
+
+def _atomic_flag(race: Race) -> Iterator[Remedy]:
+    """A word that a loop waits on is a flag, and every access to a flag must be atomic."""
+    sites = [race.first.site, race.second.site]
+    level = race.first.thread.distance(race.second.thread)
+    plain = [site for site in sites if not site.is_strong]
+    types = [[value.type for value in accessed_values(site.instruction)] for site in plain]
+    words = all(len(each) == 1 and isinstance(each[0], Scalar) and each[0].is_integer for each in types)
+    if words and any(site.may_read and placement.is_polled(site.span) for site in sites):
+        options = []
+        for site in plain:
+            orders = Order.RELAXED, Order.RELEASE if site.may_write else Order.ACQUIRE
+            at, op = written_at(site.span), site.instruction.op
+            edits = _spellable(Edit(Action.ATOMIC, at, op, Strength(order, level)) for order in orders)
+            options.append([Mend((Gap(Missing.ATOMIC, site, level),), edit) for edit in edits])
+        yield from itertools.product(*options)
 
 
 def _needs_barrier(gaps: Iterable[Gap]) -> bool:

@@ -47,14 +47,8 @@ class Diagnosis:
 
     @property
     def gaps(self) -> list[Gap]:
-        """Without those that weakening has shown to be none."""
-        return [
-            gap
-            for gaps, edit in self.mends
-            for gap in gaps
-            if (gap.missing is not Missing.RELEASE or edit.new.order.releases)
-            and (gap.missing is not Missing.ACQUIRE or edit.new.order.acquires)
-        ]
+        """What is missing, going by the edits that weakening has left."""
+        return [shown for gaps, edit in self.mends for gap in gaps for shown in _as_closed(gap, edit)]
 
     def last_write(self, place: Place) -> Event | None:
         log = replay(self.subject, self.run.schedule, watch=(place.address,), max_events=MAX_EVENTS).log
@@ -194,6 +188,18 @@ class _Repair:
                 orders = edit.op is not Op.FENCE or strength.order.acquires or strength.order.releases
                 if above_old and orders and nearest(weaker) == weaker and spell(weaker):
                     yield weaker
+
+
+def _as_closed(gap: Gap, edit: Edit) -> list[Gap]:
+    old, new = edit.old, edit.new
+    raised = {
+        Missing.RELEASE: new.order.releases > old.order.releases,
+        Missing.ACQUIRE: new.order.acquires > old.order.acquires,
+        Missing.SCOPE: new.scope > old.scope,
+    }
+    if gap.missing is Missing.ORDER and edit.op is not Op.FENCE:
+        return [gap._replace(missing=missing) for missing in raised if raised[missing]]
+    return [gap] if raised.get(gap.missing, True) else []
 
 
 def _may_echo(fault: Fault, cause: Fault) -> bool:

@@ -85,6 +85,8 @@ class _Commentary(Shown):
                 *tuning.report.lines(),
                 [(Style.STRONG, "nothing is tuned until the kernel checks clean")],
             ]
+        if not tuning.verdicts:
+            return [[(Style.STRONG, "nothing to tune: the kernel has no atomics or fences of its own")]]
         lines: list[Line] = []
         for verdict in tuning.verdicts:
             was, now = f"{verdict.order}, {verdict.scope}", f"{verdict.new_order}, {verdict.new_scope}"

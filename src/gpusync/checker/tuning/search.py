@@ -87,7 +87,7 @@ class _Search:
     def step(self, written: Edit) -> bool:
         reasons = self.reasons[written] = []
         for weaker in self.steps_down(self.current[written]):
-            objection = self.not_exercised(weaker) or self.unwritable(weaker) or self.unsafe(written, weaker)
+            objection = self.unwritable(weaker) or self.unsafe(written, weaker) or self.not_exercised(weaker)
             if not objection:
                 self.current[written] = weaker
                 return True

@@ -41,12 +41,15 @@ class PythonSyntax(Language):
         tree = python_tree(self.source)
         return list(ast.walk(tree)) if tree else []
 
+    def covers(self, node: ast.expr) -> bool:
+        """Whether the span is exactly this expression."""
+        return (node.lineno, node.col_offset, node.end_lineno, node.end_col_offset) == self.at[1:5]
+
     def call(self, *stems: str) -> ast.Call | None:
         """The call that the span covers; or, given only a line, the one there whose name starts so."""
         at, calls = self.at, [node for node in self.nodes if isinstance(node, ast.Call)]
         if at.end_column:
-            extent = at.line, at.column, at.end_line, at.end_column
-            found = [c for c in calls if (c.lineno, c.col_offset, c.end_lineno, c.end_col_offset) == extent]
+            found = [call for call in calls if self.covers(call)]
         else:
             named = (call for call in calls if name_of(call).startswith(stems))
             found = [call for call in named if call.lineno <= at.line <= (call.end_lineno or 0)]

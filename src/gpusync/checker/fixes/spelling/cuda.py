@@ -74,10 +74,18 @@ class Cuda(Language):
         active = self.only(r"\b__activemask\(\)") if edit.op is Op.LANE_MASK else None
         return self.swap((active, "0xffffffffu")) if active else super().whole_warp(edit)
 
-    def atomic(self, edit: Edit) -> Spelling | None:
+    def add(self, edit: Edit) -> Spelling | None:
         update = self.only(r"(?<![\w.>*])(\w+\[[^;=]*\])\s*\+=\s*([^;]+)(?=;)")
         name = "atomicAdd" + _suffix(edit.new.scope)
         return self.swap((update, f"{name}(&{update[1]}, {update[2]})")) if update else None
+
+    def atomic(self, edit: Edit) -> Spelling | None:
+        """Only a relaxed store has a classic form."""
+        store = self.only(r"(?<![\w.>\])])(?:(\w+\[[^;=]*\])|\*(\w+))\s*=(?!=)\s*([^;]+)(?=;)")
+        if store is None or edit.op is not Op.STORE or edit.new.order is not Order.RELAXED:
+            return None
+        pointer = store[2] or f"&{store[1]}"
+        return self.swap((store, f"atomicExch{_suffix(edit.new.scope)}({pointer}, {store[3]})"))
 
 
 def _suffix(scope: Scope) -> str:

@@ -52,7 +52,12 @@ class Language(ABC):
         if not edit.inserts:
             if edit.action is Action.SET and edit.op is Op.FENCE and edit.new.order is Order.RELAXED:
                 return self.remove()
-            forms = {Action.SET: self.set, Action.WHOLE_WARP: self.whole_warp, Action.ATOMIC: self.atomic}
+            forms = {
+                Action.SET: self.set,
+                Action.WHOLE_WARP: self.whole_warp,
+                Action.ADD: self.add,
+                Action.ATOMIC: self.atomic,
+            }
             return forms[edit.action](edit)
         statement = self.statement(edit)
         if statement is None:
@@ -78,6 +83,9 @@ class Language(ABC):
 
     def whole_warp(self, edit: Edit) -> Spelling | None:
         return Spelling(f"use the mask of the whole warp, `0xffffffff`, on line {self.at.line}")
+
+    def add(self, edit: Edit) -> Spelling | None:
+        return None
 
     def atomic(self, edit: Edit) -> Spelling | None:
         return None

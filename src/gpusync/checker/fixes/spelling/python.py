@@ -149,14 +149,32 @@ class Python(PythonSyntax):
         advice = f"give `{name_of(call)}` on line {self.at.line} the mask None: the whole warp, on any target"
         return Spelling(advice, (self.replace(mask, "None"),) if mask else ())
 
+    def add(self, edit: Edit) -> Spelling | None:
+        for node in self.nodes:
+            match node:
+                case ast.AugAssign(ast.Subscript() as element, ast.Add() | ast.Sub() as sign, value):
+                    if self.covers(element):
+                        name = "atomic_add" if isinstance(sign, ast.Add) else "atomic_sub"
+                        return self._as_call(node, name, element, [value], edit.new)
+        return None
+
     def atomic(self, edit: Edit) -> Spelling | None:
         for node in self.nodes:
             match node:
-                case ast.AugAssign(ast.Subscript(array, index), ast.Add() | ast.Sub() as sign, value):
-                    if node.lineno == self.at.line:
-                        name = "atomic_add" if isinstance(sign, ast.Add) else "atomic_sub"
-                        where = ast.unparse(index)
-                        operands = f"{self.text(array)}, {where}, {self.text(value)}"
-                        text = f'{self.prefix}{name}({operands}, "relaxed", "{word(edit.new.scope)}")'
-                        return Spelling(f"use `{text}` on line {self.at.line}", (self.replace(node, text),))
+                case ast.Assign([ast.Subscript() as element], value) if self.covers(element):
+                    return self._as_call(node, "atomic_store", element, [value], edit.new)
+                case ast.Subscript(ctx=ast.Load()) if self.covers(node):
+                    return self._as_call(node, "atomic_load", node, [], edit.new)
         return None
+
+    def _as_call(
+        self,
+        node: ast.expr | ast.stmt,
+        name: str,
+        element: ast.Subscript,
+        values: list[ast.expr],
+        new: Strength,
+    ) -> Spelling:
+        operands = [self.text(element.value), ast.unparse(element.slice), *map(self.text, values)]
+        text = f'{self.prefix}{name}({", ".join(operands)}, "{word(new.order)}", "{word(new.scope)}")'
+        return Spelling(f"use `{text}` on line {self.at.line}", (self.replace(node, text),))
