@@ -15,8 +15,8 @@ def test_print_is_as_pythons_and_assert_names_the_line(gpu, tmp_path):
             print('100%d "%s"', n > 0, n < 0, -n, gs.uint64(-1), gs.int8(-3), gs.float16(0.5))
             for value in floats:
                 print(value)
-            for value in doubles:
-                print(value)
+            for double in doubles:
+                print(double)
             assert n == 0, "n is %n"
         floats = np.float32([0.1, 1 / 3, 2, -0.0, 1e-40, 3e38, np.inf, np.nan])
         show[1, 1](gs.to_device(floats), gs.to_device(np.array([0.1, 0.1 + 0.2, 5, 1e-7])), 7)

@@ -51,7 +51,8 @@ def lowering(shape: Shape, target: Target) -> tuple[str, ...]:
     """The instructions that matter, without their registers."""
     assembly = target.compile(_surrounded(shape)).assembly
     if shape.op not in LANE_OPS:  # Those touch no memory, so the markers do not hold them.
-        assembly = "\n".join(MARKER_LINE.split(assembly)[1:-1])
+        first, *_, last = MARKER_LINE.finditer(assembly)
+        assembly = assembly[first.end() : last.start()]
     lines = (_without_operands(line) for line in assembly.splitlines() if line.strip())
     return tuple(line for line in lines if is_notable(line, shape.op))
 
