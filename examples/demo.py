@@ -100,7 +100,7 @@ def main():
     random = np.random.default_rng(0)
     agreed = [
         show_sum(random.random(size, np.float32), blocks),
-        show_histogram(random.binomial(BINS - 1, 0.5, size).astype(np.int32), blocks),
+        show_histogram(random.integers(BINS, size=size, dtype=np.int32), blocks),
     ]
     return 0 if all(agreed) else 1
 
