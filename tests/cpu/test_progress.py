@@ -71,11 +71,13 @@ def test_a_chain_in_the_order_of_blocks_keeps_few_resident(workers):
     @gs.kernel
     def look_back(turn, started, resident):
         resident[gs.block_id()] = gs.atomic_add(started, 0, 1) + 1 - gs.atomic_load(turn, 0)
+        for _ in range(50_000_000 if gs.block_id() == 0 else 0):  # Time for the others to start and stall.
+            gs.atomic_store(turn, 0, 0, "relaxed")
         while gs.atomic_load(turn, 0) != gs.block_id():
             pass
         gs.atomic_add(turn, 0, 1)
 
-    resident = np.zeros(20_000, np.int32)
+    resident = np.zeros(3000, np.int32)
     look_back[len(resident), 1](cell(), cell(), resident)
     assert resident.max() < 500
 

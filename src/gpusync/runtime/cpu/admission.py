@@ -24,6 +24,8 @@ def admit(worker: Worker) -> Bool:
     """Add the next cluster to the end of the worker's list. False if there is none."""
     job = worker.job
     if worker.next_index >= worker.end_index:
+        if worker.leaving:
+            return False
         # Claims shrink towards the end of the grid, so that the workers finish together.
         count = max(1, min(job.largest_claim, unclaimed(job) // (4 * job.workers)))
         worker.next_index = atomic_add(job.claimed, 0, count)

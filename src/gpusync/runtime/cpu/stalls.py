@@ -7,13 +7,11 @@ wait for later ones, which must then be started. So workers take on more only on
 from __future__ import annotations
 
 from gpusync.frontends.python.definitions import function
-from gpusync.frontends.python.primitives import atomic_load, atomic_or, atomic_store
+from gpusync.frontends.python.primitives import atomic_cas, atomic_load, atomic_or, atomic_store
 from gpusync.runtime.cpu.admission import admit, unclaimed
-from gpusync.runtime.cpu.state import Job, Worker
+from gpusync.runtime.cpu.state import VOTERS, Job, Worker
 from gpusync.runtime.cpu.system import c_call, now
 
-SPIN_PATIENCE = 2
-"""The rounds of nothing but spinning after which a worker is stalled."""
 # In nanoseconds.
 BUSY_PATIENCE = 10_000_000
 """For each resident cluster: how long they may work, with none ending, before the worker is stalled."""
@@ -22,11 +20,16 @@ SHARE_PATIENCE = 1_000_000
 SHORTEST_SPIN = 4_000
 LONG_YIELD = 200_000
 
+CROWDING_STEP = 16
+"""A long yield outweighs this many clusters that ended. Each hand-over among workers that lack a core of
+their own takes a time slice, so a helper that keeps losing its core leaves the rest to the caller."""
+
 
 @function
 def note_progress(worker: Worker) -> None:
     """A cluster has ended."""
-    worker.spins = worker.idle_since = 0
+    worker.idle_since = 0
+    worker.crowding = max(0, worker.crowding - 1)
     if atomic_load(worker.job.stalled, 0, "relaxed"):
         atomic_store(worker.job.stalled, 0, 0, "relaxed")
 
@@ -38,21 +41,26 @@ def note_idle_round(worker: Worker) -> None:
     if not worker.idle_since:
         worker.idle_since = time
         worker.yield_at = max(worker.yield_at, time + SHORTEST_SPIN)
-    worker.spins = 0 if worker.busy else worker.spins + 1
     waited = time - worker.idle_since
-    if worker.spins < SPIN_PATIENCE and waited < BUSY_PATIENCE * worker.resident:
+    if worker.busy and waited < BUSY_PATIENCE * worker.resident:
         return
     if unclaimed(worker.job) > 0 and _all_stalled(worker) and _double(worker, waited > SHARE_PATIENCE):
-        worker.spins = worker.idle_since = 0
-    elif worker.spins and time > worker.yield_at:
+        worker.idle_since = 0
+    elif not worker.busy and time > worker.yield_at:
         _yield_core(worker, time)
 
 
 @function
 def _all_stalled(worker: Worker) -> bool:
+    """A worker's stall counts only if no cluster ended during its last round, so a vote takes two calls."""
     job: Job = worker.job
-    stalled = atomic_or(job.stalled, 0, worker.bit, "relaxed") | worker.bit
-    return bool(atomic_load(job.present, 0, "relaxed") & ~stalled == 0)
+    votes = atomic_or(job.stalled, 0, worker.bit, "relaxed")
+    if not votes & worker.bit:
+        return False
+    confirmed = votes | worker.bit << VOTERS
+    if atomic_cas(job.stalled, 0, votes, confirmed, "relaxed") != votes:
+        return False
+    return bool(atomic_load(job.present, 0, "relaxed") & ~(confirmed >> VOTERS) == 0)
 
 
 @function
@@ -69,4 +77,8 @@ def _yield_core(worker: Worker, time: int) -> None:
     """What is waited for may need this core. If something slow takes it, keep it as long in return."""
     c_call("sched_yield", None)
     back = now()
-    worker.yield_at = back + (back - time if back - time > LONG_YIELD else SHORTEST_SPIN)
+    is_crowded = back - time > LONG_YIELD
+    worker.yield_at = back + (back - time if is_crowded else SHORTEST_SPIN)
+    if is_crowded and not worker.is_caller:
+        worker.crowding += CROWDING_STEP
+        worker.leaving |= worker.crowding > 2 * CROWDING_STEP

@@ -9,6 +9,7 @@ from gpusync.ir.layout import I32, I64, U32, U64, Bool, Inline, Ptr, Struct
 from gpusync.runtime.cpu.barriers import BARRIERS, Barrier
 from gpusync.targets.cpu.abi import Block, Launch, Thread
 
+VOTERS = 32
 Counter = Annotated[Ptr[I64], Inline(8)]
 """The first word is shared among workers; the rest keep other fields off its cache line."""
 
@@ -64,7 +65,7 @@ class Job(Launch):
     present: Counter
     """The `bit` of each worker that is at work."""
     stalled: Counter
-    """The `bit` of each that has stalled since a cluster last ended."""
+    """The `bit` of each that has stalled since a cluster last ended; shifted by VOTERS, if it still is."""
     working: Counter
     """Helpers that may be running the kernel."""
     owners: Counter
@@ -124,12 +125,13 @@ class Worker(Struct):
     """The clusters between these two are claimed and not yet started."""
     busy: Bool
     """Whether any thread has done more than spin in this round."""
-    spins: I64
-    """The rounds in a row that were not busy."""
     idle_since: I64
     yield_at: I64
+    crowding: I64
+    leaving: Bool
+    """Whether it claims no more clusters."""
     bit: I64
-    """Past 64 workers these repeat, which only makes a stall easier to agree on."""
+    """Past VOTERS workers these repeat, which only makes a stall easier to agree on."""
     is_caller: Bool
     helpers: I64
     started_at: I64

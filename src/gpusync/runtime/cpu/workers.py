@@ -15,7 +15,7 @@ from gpusync.ir.layout import U32, U64, Bool
 from gpusync.runtime.cpu.admission import admit, free_all, retire, unclaimed
 from gpusync.runtime.cpu.clusters import advance
 from gpusync.runtime.cpu.stalls import note_idle_round, note_progress
-from gpusync.runtime.cpu.state import Cluster, Event, Job, ResidentBlock, Worker
+from gpusync.runtime.cpu.state import VOTERS, Cluster, Event, Job, ResidentBlock, Worker
 from gpusync.runtime.cpu.system import c_call, handle_signals, is_cancelled, notify, now, start_thread
 from gpusync.targets.cpu.abi import FULL_TANK, Thread
 
@@ -71,7 +71,7 @@ def _work(job: Job, is_caller: Bool) -> None:
     worker.is_caller = is_caller
     worker.fuel[0] = FULL_TANK
     worker.started_at = worker.signals_at = now()
-    worker.bit = 1 << (atomic_add(job.joined, 0, 1) & 63)
+    worker.bit = 1 << (atomic_add(job.joined, 0, 1) % VOTERS)
     atomic_or(job.present, 0, worker.bit)
     _run_clusters(worker)
     atomic_and(job.present, 0, ~worker.bit)
