@@ -91,11 +91,15 @@ if TYPE_CHECKING:
     from gpusync.checker.findings import Finding
     from gpusync.checker.report import CheckError, Report
     from gpusync.checker.tuning.result import Tuning
+    from gpusync.loading.api import load, loads
+    from gpusync.loading.module import Module
 else:
     # Loaded on first use, so that a program that only launches kernels does not wait for them.
     _LAZY = {
         **dict.fromkeys(["InconclusiveWarning", "check", "checking", "tune"], "checker.api"),
         **dict.fromkeys(["CheckError", "Report"], "checker.report"),
+        **dict.fromkeys(["load", "loads"], "loading.api"),
+        "Module": "loading.module",
         "Finding": "checker.findings",
         "Tuning": "checker.tuning.result",
     }
@@ -126,6 +130,7 @@ __all__ = [
     "Latch",
     "Launch",
     "LaunchError",
+    "Module",
     "Mutex",
     "Order",
     "Report",
@@ -178,7 +183,9 @@ __all__ = [
     "lanes_below",
     "last_block",
     "leading_zeros",
+    "load",
     "load_vector",
+    "loads",
     "local_array",
     "mapped_array",
     "match_all",

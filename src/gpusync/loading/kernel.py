@@ -1,0 +1,186 @@
+"""A kernel that is given as PTX. An NVIDIA GPU runs the text; the CPU and the checker run its translation."""
+
+from __future__ import annotations
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpusync.frontends.ptx.guards import Extent, guarded, with_extents
+from gpusync.frontends.python.signature import ArrayUse, Compilation
+from gpusync.ir.program import Function, Program, Traits
+from gpusync.loading import names
+from gpusync.loading.declarations import Declaration, declarations
+from gpusync.loading.image import Image
+from gpusync.loading.packing import Packer
+from gpusync.runtime.call import Call, Loaded, Variant
+from gpusync.runtime.device import Device, Executable, Geometry, LaunchError
+from gpusync.runtime.kernel import Kernel, Size
+from gpusync.runtime.launch import Launch, Plan
+from gpusync.runtime.views import View
+from gpusync.targets.target import Code, Target
+
+ANY_SIZES = Geometry((1, 1, 1), (1, 1, 1))
+"""Stands in where a kernel is only compiled."""
+
+
+@dataclass(eq=False)
+class PtxCode(Code):
+    text: str
+
+    @property
+    def assembly(self) -> str:
+        return self.text
+
+    @property
+    def binary(self) -> bytes:
+        return self.text.encode(errors="replace") + b"\0"
+
+
+class Entry:
+    """A kernel in one image."""
+
+    def __init__(self, image: Image, symbol: str, source: str | None = None) -> None:
+        self.image = image
+        self.symbol = symbol
+        self.name = names.qualified(symbol)
+        self.signature = image.signature(symbol)
+        self.parameters = declarations(image, symbol, source)
+        self.ran_on: Callable[[Device], None] = lambda device: None
+        self.program = functools.cache(functools.partial(image.program, symbol))
+        self._loads = functools.cache(functools.partial(image.parameter_loads, symbol))
+        self._variant = functools.cache(functools.partial(PtxVariant, self))
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.parameters))})"
+
+    def fit(self, geometry: Geometry) -> Geometry:
+        """Hold a launch to what was compiled into the kernel."""
+        most, block, cluster = self.signature.most_threads, self.signature.block, self.signature.cluster
+        if most and geometry.threads > most:
+            raise LaunchError(
+                f"{self.name} has launch bounds of {most} threads, and the block has {geometry.threads}"
+            )
+        if block and geometry.block != block and geometry is not ANY_SIZES:
+            raise LaunchError(f"{self.name} was compiled for blocks of {block}, not {geometry.block}")
+        if cluster and geometry.clustered and geometry.cluster != cluster:
+            raise LaunchError(f"{self.name} was compiled for clusters of {cluster}, not {geometry.cluster}")
+        return geometry._replace(cluster=cluster or geometry.cluster)
+
+    def call(
+        self, arguments: Sequence[tuple[Declaration, Any]], values: dict[str, Any], cooperative: bool
+    ) -> Call:
+        """`values` are the arguments as the user gave them, which need not be one to a parameter."""
+        packer = Packer(self.signature.size)
+        for parameter, value in arguments:
+            packer.add(parameter, value, self._loads(parameter.slot.name) if parameter.slot.is_struct else {})
+        array_names = tuple(array.name for array in packer.arrays)
+        variant = self._variant(array_names, tuple(packer.addresses), cooperative)
+        extents = (_extent(array.view) for array in packer.arrays)
+        return Call(variant, with_extents(bytes(packer.bytes), extents), packer.arrays, values)
+
+
+def _extent(view: View) -> Extent:
+    low, high = view.extent
+    return Extent(low, high - low, 0 if view.readonly else high - low)
+
+
+class PtxVariant(Variant):
+    def __init__(
+        self, entry: Entry, arrays: tuple[str, ...], addresses: tuple[str, ...], cooperative: bool
+    ) -> None:
+        super().__init__()
+        self._entry = entry
+        self._uses = [ArrayUse(name) for name in arrays]
+        self._addresses = addresses
+        self._cooperative = cooperative
+
+    def compilation(self, traits: Traits) -> Compilation:
+        name = self._entry.name
+        if traits.lanes != 32 or "lockstep" in traits.features:
+            raise LaunchError(f"{name} is PTX, which is for NVIDIA's warps of 32 independent lanes")
+        if not traits.checks:
+            # A GPU needs no translation, so it also runs what the front end does not model.
+            return Compilation(Program(Function(name)), self._uses, lambda: True)
+        if self._addresses:
+            raise LaunchError(
+                f"argument '{self._addresses[0]}' of {name} is a bare address, so its extent is unknown; "
+                "pass the array itself, and write a struct that holds pointers as a tuple"
+            )
+        return Compilation(self._entry.program(self._cooperative), self._uses, lambda: True)
+
+    def compile(self, target: Target) -> Code:
+        if target.traits.checks or "lockstep" in target.traits.features:
+            return super().compile(target)
+        return PtxCode(self._entry.symbol, 0, self._entry.image.text)
+
+    def load(self, device: Device) -> Executable:
+        entry, size = self._entry, self._entry.signature.size
+        if not device.is_gpu:
+            return device.load(guarded(self.compilation(device.target.traits).program, size, len(self._uses)))
+        gpu, module = entry.image.loaded(device)
+        return gpu.executable(
+            module, entry.symbol, len(with_extents(bytes(size), [Extent(0, 0, 0)] * len(self._uses)))
+        )
+
+    def loaded(self, device: Device) -> Loaded:
+        self._entry.ran_on(device)
+        return super().loaded(device)
+
+
+class LoadedKernel(Kernel):
+    """A kernel from another compiler, which has a say in the launch's sizes once it has seen the arguments."""
+
+    def configure(self, grid: Size, block: Size, **options: Any) -> Launch:
+        launch = super().configure(grid, block, **options)
+        return LoadedLaunch(self, launch)
+
+    def bind(self, /, *args: Any, **keywords: Any) -> Call:
+        return self.specialise(ANY_SIZES, args, keywords)[0]
+
+    @abstractmethod
+    def specialise(
+        self, asked: Geometry, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Call, Geometry]:
+        """The call, and the sizes that it runs with."""
+
+
+class LoadedLaunch(Launch):
+    def __init__(self, kernel: LoadedKernel, asked: Launch) -> None:
+        super().__init__(kernel, asked.geometry, asked.placement, [])
+        self.stream_owner = asked.stream_owner
+        self._specialise = kernel.specialise
+        self._sized = functools.cache(lambda geometry: Launch(kernel, geometry, asked.placement, []))
+
+    def plan(self, /, *args: Any, **keywords: Any) -> Plan:
+        call, geometry = self._specialise(self.geometry, args, keywords)
+        return Plan(self._sized(geometry), call)
+
+
+class PtxKernel(LoadedKernel):
+    """Takes an array for a pointer, a number for a number, and a tuple or a ctypes structure for a struct."""
+
+    def __init__(self, find: Callable[[], Entry]) -> None:
+        """A module is compiled again for each new template, so a kernel asks it for its current entry."""
+        self._find = find
+        super().__init__(self.entry.name)
+
+    @property
+    def entry(self) -> Entry:
+        return self._find()
+
+    def specialise(
+        self, asked: Geometry, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Call, Geometry]:
+        entry = self.entry
+        values = dict(zip((parameter.name for parameter in entry.parameters), args, strict=False)) | keywords
+        if len(args) + len(keywords) != len(entry.parameters) or any(
+            p.name not in values for p in entry.parameters
+        ):
+            given = ", ".join([f"{len(args)} argument{'s' * (len(args) != 1)}", *keywords])
+            raise TypeError(f"{entry} takes {len(entry.parameters)}, and was given {given}")
+        arguments = [(parameter, values[parameter.name]) for parameter in entry.parameters]
+        ordered = {parameter.name: value for parameter, value in arguments}
+        return entry.call(arguments, ordered, asked.cooperative), entry.fit(asked)

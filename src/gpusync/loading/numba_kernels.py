@@ -1,0 +1,104 @@
+"""Numba's CUDA kernels, compiled by Numba for the types of these arguments, with no GPU."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpusync.frontends.python.definitions import Definition
+from gpusync.ir.source import CompileError
+from gpusync.loading.image import Image
+from gpusync.loading.kernel import Entry, LoadedKernel
+from gpusync.loading.nvcc import capability
+from gpusync.loading.packing import is_array
+from gpusync.runtime.call import Call
+from gpusync.runtime.device import Geometry, LaunchError
+from gpusync.runtime.interop import view_of
+from gpusync.runtime.views import numpy_dtype
+
+
+class NumbaKernel(LoadedKernel):
+    def __init__(self, dispatcher: Any, arch: str) -> None:
+        super().__init__(dispatcher.py_func.__name__)
+        self.definition = Definition(dispatcher.py_func)
+        self.signature = self.definition.signature
+        self._dispatcher = dispatcher
+        self._capability = divmod(capability(arch), 10)
+        self._entry = functools.cache(self._compile)
+
+    def _compile(self, types: tuple[Any, ...]) -> Entry:
+        from numba import cuda
+
+        options = self._dispatcher.targetoptions
+        if options.get("link") or options.get("extensions"):
+            raise LaunchError(f"{self.name} has link= or extensions=, which are not modelled")
+        kept = {
+            name: options[name] for name in ("debug", "opt", "fastmath", "launch_bounds") if name in options
+        }
+        try:
+            ptx, _ = cuda.compile_ptx(
+                self._dispatcher.py_func,
+                types,
+                cc=self._capability,
+                lineinfo=not options.get("debug"),
+                **kept,
+            )
+        except cuda.core.errors.NumbaError as error:
+            raise CompileError(f"Numba could not compile {self.name}:\n{error}") from None
+        image = Image(ptx, f"<PTX of {self.name}>")
+        return Entry(image, image.kernels[0])
+
+    def specialise(
+        self, asked: Geometry, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Call, Geometry]:
+        try:
+            given = dict(self.signature.bind(*args, **keywords).arguments)
+        except TypeError as error:
+            raise TypeError(f"{self.name}({', '.join(self.signature.parameters)}): {error}") from None
+        entry = self._entry(tuple(map(_numba_type, given.values())))
+        passed = [item for name, value in given.items() for item in _parameters(name, value)]
+        arguments = [
+            (p._replace(name=name, type=""), value)
+            for p, (name, value) in zip(entry.parameters, passed, strict=True)
+        ]
+        # Numba launches cooperatively whichever kernel asks for its grid.
+        cooperative = asked.cooperative or "cudaCGGetIntrinsicHandle" in entry.image.text
+        return entry.call(arguments, given, cooperative), entry.fit(asked._replace(cooperative=cooperative))
+
+
+def _numba_type(value: Any) -> Any:
+    from numba import cuda
+
+    if isinstance(value, tuple):
+        return cuda.types.BaseTuple.from_types(list(map(_numba_type, value)), type(value))
+    if not is_array(value):
+        return cuda.typeof(value)
+    view = view_of(value)
+    element = cuda.typeof(numpy_dtype(view.dtype).type(0))
+    return cuda.types.Array(element, len(view.shape), "C" if view.contiguous else "A")
+
+
+def _parameters(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Numba passes an array as two null pointers, its size and item size, its data, its shape and its strides."""
+    if isinstance(value, tuple):
+        for place, item in enumerate(value):
+            yield from _parameters(f"{name}[{place}]", item)
+    elif is_array(value):
+        view = view_of(value)
+        for item in (
+            None,
+            None,
+            view.nbytes // view.dtype.size,
+            view.dtype.size,
+            value,
+            *view.shape,
+            *view.strides,
+        ):
+            yield name, item
+    elif isinstance(value, complex | np.complexfloating):
+        yield from ((name, value.real), (name, value.imag))
+    else:
+        yield name, value

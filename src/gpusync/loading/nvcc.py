@@ -1,0 +1,118 @@
+"""Run NVIDIA's compiler, which needs no GPU."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpusync.ir.source import CompileError
+
+Defines = Mapping[str, object] | Iterable[str] | str
+Folders = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
+
+_NAMES_ARCHITECTURE = re.compile(r"-(arch|gencode|-gpu-architecture|-generate-code)\b")
+_TYPE_HEADERS = {"half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h", r"int\d+_t": "stdint.h"}
+
+
+def find_nvcc() -> str:
+    """The one on the PATH, or else the one that the `nvcc` extra installs."""
+    if on_path := shutil.which("nvcc"):
+        return on_path
+    wheels = importlib.util.find_spec("nvidia")
+    for folder in (wheels and wheels.submodule_search_locations) or ():
+        for installed in sorted(Path(folder).glob("cu*/bin/nvcc"), reverse=True):
+            return str(installed)
+    fix = 'put the CUDA toolkit on the PATH, or install gpusync with its extra: pip install ".[nvcc]"'
+    raise CompileError("CUDA C++ needs nvcc, which was not found", fix=fix)
+
+
+@dataclass(frozen=True)
+class Build:
+    """What nvcc needs besides the source."""
+
+    arch: str = "sm_90"
+    defines: Sequence[str] = ()
+    """Each is NAME or NAME=VALUE."""
+    includes: Sequence[str | os.PathLike[str]] = ()
+    flags: Sequence[str] = ()
+
+    def run(self, arguments: Sequence[str], scratch: Path, what: object) -> None:
+        """Run nvcc with these arguments too. A failure raises CompileError with nvcc's own words."""
+        # nvcc splits -D and -I at commas and hands them to a shell. A response file keeps them text.
+        options = [f"-D{define}" for define in self.defines]
+        options += [f"-I{os.path.abspath(folder)}" for folder in self.includes]
+        response = scratch / "options"
+        response.write_bytes(os.fsencode("\n".join(re.sub(r"(\W)", r"\\\1", each) for each in options)))
+        named = any(map(_NAMES_ARCHITECTURE.match, self.flags))
+        debug = "-G" in self.flags or "--device-debug" in self.flags
+        command = [find_nvcc(), f"-Xcompiler=@{response}", *self.flags, *arguments]
+        command += [f"-arch={self.arch}"] * (not named) + ["-lineinfo"] * (not debug)
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        if done.returncode:
+            output = (done.stderr + done.stdout).strip().splitlines()
+            own = (line for line in output if not line.startswith(f"In file included from {scratch}"))
+            raise CompileError(f"nvcc could not compile {what}:\n" + "\n".join(own))
+
+    def ptx(self, source: str, what: object, instances: Sequence[str] = ()) -> str:
+        """Compile C++. `instance_symbol` finds in the result each template that `instances` names."""
+        lines = [source]
+        for number, name in enumerate(instances):
+            lines += [
+                f"#include <{header}>" for word, header in _TYPE_HEADERS.items() if re.search(word, name)
+            ]
+            lines += [
+                '#line 1 "the kernel\'s name"',
+                f"__device__ void* {INSTANCE}{number} = (void*)&{name};",
+            ]
+        with tempfile.TemporaryDirectory() as folder:
+            scratch = Path(folder)
+            (scratch / "kernels.cu").write_bytes(os.fsencode("\n".join([*lines, ""])))
+            self.run(["-ptx", str(scratch / "kernels.cu"), "-o", str(scratch / "kernels.ptx")], scratch, what)
+            return os.fsdecode((scratch / "kernels.ptx").read_bytes())
+
+
+INSTANCE = "gpusync_instance_"
+
+
+def instance_symbol(ptx: str, number: int) -> str | None:
+    found = re.search(rf"\b{INSTANCE}{number} = ([\w$]+);", ptx)
+    return found[1] if found else None
+
+
+def including(path: Path) -> str:
+    """Source that is the file at `path`, whose name then never passes through nvcc's shell."""
+    name = str(path.absolute())
+    return f"#include <{name}>" if '"' in name else f'#include "{name}"'
+
+
+def build_of(arch: str, defines: Defines, includes: Folders, flags: Iterable[str] | str) -> Build:
+    """From the forms in which users give these."""
+    if isinstance(defines, Mapping):
+        defines = [name if value is None else f"{name}={_in_c(value)}" for name, value in defines.items()]
+    return Build(
+        arch,
+        (defines,) if isinstance(defines, str) else tuple(defines),
+        (includes,) if isinstance(includes, str | os.PathLike) else tuple(includes),
+        tuple(flags.split() if isinstance(flags, str) else flags),
+    )
+
+
+def _in_c(value: object) -> object:
+    return int(value) if isinstance(value, bool) else value
+
+
+def capability(arch: str) -> int:
+    """90 for sm_90 or sm_90a."""
+    number = re.fullmatch(r"sm_(\d+)[a-z]?", arch)
+    if not number:
+        raise ValueError(
+            f"this kernel is compiled to PTX, so it needs an NVIDIA target such as sm_90, not {arch}"
+        )
+    return int(number[1])

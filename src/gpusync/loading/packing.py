@@ -1,0 +1,225 @@
+"""Turn Python values into the bytes of a PTX kernel's parameters."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import struct
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpusync.ir import types
+from gpusync.ir.program import align
+from gpusync.ir.types import Scalar
+from gpusync.loading.declarations import Declaration
+from gpusync.runtime.call import BoundArray
+from gpusync.runtime.device import LaunchError
+from gpusync.runtime.interop import view_of
+from gpusync.runtime.views import numpy_dtype
+
+POINTER_BYTES = 8
+_CTYPES_POINTERS = (ctypes.c_void_p, ctypes._Pointer)
+
+
+def is_array(value: object) -> bool:
+    return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+
+
+class Packer:
+    """Gathers the parameters of one call."""
+
+    def __init__(self, size: int) -> None:
+        self.bytes = bytearray(size)
+        self.arrays: list[BoundArray] = []
+        self.addresses: dict[str, int] = {}
+        """By name, the offsets of pointers that were given as bare addresses."""
+
+    def add(self, parameter: Declaration, value: Any, loads: Mapping[int, int]) -> None:
+        """`loads` has the width of each read that the kernel is known to make of a struct, by its offset."""
+        name, slot = parameter.name, parameter.slot
+        try:
+            if is_array(value):
+                self._check_array(parameter, value)
+                data = self._pointer(name, slot.offset, value)
+            elif _fields(name, value) is not None:
+                data = self._struct(parameter, value, loads)
+            else:
+                data = _scalar(parameter, value)
+                self._note_addresses(parameter, value, data)
+            if len(data) != slot.size:
+                raise TypeError(
+                    f"it has {len(data)} bytes, and the kernel takes {slot.size} for `{parameter}`"
+                )
+        except (TypeError, LaunchError) as error:
+            raise type(error)(f"argument '{name}': {error}") from None
+        self.bytes[slot.offset : slot.offset + slot.size] = data
+
+    def _check_array(self, parameter: Declaration, value: object) -> None:
+        dtype, given = parameter.dtype, view_of(value)
+        if (
+            parameter.slot.size != POINTER_BYTES
+            or parameter.slot.type == "f64"
+            or (dtype and not parameter.is_pointer)
+        ):
+            raise TypeError(f"an array cannot be passed as `{parameter}`")
+        if dtype and dtype.size != given.dtype.size and 1 not in (dtype.size, given.dtype.size):
+            raise TypeError(
+                f"`{parameter}` points to {dtype}, and this array holds {given.dtype}; use .astype or .view"
+            )
+
+    def _pointer(self, name: str, offset: int, array: object) -> bytes:
+        self.arrays.append(BoundArray(name, offset, view_of(array)))
+        return struct.pack("<Q", self.arrays[-1].view.address)
+
+    def _note_addresses(self, parameter: Declaration, value: object, data: bytes) -> None:
+        bare = (
+            [(parameter.name, 0)]
+            if parameter.is_pointer
+            else _ctypes_pointers(parameter.name, type(value), 0)
+        )
+        for name, offset in bare:
+            if any(data[offset : offset + POINTER_BYTES]):
+                self.addresses[name] = parameter.slot.offset + offset
+
+    def _struct(self, parameter: Declaration, value: object, loads: Mapping[int, int]) -> bytes:
+        """A Python number has no size. It takes the one that the kernel reads, or else the one that fits."""
+        size, name = parameter.slot.size, parameter.name
+        candidates = []
+        for ints, floats in ((4, 4), (4, 8), (8, 4), (8, 8)):
+            layout = _Layout(loads, ints, floats)
+            layout.add(name, value)
+            if len(layout.bytes) == size:
+                candidates.append(layout)
+        if not candidates:
+            raise TypeError(
+                f"its fields do not add up to the {size} bytes of `{parameter}`; "
+                "give every field, and each number its NumPy type, as in np.int64(n)"
+            )
+        chosen = candidates[0]
+        if any(other.floats != chosen.floats for other in candidates):
+            raise TypeError(
+                "a field could be a float or a double; give it its NumPy type, as in np.float32(x)"
+            )
+        for field, offset, array in chosen.arrays:
+            chosen.bytes[offset : offset + POINTER_BYTES] = self._pointer(
+                field, parameter.slot.offset + offset, array
+            )
+        return bytes(chosen.bytes)
+
+
+class _Layout:
+    """A struct laid out as C would, with a default width for Python's ints and for its floats."""
+
+    def __init__(self, loads: Mapping[int, int], ints: int, floats: int) -> None:
+        self.bytes = bytearray()
+        self.arrays: list[tuple[str, int, object]] = []
+        self.floats: list[int] = []
+        self._loads = loads
+        self._defaults = {int: ints, float: floats}
+
+    def add(self, name: str, value: Any) -> int:
+        """Append a field, and return its alignment."""
+        if (fields := _fields(name, value)) is not None:
+            trial = _Layout({}, *self._defaults.values())
+            alignment = max((trial.add(*field) for field in fields), default=1)
+            self._pad(alignment)
+            alignment = max((self.add(*field) for field in fields), default=1)
+            self._pad(alignment)
+            return alignment
+        data, alignment = self._leaf(value)
+        self._pad(alignment)
+        if is_array(value):
+            self.arrays.append((name, len(self.bytes), value))
+        self.bytes += data
+        return alignment
+
+    def _leaf(self, value: Any) -> tuple[bytes, int]:
+        if value is None or is_array(value):
+            return bytes(POINTER_BYTES), POINTER_BYTES
+        if isinstance(value, np.generic):
+            return value.tobytes(), value.dtype.alignment
+        if isinstance(value, bool):
+            return bytes([value]), 1
+        if not isinstance(value, int | float):
+            return _raw(value), ctypes.alignment(value) if _is_ctypes(value) else 1
+        kind = float if isinstance(value, float) else int
+        read = (width for width in (1, 2, 4, 8) if self._loads.get(align(len(self.bytes), width)) == width)
+        width = next((width for width in read if kind is int or width >= 4), self._defaults[kind])
+        if kind is float:
+            self.floats.append(width)
+            return _number(value, types.float32 if width == 4 else types.float64), width
+        width = width if int(value).bit_length() <= 8 * width else 8
+        return _number(value, types.SIGNED[8 * width]), width
+
+    def _pad(self, alignment: int) -> None:
+        self.bytes += bytes(-len(self.bytes) % alignment)
+
+
+def _fields(name: str, value: Any) -> list[tuple[str, object]] | None:
+    """Named as the arrays in a Python kernel's arguments are."""
+    if dataclasses.is_dataclass(value):
+        return [(f"{name}.{field.name}", getattr(value, field.name)) for field in dataclasses.fields(value)]
+    if not isinstance(value, tuple):
+        return None
+    if hasattr(value, "_fields"):
+        return [(f"{name}.{field}", item) for field, item in zip(value._fields, value, strict=True)]
+    return [(f"{name}[{place}]", item) for place, item in enumerate(value)]
+
+
+def _scalar(parameter: Declaration, value: Any) -> bytes:
+    slot = parameter.slot
+    if value is None and slot.size == POINTER_BYTES:
+        return bytes(POINTER_BYTES)
+    if not isinstance(value, int | float | np.generic) or isinstance(value, np.void):
+        return _raw(value)
+    is_float = not isinstance(value, int | np.integer | np.bool)
+    dtype = None if parameter.is_pointer else parameter.dtype
+    if dtype is None or dtype.size != slot.size:
+        if slot.is_struct and isinstance(value, np.generic):
+            return value.tobytes()
+        # PTX's b types are bare bits, which hold whatever kind of number they are given.
+        floating = slot.type.startswith("f") or (
+            is_float and slot.type.startswith("b") and not parameter.is_pointer
+        )
+        dtype = types.SCALARS.get(f"{'float' if floating else 'int'}{8 * slot.size}")
+    if dtype is None or (is_float and not dtype.is_float):
+        raise TypeError(f"{value!r} cannot be passed as `{parameter}`")
+    return _number(value, dtype)
+
+
+def _number(value: Any, dtype: Scalar) -> bytes:
+    """An integer may be signed or not, as C converts one."""
+    if dtype.is_float:
+        return np.array(value, numpy_dtype(dtype)).tobytes()
+    number = int(value)
+    if not -(1 << 8 * dtype.size - 1) <= number < 1 << 8 * dtype.size:
+        raise LaunchError(f"{number} does not fit in {8 * dtype.size} bits")
+    return number.to_bytes(dtype.size, "little", signed=number < 0)
+
+
+def _is_ctypes(value: object) -> bool:
+    return isinstance(
+        value, ctypes.Structure | ctypes.Union | ctypes.Array | ctypes._SimpleCData | ctypes._Pointer
+    )
+
+
+def _raw(value: Any) -> bytes:
+    if not (_is_ctypes(value) or isinstance(value, bytes | bytearray | np.void)):
+        raise TypeError(f"a {type(value).__name__} is no array, number, tuple or ctypes structure")
+    return value.tobytes() if isinstance(value, np.void) else bytes(value)
+
+
+def _ctypes_pointers(name: str, cls: Any, offset: int) -> Iterator[tuple[str, int]]:
+    if issubclass(cls, _CTYPES_POINTERS):
+        yield name, offset
+    elif issubclass(cls, ctypes.Structure):
+        for field, field_type, *_ in cls._fields_:
+            yield from _ctypes_pointers(f"{name}.{field}", field_type, offset + getattr(cls, field).offset)
+    elif issubclass(cls, ctypes.Array):
+        item: Any = cls
+        for place in range(item._length_):
+            yield from _ctypes_pointers(
+                f"{name}[{place}]", item._type_, offset + place * ctypes.sizeof(item._type_)
+            )

@@ -1,0 +1,159 @@
+"""Triton kernels, compiled by Triton as it would for these arguments, but with no GPU."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpusync.frontends.python.definitions import Definition
+from gpusync.ir.source import CompileError
+from gpusync.loading.image import Image
+from gpusync.loading.kernel import Entry, LoadedKernel
+from gpusync.loading.nvcc import capability
+from gpusync.loading.packing import is_array
+from gpusync.runtime.call import Call
+from gpusync.runtime.device import Geometry, LaunchError
+from gpusync.runtime.interop import view_of
+from gpusync.runtime.launch import Launch, Plan
+from gpusync.runtime.refusals import sizes
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    """All that Triton asks of a tensor."""
+
+    address: int
+    dtype: str
+
+    def data_ptr(self) -> int:
+        return self.address
+
+
+class TritonKernel(LoadedKernel):
+    """Launched as in Triton, `kernel[grid](...)`. The block's size and shared memory are Triton's choice."""
+
+    any_block = "1"
+
+    def __init__(self, wrapped: Any, arch: str) -> None:
+        from triton.backends.compiler import GPUTarget
+        from triton.compiler import make_backend
+        from triton.runtime.jit import create_function_from_signature
+
+        self._wrappers = []
+        while not hasattr(wrapped, "params"):
+            self._wrappers.append(wrapped)
+            wrapped = wrapped.fn
+        self._function = wrapped
+        super().__init__(wrapped.__name__)
+        self.definition = Definition(wrapped.fn)
+        self.signature = self.definition.signature
+        self._target = GPUTarget("cuda", capability(arch), 32)
+        self._backend = make_backend(self._target)
+        self._binder = create_function_from_signature(wrapped.signature, wrapped.params, self._backend)
+        self._entry = functools.cache(lambda ptx, name: Entry(Image(ptx, f"<PTX of {name}>"), name))
+
+    def __getitem__(self, grid: Any) -> Launch:
+        return _TritonLaunch(self, grid)
+
+    def with_meta_parameters(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        """The keywords, with those that `triton.heuristics` and a lone `triton.Config` add."""
+        keywords = dict(keywords)
+        for wrapper in self._wrappers:
+            if len(configs := getattr(wrapper, "configs", ())) > 1:
+                raise LaunchError(
+                    f"{self.name} is autotuned, and only a GPU can choose among its {len(configs)} configurations; "
+                    f"check each, as in gs.check({self.name}.fn[grid], ..., **config.all_kwargs())"
+                )
+            for config in configs:
+                keywords |= config.all_kwargs()
+            for name, heuristic in getattr(wrapper, "values", {}).items():
+                keywords[name] = heuristic(dict(zip(wrapper.arg_names, args, strict=False)) | keywords)
+        return keywords
+
+    def specialise(
+        self, asked: Geometry, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Call, Geometry]:
+        keywords = self.with_meta_parameters(args, keywords)
+        given = self.bound(args, keywords)
+        compiled, types = self._compile(args, {"debug": bool(self._function.debug)} | keywords)
+        metadata = compiled.metadata
+        if metadata.global_scratch_size or metadata.profile_scratch_size:
+            raise LaunchError(
+                f"{self.name} needs Triton's scratch memory, for tensor descriptors, which is not modelled"
+            )
+        entry = self._entry(compiled.asm["ptx"], metadata.name)
+        passed = [item for name, value in given.items() for item in _run_time(name, value, types[name])]
+        passed += [("scratch", None)] * (len(entry.parameters) - len(passed))
+        arguments = [
+            (p._replace(name=name), value) for p, (name, value) in zip(entry.parameters, passed, strict=True)
+        ]
+        cooperative = asked.cooperative or metadata.launch_cooperative_grid
+        grid = asked.grid[0] * metadata.num_ctas, *asked.grid[1:]
+        geometry = Geometry(
+            grid, (32 * metadata.num_warps, 1, 1), metadata.shared, (metadata.num_ctas, 1, 1), cooperative
+        )
+        return entry.call(arguments, given, cooperative), geometry
+
+    def bound(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        """The arguments by name, without options such as `num_warps`."""
+        own = {name: value for name, value in keywords.items() if name in self.signature.parameters}
+        try:
+            given = self.signature.bind(*args, **own)
+        except TypeError as error:
+            raise TypeError(f"{self.name}({', '.join(self.signature.parameters)}): {error}") from None
+        given.apply_defaults()
+        return dict(given.arguments)
+
+    def _compile(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        from triton.compiler import ASTSource, CompilationError, compile
+
+        keywords = {name: _for_triton(value) for name, value in keywords.items()}
+        bound, specialisation, options = self._binder(*map(_for_triton, args), **keywords)
+        options, types, constants, attributes = self._function._pack_args(
+            self._backend, keywords, bound, specialisation, options
+        )
+        try:
+            return compile(
+                ASTSource(self._function, types, constants, attributes), self._target, vars(options)
+            ), types
+        except CompilationError as error:
+            raise CompileError(f"Triton could not compile {self.name}:\n{error}") from error
+
+
+class _TritonLaunch(Launch):
+    """Triton's grid may be a function of the arguments."""
+
+    def __init__(self, kernel: TritonKernel, grid: Any) -> None:
+        any_launch = kernel.configure(1, 1)
+        super().__init__(kernel, any_launch.geometry, any_launch.placement, [])
+        self._triton = kernel
+        self._grid = grid
+
+    def plan(self, /, *args: Any, **keywords: Any) -> Plan:
+        kernel, grid = self._triton, self._grid
+        if callable(grid):
+            grid = grid(kernel.bound(args, kernel.with_meta_parameters(args, keywords)))
+        return kernel.configure(sizes(grid, "the grid"), 1).plan(*args, **keywords)
+
+
+def _for_triton(value: Any) -> Any:
+    if isinstance(value, tuple):
+        items = list(map(_for_triton, value))
+        return value._make(items) if hasattr(value, "_make") else tuple(items)
+    if is_array(value):
+        view = view_of(value)
+        return _Tensor(view.address, view.dtype.name)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _run_time(name: str, value: Any, type_: Any) -> Iterator[tuple[str, Any]]:
+    """The arguments that remain parameters: Triton compiles in each constexpr, None and integer 1."""
+    if isinstance(type_, tuple):
+        for place, (item, item_type) in enumerate(zip(value, type_, strict=True)):
+            yield from _run_time(f"{name}[{place}]", item, item_type)
+    elif type_ != "constexpr":
+        yield name, float(value) if type_.startswith(("fp", "bf")) else value
