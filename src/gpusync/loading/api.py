@@ -44,7 +44,7 @@ def load(
 def loads(ptx: str | bytes) -> Module:
     """The module in a text of PTX."""
     text = os.fsdecode(ptx)
-    return Module(text, _remembered(text, "PTX", ".ptx"))
+    return Module(text, _remembered(text, "PTX"))
 
 
 def module_in(path: Path, build: nvcc.Build, instances: Sequence[str] = ()) -> Module:
@@ -60,9 +60,9 @@ def module_in(path: Path, build: nvcc.Build, instances: Sequence[str] = ()) -> M
     return Module(text, str(path))
 
 
-def _remembered(text: str, name: str, suffix: str) -> str:
+def _remembered(text: str, name: str, folder: str = "") -> str:
     """A file name under which reports can quote a text that is in no file."""
-    file = f"<{name} {zlib.crc32(text.encode(errors='replace')):08x}>{suffix}"
+    file = os.path.join(folder, f"<{name} {zlib.crc32(text.encode(errors='replace')):08x}>")
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
     return file
 
@@ -91,7 +91,8 @@ def _adapted(adapter: Callable[[Any, str], Kernel], value: object, arch: str) ->
 
 @functools.lru_cache(maxsize=64)
 def _cupy_kernel(code: str, name: str, build: nvcc.Build) -> Kernel:
-    file = _remembered(code, "RawKernel", ".cu")
+    # nvcc makes a file's name absolute.
+    file = _remembered(code, "RawKernel", os.getcwd())
     return Module(functools.partial(build.ptx, f'#line 1 "{file}"\n{code}', name), file, code)[name]
 
 

@@ -31,6 +31,7 @@ class NumbaKernel(LoadedKernel):
 
     def _compile(self, types: tuple[Any, ...]) -> Entry:
         from numba import cuda
+        from numba.core.errors import NumbaError
 
         options = self._dispatcher.targetoptions
         if options.get("link") or options.get("extensions"):
@@ -46,7 +47,7 @@ class NumbaKernel(LoadedKernel):
                 lineinfo=not options.get("debug"),
                 **kept,
             )
-        except cuda.core.errors.NumbaError as error:
+        except NumbaError as error:
             raise CompileError(f"Numba could not compile {self.name}:\n{error}") from None
         image = Image(ptx, f"<PTX of {self.name}>")
         return Entry(image, image.kernels[0])
@@ -71,13 +72,14 @@ class NumbaKernel(LoadedKernel):
 
 def _numba_type(value: Any) -> Any:
     from numba import cuda
+    from numba.cuda.typing.typeof import typeof
 
     if isinstance(value, tuple):
         return cuda.types.BaseTuple.from_types(list(map(_numba_type, value)), type(value))
     if not is_array(value):
-        return cuda.typeof(value)
+        return typeof(value)
     view = view_of(value)
-    element = cuda.typeof(numpy_dtype(view.dtype).type(0))
+    element = typeof(numpy_dtype(view.dtype).type(0))
     return cuda.types.Array(element, len(view.shape), "C" if view.contiguous else "A")
 
 

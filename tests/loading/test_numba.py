@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+import gpusync as gs
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*Grid size")
+
+
+@pytest.fixture(scope="module")
+def cuda():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(np, "row_stack", np.vstack, raising=False)
+        pytest.importorskip("numba_cuda")
+        yield pytest.importorskip("numba.cuda")
+
+
+def test_strided_arrays_tuples_and_dynamic_shared_memory(cuda):
+    @cuda.jit
+    def flip(x, out, line, wait):
+        tile = cuda.shared.array(0, np.float32)
+        row, column = cuda.blockIdx.x, cuda.threadIdx.x
+        tile[column] = x[row, column] * line[0] + line[1]
+        if wait:
+            cuda.syncthreads()
+        out[row, column] = tile[x.shape[1] - 1 - column]
+
+    x, out = np.arange(256, dtype=np.float32).reshape(64, 4).T, np.zeros((4, 64), np.float32)
+    report = gs.check(flip[4, 64, 0, 256], x, out, (2.0, 1), True)
+    assert report.ok
+    np.testing.assert_array_equal(report.outputs[1], x[:, ::-1] * 2 + 1)
+    (finding,) = gs.check(flip[4, 64, 0, 256], x, out, (2.0, 1), False).findings
+    assert {location.file for location in finding.locations} == {__file__}
+
+
+def test_a_grid_sync(cuda):
+    @cuda.jit
+    def rotate(x, out):
+        i = cuda.grid(1)
+        x[i] = i
+        cuda.cg.this_grid().sync()
+        out[i] = x[(i + 32) % len(x)]
+
+    report = gs.check(rotate[3, 32], np.zeros(96, np.int32), np.zeros(96, np.int32))
+    assert report.ok
+    np.testing.assert_array_equal(report.outputs[1], np.roll(np.arange(96), -32))
+
+
+def test_numbas_own_errors(cuda):
+    @cuda.jit
+    def broken(x):
+        x[0] = x.missing
+
+    with pytest.raises(gs.CompileError, match="Numba could not compile broken"):
+        gs.load(broken)[1, 1](np.zeros(1))

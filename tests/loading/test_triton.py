@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+import gpusync as gs
+
+triton = pytest.importorskip("triton", minversion="3.6")
+tl = triton.language
+
+
+@triton.heuristics({"BLOCK": lambda given: triton.next_power_of_2(given["columns"])})
+@triton.jit
+def softmax(x, out, columns, step, BLOCK: tl.constexpr):
+    places = tl.arange(0, BLOCK)
+    row = tl.program_id(0) * columns + places * step
+    values = tl.load(x + row, mask=places < columns, other=-float("inf"))
+    weights = tl.exp(values - tl.max(values, 0))
+    tl.store(out + row, weights / tl.sum(weights, 0), mask=places < columns)
+
+
+@triton.jit
+def total(x, out, count, scale, BLOCK: tl.constexpr):
+    places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(out, scale * tl.sum(tl.load(x + places, mask=places < count, other=0), 0))
+
+
+@triton.jit
+def locked(x, out, lock, TAKE: tl.constexpr, GIVE: tl.constexpr):
+    places = tl.arange(0, 128)
+    row = tl.load(x + tl.program_id(0) * 128 + places)
+    while tl.atomic_cas(lock, 0, 1, sem=TAKE) == 1:
+        pass
+    tl.store(out + places, tl.load(out + places) + row)
+    tl.debug_barrier()
+    tl.atomic_xchg(lock, 0, sem=GIVE)
+
+
+def test_softmax_is_clean():
+    x = np.random.default_rng(0).standard_normal((3, 781), np.float32)
+    report = gs.check(softmax[(3,)], x, np.zeros_like(x), 781, 1, num_warps=8)
+    assert report.ok
+    assert report.launches[0].block == (256, 1, 1)
+    np.testing.assert_allclose(report.outputs[1], np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
+
+
+def test_a_sum_is_clean_and_runs_on_the_cpu():
+    x, out = np.arange(3000, dtype=np.float32), np.zeros(1, np.float32)
+
+    def grid(given):
+        return (triton.cdiv(given["count"], given["BLOCK"]),)
+
+    assert gs.check(total[grid], x, out, len(x), 0.5, BLOCK=1024).ok
+    gs.load(total)[grid](x, out, len(x), 0.5, BLOCK=1024)
+    assert out[0] == x.sum() / 2
+
+
+def test_a_relaxed_lock_is_flagged_at_its_python_line():
+    arguments = np.ones((4, 128), np.float32), np.zeros(128, np.float32), np.zeros(1, np.int32)
+    (finding,) = gs.check(locked[(4,)], *arguments, "relaxed", "relaxed").findings
+    assert finding.kind == "race"
+    assert finding.locations[0].file == __file__
+    assert "tl.store(out + places" in finding.locations[0].text
+    clean = gs.check(locked[(4,)], *arguments, "acquire", "release")
+    assert clean.ok
+    assert (clean.outputs[1] == 4).all()
+
+
+def test_autotuning_is_refused_by_name():
+    tuned = triton.runtime.Autotuner.__new__(triton.runtime.Autotuner)
+    tuned.fn, tuned.configs = total, [triton.Config({"BLOCK": 64}), triton.Config({"BLOCK": 128})]
+    with pytest.raises(gs.LaunchError, match="total is autotuned"):
+        gs.check(tuned[(1,)], np.zeros(1, np.float32), np.zeros(1, np.float32), 1, 1.0)
