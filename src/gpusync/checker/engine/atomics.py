@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-from gpusync.checker.engine import histories, locations, records
-from gpusync.checker.engine.bags import acquire, release
+from gpusync.checker.engine import histories, locations, messages, records
 from gpusync.checker.engine.clocks import covers, distance
 from gpusync.checker.engine.codes import NOBODY, Area, EventKind, SiteKind
 from gpusync.checker.engine.fences import force_order
 from gpusync.checker.engine.log import log_access
-from gpusync.checker.engine.pools import index_in
 from gpusync.checker.engine.records import ALL_BYTES, what_of
 from gpusync.checker.engine.regions import WORD, bytes_in_word, cell_at, host_address, locate, peek, poke
 from gpusync.checker.engine.shadow import check_word, overflow_of
 from gpusync.checker.engine.spins import note_change, note_poll, wake_waiters
 from gpusync.checker.engine.stale import choose
 from gpusync.checker.engine.state import Cell, Entry, Location, Site, Thread
-from gpusync.checker.engine.tries import join, join_at, lookup
+from gpusync.checker.engine.tries import join
 from gpusync.checker.engine.updates import updated
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import u64
 from gpusync.ir.layout import U32, U64, Bool
-
-LOCATION_BITS = 24
-"""Of a location's index in its pool, by which a thread's maps know it."""
 
 
 @function(inline=False)
@@ -31,64 +26,36 @@ def access(thread: Thread, index: U32, vector: U64, offset: U64, operand: U64, e
     site = thread.machine.sites[index]
     if not locate(thread, site, vector):
         return 0
-    region, address = site.region, vector + offset
-    thread.accessed = address
-    target = host_address(thread, region, address)
+    region, thread.accessed = site.region, vector + offset
+    target = host_address(thread, region, thread.accessed)
     old = peek(target, site.size)
-
     writes = site.kind != SiteKind.ATOMIC_LOAD and (site.kind != SiteKind.CAS or old == expected)
-    value = old
-    if writes:
-        is_update = site.kind == SiteKind.UPDATE or site.kind == SiteKind.REDUCTION
-        value = updated(site, old, operand) if is_update else operand
+    value = updated(site, old, operand) if writes else old
+
+    location, is_stale = Location.at(0), False
+    if region.area < Area.LOCAL:
+        cells = cell_at(thread, region, thread.accessed)
+        location = _location(thread, site, cells)
+        source = choose(thread, site, location) if thread.machine.is_stale else location.newest
+        is_stale = source is not location.newest
+        if is_stale and not writes:
+            old = value = source.value
+        _take_effect(thread, site, cells, location, source, writes, old, value)
+
+    changes = value != old and not is_stale
+    if changes:
         poke(target, site.size, value)
-        if value != old:
-            note_change(thread, region, old, value)
-    if region.area >= Area.LOCAL:
-        return old
-    return _order(thread, site, cell_at(thread, region, address), writes, old, value)
+        note_change(thread, region, old, value)
+    if location and changes:
+        wake_waiters(thread, location)
+    if location and _has_result(site):
+        note_poll(thread, site, location, old, changes, is_stale)
+    return old
 
 
 @function
-def _order(thread: Thread, site: Site, cells: Cell, writes: Bool, old: U64, value: U64) -> U64:
-    machine = thread.machine
-    location = _location(thread, site, cells)
-    source = newest = location.newest
-    if machine.is_stale and site.kind == SiteKind.ATOMIC_LOAD:
-        source = choose(thread, site, location)
-        if source is not newest:
-            old = value = source.value
-    if machine.log:
-        _log(thread, site, writes, value, source, newest)
-
-    reads = site.kind != SiteKind.ATOMIC_STORE
-    mutual = False
-    if source and source.site != NOBODY:
-        mutual = histories.is_mutual(thread, site.scope, source)
-        _note_distance(thread, site, source)
-    # An acquire comes first, since what it acquires may be what orders it after a plain write to its word.
-    if reads and site.kind != SiteKind.REDUCTION:
-        _receive(thread, site, location, source.message if mutual else 0)
-    if machine.forces_order:
-        force_order(thread, location, writes)
-
-    touched = bytes_in_word(thread.accessed, site.size)
-    for word in range(1 + (site.size > WORD)):
-        check_word(thread, site, writes, cells[word], thread.accessed + u64(word * WORD), touched, location)
-    locations.check_own(thread, site, writes, location)
-
-    if writes:
-        _write(thread, site, location, old, value, reads and mutual)
-    else:
-        if source:
-            histories.add_reader(thread, site, source, mutual)
-        what = what_of(site.index, ALL_BYTES)
-        records.add(machine, location.loads, thread.number, thread.block.tick, what, False)
-    if value != old:
-        wake_waiters(thread, location)
-    if reads and site.kind != SiteKind.REDUCTION:
-        note_poll(thread, site, location, old, value != old, source is not newest)
-    return old
+def _has_result(site: Site) -> Bool:
+    return site.kind != SiteKind.ATOMIC_STORE and site.kind != SiteKind.REDUCTION
 
 
 @function
@@ -103,48 +70,61 @@ def _location(thread: Thread, site: Site, cells: Cell) -> Location:
 
 
 @function
-def _key(thread: Thread, location: Location) -> U32:
-    return index_in(thread.machine.locations, location.address, Location)
+def _take_effect(
+    thread: Thread,
+    site: Site,
+    cells: Cell,
+    location: Location,
+    source: Entry,
+    writes: Bool,
+    old: U64,
+    value: U64,
+) -> None:
+    """`source` is the write that the access reads or comes next after, or null if the history is empty."""
+    machine = thread.machine
+    if machine.log:
+        _log(thread, site, writes, value, source, location.newest)
+    mutual = False
+    if source and source.site != NOBODY:
+        mutual = histories.is_mutual(thread, site.scope, source)
+        _note_distance(thread, site, source)
+    # An acquire comes first, since what it acquires may be what orders it after a plain write to its word.
+    if _has_result(site):
+        messages.receive(thread, site, location, source.message if mutual else 0)
+    if machine.forces_order:
+        force_order(thread, location, writes)
+
+    touched = bytes_in_word(thread.accessed, site.size)
+    for word in range(1 + (site.size > WORD)):
+        check_word(thread, site, writes, cells[word], thread.accessed + u64(word * WORD), touched, location)
+    locations.check_own(thread, site, writes, location)
+
+    if not writes:
+        _add_read(thread, site, location, source, mutual)
+        return
+    if machine.is_stale and not source:
+        source = histories.insert(machine, location, source, old)
+    _add_write(thread, site, location, histories.insert(machine, location, source, value), mutual)
 
 
 @function
-def _receive(thread: Thread, site: Site, location: Location, message: U32) -> None:
-    """PTX ISA 8.8: an acquire pattern ends in this read, a later one of this location, or a fence."""
-    machine = thread.machine
-    if machine.has_acquire_fences:
-        thread.pending = join(machine, thread.pending, message)
-    if site.acquires:
-        acquire(thread, site, message)
-        acquire(thread, site, lookup(machine, thread.observed, _key(thread, location), LOCATION_BITS))
-    if site.remembers and message:
-        thread.observed = join_at(machine, thread.observed, _key(thread, location), LOCATION_BITS, message)
+def _add_read(thread: Thread, site: Site, location: Location, source: Entry, mutual: Bool) -> None:
+    if source:
+        histories.add_reader(thread, site, source, mutual)
+    what = what_of(site.index, ALL_BYTES)
+    records.add(thread.machine, location.loads, thread.number, thread.block.tick, what, False)
 
 
 @function
-def _message(thread: Thread, site: Site, location: Location) -> U32:
-    """A release pattern starts at this write, an earlier one of the thread's to this location, or a fence."""
-    machine = thread.machine
-    released = lookup(machine, thread.released, _key(thread, location), LOCATION_BITS)
-    if site.releases:
-        released = release(thread, site, released)
-        if site.leaves_release:
-            thread.released = join_at(
-                machine, thread.released, _key(thread, location), LOCATION_BITS, released
-            )
-    return join(machine, thread.fenced, released)
-
-
-@function
-def _write(thread: Thread, site: Site, location: Location, old: U64, value: U64, linked: Bool) -> None:
-    machine = thread.machine
-    if machine.is_stale and not location.newest:
-        histories.append(machine, location, old)
-    entry = histories.append(machine, location, value)
+def _add_write(thread: Thread, site: Site, location: Location, entry: Entry, mutual: Bool) -> None:
+    """Only an update carries on the message before it; a store sends just its own thread's releases."""
+    machine, before = thread.machine, entry.older
     entry.thread, entry.tick, entry.site = thread.number, thread.block.tick, site.index
-    entry.event, entry.linked, entry.is_seq_cst = machine.last_event, linked, site.is_seq_cst
-    entry.message = _message(thread, site, location)
-    before = entry.older
-    if linked:
+    entry.event, entry.is_seq_cst = machine.last_event, site.is_seq_cst
+    entry.is_update = site.kind != SiteKind.ATOMIC_STORE
+    entry.linked = entry.is_update and mutual
+    entry.message = messages.compose(thread, site, location)
+    if entry.linked:
         entry.message = join(machine, entry.message, before.message)
     elif before and before.site != NOBODY:
         entry.supersedes = covers(thread, site.facet, before.thread, before.tick)

@@ -88,7 +88,12 @@ class Interleaving(IntEnum):
 
     UNTIL_WAIT = 0
     ROUND_ROBIN = 1
-    RANDOM = 2
+    WALK = 2
+    """At each event, any thread that is ready may go next."""
+    BURSTS = 3
+    """At each event, the thread may go on, give way, or wait until no other is ready."""
+    DELAYS = 4
+    """Some sites hold up every thread that gets there, so an order is as likely in a launch of any size."""
 
 
 class Staleness(IntEnum):
@@ -183,8 +188,10 @@ class Junk(IntEnum):
     """What a shuffle from an absent lane gives."""
 
     ZEROS = 0
-    ONES = 1
-    RANDOM = 2
+    HIGH = 1
+    """Large and positive, as an integer or a float of any size; LOW is large and negative."""
+    LOW = 2
+    RANDOM = 3
 
 
 DIGIT_BITS = 3

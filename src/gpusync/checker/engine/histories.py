@@ -1,4 +1,4 @@
-"""The recent strong writes to a location: which of them a load may return, and which are ordered before it."""
+"""The recent strong writes to a location: which a load may return, and which are ordered before it."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def is_ordered(thread: Thread, facet: U8, entry: Entry) -> Bool:
 
 @function(inline=False)
 def count_allowed(thread: Thread, site: Site, location: Location) -> I64:
-    """How many of the newest entries a load may return: coherence forbids those before one that is known."""
+    """How many of the newest entries it may read or follow: coherence forbids those before a known one."""
     count = 1
     entry = location.newest
     while entry.older and not _is_known(thread, site, entry):
@@ -56,9 +56,10 @@ def count_allowed(thread: Thread, site: Site, location: Location) -> I64:
 
 @function
 def _is_known(thread: Thread, site: Site, entry: Entry) -> Bool:
-    # Seq_cst accesses take their one order from the run. So no load that has a place in that order, or that
-    # may follow a fence that has, goes back past one.
-    if entry.is_seq_cst and (site.is_seq_cst or thread.machine.has_seq_cst_fences):
+    # Seq_cst accesses and fences take their one order from the run. So a load that is in that order, or may
+    # follow a fence that is, does not go back past a write that is in it, or may precede a fence that is.
+    has_fences = thread.machine.has_seq_cst_fences
+    if (site.is_seq_cst and (entry.is_seq_cst or has_fences)) or (entry.is_seq_cst and has_fences):
         return True
     if entry.readers.count > MOST_READERS_ASKED or covers(thread, site.facet, entry.thread, entry.tick):
         return True
@@ -67,7 +68,7 @@ def _is_known(thread: Thread, site: Site, entry: Entry) -> Bool:
 
 @function
 def add_reader(thread: Thread, site: Site, entry: Entry, mutual: Bool) -> None:
-    """Whoever comes to know of this read knows of the write too. That needs no record if it was so already."""
+    """Whoever comes to know of this read knows of the write too. If it was so already, there is no need."""
     if entry.site == NOBODY or covers(thread, site.facet, entry.thread, entry.tick):
         return
     what = what_of(0, MUTUAL if mutual else DISTANT)
@@ -75,15 +76,18 @@ def add_reader(thread: Thread, site: Site, entry: Entry, mutual: Bool) -> None:
 
 
 @function(inline=False)
-def append(machine: Machine, location: Location, value: U64) -> Entry:
-    """A newest entry, by NOBODY until the caller says otherwise."""
+def insert(machine: Machine, location: Location, older: Entry, value: U64) -> Entry:
+    """An entry next after `older`, which is null for the first. It is by NOBODY until the caller says."""
     entry = Entry.at(new(machine, machine.entries, Entry))
-    entry.value, entry.site, entry.event = value, NOBODY, -1
-    entry.older, location.newest = location.newest, entry
-    if entry.older:
-        entry.older.newer = entry
+    entry.value, entry.site, entry.event, entry.older = value, NOBODY, -1, older
+    if older:
+        entry.newer, older.newer = older.newer, entry
     else:
         location.oldest = entry
+    if entry.newer:
+        entry.newer.older, entry.newer.supersedes = entry, False
+    else:
+        location.newest = entry
     location.depth += 1
     return entry
 

@@ -16,9 +16,10 @@ from gpusync.checker.engine.warps import position, wake
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import u64
 from gpusync.ir.layout import U32, U64, Bool
-from gpusync.ir.ops import ALL_LANES
 from gpusync.runtime.cpu.lanes import exchange, lowest, partners, select
 from gpusync.targets.cpu.abi import Wait
+
+HIGH, LOW = 0x7B7B_7B7B_7B7B_7B7B, 0xFBFB_FBFB_FBFB_FBFB
 
 
 @function
@@ -125,7 +126,7 @@ def _junk(machine: Machine, site: Site) -> U64:
     machine.junk_drawn += 1
     if site.junk == Junk.RANDOM:
         return mix(machine.junk_drawn)
-    return u64(ALL_LANES) if site.junk == Junk.ONES else u64(0)
+    return u64(HIGH) if site.junk == Junk.HIGH else u64(LOW) if site.junk == Junk.LOW else u64(0)
 
 
 @function

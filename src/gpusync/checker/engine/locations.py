@@ -10,13 +10,21 @@ from gpusync.checker.engine.clocks import distance
 from gpusync.checker.engine.codes import NOBODY
 from gpusync.checker.engine.faults import report_race
 from gpusync.checker.engine.histories import discard, is_mutual, is_ordered, shorten
-from gpusync.checker.engine.pools import free, new
+from gpusync.checker.engine.pools import free, index_in, new
 from gpusync.checker.engine.regions import WORD
 from gpusync.checker.engine.spins import wake_waiters
 from gpusync.checker.engine.state import Entry, Location, Machine, Overflow, Site, Thread
 from gpusync.frontends.python.definitions import function
-from gpusync.ir.layout import U8, U64, Bool
+from gpusync.ir.layout import U8, U32, U64, Bool
 from gpusync.ir.types import Scope
+
+LOCATION_BITS = 24
+
+
+@function
+def key_of(machine: Machine, location: Location) -> U32:
+    """A number of LOCATION_BITS, by which a thread's maps know it."""
+    return index_in(machine.locations, location.address, Location)
 
 
 @function

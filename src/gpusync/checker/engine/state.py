@@ -159,6 +159,7 @@ class Entry(Struct):
     message: U32
     """The bag that a mutual read of it receives."""
     event: I32
+    is_update: Bool
     linked: Bool
     """An update, mutual with the write that it read."""
     supersedes: Bool
@@ -247,8 +248,9 @@ class Thread(abi.Thread):
     """By location, the bag of what its writes there have released."""
     observed: U32
     """By location, the bag of what it has read there."""
-    first_read: U32
-    """One past the index of the first location that it loaded."""
+    first_accessed: U32
+    """One past the key of a location, as is `first_loaded`."""
+    first_loaded: U32
     turns: U32
     slices: U32
     grace: U32
@@ -476,7 +478,7 @@ class Machine(abi.Launch):
     """How many more may be made before the next collection."""
     prunings: U64
     meetings: U32
-    stale_loads: I64
+    stale_accesses: I64
     junk_drawn: U64
     now: U64
 

@@ -18,6 +18,7 @@ from gpusync.ir.types import bfloat16
 
 @function
 def updated(site: Site, old: U64, operand: U64) -> U64:
+    """What a strong write leaves. To a store or a CAS, that is its operand."""
     if site.update == Update.EXCHANGE:
         return operand
     if site.number >= Number.FLOAT:

@@ -23,12 +23,12 @@ class Event(NamedTuple):
     value: int
     """The bits written, or else those read."""
     source: int
-    """The index of the strong write that a strong access read or, for a WRITE, replaced.
+    """The index of the strong write that a strong access read or, for a WRITE, comes next after.
 
     -1 if there is none: the value is the initial one, or comes from a plain store or a write of another size.
     """
     newest: int
-    """As `source`, for the newest write. They differ if the load was stale."""
+    """As `source`, for the newest write. They differ for a stale load, or a store overwritten at once."""
     lanes: int
     """For MEET, a mask of the lanes of `thread`'s warp who met; 0 for its whole block.
 

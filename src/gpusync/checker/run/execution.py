@@ -129,6 +129,8 @@ class Execution:
         if subject.fences_order:
             forced = 0 if schedule.is_stale else table.seq_cst_levels & 1 << Scope.DEVICE
             machine.forces_order, machine.ordered_levels = forced != 0, table.seq_cst_levels & ~forced
+        # It is through happens-before that seq_cst fences rule out stale values, as they do in C++ too.
+        machine.is_stale = schedule.is_stale and (subject.fences_order or not table.seq_cst_levels)
         # A write that an update has read is dropped with the history, yet a narrow atomic may race with it.
         machine.history = HISTORY if schedule.is_stale or table.has_narrow_scopes else 1
         machine.least_credit = LEAST_CREDIT
@@ -161,9 +163,11 @@ class Execution:
 
     def _describe_schedule(self, draw: random.Random, all_resident: bool) -> None:
         subject, machine, schedule = self.subject, self.machine, self.schedule
-        machine.is_stale, machine.reverse, machine.split = schedule.is_stale, schedule.reverse, schedule.split
-        machine.is_random = schedule.interleaving is Interleaving.RANDOM
-        machine.scatter = machine.is_random and draw.random() < 0.5
+        machine.reverse, machine.split = schedule.reverse, schedule.split
+        machine.is_random = schedule.interleaving >= Interleaving.WALK
+        machine.scatter = schedule.interleaving is Interleaving.WALK or (
+            machine.is_random and draw.random() < 0.5
+        )
         machine.random = draw.getrandbits(64)
         machine.wakes_last_first = (schedule.interleaving is Interleaving.ROUND_ROBIN) == schedule.reverse
 

@@ -95,6 +95,9 @@ def explore(
 
 def _needed(subject: Subject, first: Run) -> int:
     """A run with no fault that left its threads no choice stands for every schedule."""
-    if not first.faults and not any(depends_on_schedule(subject.sites[index]) for index in first.reached):
+    had_choice = any(depends_on_schedule(subject.sites[index]) for index in first.reached)
+    if not (first.faults or had_choice or subject.geometry.clustered):
         return 1
-    return max(FEWEST_SCHEDULES, *(min(most, steps // max(1, first.steps)) for most, steps in BUDGETS.items()))
+    return max(
+        FEWEST_SCHEDULES, *(min(most, steps // max(1, first.steps)) for most, steps in BUDGETS.items())
+    )

@@ -67,7 +67,7 @@ def read_run(execution: Execution) -> Run:
         printed="".join(execution.printed),
         blocks_at_once=max(machine.blocks_at_once, machine.cluster_blocks),
         steps=machine.steps,
-        stale_loads=machine.stale_loads,
+        stale_loads=machine.stale_accesses,
         log=_log(execution) if machine.log else None,
     )
 

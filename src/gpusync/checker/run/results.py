@@ -152,6 +152,7 @@ class Run:
     """The most blocks under way when one woke an earlier one. In the first schedule, that many are needed."""
     steps: int
     stale_loads: int
+    """The loads that returned an older value than the newest, and the stores that went before it."""
     log: Log | None = field(default=None, repr=False)
     """Only from `replay`."""
 

@@ -66,7 +66,7 @@ def _judged(subject: Subject, schedule: Schedule, options: Options, progress: Pr
     ]
 
     def junk_matters(shuffles: list[LaneFault]) -> bool:
-        for kind in (Junk.ONES, Junk.RANDOM):
+        for kind in (Junk.HIGH, Junk.LOW, Junk.RANDOM):
             junk = {shuffle.at.site.index: kind for shuffle in shuffles}
             if _differ(result, read_run(execute(subject, schedule, replace(quiet, junk=junk), progress))):
                 return True

@@ -47,6 +47,7 @@ def schedules(seed: int = 0) -> Iterator[Schedule]:
     yield Schedule(8, seed, staleness=Staleness.FIRST_OLDEST, reverse=True)
     draw = random.Random(seed)
     staleness = itertools.cycle([Staleness.BY_SITE, Staleness.NEWEST, Staleness.RANDOM, Staleness.NEWEST])
+    interleaving = itertools.cycle([Interleaving.WALK, Interleaving.DELAYS, Interleaving.BURSTS])
     for number in itertools.count(9):
         reverse, split = draw.random() < 0.5, draw.random() < 0.5
-        yield Schedule(number, seed, Interleaving.RANDOM, next(staleness), reverse, split)
+        yield Schedule(number, seed, next(interleaving), next(staleness), reverse, split)

@@ -34,14 +34,14 @@ AREAS = {
     Space.LOCAL: Area.LOCAL,
 }
 COPIES = {"async": Copy.ISSUE, "complete": Copy.COMPLETE}
-COURTESIES = [
-    [Courtesy.DRAW],
-    [Courtesy.QUEUE],
-    [Courtesy.STAY, Courtesy.STAY, Courtesy.STAY, Courtesy.LINGER],
-    [Courtesy.STAY, Courtesy.STAY, Courtesy.QUEUE, Courtesy.LINGER, Courtesy.DRAW],
-]
-"""A random schedule picks a row, and draws from it for each site. Delaying a site delays every thread that gets
-there, so the chance of an order of events does not fall as the launch grows."""
+COURTESIES = {
+    Interleaving.UNTIL_WAIT: [Courtesy.STAY],
+    Interleaving.ROUND_ROBIN: [Courtesy.QUEUE],
+    Interleaving.WALK: [Courtesy.QUEUE],
+    Interleaving.BURSTS: [Courtesy.DRAW],
+    Interleaving.DELAYS: [*[Courtesy.STAY] * 3, Courtesy.LINGER, Courtesy.QUEUE, Courtesy.DRAW],
+}
+"""Each site's is drawn from one row."""
 
 
 class SiteTable:
@@ -74,10 +74,7 @@ class SiteTable:
             )
         else:
             records["staleness"] = schedule.staleness
-        if schedule.interleaving is Interleaving.RANDOM:
-            records["courtesy"] = draw.choices(draw.choice(COURTESIES), k=count)
-        elif schedule.interleaving is Interleaving.ROUND_ROBIN:
-            records["courtesy"] = Courtesy.QUEUE
+        records["courtesy"] = draw.choices(COURTESIES[schedule.interleaving], k=count)
         return records
 
 
@@ -94,6 +91,7 @@ def _describe(site: Site, record: Any) -> None:
         values = accessed_values(instruction)
         record.extent = site.size * len(values)
         record.copy = COPIES.get(instruction.mode, Copy.NONE)
+        record.update = Update.EXCHANGE
         if instruction.op is Op.ATOMIC_UPDATE:
             assert isinstance(values[0].type, Scalar)
             record.update, record.number = Update[instruction.mode.upper()], _number(values[0].type)

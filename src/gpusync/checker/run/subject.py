@@ -78,7 +78,7 @@ class Subject:
     @property
     def is_simple(self) -> bool:
         """Whether one run stands for every schedule: threads meet only in ways that leave them no choice."""
-        return not any(map(depends_on_schedule, self.sites))
+        return not self.geometry.clustered and not any(map(depends_on_schedule, self.sites))
 
     def overridden(self, changes: Mapping[int, tuple[Order, Scope]]) -> Subject:
         """With another order and scope at these sites. A relaxed fence does nothing. Nothing is compiled."""

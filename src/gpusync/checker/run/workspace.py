@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from gpusync.checker.engine import state
-from gpusync.checker.engine.atomics import LOCATION_BITS
+from gpusync.checker.engine.locations import LOCATION_BITS
 from gpusync.checker.engine.records import SEEN_SLOTS
 from gpusync.checker.engine.tries import REMEMBERED_JOINS
 from gpusync.ir.program import align

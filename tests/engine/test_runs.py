@@ -1,0 +1,195 @@
+"""Runs are pure, replays explain them, and a subject's variants change only what they say."""
+
+from itertools import islice
+
+import pytest
+
+import gpusync as gs
+from gpusync.checker.engine.codes import EventKind, Limit, SiteKind
+from gpusync.checker.run import Schedule, explore, replay, run, schedules
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Instruction
+from gpusync.ir.types import Order, Scope
+from gpusync.runtime.device import LaunchError
+from tests.engine.support import every_run, faults_of, only_fault, subject_of, zeros
+
+
+@gs.kernel
+def message(data, flag):
+    if gs.block_id() == 0:
+        data[3] = 1
+        gs.atomic_store(flag, 0, 1, "relaxed", "device")
+    elif gs.atomic_load(flag, 0, "acquire", "device"):
+        data[4] = data[3]
+
+
+@gs.kernel
+def store_buffering(flags, out):
+    me = gs.block_id()
+    gs.atomic_store(flags, me, 1, "relaxed", "device")
+    gs.fence("seq_cst", "device")
+    out[me] = gs.atomic_load(flags, 1 - me, "relaxed", "device")
+
+
+def sites_of(subject, kind):
+    return [site for site in subject.sites if site.kind is kind]
+
+
+def outcomes(subject):
+    return {tuple(subject.arrays(each)[1][:2]) for each in every_run(subject, 32)}
+
+
+def test_a_run_is_a_function_of_its_schedule():
+    @gs.kernel
+    def kernel(ticket, order):
+        order[gs.atomic_add(ticket, 0, 1, "relaxed", "device")] = gs.global_id()
+
+    subject = subject_of(kernel, 4, 40, zeros(), zeros())
+
+    def orders(seed, perform):
+        return [
+            perform(subject, schedule).outputs[1].tobytes() for schedule in islice(schedules(seed), 8, 20)
+        ]
+
+    assert orders(1, run) == orders(1, run) == orders(1, replay) != orders(2, run)
+    assert len(set(orders(1, run))) > 9
+
+
+def test_orders_and_scopes_are_overridden_without_compiling():
+    subject = subject_of(message, 2, 1, zeros(), zeros())
+    (store,) = sites_of(subject, SiteKind.ATOMIC_STORE)
+    mended = subject.overridden({store.index: (Order.RELEASE, Scope.DEVICE)})
+    assert faults_of(subject) and not faults_of(mended)
+    assert faults_of(mended.overridden({store.index: (Order.RELEASE, Scope.BLOCK)}))
+    assert mended.kernel is subject.kernel
+
+
+def test_a_fence_is_inserted_on_either_side():
+    subject = subject_of(message, 2, 1, zeros(), zeros())
+    (store,) = sites_of(subject, SiteKind.ATOMIC_STORE)
+    fence = Instruction(Op.FENCE, order=Order.RELEASE, scope=Scope.DEVICE)
+    assert not faults_of(subject.inserted(fence, before=store.instruction))
+    assert faults_of(subject.inserted(fence, after=store.instruction))
+
+
+def test_only_mutual_seq_cst_fences_forbid_store_buffering():
+    subject = subject_of(store_buffering, 2, 1, zeros(), zeros())
+    (fence,) = sites_of(subject, SiteKind.FENCE)
+    assert outcomes(subject) == {(0, 1), (1, 0), (1, 1)}
+    assert (0, 0) in outcomes(subject.overridden({fence.index: (Order.ACQ_REL, Scope.DEVICE)}))
+    assert (0, 0) in outcomes(subject.overridden({fence.index: (Order.SEQ_CST, Scope.BLOCK)}))
+
+
+@pytest.mark.parametrize("fenced_block", [-1, 0, 1])
+def test_seq_cst_accesses_have_one_order_with_each_other_and_with_fences(fenced_block):
+    @gs.kernel
+    def kernel(flags, out):
+        me = gs.block_id()
+        if fenced_block >= 0 and me == fenced_block:
+            gs.atomic_store(flags, me, 1, "relaxed")
+            gs.fence("seq_cst")
+            out[me] = gs.atomic_load(flags, 1 - me, "relaxed")
+        else:
+            gs.atomic_store(flags, me, 1)
+            out[me] = gs.atomic_load(flags, 1 - me)
+
+    assert outcomes(subject_of(kernel, 2, 1, zeros(), zeros())) == {(0, 1), (1, 0), (1, 1)}
+
+
+@pytest.mark.parametrize(("order", "finals"), [("relaxed", {1, 3}), ("acq_rel", {3})])
+def test_a_store_may_land_before_one_that_ran_earlier(order, finals):
+    @gs.kernel
+    def kernel(words):
+        if gs.block_id() == 0:
+            gs.atomic_store(words, 0, 1, "relaxed")
+            gs.atomic_exchange(words, 1, 1, order)
+        else:
+            while gs.atomic_add(words, 1, 0, order) == 0:
+                pass
+            gs.atomic_store(words, 0, 3, "relaxed")
+
+    assert {each.outputs[0][0] for each in every_run(subject_of(kernel, 2, 1, zeros()), 3)} == finals
+
+
+def test_a_replay_logs_what_was_read_and_the_watched_word():
+    subject = subject_of(message, 2, 1, zeros(), zeros())
+    place = only_fault(subject).place
+    result = replay(subject, Schedule(), watch=[place.address])
+    assert [(event.site.kind.name, event.thread.block, event.source) for event in result.log] == [
+        ("STORE", 0, -1),
+        ("ATOMIC_STORE", 0, -1),
+        ("ATOMIC_LOAD", 1, 1),
+        ("LOAD", 1, -1),
+    ]
+    assert result.faults[0].event == 3 and not result.log.truncated
+    short = replay(subject, Schedule(), watch=[place.address], max_events=2)
+    assert (len(short.log), short.log.truncated, short.faults[0].event) == (2, True, -1)
+
+
+def test_a_stale_load_is_made_fresh():
+    subject = subject_of(message, 2, 1, zeros(), zeros())
+    oldest = next(islice(schedules(), 4, None))
+    (load,) = [event for event in replay(subject, oldest).log if event.kind is EventKind.READ]
+    assert load.is_stale and load.value == 0
+    for thread, value in [(load.thread, 1), (None, 1), (load.thread._replace(block=0, cluster=0), 0)]:
+        assert replay(subject, oldest, fresh=[(load.site.index, thread)]).log[1].value == value
+
+
+def test_sites_reached_and_how_far_apart_their_threads_were():
+    @gs.kernel
+    def kernel(counts, never):
+        gs.atomic_add(counts, gs.block_id(), 1)
+        gs.atomic_add(counts, 9, 1)
+        if never:
+            gs.fence()
+
+    subject = subject_of(kernel, 2, 64, zeros(), False)
+    reached = explore(subject).reached
+    assert [reached[site.index] for site in subject.sites if site.is_strong] == [Scope.BLOCK, Scope.DEVICE]
+    assert sites_of(subject, SiteKind.FENCE)[0].index not in reached
+
+
+def test_one_fault_for_a_pair_of_sites_shows_the_threads_furthest_apart():
+    @gs.kernel
+    def kernel(out):
+        out[0] = gs.global_id()
+
+    race = only_fault(subject_of(kernel, 2, 64, zeros()))
+    assert race.count == 127 and race.first.thread.distance(race.second.thread) is Scope.DEVICE
+
+
+def test_a_launch_that_leaves_no_choice_takes_one_run():
+    @gs.kernel
+    def kernel(out, counts):
+        gs.sync_threads()
+        if counts:
+            gs.atomic_add(out, 0, 1)
+
+    assert len(explore(subject_of(kernel, 2, 64, zeros(), False)).runs) == 1
+    assert len(explore(subject_of(kernel, 2, 64, zeros(), True)).runs) == 32
+
+
+def test_exploring_goes_on_past_an_ignored_fault():
+    subject = subject_of(message, 2, 1, zeros(), zeros())
+    exploration = explore(subject, ignore=lambda fault: fault.kind == "race")
+    assert exploration.ok and len(exploration.runs) == 32
+
+
+def test_a_launch_beyond_the_limits_is_refused_at_once():
+    subject = subject_of(message, 1 << 30, 1024, zeros(), zeros())
+    assert explore(subject).inconclusive.limit is Limit.MEMORY
+    with pytest.raises(LaunchError, match="resident"):
+        subject_of(message, 1, 1, zeros(), zeros(), resident=0)
+
+
+def test_threads_are_numbered_as_the_kernel_sees_them():
+    @gs.kernel
+    def kernel(out):
+        block = gs.block_id(0) + 4 * (gs.block_id(1) + 3 * gs.block_id(2))
+        gs.atomic_store(out, 0, block * 100 + gs.thread_id(0) + 7 * (gs.thread_id(1) + 3 * gs.thread_id(2)))
+
+    subject = subject_of(kernel, (4, 3, 2), (7, 3, 2), zeros(), cluster=(2, 3, 1))
+    log = replay(subject, Schedule()).log
+    assert len({event.value for event in log}) == 24 * 42
+    assert all(event.value == event.thread.block * 100 + event.thread.thread for event in log)
+    assert [subject.numbering.number(event.thread) for event in log] == list(log.records["thread"])

@@ -1,0 +1,83 @@
+"""The engine agrees with its slow twin on generated programs.
+
+`python -m tests.engine.test_twin FIRST COUNT` tries more seeds.
+"""
+
+import random
+import sys
+from collections import Counter
+from itertools import islice
+
+import pytest
+
+from gpusync.checker.engine.codes import Staleness
+from gpusync.checker.run import EVERYTHING, execution, replay, schedules
+from gpusync.checker.run.results import Race
+from tests.engine import programs
+from tests.engine.twin import Twin
+
+GENERATORS = {programs.uniform: (120, 3), programs.chain: (160, 4), programs.crowd: (16, 2)}
+"""How many programs of each to try, and in how many sets of orders and scopes."""
+
+
+def assert_agree(subject, schedule):
+    run = replay(subject, schedule, watch=EVERYTHING)
+    twin = Twin(subject, run)
+    assert run.inconclusive is None and not run.log.truncated
+    assert all(isinstance(fault, Race) for fault in run.faults), run.faults
+
+    # After a race the engine may drop records, so it owes only the first. It may never invent one.
+    real = {(first.site.index, first.thread, second.index) for first, second in twin.races}
+    for race in run.faults:
+        assert (race.first.site.index, race.first.thread, race.event) in real, f"false alarm: {race}"
+    if twin.races and not run.notes:
+        earliest = [pair for pair in twin.races if pair[1] is twin.races[0][1]]
+        found = {frozenset([race.first.site.index, race.second.site.index]) for race in run.faults}
+        assert any({a.site.index, b.site.index} in found for a, b in earliest), f"missed: {earliest[0]}"
+
+    stale = Counter()
+    for load, allowed in twin.allowed.items():
+        assert load.source in allowed, f"forbidden read: {load}"
+        if load.source and not load.writes:
+            assert load.event.value == load.source.event.value
+        is_crowded = len(twin.operations) > 60 or stale[load.thread, load.address] >= 2
+        if schedule.staleness is Staleness.OLDEST and not is_crowded:
+            assert load.source is allowed[0], f"too fresh: {load}"
+        stale[load.thread, load.address] += load.event.is_stale
+    return Counter(runs=1, racy=bool(twin.races), stale=run.stale_loads > 0)
+
+
+def compare(generator, seed):
+    draw = random.Random(seed)
+    written = generator(draw)
+    tally = Counter()
+    for variant in range(GENERATORS[generator][1]):
+        subject = programs.varied(written, draw) if variant or generator is programs.uniform else written
+        first, *others = islice(schedules(seed), 16)
+        for schedule in [others.pop(3), *draw.sample([first, *others], 2)]:
+            try:
+                tally += assert_agree(subject, schedule)
+            except AssertionError as error:
+                error.add_note(f"{generator.__name__}, seed {seed}, variant {variant}, {schedule}")
+                raise
+    return tally
+
+
+@pytest.mark.parametrize("generator", GENERATORS, ids=lambda generator: generator.__name__)
+def test_races_and_reads_agree(generator, monkeypatch):
+    monkeypatch.setattr(execution, "LEAST_CREDIT", EAGER_COLLECTION)
+    tally = sum((compare(generator, seed) for seed in range(GENERATORS[generator][0])), Counter())
+    # Agreement means little unless both verdicts are common, and loads are often stale.
+    assert 0.15 < tally["racy"] / tally["runs"] < 0.85, tally
+    assert tally["stale"] > 0.05 * tally["runs"], tally
+
+
+EAGER_COLLECTION = -(1 << 40)
+"""Collects after every step, so that a clock that the collector overlooks is soon overwritten."""
+
+if __name__ == "__main__":
+    start, count = map(int, sys.argv[1:])
+    execution.LEAST_CREDIT = EAGER_COLLECTION
+    for each, (usual, _) in GENERATORS.items():
+        seeds = range(start, start + count * usual // 100)
+        print(each.__name__, len(seeds), dict(sum((compare(each, seed) for seed in seeds), Counter())))
