@@ -7,14 +7,18 @@ import triton
 import triton.language as tl
 
 SIZE = 128
+FACTOR = None
+"""A global, since a constexpr parameter would add to the time of each launch."""
 
 
 def scale(timer, tensors=1, factor=2):
+    global FACTOR
     if not tensors:
         return math.nan
+    FACTOR = tl.constexpr(factor)
 
     @triton.jit
-    def multiply(x, y, n, FACTOR: tl.constexpr = factor):
+    def multiply(x, y, n):
         i = tl.program_id(0) * 128 + tl.arange(0, 128)
         tl.store(y + i, tl.load(x + i, mask=i < n) * FACTOR, mask=i < n)
 

@@ -1,5 +1,6 @@
 """The tuned `match_any` agrees with its definition, and costs a kernel nothing but instructions."""
 
+import functools
 import shutil
 import subprocess
 
@@ -7,11 +8,9 @@ import numpy as np
 import pytest
 
 import gpusync as gs
-from gpusync.frontends.python.intrinsics import u32
 from gpusync.library import match
-from gpusync.library.words import to_word
 
-BITS = None, 1, 4, 7, 8, 9, 10, 32
+KEYS = [*((np.int32, bits) for bits in (None, 1, 3, 8, 9, 10)), (np.int64, None), (np.int64, 40)]
 
 
 @gs.kernel
@@ -42,43 +41,31 @@ def equal(values):
     return values[:, :, None] == values[:, None, :]
 
 
-@pytest.mark.parametrize(
-    ("dtype", "bits"), [*((np.int32, bits) for bits in BITS), (np.int64, None), (np.int64, 40)]
-)
-def test_any_keys_masks_and_exits(device, run, dtype, bits):
-    keys, group, live = problem(dtype, device.lanes, 4000 if device.is_gpu else 30)
+def compare_with_definition(launch, dtype, bits, lanes, warps):
+    keys, group, live = problem(dtype, lanes, warps)
     together = live[:, :, None] & live[:, None, :]
     same = equal(keys if bits is None else keys << 8 * keys.itemsize - bits) & together
     out = np.zeros((2, keys.size), np.uint64)
-    masks = masks_of(equal(group) & together)
-    run(match_in_groups, len(keys) // 2, 2 * device.lanes, keys.ravel(), masks.ravel(), bits, out)
+    launch(warps // 2, 2 * lanes, keys.ravel(), masks_of(equal(group) & together).ravel(), bits, out)
     np.testing.assert_array_equal(out[0], masks_of(same & equal(group)).ravel())
     np.testing.assert_array_equal(out[1], masks_of(same).ravel())
 
 
-@pytest.mark.parametrize(
-    ("dtype", "bits"), [(np.int32, None), (np.int64, None), (np.int32, 3), (np.int32, 9)]
-)
-def test_the_nvidia_method_is_right_on_the_cpu(dtype, bits, monkeypatch):
-    """Only the one instruction that the CPU lacks is replaced."""
+@pytest.mark.parametrize(("dtype", "bits"), KEYS)
+def test_any_keys_masks_and_exits(device, run, dtype, bits):
+    launch = functools.partial(run, match_in_groups)
+    compare_with_definition(launch, dtype, bits, device.lanes, 4000 if device.is_gpu else 30)
 
-    @gs.function
-    def match_bits(word, lowest, count, mask):
-        return match._match(word & u32((1 << count) - 1 << lowest), mask)
 
-    @gs.kernel
-    def as_on_nvidia(keys, out):
-        word = to_word(keys[gs.global_id()])
-        if bits is None:
-            out[gs.global_id()] = match._match_by_hash(word, None)
-        else:
-            out[gs.global_id()] = match._match_few_bits(word & (1 << bits) - 1, bits, None)
+@pytest.mark.parametrize(("dtype", "bits"), KEYS)
+def test_the_ptx_for_nvidia_is_right_on_the_cpu_and_checks_clean(dtype, bits):
+    def launch(grid, block, keys, masks, bits, out):
+        code = match_in_groups.compile(keys, masks, bits, out, target="sm_90")
+        from_ptx = gs.loads(code.assembly)[code.symbol]
+        with gs.checking(schedules=1):
+            from_ptx[grid, block](keys, len(keys), masks, len(masks), out, *out.shape)
 
-    monkeypatch.setattr(match, "_match_bits", match_bits)
-    keys, _, _ = problem(dtype, 32, 200)
-    out = np.zeros(keys.size, np.uint64)
-    as_on_nvidia[len(keys), 32](keys.ravel(), out)
-    np.testing.assert_array_equal(out, masks_of(equal(keys if bits is None else keys % 2**bits)).ravel())
+    compare_with_definition(launch, dtype, bits, 32, 100)
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")

@@ -14,20 +14,16 @@ from gpusync.frontends.python.intrinsics import (
     u32,
     u64,
 )
-from gpusync.frontends.python.primitives import ballot, leading_zeros, static_range, trailing_zeros
+from gpusync.frontends.python.primitives import ballot, static_range, trailing_zeros
 from gpusync.frontends.python.primitives.threads import lane_bits
 from gpusync.ir.ops import Op
+from gpusync.library.match_serial import match_in_warp
+from gpusync.library.position import whole_warp
 from gpusync.library.shuffles import read_lane
 from gpusync.library.words import to_word
 
 FEW_BITS = 9
 """Up to here, a ballot for each bit of the key beats the general method."""
-HASH_TOP = 29
-"""NVIDIA's ballots test the bits just below this one, which lie across two bytes.
-
-ptxas 13.0 loads all the tested bits of a byte into predicates at once, and gives up on a kernel if they are
-seven and the mask is not constant.
-"""
 
 
 @function
@@ -42,13 +38,11 @@ def match_any(value: Any, mask: Any = None, bits: Any = None) -> Any:
         static_assert(valid, "bits must be a constant, from 1 to the width of the value")
         word = (u32(word) if bits <= 32 else word) & (1 << bits) - 1
         few_bits = bits <= FEW_BITS
-    if has("match.serial"):
-        # The instruction takes a step for each distinct value, so it is at its best when there is one.
-        if everyone := match_all(word, mask):
-            return everyone
-        return _match_few_bits(word, bits, mask) if few_bits else _match_by_hash(word, mask)
+    # A mask that names only some lanes would have to be tested at each ballot, so it gets the instruction.
+    if has("match.serial") and lane_bits(mask) & whole_warp() == whole_warp():
+        return match_in_warp(word, bits if few_bits else None)
     if has("match"):
-        return _match(word, mask)
+        return instruction(Op.MATCH_ANY, u64, lane_bits(mask), word)
     return _match_bit_by_bit(word, bits, mask) if few_bits else match_any_by_ballots(word, mask)
 
 
@@ -78,39 +72,6 @@ def match_all_by_ballots(value: Any, mask: Any = None) -> Any:
     word, members = to_word(value), ballot(True, mask)
     agreeing = ballot(read_lane(word, trailing_zeros(members), mask) == word, mask)
     return members if agreeing == members else u64(0)
-
-
-@function
-def _match_by_hash(word: Any, mask: Any) -> Any:
-    """Sort the lanes into buckets by a hash, and leave to the hardware only those that collide.
-
-    Lanes of one bucket differ from its leader in the same way exactly when they hold the same word. Nearly
-    all equal their leader, so the instruction meets few distinct differences. Its steps are twice as long
-    for 64 bits, which makes another ballot worth its cost.
-    """
-    hashed, bits = u32(word) * 0x9E3779B1, 7
-    if word.dtype.itemsize == 8:
-        hashed, bits = hashed + u32(word >> 32) * 0x85EBCA6B, 8
-    bucket = u32(_match_bits(hashed, HASH_TOP - bits, bits, mask))
-    return bucket & _match(word ^ read_lane(word, 31 - leading_zeros(bucket), mask), mask)
-
-
-@function
-def _match_few_bits(word: Any, bits: int, mask: Any) -> Any:
-    """The instruction runs beside the ballots, so it is given a bit or two for free."""
-    spare = bits // 4
-    lanes = _match_bits(word << HASH_TOP - bits, HASH_TOP - bits + spare, bits - spare, mask)
-    return lanes & _match(word & (1 << spare) - 1, mask) if spare else lanes
-
-
-@function
-def _match(word: Any, mask: Any) -> Any:
-    return instruction(Op.MATCH_ANY, u64, lane_bits(mask), word)
-
-
-@function
-def _match_bits(word: Any, lowest: int, bits: int, mask: Any) -> Any:
-    return instruction(Op.MATCH_ANY, u64, lane_bits(mask), word, u32((1 << bits) - 1 << lowest))
 
 
 @function

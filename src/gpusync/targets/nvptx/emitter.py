@@ -185,12 +185,13 @@ class NvptxEmitter(GpuEmitter):
     def _match_bits(self, mask: Value, value: Value, bits: Value) -> str:
         """A ballot for each bit. Written out, since LLVM's form of it takes twice the instructions."""
         assert isinstance(bits, Constant)
-        lines = [".reg .pred is_set", ".reg .b32 bit, votes<32>"]
+        lines = [".reg .pred is_set", ".reg .b32 bit, members, votes<32>"]
+        lines += ["setp.eq.u32 is_set, $1, $1", "vote.sync.ballot.b32 members, is_set, $2"]
         places = [place for place in range(32) if int(bits.value) >> place & 1]
         votes = [f"votes{place}" for place in places]
         for place, vote in zip(places, votes, strict=True):
             lines += [f"and.b32 bit, $1, {1 << place}", "setp.ne.u32 is_set, bit, 0"]
-            lines += [f"vote.sync.ballot.b32 {vote}, is_set, $2", f"@!is_set not.b32 {vote}, {vote}"]
+            lines += [f"vote.sync.ballot.b32 {vote}, is_set, $2", f"@!is_set xor.b32 {vote}, {vote}, members"]
         for second, third in itertools.zip_longest(votes[1::2], votes[2::2], fillvalue=votes[0]):
             lines.append(f"lop3.b32 {votes[0]}, {votes[0]}, {second}, {third}, 0x80")  # The AND of three.
         text = "{ " + "; ".join([*lines, f"mov.b32 $0, {votes[0]}"]) + "; }"
