@@ -46,16 +46,11 @@ def compare(program, runs, seed=0):
         if result.inconclusive or any(fault.kind != "race" for fault in result.faults):
             comparison.disagreement = f"{schedule} gave {result.inconclusive or result.faults}"
             break
-        reported = {
+        reported = [
             frozenset(translation.origins.get(step.site.span.line) for step in (race.first, race.second))
             for race in result.faults
-        }
-        if outcome not in racing_with or not reported <= racing_with[outcome]:
-            lacking = (
-                f"the races {reported - racing_with[outcome]} with"
-                if outcome in racing_with
-                else "the outcome"
-            )
+        ]
+        if lacking := _lacking(racing_with, outcome, reported):
             comparison.disagreement = f"{schedule} gave {lacking} {test.describe(outcome)}"
             break
         for seen in (outcome, *reported):
@@ -64,6 +59,14 @@ def compare(program, runs, seed=0):
         if not missing and schedule.number >= DEFAULT_CHECK:
             break
     return comparison
+
+
+def _lacking(racing_with, outcome, reported):
+    """A run's first race is one of that very execution. Later ones, its echoes, must be the program's."""
+    if outcome not in racing_with:
+        return "the outcome"
+    false = (set(reported[:1]) - racing_with[outcome]) | set(reported).difference(*racing_with.values())
+    return f"the races {[*map(set, false)]} with" if false else None
 
 
 def _enumerate(test, wanted):

@@ -24,7 +24,7 @@ def conform(
     device: Annotated[str | None, typer.Option(help="Such as cpu or cuda:1; by default, the best.")] = None,
     seconds: Annotated[
         float, typer.Option(help="For each ordering test and twin.", min=0, max=86_400)
-    ] = 0.05,
+    ] = 0.02,
     junit: Annotated[Path | None, typer.Option(help="Also write JUnit XML here.", dir_okay=False)] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:

@@ -74,7 +74,8 @@ class Rig:
 
         instances = max(_LINE_WORDS, sizes.groups * max(each.width for each in self.stresses))
         cells = np.zeros((sizes.rounds, len(script.columns), instances), np.int32)
-        cells[:, : len(script.initial)] = np.array(script.initial)[:, None]
+        for column in np.flatnonzero(script.initial):
+            cells[:, column] = script.initial[column]
         self._cells = self._place(cells)
         self._turns = self._place(np.zeros((sizes.groups, max(_LINE_WORDS, script.parts)), np.int64))
         self._rounds_run = 0

@@ -27,22 +27,29 @@ class Stress:
     """How many words the stray accesses spread over; a power of two."""
 
     def apply(self, scratch: Any, seed: int) -> None:
-        warp = mix(u32(seed) + u32(gs.thread_id() // gs.num_lanes()))
+        warp = _mix(u32(seed) + u32(gs.thread_id() // gs.num_lanes()))
         start = gs.clock()
         while u32(gs.clock() - start) < warp % u32(self.delay):
             pass
-        lane = mix(warp + u32(gs.thread_id()))
-        share = warp >> 24
-        for turn in range(self.stores * share + 128 >> 8):
-            gs.atomic_store(scratch, mix(lane + u32(turn)) & self.words - 1, 1, "relaxed", "device")
-        for turn in range(self.updates * share + 128 >> 8):
-            gs.atomic_add(scratch, mix(lane - u32(turn)) & self.words - 1, 1, "relaxed", "device")
-        for turn in range(self.loads * share + 128 >> 8):
-            gs.atomic_load(scratch, mix(lane ^ u32(turn)) & self.words - 1, "relaxed", "device")
+        stores, updates, loads = tuple(_share(most, warp) for most in (self.stores, self.updates, self.loads))
+        lane = warp + u32(gs.thread_id())
+        for turn in range(stores + updates + loads):
+            lane = _mix(lane)
+            if turn < stores:
+                gs.atomic_store(scratch, lane & self.words - 1, 1, "relaxed", "device")
+            elif turn < stores + updates:
+                gs.atomic_add(scratch, lane & self.words - 1, 1, "relaxed", "device")
+            else:
+                gs.atomic_load(scratch, lane & self.words - 1, "relaxed", "device")
 
 
 @gs.function
-def mix(number: int) -> int:
+def _share(most: int, random: int) -> int:
+    return most * (random >> 24) + 128 >> 8
+
+
+@gs.function
+def _mix(number: int) -> int:
     """A uint32 that looks random."""
     once = (number ^ number >> 16) * u32(0x9E3779B1)
     twice = (once ^ once >> 15) * u32(0x85EBCA6B)
