@@ -167,6 +167,13 @@ def test_argument_values(tmp_path, monkeypatch, text, expected):
     np.testing.assert_array_equal(value, expected, strict=True)
 
 
+def test_a_tuple_holds_any_values():
+    array, (number,), flag = parse_value(
+        "(int8[1,2]=range(3, 1), (int64:7,), true)", np.random.default_rng(0)
+    )
+    assert (array.tolist(), number, flag) == ([[3, 4]], 7, True)
+
+
 @pytest.mark.parametrize(
     ("text", "error"),
     [

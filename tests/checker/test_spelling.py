@@ -143,7 +143,7 @@ template <class T> __global__ void k(T* x) {
         (6, [(6, 6, Form.SIMPLE, False), (5, 12, Form.BRANCH, True)]),
         (10, [(9, 10, Form.SIMPLE, True), (8, 11, Form.LOOP, True), (5, 12, Form.BRANCH, True)]),
         (13, [(13, 13, Form.SIMPLE, False)]),
-        (14, [(14, 14, Form.JUMP, True)]),
+        (14, [(14, 14, Form.RETURN, True)]),
     ],
 )
 def test_the_statements_around_a_line_of_cpp(tmp_path, line, expected):

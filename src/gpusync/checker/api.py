@@ -18,7 +18,13 @@ from gpusync.runtime.launch import Launch, Plan, diverted
 _TARGET_FOR_LANES = {32: "sm_90", 64: "gfx942"}
 
 
-def _plan_of(launch: Launch, args: tuple[Any, ...], keywords: dict[str, Any], caller: str) -> Plan:
+def _plan_of(
+    launch: Launch | Any, args: tuple[Any, ...], keywords: dict[str, Any], caller: str, target: str
+) -> Plan:
+    if not isinstance(launch, Launch):
+        from gpusync.loading.api import as_launch  # Slow to import, and only Triton and Numba need it.
+
+        launch = as_launch(launch, target) or launch
     if not isinstance(launch, Launch):
         raise TypeError(
             f"gs.{caller} takes a kernel with its sizes, and then its arguments: "
@@ -28,7 +34,7 @@ def _plan_of(launch: Launch, args: tuple[Any, ...], keywords: dict[str, Any], ca
 
 
 def check(
-    launch: Launch,
+    launch: Launch | Any,
     /,
     *args: Any,
     target: str = "sm_90",
@@ -43,12 +49,12 @@ def check(
     lockstep waves. `resident` is how many blocks can run at once. `seed` chooses the random schedules, and
     `schedules` how many are tried in all. Other keywords go to the kernel.
     """
-    plan = _plan_of(launch, args, keywords, "check")
+    plan = _plan_of(launch, args, keywords, "check", target)
     return Inspection(plan, Settings(target, resident, seed, schedules)).report
 
 
 def tune(
-    launch: Launch,
+    launch: Launch | Any,
     /,
     *args: Any,
     target: str = "sm_90",
@@ -61,7 +67,7 @@ def tune(
 
     It takes what `check` takes, changes no file, and leaves alone what the launch does not exercise.
     """
-    plan = _plan_of(launch, args, keywords, "tune")
+    plan = _plan_of(launch, args, keywords, "tune", target)
     return tune_launches([Evidence(Inspection(plan, Settings(target, resident, seed, schedules)))])
 
 

@@ -23,6 +23,10 @@ def source_line(file: str, line: int) -> str:
     return lines[line - 1] if 0 < line <= len(lines) else ""
 
 
+def indentation(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
 def characters(line: str, offset: int) -> int:
     """How many characters the first `offset` bytes of a line's UTF-8 hold."""
     return len(line.encode()[:offset].decode(errors="ignore"))
@@ -63,7 +67,7 @@ class Location:
     def of(cls, span: Span, label: str = "", role: str = "fault") -> Location:
         at = span.user
         text = source_line(at.file, at.line).rstrip()
-        start, end = len(text) - len(text.lstrip()), len(text)
+        start, end = indentation(text), len(text)
         if at.end_line:
             start = characters(text, at.column)
             end = characters(text, at.end_column) if at.end_line == at.line else end

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ FORMS = """\
   int32[1024]=range             0, 1, 2, ...; or range(START, STEP)
   float32[1024]=random          from 0 to 1, or to 100 for integers; or random(LOW, HIGH)
   x.npy, int32[1024]=x.bin      a NumPy file, or raw bytes
-  5, 0.5, true, uint32:5        a number, with its type if that matters"""
+  5, 0.5, true, uint32:5        a number, with its type if that matters
+  (float32[64], 5)              a tuple, or a struct's fields"""
 
 _MAX_BYTES = 1 << 32
 _C_NAMES = {"int": "int32", "unsigned": "uint32", "float": "float32", "double": "float64", "half": "float16"}
@@ -30,6 +32,8 @@ _GENERATOR = re.compile(r"(?P<name>range|random)(?:\((?P<bounds>.*)\))?")
 def parse_value(text: str, random: np.random.Generator) -> object:
     """Raises ValueError, or OSError for a file that cannot be read."""
     text = text.strip()
+    if text.startswith("(") and text.endswith(")"):
+        return tuple(parse_value(item, random) for item in _items(text[1:-1]))
     if array := _ARRAY.fullmatch(text):
         return _array(_dtype(array["dtype"]), _shape(array["shape"]), array["fill"] or "0", random)
     if text.lower().endswith(".npy"):
@@ -39,6 +43,18 @@ def parse_value(text: str, random: np.random.Generator) -> object:
     if text in SCALARS:
         return _dtype(text).type
     return _literal(text)
+
+
+def _items(text: str) -> Iterator[str]:
+    """Split at the commas that are outside brackets."""
+    start = depth = 0
+    for position, character in enumerate(text):
+        depth += (character in "([") - (character in ")]")
+        if character == "," and not depth:
+            yield text[start:position]
+            start = position + 1
+    if text[start:].strip():
+        yield text[start:]
 
 
 def _literal(text: str) -> Any:

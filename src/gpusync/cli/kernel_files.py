@@ -20,6 +20,8 @@ from gpusync.runtime.launch import Plan, diverted
 if TYPE_CHECKING:
     from gpusync.loading.kernel import PtxKernel
 
+_TRITON_OPTIONS = ("num_warps", "num_stages", "num_ctas")
+
 
 class Parameter(NamedTuple):
     name: str
@@ -34,6 +36,8 @@ class Entry(NamedTuple):
     parameters: Sequence[Parameter]
     block: str | None = None
     """A `--block` to go with where none is given: the kernel decides its own."""
+    options: Sequence[str] = ()
+    """Keywords that its launch takes besides the parameters."""
 
 
 class Kernels(NamedTuple):
@@ -96,7 +100,10 @@ def _python_kernels(path: Path, build: Build) -> Kernels:
         kernel: Any = found[name]
         if hasattr(kernel, "entry"):
             return _ptx_entry(kernel)
-        return Entry(kernel, list(_python_parameters(kernel.definition)), getattr(kernel, "any_block", None))
+        block = getattr(kernel, "any_block", None)
+        return Entry(
+            kernel, list(_python_parameters(kernel.definition)), block, _TRITON_OPTIONS if block else ()
+        )
 
     return Kernels(list(found), find)
 

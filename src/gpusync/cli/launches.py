@@ -18,6 +18,7 @@ from gpusync.checker.inspection import Inspection, Settings
 from gpusync.cli.array_specs import FORMS, parse_value
 from gpusync.cli.kernel_files import Build, Entry, as_program, kernels_in
 from gpusync.ir.source import CompileError
+from gpusync.loading.names import NameNotFound
 from gpusync.runtime.launch import Plan, diverted
 
 
@@ -84,7 +85,8 @@ class Request:
         name, entry = self._entry(Build(settings.target, self.defines, self.includes, self.rest))
         given = self._match_arguments(name, entry)
         missing = [each.name for each in entry.parameters if each.example and each.name not in given]
-        missing = [f"--{size}" for size in ("grid", "block") if getattr(self, size) is None] + missing
+        sizes = {"--grid": self.grid, "--block": self.block or entry.block}
+        missing = [option for option, size in sizes.items() if size is None] + missing
         if missing:
             raise ValueError(self._usage(f"needs {', '.join(missing)}", name, entry, given))
         random, values = np.random.default_rng(settings.seed), {}
@@ -95,7 +97,7 @@ class Request:
                 raise ValueError(f"--arg {shlex.quote(text)}, for {parameter}: {error}") from None
         launch = entry.kernel.configure(
             _sizes("--grid", self.grid),
-            _sizes("--block", self.block),
+            _sizes("--block", sizes["--block"]),
             shared_bytes=self.shared_bytes,
             cluster=_sizes("--cluster", self.cluster) if self.cluster else None,
             cooperative=self.cooperative,
@@ -109,7 +111,7 @@ class Request:
 
     def _entry(self, build: Build) -> tuple[str, Entry]:
         with _users_code(self.path) if self.path.suffix == ".py" else contextlib.nullcontext():
-            kernels = kernels_in(self.path, build)
+            kernels = kernels_in(self.path, build, self.kernel)
         listed = ", ".join(kernels.names)
         if self.kernel is None and len(kernels.names) != 1:
             raise ValueError(
@@ -118,12 +120,14 @@ class Request:
         name = self.kernel or kernels.names[0]
         try:
             return name, kernels.find(name)
+        except NameNotFound as error:
+            raise ValueError(str(error)) from None
         except LookupError:
             raise ValueError(f"{self.path} has no one kernel {name}; it has {listed or 'none'}") from None
 
     def _match_arguments(self, name: str, entry: Entry) -> dict[str, str]:
         """By parameter. Those without a name fill the parameters that are left, in order."""
-        names = [parameter.name for parameter in entry.parameters]
+        names = [*(parameter.name for parameter in entry.parameters), *entry.options]
         matches = [(text, re.fullmatch(r"(\w+)=(.*)", text, re.DOTALL)) for text in self.arguments]
         given: dict[str, str] = {}
         for named in (match for _, match in matches if match):
@@ -132,14 +136,15 @@ class Request:
                 raise ValueError(self._usage(f"{problem} {named[1]}", name, entry, given))
             given[named[1]] = named[2]
         unnamed = [text for text, match in matches if not match]
-        given |= dict(zip([each for each in names if each not in given], unnamed, strict=False))
-        if len(self.arguments) > len(names):
+        left = [parameter.name for parameter in entry.parameters if parameter.name not in given]
+        given |= dict(zip(left, unnamed, strict=False))
+        if len(unnamed) > len(left):
             raise ValueError(self._usage(f"was given {len(self.arguments)} arguments", name, entry, given))
         return {each: given[each] for each in names if each in given}
 
     def _usage(self, problem: str, name: str, entry: Entry, given: dict[str, str]) -> str:
         words = ["gpusync", self.command, str(self.path), "--kernel", name]
-        words += ["--grid", self.grid or "4", "--block", self.block or "64"]
+        words += ["--grid", self.grid or "4", "--block", self.block or entry.block or "64"]
         for parameter in entry.parameters:
             if value := given.get(parameter.name, parameter.example):
                 words += ["--arg", f"{parameter.name}={value}"]

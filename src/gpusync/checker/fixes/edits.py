@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from gpusync.checker.fixes.insertion import insert
 from gpusync.checker.source import written_at
 from gpusync.ir.builder import Builder
-from gpusync.ir.ops import ALL_LANES, VALID_ORDERS, Effect, Op
-from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register
-from gpusync.ir.rewrite import Rule, rewrite
+from gpusync.ir.ops import ALL_LANES, VALID_ORDERS, Op
+from gpusync.ir.program import Constant, Instruction, Program
+from gpusync.ir.rewrite import rewrite
 from gpusync.ir.source import Span
 from gpusync.ir.types import Order, Scope, Space, bool_, uint64
 
@@ -120,8 +121,21 @@ def combine(edits: Iterable[Edit]) -> tuple[Edit, ...]:
 
 def apply_edits(program: Program, edits: Iterable[Edit]) -> Program:
     for edit in edits:
-        program = _insert(program, edit) if edit.inserts else _change(program, edit)
+        program = (
+            insert(program, _added(edit), edit.action is Action.BEFORE)
+            if edit.inserts
+            else _change(program, edit)
+        )
     return program
+
+
+def _added(edit: Edit) -> Instruction:
+    if edit.op is Op.FENCE:
+        return Instruction(
+            Op.FENCE, span=edit.at, order=edit.new.order, scope=edit.new.scope, space=edit.new.space
+        )
+    operands = (Constant(uint64, ALL_LANES),) if edit.op is Op.SYNC_LANE else ()
+    return Instruction(edit.op, operands=operands, span=edit.at)
 
 
 def _change(program: Program, edit: Edit) -> Program:
@@ -155,79 +169,3 @@ def _change(program: Program, edit: Edit) -> Program:
             builder.append(replace(instruction, order=order, scope=scope, space=space))
 
     return rewrite(program, lambda function, builder: rule)
-
-
-def frame_within(instruction: Instruction, lines: Span) -> Span | None:
-    """The instruction's own position, or the call that led to it, if that is on these lines."""
-    frames = (frame for frame in instruction.span.stack() if frame.file == lines.file)
-    return next((frame for frame in frames if lines.line <= frame.line <= lines.end_line), None)
-
-
-def is_landmark(instruction: Instruction) -> bool:
-    """Whether it shows where a thread is in the source. Optimisers move arithmetic far from its line."""
-    acts = instruction.op.effect in (Effect.MEMORY, Effect.CONVERGENT) or len(instruction.targets) > 1
-    return acts and not instruction.span.user.library and instruction.span.user.line > 0
-
-
-def _insert(program: Program, edit: Edit) -> Program:
-    """Run the new instruction each time that a thread enters the statement, or leaves it."""
-    entering = edit.action is Action.BEFORE
-
-    def rule_for(function: Function, entry: Builder) -> Rule:
-        # The statement's position while the thread is in it, or None: one such set for each instruction.
-        arrivals = iter(_arrivals(function, edit.at))
-        inside = Register(bool_)
-
-        def rule(builder: Builder, instruction: Instruction) -> None:
-            came_from = next(arrivals)
-            if is_landmark(instruction) or instruction.op in (Op.RETURN, Op.EXIT):
-                frame = frame_within(instruction, edit.at) if is_landmark(instruction) else None
-                crossing = {origin for origin in came_from if (origin is None) == entering}
-                if crossing and (frame is not None) == entering:
-                    where = frame or min(filter(None, crossing), key=str)
-                    builder.span = edit.at._replace(caller=where.caller)
-                    if crossing == came_from:
-                        _emit(builder, edit)
-                    else:
-                        with builder.when(builder.compare("ne", inside, int(entering))):
-                            _emit(builder, edit)
-                if came_from != {frame}:
-                    builder.move(inside, Constant(bool_, frame is not None))
-            builder.append(instruction)
-
-        return rule
-
-    return rewrite(program, rule_for)
-
-
-def _emit(builder: Builder, edit: Edit) -> None:
-    if edit.op is Op.FENCE:
-        builder.emit(Op.FENCE, order=edit.new.order, scope=edit.new.scope, space=edit.new.space)
-    elif edit.op is Op.SYNC_LANE:
-        builder.emit(Op.SYNC_LANE, Constant(uint64, ALL_LANES))
-    else:
-        builder.emit(edit.op)
-
-
-def _arrivals(function: Function, lines: Span) -> list[frozenset[Span | None]]:
-    """For each instruction, where the last landmark before it may have been: on the lines, or None."""
-    at_entry: dict[Block, frozenset[Span | None]] = dict.fromkeys(function.blocks, frozenset())
-    at_entry[function.blocks[0]] = frozenset([None])
-
-    def through(block: Block) -> Iterator[frozenset[Span | None]]:
-        state = at_entry[block]
-        for instruction in block.instructions:
-            yield state
-            if is_landmark(instruction):
-                state = frozenset([frame_within(instruction, lines)])
-        yield state
-
-    pending = [function.blocks[0]]
-    while pending:
-        block = pending.pop()
-        *_, leaving = through(block)
-        for successor in block.successors:
-            if not leaving <= at_entry[successor]:
-                at_entry[successor] |= leaving
-                pending.append(successor)
-    return [state for block in function.blocks for state in list(through(block))[:-1]]

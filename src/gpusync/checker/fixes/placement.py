@@ -5,44 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from gpusync.checker.fixes.edits import Action, frame_within, is_landmark
-from gpusync.checker.fixes.statements import Form, Place, places_around
-from gpusync.checker.source import source_line, source_lines, user_frames
+from gpusync.checker.fixes.edits import Action
+from gpusync.checker.fixes.insertion import frame_within, is_landmark, starts_with_test
+from gpusync.checker.fixes.statements import Form, Place, Statement, places_around
+from gpusync.checker.source import indentation, source_line, source_lines, user_frames
 from gpusync.ir.program import Program
 from gpusync.ir.source import Span
 
 Position = tuple[Action, Span]
 
 _CONDITIONAL = re.compile(r"\s*#\s*(else|elif|endif)\b")
-
-
-def _nest(span: Span) -> list[Place]:
-    """The statements that hold a site, outermost first, from the kernel down through its helpers."""
-    return [place for frame in user_frames(span) for place in places_around(frame)][::-1]
-
-
-def _before(program: Program, place: Place) -> Iterator[Position]:
-    """A statement that only computes leaves no trace, so it is taken together with those that follow it."""
-    text, first = source_lines(place.file), None
-    for statement in place.body[place.number :]:
-        # A run that a preprocessor conditional interrupts may start in code that was never compiled.
-        if first is None or any(map(_CONDITIONAL.match, text[first.first : statement.first])):
-            first = statement
-        lines = Span(place.file, first.first, 0, statement.last)
-        if any(is_landmark(step) and frame_within(step, lines) for step in program.instructions()):
-            if first.alone:
-                yield Action.BEFORE, lines
-            return
-
-
-def is_polled(read: Span) -> bool:
-    """Whether it is in the condition of a `while` loop that does nothing else."""
-    at = read.user
-    loop = next((place.statement for place in places_around(at) if place.statement.form is Form.LOOP), None)
-    if loop is None or not re.search(r"\bwhile\b", source_line(at.file, at.line)):
-        return False
-    body = (source_lines(at.file)[each.first - 1 : each.last] for body in loop.bodies for each in body)
-    return not any(re.search(r"(?<![=!<>])=(?!=)|\+\+|--", line) for lines in body for line in lines)
+_ASSIGNMENT = re.compile(r"(?<![=!<>])=(?!=)|\+\+|--")
 
 
 def before_access(program: Program, access: Span) -> Iterator[Position]:
@@ -56,11 +29,12 @@ def after_read(program: Program, read: Span, onward: Span | None) -> Iterator[Po
     shared = _shared_depth(nest, ahead)
     if nest and shared == len(nest) < len(ahead):
         yield from _before(program, ahead[shared]._replace(number=0))
-    own = nest[shared:]
+    own, in_kernel = nest[shared:], places_around(user_frames(read)[-1])
     loops = [place for place in own if place.statement.form is Form.LOOP]
     for place in loops[-1:] + own[::-1]:
-        if place.statement.alone and place.statement.form is not Form.JUMP:
-            yield Action.AFTER, Span(place.file, place.statement.first, 0, place.statement.last)
+        # A thread that returns from the kernel needs no fence, but one that returns from a helper does.
+        if not _jumps_out(place.statement, returns_count=place not in in_kernel):
+            yield from _after(program, place)
     if onward:
         yield from before_access(program, onward)
 
@@ -69,24 +43,93 @@ def between(program: Program, first: Span, second: Span) -> list[Position]:
     """Where every thread might pass after `first` and before `second`, be it in a loop's next round."""
     earlier, later = _nest(first), _nest(second)
     shared = _shared_depth(earlier, later)
-    options: list[tuple[int, Place]] = []
+    options: list[tuple[int, Position]] = []
 
-    def loop_around(depth: int) -> bool:
+    def in_loop(depth: int) -> bool:
         return any(place.statement.form is Form.LOOP for place in later[:depth])
 
+    def follow(depth: int, place: Place) -> None:
+        if place.number + 1 < len(place.body):
+            options.extend((depth, at) for at in _before(program, place._replace(number=place.number + 1)))
+        elif not _jumps_out(place.statement):
+            options.extend((depth, at) for at in _after(program, place))
+
+    def precede(depth: int) -> None:
+        options.extend((depth, at) for at in _before(program, later[depth]))
+
     if shared < min(len(earlier), len(later)) and earlier[shared].body is later[shared].body:
-        start, end = earlier[shared], later[shared]
-        if start.number < end.number or loop_around(shared):
-            options += [(shared, start._replace(number=start.number + 1)), (shared, end)]
+        if earlier[shared].number < later[shared].number or in_loop(shared):
+            follow(shared, earlier[shared])
+            precede(shared)
     elif shared == len(earlier) < len(later):
-        options.append((shared, later[shared]))
-    options += [(depth, later[depth]) for depth in reversed(range(shared)) if loop_around(depth)]
+        precede(shared)
+    # One barrier inside a loop may do for what comes before the loop as well.
+    for depth in range(shared + 1, len(later)):
+        if later[depth - 1].statement.form is Form.LOOP:
+            precede(depth)
+    for depth in filter(in_loop, reversed(range(shared))):
+        if not _jumps_out(later[depth].statement):
+            options.extend((depth, at) for at in _after(program, later[depth]))
+        precede(depth)
     # Under a condition, some threads may not come.
     options.sort(key=lambda option: sum(place.statement.form is Form.BRANCH for place in later[: option[0]]))
-    return list(dict.fromkeys(position for _, place in options for position in _before(program, place)))
+    return list(dict.fromkeys(position for _, position in options))
+
+
+def is_polled(read: Span) -> bool:
+    """Whether it is in the condition of a `while` loop that assigns nothing."""
+    at = read.user
+    loop = next((place.statement for place in places_around(at) if place.statement.form is Form.LOOP), None)
+    if loop is None or not re.search(r"\bwhile\b", source_line(at.file, at.line)):
+        return False
+    body = (source_lines(at.file)[each.first - 1 : each.last] for body in loop.bodies for each in body)
+    return not any(_ASSIGNMENT.search(line) for lines in body for line in lines)
+
+
+def _nest(span: Span) -> list[Place]:
+    """The statements that hold a site, outermost first, from the kernel down through its helpers."""
+    return [place for frame in user_frames(span) for place in places_around(frame)][::-1]
 
 
 def _shared_depth(first: list[Place], second: list[Place]) -> int:
     pairs = enumerate(zip(first, second, strict=False))
     different = (depth for depth, (one, other) in pairs if one.statement is not other.statement)
     return next(different, min(len(first), len(second)))
+
+
+def _jumps_out(statement: Statement, returns_count: bool = True, in_loop: bool = False) -> bool:
+    """Whether a thread may leave it without coming to what follows."""
+    if statement.form in (Form.RETURN, Form.JUMP):
+        return returns_count if statement.form is Form.RETURN else not in_loop
+    inner = (each for body in statement.bodies for each in body)
+    return any(_jumps_out(each, returns_count, in_loop or statement.form is Form.LOOP) for each in inner)
+
+
+def _before(program: Program, place: Place) -> Iterator[Position]:
+    """A statement that only computes leaves no trace, so it is taken together with those that follow it."""
+    text, first = source_lines(place.file), None
+    for statement in place.body[place.number :]:
+        # A run that a preprocessor conditional interrupts may start in code that was never compiled.
+        if first is None or any(map(_CONDITIONAL.match, text[first.first : statement.first])):
+            first = statement
+        lines = Span(place.file, first.first, 0, statement.last)
+        if any(is_landmark(step) and frame_within(step, lines) for step in program.instructions()):
+            if first.alone:
+                yield Action.BEFORE, _with_test(program, lines, first)
+            return
+
+
+def _after(program: Program, place: Place) -> Iterator[Position]:
+    statement = place.statement
+    if statement.alone and statement.form is not Form.RETURN:
+        yield (
+            Action.AFTER,
+            _with_test(program, Span(place.file, statement.first, 0, statement.last), statement),
+        )
+
+
+def _with_test(program: Program, lines: Span, statement: Statement) -> Span:
+    """Give a simple `if` its column, by which `insert` tells the rounds of an unrolled loop apart."""
+    marked = lines._replace(column=indentation(source_line(lines.file, lines.line)))
+    simple = all(each.form is Form.SIMPLE for body in statement.bodies for each in body)
+    return marked if statement.form is Form.BRANCH and simple and starts_with_test(program, marked) else lines

@@ -138,11 +138,9 @@ def _find_access(trace: Trace, race: Race, before: int) -> int | None:
 
 
 def _stale_paths(trace: Trace, fault: Fault) -> Iterator[Gaps]:
-    """Paths from a write to a load that missed it; the failing threads' last such loads first."""
+    """Paths from a write to an atomic that missed it; the failing threads' last such atomics first."""
     threads = {step.thread for step in steps_of(fault)}
-    stale = [
-        index for index, event in enumerate(trace.events) if event.kind is EventKind.READ and event.is_stale
-    ]
+    stale = [index for index, event in enumerate(trace.events) if event.site.is_strong and event.is_stale]
     stale.sort(key=lambda index: (trace.events[index].thread not in threads, -index))
     suspects: dict[int, int] = {}
     for index in stale:
@@ -151,7 +149,8 @@ def _stale_paths(trace: Trace, fault: Fault) -> Iterator[Gaps]:
     found = paths(trace, [(trace.events[index].newest, index) for index in loads], Space.GENERIC)
     flagged = (gaps for gaps in found if not _needs_barrier(gaps))
     yield from itertools.islice(flagged, _PATHS)
-    yield from filter(None, (_store_buffering(trace, index) for index in loads))
+    reads = (index for index in loads if trace.events[index].kind is EventKind.READ)
+    yield from filter(None, (_store_buffering(trace, index) for index in reads))
 
 
 def _store_buffering(trace: Trace, load: int) -> Gaps:
@@ -183,9 +182,9 @@ def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
         yield Edit(Action.WHOLE_WARP, written_at(site.span), site.instruction.op)
     elif gap.missing is Missing.BARRIER:
         assert gap.other is not None
-        for action, at in placement.between(program, gap.other.span, site.span)[:2]:
-            for op in (Op.SYNC_LANE, Op.BARRIER) if gap.level is Scope.WARP else (Op.BARRIER,):
-                yield Edit(action, at, op)
+        places = placement.between(program, gap.other.span, site.span)[:3]
+        for op in (Op.SYNC_LANE, Op.BARRIER) if gap.level is Scope.WARP else (Op.BARRIER,):
+            yield from (Edit(action, at, op) for action, at in places)
     elif gap.missing is Missing.SPACE and gap.fence:
         yield Edit.set(
             gap.fence.instruction, Strength.of(gap.fence.instruction)._replace(space=Space.GENERIC)

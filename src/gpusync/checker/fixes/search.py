@@ -24,7 +24,7 @@ from gpusync.checker.run.schedules import Schedule
 from gpusync.ir.ops import Op
 
 _ROUNDS = 10
-_TRIES = 8
+_TRIES = 12
 
 Ignore = Callable[[Fault], bool]
 Explore = Callable[[Subject, Schedule, Ignore], Exploration]

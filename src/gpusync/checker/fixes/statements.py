@@ -19,12 +19,14 @@ class Form(Enum):
     BRANCH = auto()
     LOOP = auto()
     JUMP = auto()
-    """Nothing runs after it."""
+    """To the end of a loop, or of its round."""
+    RETURN = auto()
+    """Or a `goto`."""
     DEFINITION = auto()
     """Of a function, class or namespace: its body runs elsewhere."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Statement:
     first: int
     last: int
@@ -44,11 +46,6 @@ class Place(NamedTuple):
     @property
     def statement(self) -> Statement:
         return self.body[self.number]
-
-    def holds(self, span: Span) -> bool:
-        """Whether `span` is part of the statement, or of something that it calls."""
-        lines = range(self.statement.first, self.statement.last + 1)
-        return any(frame.file == self.file and frame.line in lines for frame in span.stack())
 
 
 def places_around(frame: Span) -> list[Place]:
@@ -89,10 +86,11 @@ def _parse(file: str, text: str) -> list[Statement]:
     return _CppReader(text).body()
 
 
-_PYTHON_FORMS = {
+_PYTHON_FORMS: dict[type, Form] = {
     **dict.fromkeys([ast.For, ast.While], Form.LOOP),
     **dict.fromkeys([ast.If, ast.With], Form.BRANCH),
-    **dict.fromkeys([ast.Return, ast.Break, ast.Continue], Form.JUMP),
+    **dict.fromkeys([ast.Break, ast.Continue], Form.JUMP),
+    ast.Return: Form.RETURN,
     **dict.fromkeys([ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef], Form.DEFINITION),
 }
 
@@ -119,7 +117,8 @@ _CPP_TOKEN = re.compile(
 _CPP_FORMS = {
     **dict.fromkeys(["for", "while", "do"], Form.LOOP),
     **dict.fromkeys(["if", "switch"], Form.BRANCH),
-    **dict.fromkeys(["return", "break", "continue", "goto"], Form.JUMP),
+    **dict.fromkeys(["break", "continue"], Form.JUMP),
+    **dict.fromkeys(["return", "goto"], Form.RETURN),
 }
 
 

@@ -10,10 +10,13 @@ from typing import ClassVar, NamedTuple
 
 from gpusync.checker.fixes.edits import NO_STRENGTH, Action, Edit
 from gpusync.checker.patches import Change
-from gpusync.checker.source import source_line
+from gpusync.checker.source import indentation, source_line
 from gpusync.ir.ops import Op
 from gpusync.ir.source import Span
 from gpusync.ir.types import Order, Scope, Space
+
+_PREAMBLE = re.compile(r"\s*(//|#(?!\s*(if|el|endif)))")
+"""A comment or a pragma, which belongs with the statement under it."""
 
 
 class Spelling(NamedTuple):
@@ -62,10 +65,13 @@ class Language(ABC):
         statement = self.statement(edit)
         if statement is None:
             return None
-        indent = self.line[: len(self.line) - len(self.line.lstrip())]
+        indent = self.line[: indentation(self.line)]
         if edit.action is Action.BEFORE:
-            change = Change(self.at.file, self.at.line, 0, self.at.line, 0, f"{indent}{statement}\n")
-            return Spelling(f"add `{statement.rstrip(';')}` before line {self.at.line}", (change,))
+            first = self.at.line
+            while _PREAMBLE.match(source_line(self.at.file, first - 1)):
+                first -= 1
+            change = Change(self.at.file, first, 0, first, 0, f"{indent}{statement}\n")
+            return Spelling(f"add `{statement.rstrip(';')}` before line {first}", (change,))
         last = self.at.end_line
         end = len(source_line(self.at.file, last))
         change = Change(self.at.file, last, end, last, end, f"\n{indent}{statement}")

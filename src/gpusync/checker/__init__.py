@@ -1,0 +1,1 @@
+"""Check a kernel's synchronization with no GPU, and name the fix."""

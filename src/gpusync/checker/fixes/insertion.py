@@ -1,0 +1,103 @@
+"""Add an instruction to the IR where a new statement in the source would run."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpusync.ir.builder import Builder
+from gpusync.ir.ops import Effect, Op
+from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register
+from gpusync.ir.rewrite import Rule, rewrite
+from gpusync.ir.source import Span
+from gpusync.ir.types import bool_
+
+Origins = frozenset[Span | None]
+"""Where a thread's last landmark may have been: at a position in the statement, or outside it (None)."""
+
+
+def is_landmark(instruction: Instruction) -> bool:
+    """Whether it shows where a thread is in the source. Optimisers move arithmetic far from its line."""
+    acts = instruction.op.effect in (Effect.MEMORY, Effect.CONVERGENT) or len(instruction.targets) > 1
+    return acts and not instruction.span.user.library and instruction.span.user.line > 0
+
+
+def frame_within(instruction: Instruction, lines: Span) -> Span | None:
+    """The instruction's own position, or the call that led to it, if that is on these lines."""
+    frames = (frame for frame in instruction.span.stack() if frame.file == lines.file)
+    return next((frame for frame in frames if lines.line <= frame.line <= lines.end_line), None)
+
+
+def _is_at_start(instruction: Instruction, lines: Span) -> bool:
+    """Only PTX gives positions with no end."""
+    return bool(lines.column) and instruction.span[:4] == (*lines[:3], 0)
+
+
+def starts_with_test(program: Program, lines: Span) -> bool:
+    """Whether branches stand at the statement's first column, and test something that reads no memory."""
+    blocks = (block.instructions for function in program.functions for block in function.blocks)
+    tests = [steps for steps in blocks if is_landmark(steps[-1]) and _is_at_start(steps[-1], lines)]
+    return bool(tests) and not any(
+        is_landmark(step) and frame_within(step, lines) for steps in tests for step in steps[:-1]
+    )
+
+
+def insert(program: Program, new: Instruction, entering: bool) -> Program:
+    """Run `new` each time that a thread enters the lines of its span, or each time that one leaves them.
+
+    Nothing stands between the rounds of an unrolled loop. If the span has a column, each branch that is there
+    both ends one round and starts the next.
+    """
+    lines = new.span
+
+    def rule_for(function: Function, entry: Builder) -> Rule:
+        arrivals, inside = iter(_arrivals(function, lines)), Register(bool_)
+
+        def rule(builder: Builder, instruction: Instruction) -> None:
+            origins = next(arrivals)
+            if is_landmark(instruction) or instruction.op in (Op.RETURN, Op.EXIT):
+                frame = frame_within(instruction, lines) if is_landmark(instruction) else None
+                restarts = bool(frame and instruction.targets) and _is_at_start(instruction, lines)
+                if entering:
+                    crossing = origins if restarts else origins & {None} if frame else frozenset()
+                else:
+                    crossing = origins - {None} if restarts or not frame else frozenset()
+                if crossing:
+                    caller = (frame or min(filter(None, crossing), key=repr)).caller
+                    builder.span = lines._replace(caller=caller)
+                    with contextlib.ExitStack() as guard:
+                        if crossing != origins:
+                            guard.enter_context(builder.when(builder.compare("ne", inside, int(entering))))
+                        builder.append(replace(new, span=builder.span))
+                if origins != {frame}:
+                    builder.move(inside, Constant(bool_, frame is not None))
+            builder.append(instruction)
+
+        return rule
+
+    return rewrite(program, rule_for)
+
+
+def _arrivals(function: Function, lines: Span) -> list[Origins]:
+    """For each instruction, in order."""
+    at_entry: dict[Block, Origins] = dict.fromkeys(function.blocks, frozenset())
+    at_entry[function.blocks[0]] = frozenset([None])
+
+    def through(block: Block) -> Iterator[Origins]:
+        state = at_entry[block]
+        for instruction in block.instructions:
+            yield state
+            if is_landmark(instruction):
+                state = frozenset([frame_within(instruction, lines)])
+        yield state
+
+    pending = [function.blocks[0]]
+    while pending:
+        block = pending.pop()
+        *_, leaving = through(block)
+        for successor in block.successors:
+            if not leaving <= at_entry[successor]:
+                at_entry[successor] |= leaving
+                pending.append(successor)
+    return [state for block in function.blocks for state in list(through(block))[:-1]]
