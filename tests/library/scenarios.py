@@ -261,3 +261,23 @@ def channel_with_own_ends(size, order):
     queue = gs.Channel(np.int32, 2, order=order, device=size.device)
     arguments = queue, size.zeros(5 * size.rounds), size.zeros(5 * size.rounds)
     return Trial(stream, arguments, lambda launches: launches)
+
+
+@gs.function
+def serve(requests, replies, mailbox, rounds):
+    for _ in range(rounds):
+        slot = requests.receive()
+        mailbox[slot] *= 2
+        replies.send(slot)
+
+
+@gs.function
+def ask(requests, replies, mailbox, answers):
+    for turn in range(len(answers)):
+        mailbox[turn % len(mailbox)] = turn
+        requests.send(turn % len(mailbox))
+        answers[turn] = mailbox[replies.receive()]
+
+
+def mapped_channels():
+    return gs.Channel(np.int32, 2, "system"), gs.Channel(np.int32, 2, "system"), gs.mapped_array(3, np.int64)

@@ -1,10 +1,13 @@
 """What each object promises to one thread, across launches, and when it is misused."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import gpusync as gs
+from tests.library.scenarios import ask, mapped_channels, serve
 
 
 @pytest.fixture(params=gs.devices(), ids=str)
@@ -101,32 +104,21 @@ def test_a_second_sender_beside_the_sole_one_is_caught():
         both[1, 1](gs.Channel(np.int32, device="cpu"))
 
 
-@gs.kernel
-def serve(requests, replies, mailbox, rounds):
-    for _ in range(rounds):
-        slot = requests.receive()
-        mailbox[slot] *= 2
-        replies.send(slot)
+def test_the_host_talks_to_a_running_kernel(place):
+    @gs.kernel
+    def on_device(requests, replies, mailbox, rounds):
+        serve(requests, replies, mailbox, rounds)
 
+    @gs.kernel
+    def on_host(requests, replies, mailbox, answers):
+        ask(requests, replies, mailbox, answers)
 
-@gs.kernel
-def ask(requests, replies, mailbox, rounds, answers):
-    for turn in range(rounds):
-        mailbox[turn % len(mailbox)] = turn
-        requests.send(turn % len(mailbox))
-        answers[turn] = mailbox[replies.receive()]
-
-
-def test_the_host_talks_to_a_running_gpu_kernel(gpu):
-    rounds, answers = 2000, np.zeros(2000, np.int64)
-    shared = (
-        gs.Channel(np.int32, 2, "system"),
-        gs.Channel(np.int32, 2, "system"),
-        gs.mapped_array(3, np.int64),
-    )
-    serve.configure(1, 1, device=gpu)(*shared, rounds)
-    ask.configure(1, 1, device="cpu")(*shared, rounds, answers)
-    np.testing.assert_array_equal(answers, 2 * np.arange(rounds))
+    shared, answers = mapped_channels(), np.zeros(2000 if place.is_gpu else 20, np.int64)
+    with ThreadPoolExecutor() as pool:
+        serving = pool.submit(on_device.configure(1, 1, device=place), *shared, len(answers))
+        on_host.configure(1, 1, device="cpu")(*shared, answers)
+        serving.result()
+    np.testing.assert_array_equal(answers, 2 * np.arange(len(answers)))
 
 
 @gs.kernel
@@ -163,6 +155,7 @@ def test_a_grid_too_large_for_its_barrier_is_refused_with_the_number_that_fits(p
     [
         (lambda: gs.Mutex("warp"), "a Mutex's scope is 'block' or 'device' or 'system', not 'warp'"),
         (lambda: gs.GridBarrier(gs.Scope.BLOCK), "a GridBarrier's scope is 'device' or 'system'"),
+        (lambda: gs.Mutex(2), "a Mutex's scope is .*, not 2"),
         (lambda: gs.Semaphore(-1), "a Semaphore's value must be from 0 to 2147483647, not -1"),
         (lambda: gs.Latch(2**31), "a Latch's count must be from 0"),
         (lambda: gs.Channel(np.int32, 0), "a Channel's capacity must be from 1"),
@@ -172,6 +165,12 @@ def test_a_grid_too_large_for_its_barrier_is_refused_with_the_number_that_fits(p
 def test_a_bad_object_is_refused_when_it_is_made(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("kind", [gs.Mutex, gs.Semaphore])
+def test_the_host_cannot_enter_a_lock(kind):
+    with pytest.raises(RuntimeError, match="only inside a kernel"), kind():
+        pass
 
 
 def test_last_block_refuses_a_scope_that_cannot_reach_other_blocks():

@@ -3,11 +3,12 @@
 import inspect
 import re
 
+import numpy as np
 import pytest
 
 import gpusync as gs
 from gpusync.bench.timing import load
-from tests.library.scenarios import SCENARIOS, Size
+from tests.library.scenarios import SCENARIOS, Size, ask, mapped_channels, serve
 
 LANES = {"sm_90": 32, "gfx942": 64, "gfx1100": 32}
 
@@ -64,3 +65,17 @@ def test_each_order_and_barrier_is_needed(name, source, tmp_path, monkeypatch):
     (tmp_path / "mutant.py").write_text(source)
     monkeypatch.setattr(gs, name, getattr(load(tmp_path / "mutant.py"), name))
     assert any(check(use, "sm_90")[0].findings for use in USES[name])
+
+
+@pytest.mark.parametrize("target", LANES)
+def test_a_host_and_a_device_check_clean_as_two_blocks(target):
+    @gs.kernel
+    def both(requests, replies, mailbox, answers):
+        if gs.block_id() == 0:
+            serve(requests, replies, mailbox, len(answers))
+        else:
+            ask(requests, replies, mailbox, answers)
+
+    report = gs.check(both[2, 1], *mapped_channels(), np.zeros(7, np.int64), target=target)
+    assert report.ok, str(report)
+    assert report.outputs[-1].tolist() == [0, 2, 4, 6, 8, 10, 12]

@@ -26,7 +26,7 @@ MAX_COUNT = 2**31 - 1
 def scope_of(owner: object, scope: Scope | str, narrowest: Scope = Scope.BLOCK) -> Scope:
     allowed = [each for each in (Scope.BLOCK, Scope.DEVICE, Scope.SYSTEM) if each >= narrowest]
     for each in allowed:
-        if scope in (each, each.name.lower()):
+        if scope is each or scope == each.name.lower():
             return each
     names = " or ".join(repr(each.name.lower()) for each in allowed)
     raise ValueError(f"a {type(owner).__name__}'s scope is {names}, not {scope!r}")
@@ -50,7 +50,8 @@ def device_words(shape: int | tuple[int, ...], dtype: Any, scope: Scope, device:
 @function
 def block_words(size: int, dtype: Any) -> Words:
     """Zeroed shared memory. The whole block calls it, from a `__prologue__`."""
-    words, index = shared_array(size, dtype), flat_thread_id()
+    words = shared_array(size, dtype)
+    index = flat_thread_id()
     while index < size:
         words[index] = 0
         index += flat_num_threads()

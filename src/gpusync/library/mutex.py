@@ -62,20 +62,7 @@ class Mutex:
         return dataclasses.replace(self, queue=block_words(3, uint32))
 
     def __enter__(self) -> Iterator[None]:
-        """Lanes that arrive together take turns, so that none ever waits for a lock that its wave holds."""
-        together = waiting = lane_mask()
-        # If they all want this one lock, the first takes it and the last gives it back.
-        shared = match_all(address_of(self.queue), together) != 0
-        while waiting:
-            lane = trailing_zeros(waiting)
-            waiting &= waiting - 1
-            if lane == lane_id():
-                if not (shared and together & lanes_below()):
-                    self.acquire()
-                yield
-                if not (shared and waiting):
-                    self.release()
-            sync_lane(together)  # Hands this lane's writes to the next.
+        return self._take_turns(lane_mask())
 
     def __exit__(self, *_: object) -> None:
         """`__enter__` loops round the block, so it also releases."""
@@ -118,6 +105,22 @@ class Mutex:
             atomic_store(self.words, DEVICE_SERVING, self.queue[DEVICE_TICKET] + 1, "release", self.scope)
             turns = 0
         self._call(following + turns)
+
+    def _take_turns(self, together: int) -> Iterator[None]:
+        """Lanes that arrive together take turns, so that none ever waits for a lock that its wave holds."""
+        waiting = together
+        # If they all want this one lock, the first takes it and the last gives it back.
+        shared = match_all(address_of(self.queue), together) != 0
+        while waiting:
+            lane = trailing_zeros(waiting)
+            waiting &= waiting - 1
+            if lane == lane_id():
+                if not (shared and together & lanes_below()):
+                    self.acquire()
+                yield
+                if not (shared and waiting):
+                    self.release()
+            sync_lane(together)  # Hands this lane's writes to the next.
 
     def _call(self, ticket: int) -> None:
         # RELEASE hands the guarded writes to the ACQUIRE of the next thread in this block's queue.

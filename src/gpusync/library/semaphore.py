@@ -50,11 +50,7 @@ class Semaphore:
 
     def __enter__(self) -> Iterator[None]:
         """Hold a permit for the `with` block. Unlike `acquire`, safe for all lanes of a lockstep wave."""
-        ticket = self._take_ticket()
-        with Retry(lambda: self._is_free(ticket)):
-            fence("acquire", self.scope)  # Pairs with the RELEASE of each release().
-            yield
-            self.release()
+        return self._hold(self._take_ticket())
 
     def __exit__(self, *_: object) -> None:
         """`__enter__` loops round the block, so it also releases."""
@@ -80,6 +76,12 @@ class Semaphore:
     def release(self, n: int = 1) -> None:
         # RELEASE hands this thread's writes to the ACQUIRE of whoever reads this or any later addition.
         atomic_add(self.words, GIVEN, n, "release", self.scope)
+
+    def _hold(self, ticket: int) -> Iterator[None]:
+        with Retry(lambda: self._is_free(ticket)):
+            fence("acquire", self.scope)  # Pairs with the RELEASE of each release().
+            yield
+            self.release()
 
     def _take_ticket(self) -> int:
         return u32(atomic_add(self.words, TAKEN, 1, "relaxed", self.scope))
