@@ -1,4 +1,4 @@
-"""A last-block sum and a match_any histogram on the best device present, compared with NumPy."""
+"""A last-block sum and a match_any histogram on the best device present, and the checker at work."""
 
 import sys
 import time
@@ -57,6 +57,18 @@ def histogram(keys, counts):
         gs.atomic_add(counts, key, bins[key], "relaxed", "device")
 
 
+@gs.kernel
+def hasty_total(x, partial, ticket, out):
+    """It gives the right sum almost everywhere, but the last block never acquires the others' shares."""
+    mine = gs.block_sum(x[gs.global_id()])
+    if gs.thread_id() == 0:
+        partial[gs.block_id()] = mine
+        gs.fence("release", "device")
+        if gs.atomic_add(ticket, 0, 1, "relaxed", "device") == gs.num_blocks() - 1:
+            for block in range(gs.num_blocks()):
+                out[0] += partial[block]
+
+
 def best_time(work, repeats=3):
     """In milliseconds, and what the last repeat gave."""
     times = []
@@ -91,6 +103,16 @@ def show_histogram(values, blocks):
     return report("match_any histogram", agrees, ours, numpys)
 
 
+def show_checker(blocks=8):
+    x = np.ones(4 * blocks * THREADS, np.float32)
+    arguments = x, np.zeros(blocks, np.float32), np.zeros(1, np.int32), np.zeros(1, np.float32)
+    print("\nThe checker needs no GPU. The last-block sum above:\n")
+    print(correct := gs.check(total[blocks, THREADS], *arguments))
+    print("\nA sum with its acquire fence left out:\n")
+    print(faulty := gs.check(hasty_total[blocks, THREADS], *arguments))
+    return correct.ok and [finding.verified for finding in faulty.findings] == [True]
+
+
 def main():
     device = gs.devices()[0]
     # A whole number of blocks, so that the lanes of a warp leave the histogram's loop together.
@@ -101,6 +123,7 @@ def main():
     agreed = [
         show_sum(random.random(size, np.float32), blocks),
         show_histogram(random.integers(BINS, size=size, dtype=np.int32), blocks),
+        show_checker(),
     ]
     return 0 if all(agreed) else 1
 

@@ -32,7 +32,7 @@ def test_the_defaults_become_a_release_and_an_acquire(tmp_path):
     before = path.read_text()
     tuning = tuned(path)
     assert strengths(tuning) == ["release device", "acquire device"]
-    assert "finds `race` on `data[0]`" in str(tuning)
+    assert "finds `race` on `data`" in str(tuning)
     assert path.read_text() == before
     weaker = changed(tmp_path, path, tuning.changes)
     assert check(weaker).ok

@@ -1,6 +1,8 @@
 from examples import demo
 
 
-def test_the_demo_agrees_with_numpy(capsys):
+def test_the_demo_agrees_with_numpy_and_finds_the_lost_fence(capsys):
     assert demo.main() == 0
-    assert capsys.readouterr().out.count("agrees with NumPy") == 2
+    output = capsys.readouterr().out
+    assert output.count("agrees with NumPy") == 2
+    assert "error[race]: no acquire" in output

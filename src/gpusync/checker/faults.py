@@ -1,11 +1,15 @@
-"""Where a raw fault is in the user's source, which decides when two faults are the same."""
+"""Where a raw fault is, in the user's terms. That decides when two faults are the same."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 
+from gpusync.checker.run.memory import Place
 from gpusync.checker.run.results import BadAccess, Failure, Fault, Hang, Race, Step
+from gpusync.checker.run.sites import Site
 from gpusync.checker.source import written_at
+from gpusync.ir.program import Program
 
 
 def steps_of(fault: Fault) -> list[Step]:
@@ -22,3 +26,11 @@ def steps_of(fault: Fault) -> list[Step]:
 def identity(fault: Fault) -> Hashable:
     """Equal for one fault in other threads, schedules or calls, and in an edited program."""
     return fault.kind, frozenset(written_at(step.site.span) for step in steps_of(fault))
+
+
+def in_elements(place: Place, site: Site, program: Program) -> Place:
+    """PTX declares a C++ array as bytes, so its elements are counted in the size of the access."""
+    variables = (variable for variable in program.variables(place.space) if variable.name == place.name)
+    if not place.index or not any(each.element_size == 1 and not each.shape for each in variables):
+        return place
+    return replace(place, index=(place.offset // site.size,), shape=(place.shape[0] // site.size,))

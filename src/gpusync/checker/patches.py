@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpusync.checker.source import display_path, source_lines
 
@@ -49,20 +50,24 @@ def unified_diff(changes: Iterable[Change]) -> str:
     return "".join(pieces)
 
 
-def changed_lines(diff: str) -> Iterator[tuple[str, int, str, str]]:
-    """The file, line number, sign and text of each line that a diff adds or removes."""
-    file, numbers, remaining = "", {"-": 0, "+": 0}, 0
+class DiffLine(NamedTuple):
+    file: str
+    number: int
+    """In the file as it is. An added line has that of the line which follows it."""
+    sign: str
+    text: str
+
+
+def diff_lines(diff: str) -> Iterator[DiffLine]:
+    file, number, remaining = "", 0, 0
     for line in diff.split("\n"):
         if remaining and not line.startswith("\\"):
             sign = line[0]
-            if sign != " ":
-                yield file, numbers[sign], sign, line[1:].rstrip()
-            for side in numbers if sign == " " else (sign,):
-                numbers[side] += 1
-                remaining -= 1
-        elif hunk := re.match(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", line):
-            numbers = {"-": int(hunk[1]), "+": int(hunk[3])}
-            remaining = int(hunk[2] or 1) + int(hunk[4] or 1)
+            yield DiffLine(file, number, sign, line[1:].rstrip())
+            number += sign != "+"
+            remaining -= 2 if sign == " " else 1
+        elif hunk := re.match(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@", line):
+            number, remaining = int(hunk[1]), int(hunk[2] or 1) + int(hunk[3] or 1)
         elif line.startswith("+++ "):
             file = line[4:].strip('"')
 

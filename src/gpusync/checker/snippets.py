@@ -6,11 +6,12 @@ import itertools
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from gpusync.checker.patches import changed_lines
+from gpusync.checker.patches import diff_lines
 from gpusync.checker.source import Location, display_path
 from gpusync.checker.styled import Line, Style, printable
 
 _MARKS = {"fault": ("^", Style.FAULT), "link": ("~", Style.LINK), "call": ("-", Style.FRAME)}
+_SIGNS = {"+": ("", Style.ADDED), "-": ("", Style.REMOVED), " ": ("|", Style.PLAIN)}
 _WIDTH = 110
 
 
@@ -55,11 +56,22 @@ def _columns(text: str) -> int:
 
 
 def changes(diff: str, gutter: int, shown_file: str) -> Iterator[Line]:
-    """The lines that a diff changes, under their file's name if the reader has been looking at another."""
-    shown_file = display_path(shown_file)
-    for file, number, sign, text in changed_lines(diff):
+    """The lines that a diff changes, with a neighbour on each side of those that it only adds."""
+    lines = list(diff_lines(diff))
+    removed = {(line.file, line.number) for line in lines if line.sign == "-"}
+    added = {(line.file, line.number - 1) for line in lines if line.sign == "+"} - removed
+    shown_file, expected = display_path(shown_file), None
+    for file, number, sign, text in lines:
+        if sign == " " and added.isdisjoint([(file, number), (file, number - 1)]):
+            continue
         if file != shown_file:
             shown_file = file
             yield [(Style.FRAME, " " * gutter + "--> "), (Style.PLAIN, file)]
-        style = Style.ADDED if sign == "+" else Style.REMOVED
-        yield [(Style.FRAME, f"{number:>{gutter}} "), (style, f"{sign} {text}")]
+        elif expected not in (None, number):
+            yield [(Style.FRAME, "...")]
+        expected = number + (sign != "+")
+        mark, style = _SIGNS[sign]
+        yield [
+            (Style.FRAME, f"{'' if sign == '+' else number:>{gutter}} {mark}"),
+            (style, f"{sign.strip()} {text}"),
+        ]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from gpusync.checker.engine.codes import Reason, SiteKind
-from gpusync.checker.faults import steps_of
+from gpusync.checker.faults import in_elements, steps_of
 from gpusync.checker.findings import Finding
 from gpusync.checker.fixes.links import Gap, Missing
 from gpusync.checker.fixes.placement import is_polled
@@ -16,6 +16,7 @@ from gpusync.checker.fixes.spelling.language import word
 from gpusync.checker.fixes.spelling.lookup import language_at, spell
 from gpusync.checker.patches import unified_diff
 from gpusync.checker.run import Subject
+from gpusync.checker.run.memory import Place
 from gpusync.checker.run.results import (
     BadAccess,
     BarrierFault,
@@ -90,7 +91,11 @@ class Wording:
                 for call in user_frames(site.span)[1:]
             ),
         ]
-        spellings = [spelling for edit in diagnosis.edits if (spelling := spell(edit))]
+        spellings = [
+            spelling
+            for edit in sorted(diagnosis.edits, key=lambda edit: edit.at[:3])
+            if (spelling := spell(edit))
+        ]
         written = all(spelling.changes for spelling in spellings)
         changes = tuple(sorted({change for spelling in spellings for change in spelling.changes if written}))
         return Finding(
@@ -141,6 +146,9 @@ class Wording:
     def _some(self, step: Step, threads: int) -> str:
         return self._thread(step.thread) + (f" and {count(threads - 1, 'other')}" if threads > 1 else "")
 
+    def _place(self, place: Place, step: Step) -> Place:
+        return in_elements(place, step.site, self._subject.program)
+
     def _race(self, race: Race, gaps: list[Gap]) -> _Draft:
         steps = [(race.second, race.second_writes), (race.first, race.first_writes)]
         verbs = [_verb(step.site, writes) for step, writes in steps]
@@ -159,7 +167,7 @@ class Wording:
             for verb, (step, _) in zip(verbs, steps, strict=True)
         ]
         lacks, hint = _lacks(gaps) or Missing.ATOMIC.value, _race_hint(race)
-        pair += f" of {shared}`{race.place}`"
+        pair += f" of {shared}`{self._place(race.place, race.second)}`"
         message = f"{lacks} between {pair}" if lacks.startswith("no ") else f"{lacks} leaves {pair} unordered"
         return _Draft(message, marks, hint)
 
@@ -203,7 +211,7 @@ class Wording:
 
     def _hang(self, hang: Hang, diagnosis: Diagnosis) -> _Draft:
         marks = [(waiting.at.site, self._waits(waiting)) for waiting in hang.waiting]
-        polled = next((waiting.place for waiting in hang.waiting if waiting.place), None)
+        polled = next((self._place(each.place, each.at) for each in hang.waiting if each.place), None)
         if hang.residency:
             resident = self._subject.resident
             draft = _Draft(
@@ -239,11 +247,11 @@ class Wording:
         if waiting.behind_wave:
             return f"{who}: held back by the lanes that spin"
         if waiting.place:
-            return f"{who}: polling `{waiting.place}`, which stays {waiting.value}"
+            return f"{who}: polling `{self._place(waiting.place, waiting.at)}`, which stays {waiting.value}"
         return f"{who}: {'looping' if waiting.at.site.kind is SiteKind.LOOP else 'waiting'} here"
 
     def _bad_access(self, fault: BadAccess) -> _Draft:
-        site, place = fault.at.site, fault.place
+        site, place = fault.at.site, fault.place and self._place(fault.place, fault.at)
         problem, hint = _BAD_ACCESSES[fault.reason]
         verb = _verb(site, site.may_write)
         where = f"`{place}`" if place else f"address {fault.address:#x}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Iterable
 
 from gpusync.checker.engine.codes import SiteKind
@@ -20,8 +19,9 @@ from gpusync.checker.source import Location
 from gpusync.checker.tuning.ordering import Ordering, Overrides
 from gpusync.ir.types import Scalar
 
-_LOGGED_RUNS = 4
 MAX_EVENTS = 20_000
+"""In one run."""
+_LOGGED_EVENTS = 2 * MAX_EVENTS
 _COMMUTATIVE = {"add", "min", "max", "and", "or", "xor"}
 
 
@@ -60,10 +60,13 @@ class Evidence:
 
     @functools.cached_property
     def orderings(self) -> list[Ordering] | None:
-        """Of the first few fresh runs. None if a log is too long."""
+        """Of the fresh runs, or the first few if they are long. None if a log is too long."""
         fresh = (run.schedule for run in self.baseline.runs if not run.schedule.is_stale)
-        commuting, orderings = _commuting(self.subject), []
-        for schedule in itertools.islice(fresh, _LOGGED_RUNS):
+        commuting = _commuting(self.subject)
+        orderings: list[Ordering] = []
+        for schedule in fresh:
+            if sum(len(ordering.events) for ordering in orderings) > _LOGGED_EVENTS:
+                break
             log = replay(self.subject, schedule, max_events=MAX_EVENTS).log
             if log is None or log.truncated:
                 return None
@@ -92,7 +95,7 @@ class Evidence:
             return f"not shown: {outcome.inconclusive.message}" if outcome.inconclusive else ""
         fault = next(fault for fault in outcome.failing.faults if identity(fault) not in self._excused)
         places = " and ".join(dict.fromkeys(str(Location.of(step.site.span)) for step in steps_of(fault)))
-        on = f" on `{fault.place}`" if isinstance(fault, Race) else ""
+        on = f" on `{fault.place.name}`" if isinstance(fault, Race) else ""
         return f"run {outcome.failing.schedule.number} finds `{fault.kind}`{on} at {places}"
 
 

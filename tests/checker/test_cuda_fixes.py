@@ -1,0 +1,52 @@
+"""Fixes are verified on compiled PTX, so here their text goes back through nvcc."""
+
+import shutil
+
+import pytest
+
+import gpusync as gs
+from gpusync.checker.patches import apply_changes
+from tests.checker.support import arrays
+
+pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+
+SOURCE = """\
+__device__ void lock(int* word) {
+  while (true) {
+    if (atomicCAS(word, 0, 1) == 0) return;
+  }
+}
+extern "C" __global__ void k(int* data, int* flags, int* out) {
+  __shared__ int tile[128];
+  int t = threadIdx.x;
+  tile[t] = 1;
+#ifdef NEVER
+  __syncthreads();
+#endif
+#pragma unroll
+  for (int s = 64; s > 0; s >>= 1) {
+    if (t < s)
+      tile[t] += tile[t + s];
+  }
+  if (t == 0) {
+    lock(flags);
+    out[0] = 2 * out[0] + tile[0];
+    atomicExch(flags,
+               0);
+  }
+}
+"""
+
+
+def test_barriers_and_fences_go_where_cpp_can_take_them(tmp_path):
+    path = tmp_path / "k.cu"
+    path.write_text(SOURCE)
+    report = gs.check(gs.load(path)["k"][2, 128], *arrays())
+    assert all(finding.verified for finding in report.findings), report
+    assert "`tile[1]`" in report.findings[0].message
+    changes = [change for finding in report.findings for change in finding.changes]
+    path = tmp_path / "mended.cu"
+    path.write_text("".join(apply_changes(SOURCE.splitlines(keepends=True), changes)))
+    mended = gs.check(gs.load(path)["k"][2, 128], *arrays())
+    assert mended.ok, f"{report}\n{mended}"
+    assert mended.outputs[2][0] == 3 * 128
