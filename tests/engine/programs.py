@@ -221,7 +221,7 @@ def chain(draw):
 
 
 def crowd(draw):
-    """Whole warps repeat accesses between barriers, so that records are shared and lists and histories fill up."""
+    """Whole warps repeat accesses between barriers, so that lists and histories fill up."""
     script = Script(blocks=2, threads=40)
     builder, (sizes, _) = script.builder, _styles(draw)
     for phase in range(1, 4):

@@ -123,8 +123,12 @@ def neighbours_tile(script):
 
 @pytest.mark.parametrize(
     ("fence", "order", "races"),
-    [(None, Order.RELEASE, False), (None, Order.RELAXED, True), (Scope.CLUSTER, Order.RELAXED, False)]
-    + [(Scope.BLOCK, Order.RELAXED, True)],
+    [
+        (None, Order.RELEASE, False),
+        (None, Order.RELAXED, True),
+        (Scope.CLUSTER, Order.RELAXED, False),
+        (Scope.BLOCK, Order.RELAXED, True),
+    ],
 )
 def test_a_cluster_barrier_hands_over_shared_memory(fence, order, races):
     script = Script(4, 40, cluster=2)

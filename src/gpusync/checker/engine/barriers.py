@@ -168,7 +168,7 @@ def _order_block(machine: Machine, block: Block, barrier: Barrier) -> None:
             clock = join(machine, clock, block.threads[index].clock)
         for index in range(machine.block_threads):
             block.threads[index].clock = clock
-        block.has_learnt = False
+        block.clock, block.has_learnt = clock, False
 
 
 @function

@@ -45,13 +45,12 @@ def covers(thread: Thread, facet: U8, other: U32, tick: U32) -> Bool:
             return True
         if differing >> LANE_BITS == 0 and tick <= thread.warp.floor:
             return True
-    return thread.clock != 0 and _has_floor(thread, facet, other, tick, 0)
+    return thread.clock != 0 and _has_floor(thread.machine, thread.clock, facet, other, tick, 0)
 
 
 @function(inline=False)
-def _has_floor(thread: Thread, facet: U8, other: U32, tick: U32, last_shift: I64) -> Bool:
-    machine = thread.machine
-    trie = child(machine, thread.clock, facet)
+def _has_floor(machine: Machine, clock: U32, facet: U8, other: U32, tick: U32, last_shift: I64) -> Bool:
+    trie = child(machine, clock, facet)
     shift = i64(machine.shifts[Scope.DEVICE])
     while trie:
         if node(machine, trie).floor >= tick:
@@ -61,6 +60,15 @@ def _has_floor(thread: Thread, facet: U8, other: U32, tick: U32, last_shift: I64
             break
         trie = child(machine, trie, other >> shift & FANOUT - 1)
     return False
+
+
+@function
+def block_covers(thread: Thread, facet: U8, stamps: Stamps) -> Bool:
+    """Whether the thread's whole block knew of the stamps' whole warp, at its last barrier."""
+    machine, block = thread.machine, thread.block
+    if (thread.number ^ stamps.thread) >> machine.shifts[Scope.BLOCK] == 0:
+        return stamps.tick <= block.floor
+    return _has_floor(machine, block.clock, facet, stamps.thread, stamps.tick, LANE_BITS)
 
 
 @function
@@ -74,7 +82,8 @@ def first_uncovered(thread: Thread, facet: U8, stamps: Stamps) -> U32:
 
 @function(inline=False)
 def first_uncovered_of(thread: Thread, facet: U8, stamps: Stamps, lanes: U32) -> U32:
-    if lanes & lanes - 1 and _has_floor(thread, facet, stamps.thread, stamps.tick, LANE_BITS):
+    are_several = lanes & lanes - 1 != 0
+    if are_several and _has_floor(thread.machine, thread.clock, facet, stamps.thread, stamps.tick, LANE_BITS):
         return NOBODY
     while lanes:
         other = stamps.thread + u32(trailing_zeros(lanes))

@@ -44,6 +44,7 @@ def _mark_cluster(machine: Machine, cluster: Cluster) -> None:
     _mark(machine, cluster.departed)
     for rank in range(machine.cluster_blocks):
         block = cluster.blocks[rank]
+        _mark(machine, block.clock)
         for name in range(BARRIERS):
             _mark(machine, block.barriers[name].clock)
         for index in range(machine.block_threads):

@@ -1,6 +1,6 @@
 """Decide what to do when threads make no progress, and prove a hang.
 
-When none can run, those that are parked get some more polls. Then more blocks are let in, while there is room.
+When none can run, those that are parked get some more polls. Then blocks are let in, while there is room.
 Then comes a proof: all threads take turns in rounds, on the newest values and with no parking. If a digest of
 all their frames and of memory comes round again (Brent's cycle search), those rounds can repeat for ever. A
 proof is also tried, briefly, when threads have run for long and none has ended.

@@ -1,6 +1,6 @@
-"""The threads that can run: a ring of those that are ready, and a queue of those that linger until it is empty.
+"""The threads that can run: first a ring of those that are ready, then those that linger, then the woken.
 
-A thread that has had a whole quantum of turns lingers, so the ring always empties and every schedule is fair.
+A thread that has had a whole quantum of turns lingers behind all others, so every schedule is fair.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def push_back(machine: Machine, thread: Thread) -> None:
     ring, last = machine.ring, machine.tail & machine.ring_mask
     machine.tail += 1
     place = last
-    if machine.scatter:
+    if machine.scatter and not machine.is_calm:
         place = machine.head + u64(draw(machine, machine.tail - machine.head)) & machine.ring_mask
         ring[last] = ring[place]
     ring[place] = thread.address
@@ -53,7 +53,7 @@ def _give_way(machine: Machine, thread: Thread, courtesy: U32) -> None:
     if courtesy == Courtesy.DRAW:
         courtesy = max(draw(machine, 5), 2) - 2
     # In a proof, a turn must not end early: see hangs.py.
-    if courtesy == Courtesy.STAY or machine.proving:
+    if courtesy == Courtesy.STAY or machine.proving or machine.is_calm:
         push_front(machine, thread)
     elif courtesy == Courtesy.QUEUE:
         push_back(machine, thread)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from gpusync.checker.engine.clocks import distance, first_uncovered, first_uncovered_of
+from gpusync.checker.engine.clocks import block_covers, distance, first_uncovered, first_uncovered_of
 from gpusync.checker.engine.codes import NOBODY
 from gpusync.checker.engine.faults import report_race
 from gpusync.checker.engine.pools import free, reuse
-from gpusync.checker.engine.state import Machine, Record, Records, Site, Stamp, Stamps, Thread
+from gpusync.checker.engine.state import EDITIONS, Machine, Record, Records, Site, Stamp, Stamps, Thread
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import size_of, u32, u64
 from gpusync.frontends.python.primitives import trailing_zeros
@@ -48,6 +48,7 @@ def restamp(stamps: Stamps, thread: U32, tick: U32, what: U32) -> None:
 @function(inline=False)
 def add(machine: Machine, records: Records, thread: U32, tick: U32, what: U32, keeps_oldest: Bool) -> None:
     """Of one thread's records at one site, a list needs only the newest, or only the oldest."""
+    records.edition = 0
     if not records.first or not try_merge(records.first, thread, tick, what):
         restamp(push(machine, records, keeps_oldest), thread, tick, what)
 
@@ -129,6 +130,8 @@ def check_plain(
     thread: Thread, site: Site, writes: Bool, records: Records, are_writes: Bool, word: U64, touched: U32
 ) -> None:
     """Each of these plain accesses that touched the same bytes must have happened before."""
+    if _is_cleared(thread, site.facet, records):
+        return
     races = 0
     record = records.first
     while record and races < RACES_SOUGHT:
@@ -147,6 +150,8 @@ def check_strong(
     thread: Thread, site: Site, writes: Bool, records: Records, are_writes: Bool, address: U64, reach: U8
 ) -> None:
     """Likewise, but for those within `reach` that are mutual with the access."""
+    if _is_cleared(thread, site.facet, records):
+        return
     machine = thread.machine
     races = 0
     record = records.first
@@ -160,6 +165,26 @@ def check_strong(
             races += 1
         record = record.next
     machine.steps += records.count >> 4
+
+
+@function
+def _is_cleared(thread: Thread, facet: U8, records: Records) -> Bool:
+    """Whether a long list is all before the block's last barrier. One thread finds out for all of them."""
+    if records.count < SHORT_LIST:
+        return False
+    machine, cleared = thread.machine, thread.block.cleared
+    if records.edition and cleared[records.edition % EDITIONS] == records.edition:
+        return True
+    record = records.first
+    while record and block_covers(thread, facet, record):
+        record = record.next
+    if record:
+        return False
+    if not records.edition:
+        machine.editions += 1
+        records.edition = machine.editions
+    cleared[records.edition % EDITIONS] = records.edition
+    return True
 
 
 @function

@@ -17,7 +17,7 @@ WORD = 4
 
 @function
 def locate(thread: Thread, site: Site, address: U64) -> Bool:
-    """Make `site.region` the one that holds the whole vector at `address`. False if the thread has stopped."""
+    """Make `site.region` the one that holds the vector at `address`. False if the thread has stopped."""
     unusual = (address - site.start >= site.room) | (address & site.extent - 1 != 0) | thread.is_stopped
     return not unusual or _search(thread, site, address)
 

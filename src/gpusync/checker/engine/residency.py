@@ -8,7 +8,7 @@ from gpusync.checker.engine.pools import carve, fill
 from gpusync.checker.engine.queues import push_back, push_front
 from gpusync.checker.engine.regions import WORD
 from gpusync.checker.engine.shadow import wipe
-from gpusync.checker.engine.state import Block, Cell, Cluster, Machine, Thread, Warp
+from gpusync.checker.engine.state import EDITIONS, Block, Cell, Cluster, Machine, Thread, Warp
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, size_of, u64
 from gpusync.frontends.python.primitives import static_range
@@ -140,7 +140,9 @@ def _place(machine: Machine, block: Block, cluster: I64, rank: I64) -> None:
 
 @function
 def _start_block(machine: Machine, block: Block, number: U32) -> None:
-    block.tick, block.floor, block.has_learnt, block.has_started = 1, 0, False, False
+    block.tick, block.floor, block.clock, block.has_learnt, block.has_started = 1, 0, 0, False, False
+    for slot in static_range(EDITIONS):
+        block.cleared[slot] = 0
     block.live_warps = u64(ALL_LANES) >> 64 - machine.block_warps
     for index in range(machine.block_warps):
         warp = block.warps[index]
@@ -160,7 +162,7 @@ def _enqueue_block(machine: Machine, block: Block) -> None:
     """In a random schedule the block goes first or last, and starts from any of its threads."""
     count, first = machine.block_threads, 0
     in_front, backwards = machine.reverse, False
-    if machine.is_random:
+    if machine.is_random and not machine.is_calm:
         first = i64(draw(machine, machine.block_warps)) * machine.lanes
         in_front, backwards = not machine.scatter and draw(machine, 2) == 0, draw(machine, 2) == 0
     for step in range(count):

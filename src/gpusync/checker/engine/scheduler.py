@@ -9,7 +9,7 @@ from gpusync.checker.engine import barriers, clusters, hangs, lanes
 from gpusync.checker.engine.codes import Outcome, Stop
 from gpusync.checker.engine.collector import collect
 from gpusync.checker.engine.faults import fail
-from gpusync.checker.engine.queues import QUANTUM, append, pop_front, push_front, take_first
+from gpusync.checker.engine.queues import QUANTUM, append, move_all, pop_front, push_front, take_first
 from gpusync.checker.engine.residency import admit, retire
 from gpusync.checker.engine.spins import try_park
 from gpusync.checker.engine.state import Machine, Thread
@@ -43,6 +43,8 @@ def advance(machine: Machine, steps: I64) -> U32:
             _give_turn(machine, pop_front(machine))
         elif machine.lingering.first:
             _recall(machine)
+        elif machine.woken.first:
+            append(machine.lingering, take_first(machine.woken))
         else:
             hangs.stall(machine)
     return machine.outcome
@@ -52,7 +54,6 @@ def advance(machine: Machine, steps: I64) -> U32:
 def _recall(machine: Machine) -> None:
     hangs.watch(machine, machine.lingering.first)
     thread = take_first(machine.lingering)
-    thread.turns = 0
     thread.warp.running |= thread.bit
     push_front(machine, thread)
 
@@ -60,7 +61,9 @@ def _recall(machine: Machine) -> None:
 @function
 def _give_turn(machine: Machine, thread: Thread) -> None:
     if thread.turns >= machine.quantum:
+        thread.turns = 0
         thread.slices += not machine.proving
+        move_all(machine.woken, machine.lingering)
         append(machine.lingering, thread)
         step_aside(machine, thread)
     elif thread.wait != Stop.ACCESS or not thread.has_polled or not try_park(thread):

@@ -49,7 +49,7 @@ def read_word(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32) -
 
 @function
 def write_word(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32, is_same: Bool) -> None:
-    """A plain store, which then stands for all earlier accesses to its bytes. `is_same` if it changed none."""
+    """A plain store, which then stands for earlier accesses to its bytes. `is_same` if it changed none."""
     write, what = cell.write, what_of(site.index, touched)
     if site.copy == Copy.COMPLETE or is_same:
         _excuse_writes(thread, site, cell, word, touched)
@@ -114,7 +114,7 @@ def _check_overflow(
 @function(inline=False)
 def _spill_read(machine: Machine, cell: Cell) -> None:
     read, reads = cell.read, overflow_of(machine, cell).reads
-    record = reads.first
+    record, reads.edition = reads.first, 0
     if record and record.thread == read.thread and record.tick == read.tick and record.what == read.what:
         record.lanes |= read.lanes
     else:

@@ -9,7 +9,7 @@ from gpusync.checker.engine.chance import mix_in
 from gpusync.checker.engine.codes import Area, SiteKind
 from gpusync.checker.engine.log import unique_address
 from gpusync.checker.engine.pools import carve, fill, free, new
-from gpusync.checker.engine.queues import append, move_all
+from gpusync.checker.engine.queues import append, enqueue, move_all, take_first
 from gpusync.checker.engine.regions import host_address, peek
 from gpusync.checker.engine.state import POLLS, Location, Machine, Poll, Polls, Region, Site, Thread, Waiters
 from gpusync.checker.engine.warps import step_aside
@@ -22,6 +22,8 @@ REPEATS = 2
 """A thread parks in place of the next read after so many of the same value."""
 GRACE = 64
 """The polls that a thread gets when it is let go although nothing has changed."""
+MOST_PARKINGS = 1 << 14
+"""Beyond one for each thread. In disorder, a lock's waiters can cost a poll each for every turn."""
 
 
 @function
@@ -106,19 +108,26 @@ def try_park(thread: Thread) -> Bool:
         waiters = location.waiters = Waiters.at(new(machine, machine.waiters, Waiters))
         waiters.location, waiters.next, machine.parked = location, machine.parked, waiters
     append(location.waiters, thread)
+    thread.turns = 0
+    machine.parkings += 1
+    machine.is_calm |= machine.parkings > MOST_PARKINGS + machine.admitted * machine.block_threads
     step_aside(machine, thread)
     return True
 
 
 @function
 def wake_waiters(thread: Thread, location: Location) -> None:
-    """They go on only when no other can, so that a lock's holder is not slowed by all who want it."""
+    """Most go on only when no other can, so that a lock's holder is not slowed by all who want it."""
     if location.waiters and location.waiters.first:
         machine = thread.machine
         shift = machine.shifts[Scope.BLOCK]
         if location.waiters.first.number >> shift < thread.number >> shift:
             machine.blocks_at_once = max(machine.blocks_at_once, machine.started_blocks)
-        move_all(location.waiters, machine.lingering)
+        if machine.wakes_first_soon and not machine.is_calm:
+            first = take_first(location.waiters)
+            first.warp.running |= first.bit
+            enqueue(machine, first)
+        move_all(location.waiters, machine.woken)
         machine.graced = False
 
 
@@ -126,6 +135,7 @@ def wake_waiters(thread: Thread, location: Location) -> None:
 def unpark_all(machine: Machine) -> Bool:
     """Whether there were any."""
     found = False
+    move_all(machine.woken, machine.lingering)
     while machine.parked:
         waiters, machine.parked = machine.parked, machine.parked.next
         thread = waiters.first

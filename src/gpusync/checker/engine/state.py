@@ -13,6 +13,7 @@ from gpusync.runtime.cpu import barriers
 from gpusync.targets.cpu import abi
 
 POLLS = 4
+EDITIONS = 4
 MOST_VALUES = 64
 """That one PRINT or FAIL can show."""
 
@@ -121,6 +122,8 @@ class Records(Struct):
     count: U32
     pruned: U32
     """How many were left when it was last pruned."""
+    edition: U32
+    """A number that is this list's alone until it next grows, or 0."""
 
 
 class Seen(Struct):
@@ -319,8 +322,12 @@ class Block(abi.Block):
     open_barriers: U32
     tick: U32
     floor: U32
+    clock: U32
+    """What all its threads knew after its last barrier."""
     has_learnt: Bool
-    """Whether its threads' clocks may differ."""
+    """Whether any knows more now."""
+    cleared: Annotated[Ptr[U32], Inline(EDITIONS)]
+    """Editions of long lists whose accesses all happened before a barrier of this block."""
     has_started: Bool
     barriers: Annotated[Barrier, Inline(barriers.BARRIERS)]
 
@@ -417,6 +424,8 @@ class Machine(abi.Launch):
 
     wakes_last_first: Bool
     """The order in which a group goes into the ring."""
+    wakes_first_soon: Bool
+    """Whether the first thread that was parked on a changed location is at once ready."""
     is_stale: Bool
     reverse: Bool
     split: Bool
@@ -461,7 +470,11 @@ class Machine(abi.Launch):
     head: U64
     tail: U64
     lingering: Annotated[Queue, Inline()]
+    woken: Annotated[Queue, Inline()]
     quantum: U32
+    parkings: I64
+    is_calm: Bool
+    """Whether threads have stopped giving way, since that only made them queue for something."""
     parked: Waiters
     all_clusters: Cluster
     free_clusters: Cluster
@@ -477,6 +490,7 @@ class Machine(abi.Launch):
     node_credit: I64
     """How many more may be made before the next collection."""
     prunings: U64
+    editions: U32
     meetings: U32
     stale_accesses: I64
     junk_drawn: U64

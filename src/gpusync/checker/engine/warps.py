@@ -1,6 +1,6 @@
 """Which lanes of a warp move together.
 
-NVIDIA's lanes are independent. They only gather at a LANE_MASK, which waits until no lane of the warp can run.
+NVIDIA's lanes are independent. They gather only at a LANE_MASK, which waits until no lane can run.
 AMD's move in lockstep: of the lanes that are ready, only those at the earliest position take a step. A lane
 that spins thus holds back the rest of its wave. Lockstep decides progress and masks, but orders no memory.
 """
@@ -113,5 +113,5 @@ def _before(warp: Warp, lanes: U64, limit: U32) -> U64:
 
 @function(inline=False)
 def cross_call(thread: Thread, index: U32, direction: I32) -> None:
-    """In lockstep, the kernel calls this with 1 before a call and -1 after it: a callee's sites lie at the call."""
+    """A callee's sites lie at its call. In lockstep, the kernel says 1 before the call and -1 after it."""
     thread.position += direction * thread.machine.sites[index].position

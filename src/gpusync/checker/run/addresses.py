@@ -72,7 +72,7 @@ class AddressSpace:
         self.ranges = sorted(ranges, key=lambda each: (each.start, each.size))
 
         self.written = {index for index, each in enumerate(allocations) if each.may_be_written}
-        """Allocations whose reads are worth recording. Runs add to it, which only saves later ones a restart."""
+        """Allocations whose reads are worth recording. Runs add to it, to spare later ones a restart."""
 
     def nearest(self, address: int) -> Range | None:
         nearest = min(self.ranges, key=lambda each: each.distance(address))

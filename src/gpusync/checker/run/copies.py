@@ -22,7 +22,7 @@ FIRST_ADDRESS = 1 << 40
 SPACING = 1 << 36
 """More than a 32-bit index can reach, so that no overrun of one array lands in another."""
 HOST_ALIGNMENT = 16
-"""What every allocator gives. Beyond that, the alignment of a host array is luck that a GPU's does not need."""
+"""What every allocator gives. A copy keeps its array's alignment up to this; beyond it, that is luck."""
 
 
 class _Part(NamedTuple):

@@ -28,6 +28,8 @@ Progress = Callable[[int, int], None]
 
 WINDOW = 64
 """The blocks among which a schedule reorders."""
+INTERLEAVED_THREADS = 2048
+"""Fewer blocks take turns step by step, since threads that contend cost the square of their number."""
 HISTORY = 16
 """The writes to one location from which a stale load chooses."""
 LEAST_CREDIT = 1 << 15
@@ -168,17 +170,27 @@ class Execution:
         machine.scatter = schedule.interleaving is Interleaving.WALK or (
             machine.is_random and draw.random() < 0.5
         )
+        machine.wakes_first_soon = schedule.interleaving is not Interleaving.UNTIL_WAIT
         machine.random = draw.getrandbits(64)
         machine.wakes_last_first = (schedule.interleaving is Interleaving.ROUND_ROBIN) == schedule.reverse
 
         resident = machine.clusters if all_resident else subject.resident // machine.cluster_blocks
         machine.resident = max(1, min(resident, machine.clusters))
-        # In index order, a later block only gets to run once the earlier ones wait: it need not start sooner.
-        in_order = schedule.interleaving is Interleaving.UNTIL_WAIT and not schedule.reverse
-        machine.window = 1 if in_order else min(max(2, WINDOW // machine.cluster_blocks), machine.resident)
+        machine.window = min(self._window(), machine.resident)
         threads = machine.resident * machine.cluster_blocks * machine.block_threads
         data = sum(len(each.contents) for each in subject.allocations)
         machine.step_limit = subject.step_limit or (1 << 26) + 256 * threads + 8 * data
+
+    def _window(self) -> int:
+        """In clusters."""
+        machine, schedule = self.machine, self.schedule
+        if schedule.interleaving is not Interleaving.UNTIL_WAIT:
+            blocks = min(max(4, INTERLEAVED_THREADS // machine.block_threads), WINDOW)
+        elif schedule.reverse:
+            blocks = WINDOW
+        else:
+            return 1  # A later block would only run once the earlier ones wait, so it need not start sooner.
+        return int(max(2, blocks // machine.cluster_blocks))
 
     def drive(self, progress: Progress | None) -> Outcome:
         machine = self.machine

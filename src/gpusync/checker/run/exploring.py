@@ -14,8 +14,11 @@ from gpusync.checker.run.subject import Subject
 from gpusync.ir.types import Scope
 
 MOST_SCHEDULES = 32
-BUDGETS = {MOST_SCHEDULES: 1 << 22, 8: 1 << 26}
-"""Up to so many schedules, as long as they take no more steps than this in all."""
+STEP_BUDGET = 1 << 22
+"""For all the schedules together, so a launch that takes many steps gets fewer."""
+FIXED_SCHEDULES = 8
+FIXED_BUDGET = 1 << 26
+"""Those that are not random show so much that they may take more."""
 FEWEST_SCHEDULES = 3
 
 
@@ -65,9 +68,9 @@ def explore(
     ignore: Callable[[Fault], bool] | None = None,
     progress: Callable[[int, int, int, int], None] | None = None,
 ) -> Exploration:
-    """Run `first`, if given, and then `count` of the seed's schedules; by default, as many as the launch needs.
+    """Run `first`, if given, and then `count` of the seed's schedules, or as many as the launch needs.
 
-    `progress` is told the schedule's number and how many are planned, then the blocks ended and how many there are.
+    `progress` is told the schedule's number, how many are planned, the blocks ended and how many there are.
     """
     runs: list[Run] = []
     planned = count or (1 if subject.is_simple else MOST_SCHEDULES)
@@ -98,6 +101,6 @@ def _needed(subject: Subject, first: Run) -> int:
     had_choice = any(depends_on_schedule(subject.sites[index]) for index in first.reached)
     if not (first.faults or had_choice or subject.geometry.clustered):
         return 1
-    return max(
-        FEWEST_SCHEDULES, *(min(most, steps // max(1, first.steps)) for most, steps in BUDGETS.items())
-    )
+    steps = max(1, first.steps)
+    fixed = min(FIXED_BUDGET // steps, FIXED_SCHEDULES)
+    return max(FEWEST_SCHEDULES, fixed, min(STEP_BUDGET // steps, MOST_SCHEDULES))

@@ -82,10 +82,10 @@ class Instrumentation(Lowering):
         builder.move(result, builder.convert(bits, type_))
 
     def lower_load(self, instruction: Instruction) -> None:
-        offset = self._in_parameters.get(instruction.operands[0], -1)
+        start = self._in_parameters.get(instruction.operands[0], -1)
         size = sum(result.type.size for result in instruction.results)
-        if 0 <= offset <= self._parameter_bytes - size and offset % size == 0:
-            pointer = self.builder.offset(PARAMETERS, offset)
+        if 0 <= start <= self._parameter_bytes - size and start % size == 0:
+            pointer = self.builder.offset(PARAMETERS, start)
             mode = INVARIANT if len(instruction.results) == 1 else ""
             self.builder.emit(Op.LOAD, pointer, results=instruction.results, mode=mode)
             return

@@ -43,7 +43,7 @@ class CheckedKernel:
         return self._positions[reverse]
 
     def load(self, is_large_launch: bool) -> tuple[jit.Library, int]:
-        """The code, and the address in it of `void resume(Thread *)`. Optimising pays only for many threads."""
+        """The code, and the address of its `void resume(Thread *)`. Optimising pays only at scale."""
         code = self._code
         library = _load(code.text, code.symbol, code.effort if is_large_launch else jit.Effort.LIGHT)
         return library, library[code.symbol]

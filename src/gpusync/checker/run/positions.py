@@ -1,7 +1,7 @@
 """Number a program's instructions in an order in which a wave that moves in lockstep could reach them.
 
-A block comes after all that can lead to it, and a loop is one stretch that ends with its latch. So running the
-lanes at the lowest number brings a wave together again where its branches join, and after each round of a loop.
+A block comes after all that can lead to it, and a loop is one stretch that ends with its latch. So running
+the lanes at the lowest number brings a wave together where its branches join, and after each round of a loop.
 """
 
 from __future__ import annotations

@@ -87,8 +87,8 @@ def _fault(subject: Subject, record: Any) -> Fault:
     if reason in (Reason.RACE, Reason.SAME_VALUE):
         place = subject.addresses.place(record.detail)
         assert other and place
-        writes = (record.other_writes, record.writes) if reason is Reason.RACE else (True, True)
-        return Race(other, at, *writes, place, record.count, record.event, reason)
+        first_writes, writes = (record.other_writes, record.writes) if reason is Reason.RACE else (True, True)
+        return Race(other, at, first_writes, writes, place, record.count, record.event, reason)
     if reason in LANE_REASONS:
         lane = at.thread.lane if reason is Reason.NOT_IN_MASK else name(record.other_thread).lane
         return LaneFault(at, reason, record.detail % (1 << subject.rules.lanes), lane, other, record.count)

@@ -34,7 +34,7 @@ def replay(
     fresh: Iterable[tuple[int, ThreadId | None]] = (),
     max_events: int = 1_000_000,
 ) -> Run:
-    """The same run with a log, which also has the plain accesses to the bytes at the `Place.address`es in `watch`.
+    """The same run with a log, which also has the plain accesses to each `Place.address` in `watch`.
 
     Each of `fresh` is the index of a site, and a thread or None for all: those loads return the newest value.
     """

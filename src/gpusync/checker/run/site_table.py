@@ -67,7 +67,8 @@ class SiteTable:
 
     def for_schedule(self, schedule: Schedule, draw: random.Random) -> NDArray[Any]:
         """A copy for one run."""
-        records, count = self._records.view(np.uint8).copy().view(SITE), len(self._records)
+        records: NDArray[Any] = np.frombuffer(bytearray(self._records.data), SITE)
+        count = len(records)
         if schedule.staleness is Staleness.BY_SITE:
             records["staleness"] = draw.choices(
                 [Staleness.NEWEST, Staleness.OLDEST, Staleness.RANDOM], k=count

@@ -28,7 +28,7 @@ from gpusync.runtime.launch import Plan
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """Nothing changes it. `dataclasses.replace` and the methods below make variants, which share what they can."""
+    """Nothing changes it. `dataclasses.replace` and the methods below make variants of it."""
 
     program: Program
     geometry: Geometry
@@ -42,7 +42,7 @@ class Subject:
     fences_order: bool = True
     """Whether seq_cst fences happen before each other, as in PTX. In C++ they do not."""
     step_limit: int | None = None
-    """The steps from one thread's end to the next after which a run is inconclusive. By default, some seconds'."""
+    """A run is inconclusive after so many steps in which no thread ends. The default takes seconds."""
     copies: Copies | None = field(default=None, repr=False)
 
     @cached_property
