@@ -45,14 +45,16 @@ class Settings:
                 raise ValueError(f"{name} must be at least 1, got {getattr(self, name)}")
 
 
-class Inspection:
-    """One launch under the checker."""
+class SubjectInspection:
+    """One launch under the checker, wherever its memory came from."""
 
-    def __init__(self, plan: Plan, settings: Settings) -> None:
-        self.plan = plan
+    def __init__(self, name: str, subject: Subject, settings: Settings) -> None:
+        self.name = name
+        self.subject = subject
         self.settings = settings
-        self.name = plan.launch.kernel.name
-        self.subject = prepare(plan, settings.target, settings.resident)
+        self.wording = Wording(name, subject)
+        self.known: set[Hashable] = set()
+        """The identities of faults that have been reported already, which the check goes on past."""
         self._waivers = Waivers(self.name, self.subject.program.kernel.span.file)
         self._reasons: dict[Hashable, str] = {}
 
@@ -64,6 +66,9 @@ class Inspection:
 
     def is_waived(self, fault: Fault) -> bool:
         return bool(self.waiver(fault))
+
+    def ignores(self, fault: Fault) -> bool:
+        return identity(fault) in self.known or self.is_waived(fault)
 
     def explore(
         self,
@@ -87,7 +92,7 @@ class Inspection:
             seed=self.settings.seed if seed is None else seed,
             first=first,
             count=self.settings.schedules,
-            ignore=ignore or self.is_waived,
+            ignore=ignore or self.ignores,
             progress=progress if tell else None,
         )
 
@@ -97,10 +102,10 @@ class Inspection:
 
     @functools.cached_property
     def report(self) -> Report:
-        wording, diagnoses = Wording(self.name, self.subject), []
+        wording, diagnoses = self.wording, []
         if self.exploration.failing:
             retry = functools.partial(self.explore, doing="trying a fix for")
-            diagnoses = diagnose(self.subject, self.exploration, retry, self.is_waived)
+            diagnoses = diagnose(self.subject, self.exploration, retry, self.ignores)
         waived: dict[Hashable, Diagnosis] = {}
         for run in self.exploration.runs:
             for fault in filter(self.is_waived, run.faults):
@@ -112,11 +117,13 @@ class Inspection:
             self._outputs(),
         )
 
-    def unreached(self, among: Callable[[Site], bool]) -> list[Site]:
-        """One site for each such piece of the user's text of which nothing ran."""
+    def _unreached(self) -> list[Site]:
+        """One site for each piece of the user's synchronization of which nothing ran."""
         sites = self.subject.sites
         ran = {written_at(sites[index].span) for index in self.exploration.reached}
-        idle = {written_at(site.span): site for site in sites if among(site) and not site.span.user.library}
+        idle = {
+            written_at(site.span): site for site in sites if synchronizes(site) and not site.span.user.library
+        }
         return [site for at, site in idle.items() if at not in ran]
 
     def _explored(self) -> Explored:
@@ -126,7 +133,7 @@ class Inspection:
             limit = stop.message + (f" (at {Location.of(stop.site.span)})" if stop.site else "")
         finished = not exploration.failing and not limit
         one_was_enough = len(exploration.runs) == 1 and self.settings.schedules is None
-        unreached = self.unreached(synchronizes) if finished else []
+        unreached = self._unreached() if finished else []
         return Explored(
             self.name,
             self.settings.target,
@@ -150,6 +157,17 @@ class Inspection:
         faults = (fault for run in self.exploration.runs for fault in run.faults)
         if any(fault.kind not in ("race", "lane") and self.is_waived(fault) for fault in faults):
             yield "a waived fault stopped some threads, so what they would have done next is unchecked"
+
+    def _outputs(self) -> tuple[Any, ...]:
+        return ()
+
+
+class Inspection(SubjectInspection):
+    """A launch from Python, with its arguments."""
+
+    def __init__(self, plan: Plan, settings: Settings) -> None:
+        super().__init__(plan.launch.kernel.name, prepare(plan, settings.target, settings.resident), settings)
+        self.plan = plan
 
     def _outputs(self) -> tuple[Any, ...]:
         call = self.plan.call

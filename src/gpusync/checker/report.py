@@ -81,11 +81,14 @@ class Report(Shown):
     launches: list[Explored]
     outputs: tuple[Any, ...] = field(default=(), compare=False)
     """The arguments after the first run, with arrays as NumPy copies. They are not saved."""
+    limit: str = ""
+    """Why the check as a whole is unfinished, such as a program that failed between its launches."""
+    notes: tuple[str, ...] = ()
 
     @property
     def inconclusive(self) -> bool:
         """Whether a run hit a limit, or an instruction that is not modelled."""
-        return any(launch.limit for launch in self.launches)
+        return bool(self.limit) or any(launch.limit for launch in self.launches)
 
     @property
     def ok(self) -> bool:
@@ -109,8 +112,12 @@ class Report(Shown):
         else:
             verdict = [(Style.GOOD, "clean"), (Style.STRONG, ": no finding on these inputs")]
         lines.append([*verdict, (Style.STRONG, f", {len(self.waived)} waived" if self.waived else "")])
+        if self.limit:
+            lines += paragraph("  = ", Style.FRAME, self.limit)
         for launch, repeats in Counter(self.launches).items():
             lines += launch.lines(repeats)
+        for note in self.notes:
+            lines += paragraph("  = ", Style.FRAME, note)
         return lines
 
     @classmethod
@@ -121,13 +128,15 @@ class Report(Shown):
             _distinct(finding for report in parts for finding in report.findings),
             _distinct(finding for report in parts for finding in report.waived),
             [launch for report in parts for launch in report.launches],
+            limit="; ".join(dict.fromkeys(report.limit for report in parts if report.limit)),
+            notes=tuple(dict.fromkeys(note for report in parts for note in report.notes)),
         )
 
     def to_json(self) -> str:
         document = {"format": FORMAT, "version": VERSION, "ok": self.ok, "inconclusive": self.inconclusive}
         for name in ("findings", "waived", "launches"):
             document[name] = [dataclasses.asdict(item) for item in getattr(self, name)]
-        return json.dumps(document, indent=2)
+        return json.dumps({**document, "limit": self.limit, "notes": self.notes}, indent=2)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Report:
@@ -142,6 +151,8 @@ class Report(Shown):
                 [_restore(Finding, saved) for saved in document["findings"]],
                 [_restore(Finding, saved) for saved in document["waived"]],
                 [_restore(Explored, saved) for saved in document["launches"]],
+                limit=document.get("limit", ""),
+                notes=tuple(document.get("notes", ())),
             )
         except (KeyError, TypeError) as error:
             raise ValueError(f"this saved report is damaged: {error!r}") from error

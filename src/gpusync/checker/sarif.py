@@ -19,11 +19,8 @@ Json = dict[str, Any]
 
 def to_sarif(report: Report) -> str:
     rules = [{"id": kind, "shortDescription": {"text": meaning}} for kind, meaning in KINDS.items()]
-    limits = [
-        {"level": "error", "message": _message(f"{launch.kernel} did not finish: {launch.limit}")}
-        for launch in report.launches
-        if launch.limit
-    ]
+    unfinished = [f"{each.kernel} did not finish: {each.limit}" for each in report.launches if each.limit]
+    limits = [{"level": "error", "message": _message(text)} for text in (report.limit, *unfinished) if text]
     driver = {"name": "gpusync", "version": importlib.metadata.version("gpusync"), "rules": rules}
     run = {
         "tool": {"driver": driver},

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable
 
 from gpusync.checker.engine.codes import SiteKind
@@ -13,6 +14,7 @@ from gpusync.checker.fixes.trace import blind_sites
 from gpusync.checker.inspection import Inspection
 from gpusync.checker.run import Subject, replay
 from gpusync.checker.run.results import Race
+from gpusync.checker.run.schedules import schedules
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.threads import ThreadId
 from gpusync.checker.source import Location
@@ -21,7 +23,9 @@ from gpusync.ir.types import Scalar
 
 MAX_EVENTS = 20_000
 """In one run."""
-_LOGGED_EVENTS = 2 * MAX_EVENTS
+_LOGGED_RUNS = 200
+_LOGGED_STEPS = 1 << 22
+_LOGGED_EVENTS = MAX_EVENTS
 _COMMUTATIVE = {"add", "min", "max", "and", "or", "xor"}
 
 
@@ -60,18 +64,20 @@ class Evidence:
 
     @functools.cached_property
     def orderings(self) -> list[Ordering] | None:
-        """Of the fresh runs, or the first few if they are long. None if a log is too long."""
-        fresh = (run.schedule for run in self.baseline.runs if not run.schedule.is_stale)
-        commuting = _commuting(self.subject)
-        orderings: list[Ordering] = []
-        for schedule in fresh:
-            if sum(len(ordering.events) for ordering in orderings) > _LOGGED_EVENTS:
-                break
-            log = replay(self.subject, schedule, max_events=MAX_EVENTS).log
-            if log is None or log.truncated:
+        """Of many fresh runs, since an order among four threads shows in few. None if a log is too long."""
+        fresh = (each for each in schedules(self.inspection.settings.seed) if not each.is_stale)
+        commuting, events, steps = _commuting(self.subject), 0, 0
+        distinct: dict[bytes, Ordering] = {}
+        for schedule in itertools.islice(fresh, _LOGGED_RUNS):
+            run = replay(self.subject, schedule, max_events=MAX_EVENTS)
+            if run.log is None or run.log.truncated:
                 return None
-            orderings.append(Ordering(list(log), commuting))
-        return orderings
+            if (key := run.log.records.tobytes()) not in distinct:
+                distinct[key] = Ordering(list(run.log), commuting)
+            events, steps = events + len(run.log), steps + run.steps
+            if schedule.number > 1 and (events > _LOGGED_EVENTS or steps > _LOGGED_STEPS):
+                break
+        return list(distinct.values())
 
     def threads_at(self, sites: Iterable[Site]) -> set[ThreadId]:
         wanted = {site.index for site in sites}
