@@ -1,8 +1,8 @@
 """How PTX's addresses, which are integers, stand for the IR's pointers.
 
-A generic, global, constant, local or parameter address is the host's address. A shared address is an offset from
-the start of the cluster's shared memory, in which the blocks' windows lie at equal distances; so, as on the
-hardware, a block's own addresses are also valid in `.shared::cluster`.
+A generic, global, constant, local or parameter address is the host's address. A shared address is an offset
+from the start of the cluster's shared memory, in which the blocks' windows lie at equal distances; so, as on
+the hardware, a block's own addresses are also valid in `.shared::cluster`.
 """
 
 from __future__ import annotations

@@ -104,9 +104,9 @@ def means(*patterns: str) -> Callable[[F], F]:
 def computes(*patterns: str, operands: str = "") -> Callable[[F], F]:
     """Declare `function(form, *sources)`, which returns the value of the one destination.
 
-    `operands` has a type for the destination and for each source: a PTX type, `d` or `a` for the opcode's first
-    or last, or `wide` for twice its first. By default they are `d a a ...`. If the opcode's last type is
-    packed, the function is applied to each element.
+    `operands` has a type for the destination and for each source: a PTX type, `d` or `a` for the opcode's
+    first or last, or `wide` for twice its first. By default they are `d a a ...`. If the opcode's last type
+    is packed, the function is applied to each element.
     """
 
     def declare(function: F) -> F:
@@ -127,7 +127,7 @@ def _add(
 
 @functools.lru_cache(maxsize=4096)
 def look_up(opcode: str) -> tuple[Form, tuple[Meaning, ...]]:
-    """An opcode's meanings, which differ in their numbers of operands. There are none if it is not modelled."""
+    """An opcode's meanings, which differ in their numbers of operands. None, if it is not modelled."""
     mnemonic, *words = opcode.split(".")
     types = [word for word in words if word in TYPES]
     modifiers = [word for word in words if word not in TYPES]

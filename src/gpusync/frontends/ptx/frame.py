@@ -24,8 +24,8 @@ _COMPONENTS = ("xr", "yg", "zb", "wa")
 class Slot:
     """A register.
 
-    Most are assigned by one statement only. Such a register is just another name for the value assigned, which
-    spares a move, and keeps constants and known addresses known.
+    Most are assigned by one statement only. Such a register is just another name for the value assigned,
+    which spares a move, and keeps constants and known addresses known.
     """
 
     __slots__ = ("code", "current", "once", "type")

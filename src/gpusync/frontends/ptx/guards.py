@@ -1,7 +1,7 @@
-"""Check each access of a program that runs on the CPU with no checker, so that a wild pointer cannot harm Python.
+"""Check each access of a program that runs unchecked on the CPU, so that no wild pointer can harm Python.
 
-A GPU faults on an address that is misaligned or in no allocation. Here the allocations are the launch's arrays,
-the module's variables, and the thread's own shared and local memory.
+A GPU faults on an address that is misaligned or in no allocation. Here the allocations are the launch's
+arrays, the module's variables, and the thread's own shared and local memory.
 """
 
 from __future__ import annotations

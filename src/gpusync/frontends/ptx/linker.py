@@ -1,7 +1,8 @@
 """Decide which copies of a module's functions one kernel's program needs.
 
-A span's `caller` is fixed when a function is translated, so a function is copied where its callers must be told
-apart: for each path of calls if it holds an aligned barrier, and for each of the user's calls if it is a library's.
+A span's `caller` is fixed when a function is translated, so a function is copied where its callers must be
+told apart: for each path of calls if it holds an aligned barrier, and for each of the user's calls if it is a
+library's.
 """
 
 from __future__ import annotations
@@ -10,8 +11,8 @@ import re
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from gpusync.frontends.ptx.positions import Positions
-from gpusync.frontends.ptx.symbols import Symbols, reading
+from gpusync.frontends.ptx.positions import Positions, in_group_sync
+from gpusync.frontends.ptx.symbols import Symbols
 from gpusync.frontends.ptx.syntax import Declaration, Malformed
 from gpusync.frontends.ptx.variables import layout
 from gpusync.ir.program import Function, Register
@@ -69,17 +70,16 @@ class Linker:
     def _distinguishing(self, name: str, call: Span) -> Span | None:
         if self._copied > MOST_COPIED_STATEMENTS:
             return None
-        if self.symbols.reaches(name, ALIGNED_BARRIER):
+        if self.symbols.reaches(name, ALIGNED_BARRIER) or in_group_sync(call):
             return call
         return call.user if self._start(name, None).library and not call.user.library else None
 
     def _start(self, name: str, caller: Span | None) -> Span:
         positions = Positions(self.symbols.index, caller)
-        for statement in self.symbols.body(name).statements:
-            if statement.kind == "loc":
-                with reading(self.symbols.index, statement.line):
-                    positions.move(statement)
-                break
+        statements = self.symbols.body(name).statements
+        first = next((position for position, each in enumerate(statements) if each.kind == "loc"), None)
+        if first is not None:
+            positions.follow(statements, first)
         return positions.at(self.symbols.index.functions[name].header.line)
 
     def signature(self, name: str) -> tuple[list[int], list[int]]:

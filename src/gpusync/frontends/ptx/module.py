@@ -54,7 +54,7 @@ class Module:
         return variable
 
     def program(self, kernel: str, cooperative: bool = False) -> Program:
-        """Translate one of `kernels`. Only a `cooperative` launch has the workspace that a grid sync needs."""
+        """Translate one of `kernels`. Only a `cooperative` launch has the workspace for a grid sync."""
         with self._lock:
             linker = Linker(self._symbols, kernel, cooperative)
             while linker.untranslated:

@@ -11,7 +11,7 @@ import operator
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from gpusync.ir.builder import Builder
 from gpusync.ir.ops import Op
@@ -291,7 +291,7 @@ class Code(Builder):
             code = Code(Function(routine.__name__.lstrip("_"), span=span), self.routines)
             code.span = span
             inner = [Num(code, Register(each.type)) if isinstance(each, Num) else each for each in arguments]
-            code.function.parameters = [each.value for each in inner if isinstance(each, Num)]  # type: ignore[misc]
+            code.function.parameters = [cast(Register, each.value) for each in inner if isinstance(each, Num)]
             results = routine(*inner)
             code.do(Op.RETURN, *results)
             code.function.results = tuple(result.type for result in results)

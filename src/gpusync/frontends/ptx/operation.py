@@ -151,7 +151,7 @@ class Operation:
         return (operand.first, operand.second) if isinstance(operand, Pair) else (operand, None)
 
     def pointer(self, operand: Operand, size: int, space: str) -> Value:
-        """Where an access of `size` bytes to `[address]` goes. `space` is a state space, or "" for generic."""
+        """Where an access of `size` bytes to `[address]` goes. A `space` of "" is the generic one."""
         target = operand.target if isinstance(operand, Address) else operand
         if isinstance(target, int) and isinstance(operand, Address):
             address = self.code.constant(uint64, target)
@@ -161,11 +161,11 @@ class Operation:
             address, _ = self._named(target)
         else:
             return self._known_pointer(self._place(target), size)
-        if space == "local" and address.type in (int32, uint32):
-            if not self.frame.locals:
-                raise Unsupported("a 32-bit address of another function's local memory")
+        if space in ("local", "const", "param") and address.type in (int32, uint32):
+            if space != "local" or not self.frame.locals:
+                raise Unsupported(f"this 32-bit address of .{space} memory")
             address = whole_local_address(address, self.frame.locals)
-        if not address.type.is_integer or address.type.bits < (32 if space in SHARED_SPACES else 64):
+        if not address.type.is_integer or address.type.bits < (16 if space in SHARED_SPACES else 64):
             raise Malformed("this register is too narrow for an address, or is not an integer")
         if space in SHARED_SPACES:
             return shared_pointer(address)

@@ -5,17 +5,20 @@ from __future__ import annotations
 import functools
 import os
 import re
+from collections.abc import Sequence
 
 from gpusync.frontends.ptx.scanner import Index
-from gpusync.frontends.ptx.syntax import Malformed, Statement
+from gpusync.frontends.ptx.syntax import Statement
 from gpusync.ir.source import Span
 
+_LOOK_AHEAD = 200
 _POSITION = r"(\d{1,9})\s+(\d{1,9})\s+(\d{1,9})"
 _LOC = re.compile(rf"\s*{_POSITION}\s*(?:,\s*function_name[^,]*,\s*inlined_at\s+{_POSITION})?\s*$", re.ASCII)
 _CALL = re.compile(r"/?(.+?):(\d{1,9})(?::(\d{1,9}))?(?: @\[ | \])", re.ASCII)
 _LIBRARY = re.compile(
     r"""/targets/[\w-]+/include/ | (^/usr/local/cuda | ^/opt/cuda | /(cuda[-/] | CUDA/v)\d[\d.]*)/include/
-    | /include/(cuda/std/ | cuda/__ | cooperative_groups | crt/) | /(sm_\d+_\w+ | device_\w*functions)\.h(pp)?$
+    | /include/(cuda/std/ | cuda/__ | cooperative_groups | crt/)
+    | /(sm_\d+_\w+ | device_\w*functions)\.h(pp)?$
     | /(cccl | libcudacxx | cub | thrust)/(?!.*\.cu$) | ^/usr/include/ | /lib/clang/
     | -packages/(nvidia | triton | numba | numba_cuda | cupy)/ | /triton/language/ | /numba/cuda/""",
     re.VERBOSE,
@@ -27,6 +30,13 @@ def _source(path: str) -> tuple[str, bool]:
     """A file's path, tidied, and whether it belongs to a toolkit or a compiler rather than to its user."""
     path = os.path.normpath(path)
     return path, _LIBRARY.search(re.sub(r"\\+", "/", path)) is not None
+
+
+def in_group_sync(span: Span) -> bool:
+    """Whether this is part of the code with which cooperative groups synchronize several warps."""
+    return any(
+        each.file.replace("\\", "/").endswith("cooperative_groups/details/sync.h") for each in span.stack()
+    )
 
 
 class Positions:
@@ -45,10 +55,21 @@ class Positions:
             self._index.file, line, caller=self._caller, library=bool(self._index.files)
         )
 
-    def move(self, loc: Statement) -> None:
+    def follow(self, statements: Sequence[Statement], position: int) -> None:
+        """Take the `.loc` at this position. Code at line 0 was hoisted, so it gets the next line given."""
+        if self._move(statements[position]):
+            return
+        moved = False
+        for ahead in range(position + 1, min(position + _LOOK_AHEAD, len(statements))):
+            if statements[ahead].kind == "loc":
+                moved |= self._move(statements[ahead])
+            elif moved:
+                return
+
+    def _move(self, loc: Statement) -> bool:
         match = _LOC.match(loc.text)
         if not match:
-            raise Malformed("expected `.loc file line column`")
+            raise self._index.error("expected `.loc file line column`", loc.line)
         here, call = match.group(1, 2, 3), match.group(4, 5, 6)
         caller = self._caller
         if call[0]:
@@ -61,10 +82,11 @@ class Positions:
                 caller = self._span((str(next(files, -1)), line, column or "0"), caller) or caller
         span = self._span(here, caller)
         if span is None:
-            return
-        # A template that is inlined into itself names its own position as its caller, each time it is entered.
+            return False
+        # A template that is inlined into itself gives its own position as its caller, again and again.
         span = next((outer for outer in caller.stack() if outer[:3] == span[:3]), span) if caller else span
         self._latest[here] = self._current = span
+        return True
 
     def _span(self, position: tuple[str, ...], caller: Span | None) -> Span | None:
         file, line, column = map(int, position)

@@ -14,15 +14,15 @@ from gpusync.frontends.ptx.types import BF16, F16, F32, F64, TF32, Format
 from gpusync.ir.types import UNSIGNED, bfloat16, float16, float32, float64, int64, uint16, uint32
 
 TO_INTEGER = {"rn": "rint", "rz": "trunc", "rm": "floor", "rp": "ceil"}
-_NATIVE = {F16: float16, BF16: bfloat16}
+NATIVE_HALVES = {F16: float16, BF16: bfloat16}
 
 
 def widen(value: Num, format_: Format) -> Num:
     """The float32 or float64 that a register's value stands for."""
     if format_ in (F32, F64):
         return value
-    if format_ in _NATIVE:
-        return value.view(_NATIVE[format_]).to(float32)
+    if format_ in NATIVE_HALVES:
+        return value.view(NATIVE_HALVES[format_]).to(float32)
     if format_ == TF32:
         return (value & 0xFFFFE000).view(float32)
     # An 8-bit float's bits, put at the top of a float16's fraction, are off by a power of two.
@@ -34,8 +34,12 @@ def widen(value: Num, format_: Format) -> Num:
 
 def narrow(number: Num, format_: Format, mode: str = "rn", finite: bool = False) -> Num:
     """The register's value for a float32 or float64, with NaN made canonical. `finite` is `.satfinite`."""
-    if mode == "rn" and not finite and (format_ == F32 or (format_ in _NATIVE and number.type is float32)):
-        bits = number.is_nan.pick(format_.nan, number.to(_NATIVE.get(format_, float32)).unsigned)
+    if (
+        mode == "rn"
+        and not finite
+        and (format_ == F32 or (format_ in NATIVE_HALVES and number.type is float32))
+    ):
+        bits = number.is_nan.pick(format_.nan, number.to(NATIVE_HALVES.get(format_, float32)).unsigned)
     else:
         (bits,) = number.code.call(_round, number.to(float64), format_, mode, finite)
     return bits.view(float32) if format_ == F32 else bits
@@ -66,7 +70,7 @@ def flush(value: Num, format_: Format) -> Num:
 
 
 def narrow_flushing(number: Num, format_: Format, mode: str) -> Num:
-    """`narrow` for `.ftz`. A result is flushed if it is subnormal when rounded with all the format's digits."""
+    """`narrow` for `.ftz`. A result is flushed if, rounded with all the format's digits, it is tiny."""
     value, doubled = narrow(number, format_, mode), narrow(number * 2, format_, mode).unsigned
     tiny = (doubled & format_.nan) < 2 << format_.fraction_bits
     return tiny.pick((doubled & format_.sign).view(value.type), value)
@@ -125,7 +129,7 @@ def _residual(a: Num, b: Num, c: Num, d: Num) -> Num:
         return fraction * power_of_two((exponent - top).max(-400).min(400))
 
     a = scaled(a, a_exponent + b_exponent)
-    # Terms that do not overlap, smallest first, so that the last one that is not zero has the sign (Shewchuk).
+    # Terms that do not overlap, smallest first, so the last that is not zero has the sign (Shewchuk).
     terms = [a.math("fma", b, -(a * b)), a * b]
     for addend in (scaled(c, c_exponent), -scaled(d, d_exponent)):
         for position, term in enumerate(terms):

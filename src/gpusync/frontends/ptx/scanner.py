@@ -21,9 +21,9 @@ _TOP_LEVEL = re.compile(
     | \.section\s+[\w.]+\s*\{{[^{{}}]*\}}
     | \.pragma\s*{_STRING}[^;]*;
     | \.alias\s+(?P<alias>{NAME})\s*,\s*(?P<aliased>{NAME})\s*;
-    | (?P<header>(?:\.\w+\s+)*?\.(?P<kind>entry|func)\b\s*(?:\.attribute\s*\(.*?\)\)\s*)?(?:\([^()]*\)\s*)?
+    | (?P<header>(?:\.\w++\s*)*?\.(?P<kind>entry|func)\b\s*(?:\.attribute\s*\(.*?\)\)\s*)?(?:\([^()]*\)\s*)?
         (?P<function>{NAME})(?:\.pragma[^;]*;|[^;{{}}])*+)(?P<opening>[;{{])
-    | (?P<variable>(?:\.\w+\s+)*?\.(?:global|const|shared|local|tex)\b[^;]*);
+    | (?P<variable>(?:\.\w++\s*)*?\.(?:global|const|shared|local|tex)\b[^;]*);
     )\s*""",
     re.VERBOSE | re.ASCII,
 )

@@ -1,4 +1,4 @@
-"""Drop what a translated function does not need. Code compiled with -G shrinks by a third, for every later pass.
+"""Drop what a translated function does not need, which for code compiled with -G speeds every later pass.
 
 Nothing that touches memory or meets another thread is moved or removed.
 """

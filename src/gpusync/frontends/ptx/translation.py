@@ -101,7 +101,7 @@ class _Translation:
             self.code.span = self.positions.at(statement.line)
             self._guarded(statement)
         elif kind == "loc":
-            self.positions.move(statement)
+            self.positions.follow(self.frame.body.statements, position)
         elif kind == "label":
             self._label(text)
         elif kind == "{":

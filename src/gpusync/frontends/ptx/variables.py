@@ -79,7 +79,7 @@ def variable(declaration: Declaration, span: Span) -> Variable:
         raise Malformed(f"{name} has {found.size} bytes, more than {space.name.lower()} memory can hold")
     external = "extern" in declaration.qualifiers
     if external and space is not Space.SHARED:
-        raise Unsupported(f"{readable(name)}, a variable of another module,")
+        raise Unsupported(f"the external variable {readable(name)}")
     size = None if external and not found.size else found.size
     # Compilers declare most arrays as bytes, whatever their elements are.
     shape = found.shape if found.type.size > 1 else ()

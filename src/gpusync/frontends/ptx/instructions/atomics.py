@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from gpusync.frontends.ptx.forms import means
+from typing import Any
+
+from gpusync.frontends.ptx.forms import Form, means
+from gpusync.frontends.ptx.instructions.floats import format_of
 from gpusync.frontends.ptx.instructions.memory import ORDERS, SCOPE, SCOPES, SHARED, SPACES
 from gpusync.frontends.ptx.numbers import Num, join_each
 from gpusync.frontends.ptx.operation import Operation
-from gpusync.frontends.ptx.rounding import flush, narrow
+from gpusync.frontends.ptx.rounding import NATIVE_HALVES, flush, narrow, widen
 from gpusync.frontends.ptx.syntax import SINK, Operand
-from gpusync.frontends.ptx.types import BF16, F16, F32
+from gpusync.frontends.ptx.types import F32
 from gpusync.frontends.ptx.variables import VECTORS
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Value
-from gpusync.ir.types import Order, Pointer, Scope, Space, bfloat16, bool_, float16, float32, uint32
+from gpusync.ir.types import Order, Pointer, Scope, Space, bool_, uint32
 
 UPDATES = {
     **{name: name for name in ("add", "min", "max", "and", "or", "xor", "inc", "dec")},
@@ -27,8 +30,8 @@ OPERATIONS = (
     "inc|dec u32",
     "add noftz f16|f16x2|bf16|bf16x2",
     "add v2|v4 f32",
-    "add noftz v2|v4|v8 f16|bf16",
-    "add noftz v2|v4 f16x2|bf16x2",
+    "add|min|max noftz v2|v4|v8 f16|bf16",
+    "add|min|max noftz v2|v4 f16x2|bf16x2",
 )
 
 
@@ -45,30 +48,33 @@ def red(op: Operation, a: Operand, b: Operand, cache_policy: Operand | None = No
     _update(op, a, b, returns=False)
 
 
+def _ordering(form: Form) -> dict[str, Any]:
+    return {"order": form.choose(ORDERS, Order.RELAXED), "scope": form.choose(SCOPES, Scope.DEVICE)}
+
+
 def _update(op: Operation, a: Operand, b: Operand, returns: bool) -> list[Num]:
     """Each element of a vector or a packed type is updated on its own."""
-    code, form, type_ = op.code, op.form, op.form.type
+    form, type_ = op.form, op.form.type
     values = [x for source in op.vector(b, form.choose(VECTORS, 1)) for x in op.elements(source, type_)]
-    held = {F16: float16, BF16: bfloat16}.get(type_.format or F32, type_.scalar)
-    start = op.pointer(a, len(values) * held.size, form.which(SPACES))
-    mode, order, scope = (
-        form.choose(UPDATES, ""),
-        form.choose(ORDERS, Order.RELAXED),
-        form.choose(SCOPES, Scope.DEVICE),
-    )
-    old = []
-    for position, value in enumerate(values):
-        pointer, value = code.offset(start, position * held.size), value.view(held)
-        if held is float32:
-            value = _is_global(op, pointer).pick(flush(value, F32), value)
-        if returns:
-            old.append(
-                code.compute(Op.ATOMIC_UPDATE, held, pointer, value, mode=mode, order=order, scope=scope)
-            )
-        else:
-            code.do(Op.ATOMIC_UPDATE, pointer, value, mode=mode, order=order, scope=scope)
-        if returns and held is float32:
-            _correct_sum(op, pointer, old[-1], value, scope)
+    start = op.pointer(a, len(values) * type_.scalar.size, form.which(SPACES))
+    update = _update_element if "add" in form or not type_.format else _keep_extreme
+    pointers = [op.code.offset(start, position * type_.scalar.size) for position in range(len(values))]
+    return [update(op, pointer, value, returns) for pointer, value in zip(pointers, values, strict=True)]
+
+
+def _update_element(op: Operation, pointer: Value, value: Num, returns: bool) -> Num:
+    code, format_ = op.code, op.form.type.format
+    if format_ == F32:
+        value = _is_global(op, pointer).pick(flush(value, F32), value)
+    elif format_ in NATIVE_HALVES:
+        value = value.view(NATIVE_HALVES[format_])
+    fields = {"mode": op.form.choose(UPDATES, ""), **_ordering(op.form)}
+    if not returns:
+        code.do(Op.ATOMIC_UPDATE, pointer, value, **fields)
+        return value
+    old = code.compute(Op.ATOMIC_UPDATE, value.type, pointer, value, **fields)
+    if format_ == F32:
+        _correct_sum(op, pointer, old, value)
     return old
 
 
@@ -78,22 +84,32 @@ def _is_global(op: Operation, pointer: Value) -> Num:
     return op.code.constant(bool_, pointer.type != Pointer(Space.SHARED))
 
 
-def _correct_sum(op: Operation, pointer: Value, old: Num, value: Num, scope: Scope) -> None:
+def _correct_sum(op: Operation, pointer: Value, old: Num, value: Num) -> None:
     """In global memory the hardware flushes subnormal sums to zero, which the IR's addition does not."""
-    stored = (old + value).unsigned
-    wanted = narrow(
-        _is_global(op, pointer).pick(flush(flush(old, F32) + value, F32), old + value), F32
-    ).unsigned
-    with op.code.when(wanted.ne(stored).value):
-        op.code.compute(Op.ATOMIC_CAS, uint32, pointer, stored, wanted, scope=scope)
+    stored, flushed = old + value, flush(flush(old, F32) + value, F32)
+    wanted = narrow(_is_global(op, pointer).pick(flushed, stored), F32).unsigned
+    with op.code.when(wanted.ne(stored.unsigned).value):
+        scope = _ordering(op.form)["scope"]
+        op.code.compute(Op.ATOMIC_CAS, uint32, pointer, stored.unsigned, wanted, scope=scope)
+
+
+def _keep_extreme(op: Operation, pointer: Value, value: Num, returns: bool) -> Num:
+    """The IR has no atomic min or max of 16-bit floats, so this swaps until it guesses the old value."""
+    code, format_ = op.code, format_of(op.form)
+    guess, old = code.variable(value.like(1)), code.variable(value.like(0))
+    with code.loop(lambda: old.ne(guess)):
+        guess.assign(old)
+        best = widen(guess, format_).binary(Op.MIN if "min" in op.form else Op.MAX, widen(value, format_))
+        operands = pointer, guess, narrow(best, format_)
+        old.assign(code.compute(Op.ATOMIC_CAS, value.type, *operands, **_ordering(op.form)))
+    return old
 
 
 @means(f"{_ATOM} cas b16|b32|b64")
 def compare_and_swap(op: Operation, d: Operand, a: Operand, expected: Operand, value: Operand) -> None:
     form = op.form
     operands = op.pointer(a, form.type.size, form.which(SPACES)), op.read(expected), op.read(value)
-    order, scope = form.choose(ORDERS, Order.RELAXED), form.choose(SCOPES, Scope.DEVICE)
-    op.write(d, op.code.compute(Op.ATOMIC_CAS, form.type.scalar, *operands, order=order, scope=scope))
+    op.write(d, op.code.compute(Op.ATOMIC_CAS, form.type.scalar, *operands, **_ordering(form)))
 
 
 @means(f"fence {{sc|acq_rel|acquire|release}} {SCOPE}", "membar cta|gl|sys")

@@ -71,8 +71,9 @@ def return_(op: Operation) -> None:
 @means("call {uni}")
 def call(op: Operation, *operands: Operand) -> None:
     """`call (results), callee, (arguments), prototype`, in which only the callee is always there."""
+    nothing: list[Operand] = [Group(())]
     has_results = bool(operands) and isinstance(operands[0], Group)
-    returned, callee, given, *_ = *([] if has_results else [Group(())]), *operands, Group(()), Group(())
+    returned, callee, given, *_ = [*([] if has_results else nothing), *operands, *nothing, *nothing]
     results, arguments = _passed(op, returned), [] if isinstance(given, Name) else _passed(op, given)
     name, index = _name(callee), op.frame.symbols.index
     if op.frame.find(name):
@@ -84,7 +85,7 @@ def call(op: Operation, *operands: Operand) -> None:
     elif name in SYSTEM_CALLS and SYSTEM_CALLS[name][1] == len(arguments):
         SYSTEM_CALLS[name][0](op, results, arguments)
     elif name in index.declared:
-        raise Unsupported(f"a call of {readable(name)}, which is not in this module,")
+        raise Unsupported(f"the external function {readable(name)}")
     else:
         raise Malformed(f"there is no function {name}")
 
@@ -96,16 +97,17 @@ def _passed(op: Operation, group: Operand) -> list[Passed]:
             passed.append(op.code.constant(uint64, item if isinstance(item, int) else item.bits))
             continue
         symbol = op.frame.look_up(_name(item))
-        if (
-            isinstance(symbol, Place)
-            and isinstance(symbol.base, Variable)
-            and symbol.base.space is not Space.LOCAL
-        ):
-            raise Malformed(f"{_name(item)} is not a parameter")
-        if not isinstance(symbol, Slot | Parameter | Place):
+        if not isinstance(symbol, Slot | Parameter | Place) or not _is_passable(symbol):
             raise Malformed(f"{_name(item)} cannot be passed")
         passed.append(symbol)
     return passed
+
+
+def _is_passable(symbol: Passed) -> bool:
+    if not isinstance(symbol, Place):
+        return True
+    is_local = not isinstance(symbol.base, Variable) or symbol.base.space is Space.LOCAL
+    return is_local and symbol.offset == 0 and (symbol.size or 0) > 8
 
 
 def _fits(op: Operation, name: str, results: Sequence[Passed], arguments: Sequence[Passed]) -> bool:

@@ -21,13 +21,12 @@ from gpusync.frontends.ptx.types import BF16, F16, F32, F64, TF32
 from gpusync.ir.types import float64, uint32
 
 INTEGERS = "u8|u16|u32|u64|s8|s16|s32|s64"
-WIDER_INTEGERS = "u16|u32|u64|s16|s32|s64"
 WHOLE = {f"{mode}i": function for mode, function in TO_INTEGER.items()}
 WHOLES = "|".join(WHOLE)
 
 
 def _source(form: Form, a: Num) -> Num:
-    """The float that is converted. `.ftz` concerns only a float32, and on an H100 not one that becomes an f16."""
+    """The float that is converted. `.ftz` concerns a float32, but on an H100 not one bound for f16."""
     if "ftz" in form and format_of(form) == F32 and form.type.format != F16:
         a = narrow(flush(a, F32), F32)
     number = widen(a, format_of(form))
@@ -52,7 +51,7 @@ def integer_to_integer(form: Form, a: Num) -> Num:
 @computes(
     f"cvt {WHOLES} {{ftz}} {{sat}} {INTEGERS} f32",
     f"cvt {WHOLES} {{sat}} {INTEGERS} f16|f64",
-    f"cvt {WHOLES} {WIDER_INTEGERS} bf16",
+    f"cvt {WHOLES} {INTEGERS} bf16",
 )
 def float_to_integer(form: Form, a: Num) -> Num:
     number, type_ = _source(form, a), form.type.scalar
@@ -64,7 +63,7 @@ def float_to_integer(form: Form, a: Num) -> Num:
 @computes(
     f"cvt {ROUNDINGS} {{ftz}} {{sat}} f32 {INTEGERS}",
     f"cvt {ROUNDINGS} {{sat}} f16|f64 {INTEGERS}",
-    f"cvt {ROUNDINGS} bf16 {WIDER_INTEGERS}",
+    f"cvt {ROUNDINGS} bf16 {INTEGERS}",
 )
 def integer_to_float(form: Form, a: Num) -> Num:
     mode, type_ = form.which(TO_INTEGER), form.type.scalar

@@ -1,8 +1,8 @@
 """Asynchronous copies (PTX ISA 9.7.9.25).
 
-`cp.async` fills its destination with junk, marks it as in flight, and joins its thread's queue. The data arrive
-as late as they may: at the wait that covers them. So a kernel that leaves out the wait computes rubbish on the
-CPU, and races in the checker.
+`cp.async` fills its destination with junk, marks it as in flight, and joins its thread's queue. The data
+arrive as late as they may: at the wait that covers them. So a kernel that leaves out the wait computes
+rubbish on the CPU, and races in the checker.
 """
 
 from __future__ import annotations

@@ -28,7 +28,7 @@ HALVES, BRAINS = "f16|f16x2", "bf16|bf16x2"
 
 
 def _root(x: Num) -> Num:
-    """Plain `sqrt` would do, but LLVM takes the NaN that it gives for a negative number as good as any other."""
+    """Given plain `sqrt`, LLVM would keep the host's NaN for a negative number in place of the GPU's."""
     return (x < 0).pick(math.nan, abs(x).math("sqrt").math("copysign", x))
 
 
@@ -114,7 +114,7 @@ def arithmetic(form: Form, a: Num, b: Num) -> Num:
     else:
         addend = b if form.mnemonic == "add" else -b
         number = _fused(form, a, a.like(1), addend) if _is_directed(form) else a + addend
-    # A float32 has over twice the digits of a 16-bit float, so rounding first to one and then the other is right.
+    # A float32 has over twice the digits of a 16-bit float, so rounding twice does no harm.
     return result(form, number, b, a)
 
 
@@ -218,6 +218,11 @@ def extreme(form: Form, a: Num, b: Num) -> Num:
     if "xorsign" in form:
         number = number.math("copysign", (a.unsigned ^ b.unsigned).view(a.type))
     return result(form, (a.is_nan | b.is_nan).pick(math.nan, number) if "NaN" in form else number, b, a)
+
+
+@computes("min|max {ftz} {NaN} {abs} f32")
+def extreme_of_three(form: Form, a: Num, b: Num, c: Num) -> Num:
+    return extreme(form, extreme(form, a, b), c)
 
 
 PROPERTIES: dict[str, Callable[[Num, float], Num]] = {

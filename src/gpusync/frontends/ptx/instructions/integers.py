@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from gpusync.frontends.ptx.forms import Form, computes, means
-from gpusync.frontends.ptx.numbers import Num
+from gpusync.frontends.ptx.numbers import Num, join
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.types import TYPES
 from gpusync.ir.ops import Op
-from gpusync.ir.types import SIGNED, UNSIGNED, Scalar, int32, int64, uint32
+from gpusync.ir.types import SIGNED, UNSIGNED, Scalar, int32, int64, uint8, uint32
 
 INTEGERS = "u16|u32|u64|s16|s32|s64"
 WORDS = "u32|s32|u64|s64"
@@ -95,6 +95,15 @@ def dot_product(form: Form, a: Num, b: Num, c: Num) -> Num:
     for x, y in zip(left, right, strict=False):
         c += x.to(uint32) * y.to(uint32)
     return c
+
+
+@computes("vabsdiff4 {add} u32 u32 u32")
+def byte_differences(form: Form, a: Num, b: Num, c: Num) -> Num:
+    """The one video instruction that nvcc's SIMD intrinsics still use."""
+    differences = [x.max(y) - x.min(y) for x, y in zip(a.split(uint8), b.split(uint8), strict=True)]
+    return (
+        sum((difference.to(uint32) for difference in differences), c) if "add" in form else join(differences)
+    )
 
 
 @means(f"add|sub cc {WORDS}", f"addc|subc {{cc}} {WORDS}")

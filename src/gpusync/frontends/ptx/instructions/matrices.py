@@ -1,7 +1,7 @@
 """Warp-wide matrix instructions (PTX ISA 9.7.14.5), built from shuffles. They order no memory.
 
-A fragment spreads a matrix over the warp: lane 4 * g + t holds parts of row g (column g, for B), and each of its
-registers holds the t-th quarter of one stretch of that row.
+A fragment spreads a matrix over the warp: lane 4 * g + t holds parts of row g (column g, for B), and each of
+its registers holds the t-th quarter of one stretch of that row.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """`mbarrier` objects (PTX ISA 9.7.13.15), as atomics on their 64-bit word.
 
-Every change is one addition, so arrivals never retry. Whoever brings both counts to zero starts the next phase
-with a second addition; being an update, that carries the arrivals' releases on to the threads that wait.
+Every change is one addition, so arrivals never retry. Whoever brings both counts to zero starts the next
+phase with a second addition; being an update, that carries the arrivals' releases on to the threads that
+wait.
 """
 
 from __future__ import annotations
@@ -30,8 +31,8 @@ class Mbarrier:
         self.code = op.code
         self.pointer = pointer
         self.scope = op.form.choose(SCOPES, Scope.BLOCK)
-        # An instruction's scope limits what it orders, not who may use the object. Where other blocks may, the
-        # word is accessed at cluster scope, and a fence does the ordering if that is narrower.
+        # An instruction's scope limits what it orders, not who may use the object. Where other blocks may,
+        # the word is accessed at cluster scope, and a fence does the ordering if that is narrower.
         remote = op.frame.symbols.reaches(op.frame.linker.kernel.name, _IN_A_CLUSTER)
         self.reach = Scope.CLUSTER if remote else self.scope
 

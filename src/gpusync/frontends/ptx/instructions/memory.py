@@ -128,7 +128,8 @@ def prefetch(op: Operation, *operands: Operand) -> None:
 
 
 @means(
-    "createpolicy fractional|range {global} L2::evict_last|L2::evict_normal|L2::evict_first|L2::evict_unchanged "
+    "createpolicy fractional|range {global} "
+    "L2::evict_last|L2::evict_normal|L2::evict_first|L2::evict_unchanged "
     "{L2::evict_first|L2::evict_unchanged} b64",
     "createpolicy cvt L2 b64",
 )

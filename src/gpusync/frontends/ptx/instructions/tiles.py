@@ -1,4 +1,4 @@
-"""`wmma` (PTX ISA 9.7.14.4). Its fragments are opaque; here they are `mma`'s, one for each 8 columns of the result."""
+"""`wmma` (PTX ISA 9.7.14.4). Its opaque fragments are here `mma`'s, one for each 8 columns of the result."""
 
 from __future__ import annotations
 
