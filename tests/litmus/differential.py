@@ -33,14 +33,17 @@ class Comparison:
     """The number of the first schedule that showed each outcome and each race."""
 
 
-def compare(program, runs, seed=0):
+def compare(program, runs, racy=False):
+    """With `racy`, go on looking for the outcomes that only executions with a race have."""
     test = parse(program.text())
     comparison = Comparison()
     racing_with = _enumerate(test, comparison.wanted)
+    if not racy:
+        comparison.wanted["racy outcomes"] = set()
     translation = Translation(test, program.dtype, program.shared)
     subject = prepare(translation.launch.plan(*translation.arguments()), "sm_90")
-    missing = comparison.wanted["race-free outcomes"] | comparison.wanted["races"]
-    for schedule in itertools.islice(schedules(seed), runs):
+    missing = set().union(*comparison.wanted.values())
+    for schedule in itertools.islice(schedules(), runs):
         result = run(subject, schedule)
         outcome = translation.outcome(*subject.arrays(result))
         if result.inconclusive or any(fault.kind != "race" for fault in result.faults):
@@ -80,9 +83,9 @@ def _enumerate(test, wanted):
         program_order = execution.program.program_order
         steps = program_order | execution.reads_from | program_order @ execution.barrier_order @ program_order
         if steps.plus.is_irreflexive:
-            wanted["outcomes"] |= outcomes
-            wanted["race-free outcomes"] |= set() if pairs else outcomes
+            wanted["racy outcomes" if pairs else "race-free outcomes"] |= outcomes
             wanted["races"] |= pairs
+    wanted["racy outcomes"] -= wanted["race-free outcomes"]
     return dict(racing_with)
 
 
@@ -104,7 +107,7 @@ class Shares:
     def add(self, comparison):
         firsts = {
             measure: [comparison.found_in.get(each) for each in comparison.wanted[measure]]
-            for measure in ("outcomes", "race-free outcomes", "races")
+            for measure in ("race-free outcomes", "racy outcomes", "races")
         }
         firsts["racy programs"] = (
             [min(filter(None, firsts["races"]), default=None)] if firsts["races"] else []
@@ -129,14 +132,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--programs", type=int, default=2000, help="from each generator")
     parser.add_argument("--first", type=int, default=0, help="the first program's seed")
-    parser.add_argument("--runs", type=int, default=1000, help="the most schedules for one program")
+    parser.add_argument("--runs", type=int, default=4000, help="the most schedules for one program")
+    parser.add_argument("--racy", action="store_true", help="also count the outcomes that need a race")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     disagreements = 0
     for name, generate in GENERATORS.items():
         shares = Shares()
         seeds = range(options.first, options.first + options.programs)
-        tasks = (joblib.delayed(compare)(generate(seed), options.runs) for seed in seeds)
+        tasks = (joblib.delayed(compare)(generate(seed), options.runs, options.racy) for seed in seeds)
         for seed, comparison in zip(
             seeds, joblib.Parallel(options.jobs, return_as="generator")(tasks), strict=True
         ):

@@ -17,6 +17,7 @@ class Events:
     def __init__(self, test: Litmus, paths: Sequence[Path]) -> None:
         self.test = test
         self.paths = paths
+        self.guards = [guard for path in paths for guard in path.guards]
         initial = [
             Event(Kind.WRITE, None, Store(location=name), value) for name, value in test.memory.items()
         ]

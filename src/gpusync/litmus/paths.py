@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import NamedTuple
@@ -82,6 +82,9 @@ class Guard(NamedTuple):
     left: Expression
     right: Expression
     equal: bool
+
+    def holds(self, evaluate: Callable[[Expression], int]) -> bool:
+        return (evaluate(self.left) == evaluate(self.right)) == self.equal
 
 
 @dataclass(frozen=True)

@@ -45,8 +45,8 @@ class Relation:
         """The same pairs, each explained as one edge of this name."""
         return Relation(self.size, self.bits, name)
 
-    def including(self, pairs: Iterable[tuple[int, int]]) -> Relation:
-        return Relation(self.size, self.bits | Relation.of(self.size, pairs).bits, self.origin)
+    def including(self, pair: tuple[int, int]) -> Relation:
+        return Relation(self.size, self.bits | 1 << pair[0] * self.size + pair[1], self.origin)
 
     def __or__(self, other: Relation) -> Relation:
         return Relation(self.size, self.bits | other.bits, "|", self, other)

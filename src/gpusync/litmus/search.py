@@ -6,22 +6,27 @@ that a partial execution breaks stays broken, and its completions need not be tr
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpusync.litmus.barriers import barrier_orders
 from gpusync.litmus.model import Execution, Program
-from gpusync.litmus.paths import Event, Expression, calculate, thread_paths
+from gpusync.litmus.paths import Arithmetic, Event, Expression, calculate, thread_paths
 from gpusync.litmus.relations import Relation
 from gpusync.litmus.syntax import Litmus, Outcome, Register, Term
 
 UNROLL = 2
 LIMIT = 100_000
 
-Choice = Sequence[tuple[int, int]]
-"""Pairs of events, of which an execution has exactly one."""
+
+class Choice(NamedTuple):
+    """An execution has exactly one of these pairs, in the relation of that name."""
+
+    relation: str
+    pairs: Sequence[tuple[int, int]]
 
 
 class SearchLimit(Exception):
@@ -30,17 +35,21 @@ class SearchLimit(Exception):
 
 @dataclass(frozen=True)
 class Run:
-    """An execution with all of its choices made, and the value of each read."""
+    """An execution, and the value of each of its reads."""
 
     execution: Execution
     values: Mapping[Event, int]
 
     def evaluate(self, expression: Expression) -> int:
-        return _Evaluator({}, self.values).evaluate(expression)
+        return _Evaluator(self.values).evaluate(expression)
 
     @property
     def finishes(self) -> bool:
         return not any(path.cut for path in self.execution.program.paths)
+
+    @property
+    def is_sought(self) -> bool:
+        return self.finishes and any(map(self.execution.program.test.is_sought, self.outcomes()))
 
     def outcomes(self) -> Iterator[Outcome]:
         """Several, if writes race to be a location's last."""
@@ -63,94 +72,130 @@ class Search:
         self.steps_left = limit
 
     def runs(self, tolerance: int = 0, total: bool = False) -> Iterator[Run]:
-        """The executions that break at most `tolerance` axioms. `total` orders even the writes that race."""
+        """The allowed executions; or, with a `tolerance`, those that settle the test's question and break at
+        most that many axioms. `total` orders even the writes that race."""
         for paths in itertools.product(*self.paths):
-            self._spend()
-            yield from self._runs_of(Program(self.test, paths), tolerance, total)
+            program = Program(self.test, paths)
+            self._spend(len(program.all))
+            yield from self._runs_of(program, tolerance, total)
 
     def _runs_of(self, program: Program, tolerance: int, total: bool) -> Iterator[Run]:
-        strong, nothing = program.morally_strong, program.nothing
-        ordered_writes = program.conflict if total else strong
-        write_pairs = _directions(program.writes @ ordered_writes @ program.writes)
-        fence_pairs = _directions(program.sc_fences @ strong @ program.sc_fences)
-        visible = program.reads @ program.same_location @ program.writes
-        sources = [[(write, read) for write in visible.successors(read)] for read, _ in program.reads]
+        nothing = program.nothing
         initial = (program.initial_writes @ program.same_location @ program.writes).named("co")
         start = Execution(program, nothing.named("rf"), initial, nothing.named("sc"), nothing)
+        fences = _directions("fence_sc_order", program.sc_fences @ program.morally_strong @ program.sc_fences)
+        # Where nothing can race, further Fence-SC orders would only repeat the first one's outcome.
+        enough = None if tolerance or program.conflict - program.morally_strong else 1
 
-        for ordered in self._choose(start, "write_order", write_pairs, tolerance):
-            for sourced in self._choose(ordered, "reads_from", sources, tolerance):
-                for values in self._values(sourced):
-                    for barriers in barrier_orders(program, Run(sourced, values).evaluate):
-                        met = replace(sourced, barrier_order=barriers) if barriers else sourced
-                        for execution in self._choose(met, "fence_sc_order", fence_pairs, tolerance):
-                            yield Run(execution, values)
+        for execution in self._choose(start, _communication(program, total), tolerance):
+            for partial in self._evaluated(execution):
+                if tolerance and not partial.is_sought:
+                    continue
+                for barriers in barrier_orders(program, partial.evaluate):
+                    met = replace(execution, barrier_order=barriers) if barriers else execution
+                    for complete in itertools.islice(self._choose(met, fences, tolerance), enough):
+                        yield Run(complete, partial.values)
 
-    def _choose(
-        self, execution: Execution, field: str, choices: Sequence[Choice], tolerance: int
-    ) -> Iterator[Execution]:
-        """Each way to add one pair from every choice to the relation called `field`."""
-        if len(execution.broken_axioms) > tolerance:
+    def _choose(self, execution: Execution, choices: Sequence[Choice], tolerance: int) -> Iterator[Execution]:
+        """Each way to make all the choices."""
+        if _leaves_its_path(execution) or len(execution.broken_axioms) > tolerance:
             return
-        so_far: Relation = getattr(execution, field)
-        undecided = [choice for choice in choices if not any(pair in so_far for pair in choice)]
-        if not undecided:
-            yield execution
-            return
-        for pair in undecided[0]:
-            self._spend()
-            extended = so_far.including([pair])
-            if field == "write_order":
-                # Kept transitive, so that it stays an order and settles the pairs that follow from it.
-                extended = extended.plus.named(so_far.origin)
-            elif not extended.plus.is_irreflexive:
-                continue
-            change: dict[str, Any] = {field: extended}
-            yield from self._choose(replace(execution, **change), field, undecided[1:], tolerance)
+        for made, (name, pairs) in enumerate(choices, 1):
+            so_far: Relation = getattr(execution, name)
+            if not any(pair in so_far for pair in pairs):
+                for pair in pairs:
+                    self._spend(1)
+                    # The orders stay transitive, so no later choice can give them a cycle.
+                    change: dict[str, Any] = {name: so_far.including(pair).plus.named(so_far.origin)}
+                    yield from self._choose(replace(execution, **change), choices[made:], tolerance)
+                return
+        yield execution
 
-    def _values(self, execution: Execution) -> Iterator[Mapping[Event, int]]:
-        """What the reads return, if that takes each thread along its path."""
-        program = execution.program
-        sources = {program.all[read]: program.all[write] for write, read in execution.reads_from}
-        guards = [guard for path in program.paths for guard in path.guards]
+    def _evaluated(self, execution: Execution) -> Iterator[Run]:
+        """Work out the values. Those out of thin air are tried among those that the condition names."""
         guesses = {0}
         if "No Thin Air" in execution.broken_axioms:
             guesses |= {leaf for leaf in self.test.condition.leaves() if isinstance(leaf, int)}
+        sources = _sources(execution)
         for guess in sorted(guesses):
-            evaluator = _Evaluator(sources, {}, guess)
-            evaluate = evaluator.evaluate
+            evaluate = _Evaluator(sources, guess).evaluate
             values = {read: evaluate(read) for read in sources}
-            justified = all(values[read] == evaluate(write.value) for read, write in sources.items())
-            if justified and all((evaluate(a) == evaluate(b)) == equal for a, b, equal in guards):
-                yield values
+            justified = all(values[read] == evaluate(value) for read, value in sources.items())
+            if justified and all(guard.holds(evaluate) for guard in execution.program.guards):
+                yield Run(execution, values)
 
-    def _spend(self) -> None:
-        self.steps_left -= 1
+    def _spend(self, steps: int) -> None:
+        self.steps_left -= steps
         if self.steps_left < 0:
             raise SearchLimit
 
 
-def _directions(symmetric: Relation) -> list[Choice]:
-    return [[(a, b), (b, a)] for a, b in symmetric if a < b]
+def _communication(program: Program, total: bool) -> list[Choice]:
+    """A source for each read and a direction for each pair of writes, in an order that fails early.
+
+    One location is settled before the next, the most contended first: flags decide what data can be seen.
+    """
+    visible = program.reads @ program.same_location @ program.writes
+    updates = program.read_modify_write @ program.read_modify_write.inverse
+
+    def sources(reads: Relation) -> list[Choice]:
+        return [
+            Choice("reads_from", [(write, read) for write in visible.successors(read)]) for read, _ in reads
+        ]
+
+    def location(choice: Choice) -> tuple[int, str | None]:
+        event = choice.pairs[0][1]
+        everyone = program.same_location.optional.successors(event)
+        return -sum((each, each) in program.strong for each in everyone), program.storage(program.all[event])
+
+    ordered = program.conflict if total else program.morally_strong
+    writes = _directions("write_order", program.writes @ ordered @ program.writes)
+    return sorted([*sources(updates), *writes, *sources(program.reads - updates)], key=location)
+
+
+def _directions(relation: str, symmetric: Relation) -> list[Choice]:
+    return [Choice(relation, [(a, b), (b, a)]) for a, b in symmetric if a < b]
+
+
+def _sources(execution: Execution) -> dict[Event, Expression]:
+    events = execution.program.all
+    return {events[read]: events[write].value for write, read in execution.reads_from}
+
+
+def _leaves_its_path(execution: Execution) -> bool:
+    """Whether the reads that have a source so far send a thread down another branch."""
+    if not execution.program.guards:
+        return False
+    sources = _sources(execution)
+    for guard in execution.program.guards:
+        with contextlib.suppress(_Unknown):
+            if not guard.holds(_Evaluator(sources).evaluate):
+                return True
+    return False
+
+
+class _Unknown(Exception):
+    """A read has no source yet, or its value depends on itself."""
 
 
 class _Evaluator:
-    """A read whose value depends on itself takes the `guess`."""
-
-    def __init__(self, sources: Mapping[Event, Event], known: Mapping[Event, int], guess: int = 0) -> None:
+    def __init__(self, sources: Mapping[Event, Expression], guess: int | None = None) -> None:
+        """A read whose value depends on itself takes the `guess`."""
         self.sources = sources
-        self.known: dict[Expression, int] = {read: value for read, value in known.items()}
         self.guess = guess
+        self.known: dict[Expression, int | None] = {}
 
     def evaluate(self, expression: Expression) -> int:
         if isinstance(expression, int):
             return expression
         if expression not in self.known:
-            if isinstance(expression, Event):
-                self.known[expression] = self.guess
-                value = self.evaluate(self.sources[expression].value)
-            else:
+            if isinstance(expression, Arithmetic):
                 left, right = self.evaluate(expression.left), self.evaluate(expression.right)
-                value = calculate(expression.operation, left, right)
-            self.known[expression] = value
-        return self.known[expression]
+                self.known[expression] = calculate(expression.operation, left, right)
+            elif expression in self.sources:
+                self.known[expression] = self.guess
+                self.known[expression] = self.evaluate(self.sources[expression])
+        value = self.known.get(expression)
+        if value is None:
+            raise _Unknown
+        return value

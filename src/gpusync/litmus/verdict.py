@@ -12,6 +12,8 @@ from gpusync.litmus.paths import Event
 from gpusync.litmus.search import LIMIT, UNROLL, Run, Search, SearchLimit
 from gpusync.litmus.syntax import Litmus, Outcome
 
+_STEPS_FOR_OTHER_REASONS = 3000
+
 
 class Side(NamedTuple):
     thread: int
@@ -90,8 +92,9 @@ def refutations(test: Litmus, unroll: int = UNROLL, limit: int = LIMIT) -> list[
     with contextlib.suppress(SearchLimit):
         for tolerance, total in itertools.product(range(1, len(AXIOMS) + 1), (False, True)):
             for run in search.runs(tolerance, total):
-                if run.finishes and any(map(test.is_sought, run.outcomes())):
+                if run.is_sought:
                     found.setdefault(run.execution.broken_axioms, run)
+                    search.steps_left = min(search.steps_left, _STEPS_FOR_OTHER_REASONS)
             if found:
                 break
     return list(found.values())
