@@ -47,19 +47,19 @@ kernel void last_block_sum(global const int *x, global int *partial, global int 
 """
 
 
-def textbook(timer, kernel):
-    platforms = [platform for platform in cl.get_platforms() if "Portable Computing" in platform.name]
+def textbook(timer, kernel, platform="Portable Computing", blocks=BLOCKS):
+    platforms = [each for each in cl.get_platforms() if platform in each.name]
     if not platforms:
         return math.nan
     context = cl.Context(platforms[0].get_devices(cl.device_type.CPU))
     queue = cl.CommandQueue(context)
     program = cl.Program(context, SOURCE).build([f"-DTHREADS={THREADS}"])
-    values = np.random.default_rng(0).integers(100, size=BLOCKS * THREADS, dtype=np.int32)
+    values = np.random.default_rng(0).integers(100, size=blocks * THREADS, dtype=np.int32)
     x, y = cl.array.to_device(queue, values), cl.array.to_device(queue, values)
-    out, partial, ticket = (cl.array.zeros(queue, size, np.int32) for size in (values.size, BLOCKS, 1))
+    out, partial, ticket = (cl.array.zeros(queue, size, np.int32) for size in (values.size, blocks, 1))
     name, arguments, result, wanted = [
         ("vector_add", (x, y, out), out, 2 * values),
-        ("block_reduction", (x, partial), partial, values.reshape(BLOCKS, THREADS).sum(axis=1)),
+        ("block_reduction", (x, partial), partial, values.reshape(blocks, THREADS).sum(axis=1)),
         ("last_block_sum", (x, partial, ticket, out), out[:1], values.sum()),
     ][kernel]
     function = cl.Kernel(program, name)

@@ -1,5 +1,7 @@
 """Time three textbook kernels on the CPU. Each peer runs the same ones, on as many threads as suit it."""
 
+from typing import Any
+
 import numpy as np
 
 import gpusync as gs
@@ -10,6 +12,7 @@ from gpusync.bench.timing import seconds_per_run
 THREADS = 256
 BLOCKS = 4096
 VECTOR_ADD, BLOCK_REDUCTION, LAST_BLOCK_SUM = range(3)
+KERNELS = {"vector add": VECTOR_ADD, "block reduction": BLOCK_REDUCTION, "last-block sum": LAST_BLOCK_SUM}
 
 
 @gs.kernel
@@ -51,28 +54,29 @@ def last_block_sum(x: gs.Array, partial: gs.Array, ticket: gs.Array, out: gs.Arr
         ticket[0] = 0
 
 
-def measure(setting: Setting, kernel: int) -> float:
-    x = np.random.default_rng(0).integers(100, size=BLOCKS * THREADS, dtype=np.int32)
-    y, partial, ticket = x[::-1].copy(), np.zeros(BLOCKS, np.int32), np.zeros(1, np.int32)
+def problem(kernel: int, blocks: int) -> tuple[Any, tuple[Any, ...], Any, Any]:
+    """A kernel, its arguments, the array that it leaves its result in, and what that should be."""
+    x = np.random.default_rng(0).integers(100, size=blocks * THREADS, dtype=np.int32)
+    y, partial, ticket = x[::-1].copy(), np.zeros(blocks, np.int32), np.zeros(1, np.int32)
     out = np.zeros_like(x)
-    function, arguments, result, wanted = {
+    return {
         VECTOR_ADD: (vector_add, (x, y, out), out, x + y),
-        BLOCK_REDUCTION: (block_reduction, (x, partial), partial, x.reshape(BLOCKS, THREADS).sum(axis=1)),
+        BLOCK_REDUCTION: (block_reduction, (x, partial), partial, x.reshape(blocks, THREADS).sum(axis=1)),
         LAST_BLOCK_SUM: (last_block_sum, (x, partial, ticket, out), out[:1], x.sum()),
     }[kernel]
+
+
+def measure(setting: Setting, kernel: int) -> float:
+    function, arguments, result, wanted = problem(kernel, BLOCKS)
     seconds = seconds_per_run(lambda: function[BLOCKS, THREADS](*arguments), gs.synchronize)
     expect(result, wanted)
-    return seconds / x.size
+    return seconds / (BLOCKS * THREADS)
 
 
 CPU = Suite(
     "cpu",
     f"One GPU thread's share of a kernel run on the CPU, in blocks of {THREADS}",
-    lambda device: {
-        "vector add": (VECTOR_ADD,),
-        "block reduction": (BLOCK_REDUCTION,),
-        "last-block sum": (LAST_BLOCK_SUM,),
-    },
+    lambda device: {name: (kernel,) for name, kernel in KERNELS.items()},
     (
         Ours(measure),
         Script("Numba's simulator", "with_numba_simulator.py", "textbook", ("numba",)),

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gpusync as gs
-from gpusync.bench import algorithms, barrier, costs, cpu, fences, handover, match, startup
+from gpusync.bench import algorithms, barrier, checker, costs, cpu, fences, handover, match, startup
 from gpusync.bench.suite import Absent, Failed, Result, Setting, Suite, tabulate
 from gpusync.runtime.device import Device
 
@@ -27,6 +27,7 @@ SUITES = {
         startup.LAUNCH,
         startup.COMPILE,
         cpu.CPU,
+        *checker.SUITES,
     )
 }
 CHECKOUT = Path(__file__).parents[3]

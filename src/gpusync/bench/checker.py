@@ -1,0 +1,56 @@
+"""Time the checker on the textbook kernels, beside Oclgrind's race detector."""
+
+import os
+
+import gpusync as gs
+from gpusync.bench.cpu import KERNELS, THREADS, problem
+from gpusync.bench.peers import Script
+from gpusync.bench.suite import Case, Ours, Setting, Suite, expect
+from gpusync.bench.timing import seconds_per_run
+from gpusync.checker.run import Schedule, prepare, run
+
+BLOCKS = 256
+OCLGRIND = Script("Oclgrind", "with_oclgrind.py", "textbook", ("pyopencl",))
+
+
+def one_schedule(setting: Setting, kernel: int, blocks: int, cores: int) -> float:
+    function, arguments, result, wanted = problem(kernel, blocks)
+
+    def check() -> None:
+        subject = prepare(function[blocks, THREADS].plan(*arguments))
+        outcome = run(subject, Schedule())
+        expect(outcome.ok, True)
+        subject.write_back(outcome)
+
+    seconds = seconds_per_run(check, lambda: None)
+    expect(result, wanted)
+    return seconds / (blocks * THREADS)
+
+
+def whole_check(setting: Setting, kernel: int, blocks: int, cores: int) -> float:
+    function, arguments, _, _ = problem(kernel, blocks)
+    launch = function[blocks, THREADS]
+    seconds = seconds_per_run(lambda: expect(gs.check(launch, *arguments).ok, True), lambda: None)
+    return seconds / (blocks * THREADS)
+
+
+def _cases(cores: int) -> dict[str, Case]:
+    return {name: (kernel, BLOCKS, cores) for name, kernel in KERNELS.items()}
+
+
+SUITES = (
+    Suite(
+        "schedule",
+        "One GPU thread's share of one checked run, on one core",
+        lambda device: _cases(1),
+        (Ours(one_schedule), OCLGRIND),
+        runs_on="cpu",
+    ),
+    Suite(
+        "check",
+        "One GPU thread's share of a whole default check; Oclgrind makes one run, on every core",
+        lambda device: _cases(os.cpu_count() or 1),
+        (Ours(whole_check), OCLGRIND),
+        runs_on="cpu",
+    ),
+)
