@@ -8,7 +8,7 @@ import pytest
 import gpusync as gs
 
 OUTER = """
-TABLE, ARRAY = [1, 2], np.zeros(3)
+TABLE, ARRAY, LOCK = [1, 2], np.zeros(3), gs.Mutex("block")
 def plain(a):
     return a
 @gs.function
@@ -66,6 +66,7 @@ REFUSED = {
     "for i in range(0, n, 0): pass": "step cannot be zero",
     "for i in gs.static_range(n): pass": "known at compile time",
     "for i in gs.static_range(10**30): pass": "unrolls at most",
+    "with LOCK: pass": "LOCK is a Mutex from outside the kernel",
     "with x: pass": "no context manager",
     "Box(1).item = 2": "dataclasses.replace",
     "print(x)": "cannot print a 1-dimensional array",

@@ -15,11 +15,15 @@ def cuda():
 
 
 def test_strided_arrays_tuples_and_dynamic_shared_memory(cuda):
+    @cuda.jit(device=True)
+    def along(line, value):
+        return value * line[0] + line[1]
+
     @cuda.jit
     def flip(x, out, line, wait):
         tile = cuda.shared.array(0, np.float32)
         row, column = cuda.blockIdx.x, cuda.threadIdx.x
-        tile[column] = x[row, column] * line[0] + line[1]
+        tile[column] = along(line, x[row, column])
         if wait:
             cuda.syncthreads()
         out[row, column] = tile[x.shape[1] - 1 - column]
@@ -32,7 +36,8 @@ def test_strided_arrays_tuples_and_dynamic_shared_memory(cuda):
     assert {location.file for location in finding.locations} == {__file__}
 
 
-def test_a_grid_sync(cuda):
+@pytest.mark.usefixtures("ptx_device")
+def test_a_grid_sync(cuda, run):
     @cuda.jit
     def rotate(x, out):
         i = cuda.grid(1)
@@ -40,9 +45,10 @@ def test_a_grid_sync(cuda):
         cuda.cg.this_grid().sync()
         out[i] = x[(i + 32) % len(x)]
 
-    report = gs.check(rotate[3, 32], np.zeros(96, np.int32), np.zeros(96, np.int32))
-    assert report.ok
-    np.testing.assert_array_equal(report.outputs[1], np.roll(np.arange(96), -32))
+    x, out = np.zeros(96, np.int32), np.zeros(96, np.int32)
+    assert gs.check(rotate[3, 32], x, out).ok
+    run(gs.load(rotate), 3, 32, x, out)
+    np.testing.assert_array_equal(out, np.roll(np.arange(96), -32))
 
 
 def test_numbas_own_errors(cuda):

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -30,6 +33,8 @@ class NumbaKernel(LoadedKernel):
         self._entry = functools.cache(self._compile)
 
     def _compile(self, types: tuple[Any, ...]) -> Entry:
+        from unittest import mock
+
         from numba import cuda
         from numba.core.errors import NumbaError
 
@@ -39,17 +44,20 @@ class NumbaKernel(LoadedKernel):
         kept = {
             name: options[name] for name in ("debug", "opt", "fastmath", "launch_bounds") if name in options
         }
+        # Numba compiles each device function for the GPU at hand, and asks only for its capability.
+        chip = SimpleNamespace(compute_capability=self._capability)
         try:
-            ptx, _ = cuda.compile_ptx(
-                self._dispatcher.py_func,
-                types,
-                cc=self._capability,
-                lineinfo=not options.get("debug"),
-                **kept,
-            )
+            with mock.patch("numba.cuda.dispatcher.get_current_device", lambda: chip):
+                ptx, _ = cuda.compile_ptx(
+                    self._dispatcher.py_func,
+                    types,
+                    cc=self._capability,
+                    lineinfo=not options.get("debug"),
+                    **kept,
+                )
         except NumbaError as error:
             raise CompileError(f"Numba could not compile {self.name}:\n{error}") from None
-        image = Image(ptx, f"<PTX of {self.name}>")
+        image = Image(_with_grid_sync(ptx), f"<PTX of {self.name}>")
         return Entry(image, image.kernels[0])
 
     def specialise(
@@ -68,6 +76,16 @@ class NumbaKernel(LoadedKernel):
         # Numba launches cooperatively whichever kernel asks for its grid.
         cooperative = asked.cooperative or "cudaCGGetIntrinsicHandle" in entry.image.text
         return entry.call(arguments, given, cooperative), entry.fit(asked._replace(cooperative=cooperative))
+
+
+def _with_grid_sync(ptx: str) -> str:
+    """Numba leaves the grid's barrier to a library that the driver links in."""
+    declarations = re.compile(r"\.extern \.func\s*\([^)]*\)\s*cudaCG\w+[^;]*;")
+    first = declarations.search(ptx)
+    if not first:
+        return ptx
+    stand_in = Path(__file__).with_name("grid_sync.ptx").read_text(encoding="ascii")
+    return ptx[: first.start()] + stand_in + declarations.sub("", ptx[first.start() :])
 
 
 def _numba_type(value: Any) -> Any:

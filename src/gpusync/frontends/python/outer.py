@@ -89,6 +89,10 @@ class Outer:
             return Number(Constant(dtype, number if isinstance(number, float) else int(number)))
         cls: type = type(value)
         if (fields := record_fields(cls)) is not None and not _is_stable_class(cls):
+            if hasattr(cls, "__prologue__") or hasattr(cls, "__cooperative__"):
+                raise CompileError(
+                    f"{name} is a {cls.__name__} from outside the kernel", fix="pass it as an argument"
+                )
             return Record(cls, {field: self.attribute(value, field) for field in fields})
         if isinstance(value, tuple):
             return tuple(self.lift(item, name) for item in value)
