@@ -1,5 +1,6 @@
 """Load the kernels of the checker's tests, check them, and apply a fix to their source."""
 
+import difflib
 import itertools
 import os
 import runpy
@@ -61,4 +62,5 @@ def compare_with_golden(text, path):
     """Run with GPUSYNC_UPDATE_GOLDEN=1 to write the files anew, and then read their diff."""
     if os.environ.get("GPUSYNC_UPDATE_GOLDEN"):
         path.write_text(f"{text}\n", encoding="utf-8")
-    assert f"{text}\n" == path.read_text("utf-8")
+    recorded = path.read_text("utf-8")
+    assert f"{text}\n" == recorded, "\n".join(difflib.ndiff(recorded.splitlines(), text.splitlines()))

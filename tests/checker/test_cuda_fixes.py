@@ -36,6 +36,19 @@ extern "C" __global__ void k(int* data, int* flags, int* out) {
   }
 }
 """
+EARLY_FENCE = """\
+extern "C" __global__ void k(int* data, int* flags, int* out) {
+  __shared__ bool last;
+  data[blockIdx.x * 64 + threadIdx.x] = 1;
+  if (threadIdx.x == 0) __threadfence();
+  __syncthreads();
+  if (threadIdx.x == 0) last = atomicAdd(flags, 1) == gridDim.x - 1;
+  __syncthreads();
+  if (!last) return;
+  __threadfence();
+  for (int b = 0; b < gridDim.x; b++) out[threadIdx.x] += data[b * 64 + threadIdx.x];
+}
+"""
 
 
 def test_barriers_and_fences_go_where_cpp_can_take_them(tmp_path):
@@ -50,3 +63,10 @@ def test_barriers_and_fences_go_where_cpp_can_take_them(tmp_path):
     mended = gs.check(gs.load(path)["k"][2, 128], *arrays())
     assert mended.ok, f"{report}\n{mended}"
     assert mended.outputs[2][0] == 3 * 128
+
+
+def test_one_new_fence_is_not_taken_for_part_of_the_statement_that_another_follows(tmp_path):
+    path = tmp_path / "k.cu"
+    path.write_text(EARLY_FENCE)
+    [finding] = gs.check(gs.load(path)["k"][4, 64], *arrays()).findings
+    assert (finding.fix, finding.verified) == ("add `__threadfence()` before line 6", True)

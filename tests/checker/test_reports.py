@@ -69,6 +69,14 @@ def test_a_fence_on_the_wrong_memory_is_named(tmp_path):
     assert check(changed(tmp_path, path, finding.changes)).ok
 
 
+@pytest.mark.parametrize(("operator", "expected"), [("-=", 3), ("|=", 15), ("^=", 15), ("&=", 0)])
+def test_each_plain_update_becomes_its_own_atomic(tmp_path, operator, expected):
+    body = f"out[0] {operator} {'-' * (operator == '-=')}(1 << gs.block_id())"
+    path = written(tmp_path, body, grid=2 if operator == "-=" else 4)
+    mended = check(changed(tmp_path, path, check(path).findings[0].changes))
+    assert mended.ok and mended.outputs[2][0] == expected
+
+
 def test_a_fix_brings_its_import(tmp_path):
     path = tmp_path / "names.py"
     path.write_text(

@@ -117,6 +117,36 @@ def test_another_order_or_scope(tmp_path, language, op, old, new, line, expected
     assert spelled(tmp_path, language, line, edit) == expected
 
 
+@pytest.mark.parametrize(
+    ("mode", "line", "expected"),
+    [
+        ("add", "if (a) x[i[0]] += v * 2;", "if (a) atomicAdd(&x[i[0]], v * 2);"),
+        ("add", "count++;", "atomicAdd(&count, 1);"),
+        ("add", "*p -= 1;", "atomicSub(p, 1);"),
+        ("add", "*p++;", None),
+        ("add", "s.x[0] += 1;", None),
+        ("add", "x[0] |= 1;", None),
+        ("or", "x[t / 32][0] |= 1u << t;", "atomicOr(&x[t / 32][0], 1u << t);"),
+    ],
+)
+def test_a_plain_update_in_cpp_becomes_atomic(tmp_path, mode, line, expected):
+    def edit(file):
+        return Edit(Action.UPDATE, Span(file, 4), Op.STORE, strength("relaxed device"), mode=mode)
+
+    assert spelled(tmp_path, "cuda", line, edit) == expected
+
+
+def test_a_scope_is_widened_where_the_atomic_is_declared_but_never_narrowed_there(tmp_path):
+    line = "atomic_ref<int, thread_scope_device> f(*x);\n    f.store(1);"
+
+    def edit(scope):
+        new, old = strength(f"seq_cst {scope}"), strength("seq_cst device")
+        return lambda file: Edit(Action.SET, Span(file, 5), Op.ATOMIC_STORE, new, old)
+
+    assert "thread_scope_system> f" in spelled(tmp_path, "cuda", line, edit("system"))
+    assert spelled(tmp_path, "cuda", line, edit("block")).startswith("give the atomic on line 5")
+
+
 CPP = """\
 namespace n { struct S { int a[2] = {1, 2}; };
 #define BRACE {

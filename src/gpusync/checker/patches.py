@@ -7,13 +7,13 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import NamedTuple
 
 from gpusync.checker.source import display_path, source_lines
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Change:
     """Replace the characters between two positions. Lines count from 1, and columns from 0."""
 
@@ -25,11 +25,16 @@ class Change:
     text: str
 
 
+def in_order(changes: Iterable[Change]) -> tuple[Change, ...]:
+    """Each once, by position. Insertions at one position keep their order."""
+    return tuple(sorted(dict.fromkeys(changes), key=lambda change: astuple(change)[:-1]))
+
+
 def apply_changes(lines: list[str], changes: Iterable[Change]) -> list[str]:
     """The lines, which keep their own endings, after changes that do not overlap."""
     ending = "\r\n" if lines and lines[0].endswith("\r\n") else "\n"
     changed = [*lines, ""]
-    for change in sorted(set(changes), reverse=True):
+    for change in reversed(in_order(changes)):
         head = changed[change.line - 1][: change.column]
         tail = changed[change.end_line - 1][change.end_column :]
         changed[change.line - 1 : change.end_line] = [head + change.text.replace("\n", ending) + tail]
@@ -38,7 +43,7 @@ def apply_changes(lines: list[str], changes: Iterable[Change]) -> list[str]:
 
 def unified_diff(changes: Iterable[Change]) -> str:
     """A diff for `patch -p0`. Bytes that are not UTF-8 are kept as surrogate escapes."""
-    ordered = sorted(changes)
+    ordered = in_order(changes)
     pieces: list[str] = []
     for file in dict.fromkeys(change.file for change in ordered):
         before = _stored_lines(file)

@@ -6,15 +6,16 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from gpusync.checker.engine.codes import Reason, SiteKind
+from gpusync.checker.engine.codes import Interleaving, Reason, SiteKind
 from gpusync.checker.faults import in_elements, steps_of
 from gpusync.checker.findings import Finding
+from gpusync.checker.fixes.edits import in_text_order
 from gpusync.checker.fixes.links import Gap, Missing
-from gpusync.checker.fixes.placement import is_polled
 from gpusync.checker.fixes.search import Diagnosis
 from gpusync.checker.fixes.spelling.language import word
-from gpusync.checker.fixes.spelling.lookup import language_at, spell
-from gpusync.checker.patches import unified_diff
+from gpusync.checker.fixes.spelling.lookup import spell
+from gpusync.checker.hints import is_unfinished_copy, polling_hint, race_hint, waits_in_library
+from gpusync.checker.patches import in_order, unified_diff
 from gpusync.checker.run import Subject
 from gpusync.checker.run.memory import Place
 from gpusync.checker.run.results import (
@@ -30,7 +31,7 @@ from gpusync.checker.run.results import (
 )
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.threads import ThreadId, coordinates
-from gpusync.checker.source import Location, user_frames, written_at
+from gpusync.checker.source import Location, user_frames
 from gpusync.checker.styled import count
 from gpusync.ir.types import Scope, Space
 from gpusync.runtime.device import Sizes
@@ -91,13 +92,9 @@ class Wording:
                 for call in user_frames(site.span)[1:]
             ),
         ]
-        spellings = [
-            spelling
-            for edit in sorted(diagnosis.edits, key=lambda edit: edit.at[:3])
-            if (spelling := spell(edit))
-        ]
+        spellings = list(filter(None, map(spell, in_text_order(diagnosis.edits))))
         written = all(spelling.changes for spelling in spellings)
-        changes = tuple(sorted({change for spelling in spellings for change in spelling.changes if written}))
+        changes = in_order(change for spelling in spellings for change in spelling.changes if written)
         return Finding(
             diagnosis.fault.kind,
             draft.message,
@@ -114,7 +111,7 @@ class Wording:
     def _draft(self, diagnosis: Diagnosis, gaps: list[Gap]) -> _Draft:
         fault = diagnosis.fault
         if isinstance(fault, Race):
-            return self._race(fault, gaps)
+            return self._race(fault, gaps, diagnosis.run)
         if isinstance(fault, LaneFault):
             return self._lane(fault)
         if isinstance(fault, BarrierFault):
@@ -149,7 +146,7 @@ class Wording:
     def _place(self, place: Place, step: Step) -> Place:
         return in_elements(place, step.site, self._subject.program)
 
-    def _race(self, race: Race, gaps: list[Gap]) -> _Draft:
+    def _race(self, race: Race, gaps: list[Gap], run: Run) -> _Draft:
         steps = [(race.second, race.second_writes), (race.first, race.first_writes)]
         verbs = [_verb(step.site, writes) for step, writes in steps]
         nouns = [
@@ -166,10 +163,10 @@ class Wording:
             (step.site, f"{_PARTICIPLES[verb]} by {self._thread(step.thread)}")
             for verb, (step, _) in zip(verbs, steps, strict=True)
         ]
-        lacks, hint = _lacks(gaps) or Missing.ATOMIC.value, _race_hint(race)
+        lacks = _lacks(gaps) or ("no wait for the copy" if is_unfinished_copy(race) else Missing.ATOMIC.value)
         pair += f" of {shared}`{self._place(race.place, race.second)}`"
         message = f"{lacks} between {pair}" if lacks.startswith("no ") else f"{lacks} leaves {pair} unordered"
-        return _Draft(message, marks, hint)
+        return _Draft(message, marks, race_hint(race, run, self._subject.geometry))
 
     def _lane(self, fault: LaneFault) -> _Draft:
         who, mask = self._thread(fault.at.thread), f"{fault.mask:#x}"
@@ -211,7 +208,8 @@ class Wording:
 
     def _hang(self, hang: Hang, diagnosis: Diagnosis) -> _Draft:
         marks = [(waiting.at.site, self._waits(waiting)) for waiting in hang.waiting]
-        polled = next((self._place(each.place, each.at) for each in hang.waiting if each.place), None)
+        polling = (each for each in hang.waiting if not waits_in_library(each))
+        polled = next((self._place(each.place, each.at) for each in polling if each.place), None)
         if hang.residency:
             resident = self._subject.resident
             draft = _Draft(
@@ -232,21 +230,20 @@ class Wording:
             draft = _Draft(
                 f"threads wait for `{polled}` to change, and no thread is left to change it", marks
             )
-            draft.hint = (
-                "write the awaited value on every path, and reset it only once every waiter has seen it"
-            )
-            if write := diagnosis.last_write(polled):
+            write = diagnosis.last_write(polled)
+            draft.hint = polling_hint(hang, write)
+            if write:
                 draft.links.append((write.site, f"{self._thread(write.thread)} wrote it last"))
         else:
-            hint = "make every thread that a barrier or mask counts reach it, and every loop end"
-            draft = _Draft("no thread can go on", marks, hint)
+            hint = "make every thread that is counted arrive, every holder release, and every loop end"
+            draft = _Draft("threads wait for others that have ended, or are waiting too", marks, hint)
         return draft
 
     def _waits(self, waiting: Waiting) -> str:
         who = self._some(waiting.at, waiting.threads)
         if waiting.behind_wave:
             return f"{who}: held back by the lanes that spin"
-        if waiting.place:
+        if waiting.place and not waits_in_library(waiting):
             return f"{who}: polling `{self._place(waiting.place, waiting.at)}`, which stays {waiting.value}"
         return f"{who}: {'looping' if waiting.at.site.kind is SiteKind.LOOP else 'waiting'} here"
 
@@ -262,29 +259,6 @@ class Wording:
         if place and place.shape and fault.reason is Reason.OUT_OF_RANGE:
             draft.notes.append(f"`{place.name}` has {' x '.join(map(str, place.shape))} elements")
         return draft
-
-
-def _race_hint(race: Race) -> str:
-    first, second = race.first.site, race.second.site
-    barrier = language_at(written_at(second.span)).barrier_name
-    across_blocks = race.first.thread.distance(race.second.thread) > Scope.BLOCK
-    one_line = first.span.user[:2] == second.span.user[:2]
-    if first.is_strong and second.is_strong:
-        return "give all the atomics on these bytes one size, and a scope that holds both threads"
-    if any(site.may_read and is_polled(site.span) for site in (first, second)):
-        return "a flag must be atomic: store it with a release, and poll it with an acquire"
-    if first.span == second.span and first.kind is second.kind:
-        return "let one thread write each element, or use an atomic"
-    if not across_blocks:
-        if one_line:
-            return f"read into a variable, call {barrier}, and only then write"
-        return f"put {barrier} between them, where every thread of the block reaches it"
-    if one_line:
-        return "write the results to a second array, or guard the update with an atomic or a device-wide lock"
-    return (
-        f"{barrier} waits only for its own block. Move one access to another launch, or hand the data over "
-        "with a release and an acquire at device scope"
-    )
 
 
 def _gap_marks(gap: Gap, fault: Fault) -> Iterator[tuple[Site, str]]:
@@ -332,13 +306,12 @@ def _position(index: int, sizes: Sizes) -> str:
 
 def _how_seen(run: Run) -> Iterator[str]:
     schedule = run.schedule
-    traits = [
-        text
-        for text, holds in (
-            ("later threads went first", schedule.reverse),
-            ("atomic loads returned old values", run.stale_loads > 0),
-        )
-        if holds
-    ]
+    in_turn = schedule.interleaving is Interleaving.UNTIL_WAIT
+    traits = {
+        "threads were interleaved": not in_turn,
+        "later threads went first": in_turn and schedule.reverse,
+        "atomic loads returned old values": run.stale_loads > 0,
+    }
+    how = " and ".join(trait for trait, holds in traits.items() if holds)
     if schedule.number > 1:
-        yield f"seen in run {schedule.number}" + (f", in which {' and '.join(traits)}" if traits else "")
+        yield f"seen in run {schedule.number}" + (how and f", in which {how}")

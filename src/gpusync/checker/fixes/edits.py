@@ -14,7 +14,10 @@ from gpusync.ir.ops import ALL_LANES, VALID_ORDERS, Op
 from gpusync.ir.program import Constant, Instruction, Program
 from gpusync.ir.rewrite import rewrite
 from gpusync.ir.source import Span
-from gpusync.ir.types import Order, Scope, Space, bool_, uint64
+from gpusync.ir.types import Order, Scalar, Scope, Space, bool_, uint64
+
+UPDATES = {"add": 0, "or": 0, "xor": 0, "and": -1}
+"""Each with the operand that changes nothing."""
 
 _BELOW = {
     Order.SEQ_CST: (Order.ACQ_REL,),
@@ -73,8 +76,8 @@ class Action(Enum):
     AFTER = auto()
     WHOLE_WARP = auto()
     """Let a lane operation, or the active mask, name every lane."""
-    ADD = auto()
-    """Turn `x[i] += v` into an atomic addition."""
+    UPDATE = auto()
+    """Turn `x[i] += v`, or its like with another operator, into an atomic update."""
     ATOMIC = auto()
     """Turn a plain load or store into an atomic one."""
 
@@ -88,6 +91,8 @@ class Edit:
     """Of the instruction that is changed or added."""
     new: Strength = NO_STRENGTH
     old: Strength = NO_STRENGTH
+    mode: str = ""
+    """For UPDATE, one of `UPDATES`."""
 
     @classmethod
     def set(cls, instruction: Instruction, new: Strength) -> Edit:
@@ -119,8 +124,18 @@ def combine(edits: Iterable[Edit]) -> tuple[Edit, ...]:
     return tuple(combined)
 
 
+def in_text_order(edits: Iterable[Edit]) -> list[Edit]:
+    """New statements that fall together run in this order, both in the IR and in the source."""
+
+    def position(edit: Edit) -> tuple[str, int, int]:
+        at = edit.at
+        return (at.file, at.end_line + 1, -at.line) if edit.action is Action.AFTER else (at.file, at.line, 0)
+
+    return sorted(edits, key=position)
+
+
 def apply_edits(program: Program, edits: Iterable[Edit]) -> Program:
-    for edit in edits:
+    for edit in in_text_order(edits):
         program = (
             insert(program, _added(edit), edit.action is Action.BEFORE)
             if edit.inserts
@@ -148,14 +163,15 @@ def _change(program: Program, edit: Edit) -> Program:
 
     def rule(builder: Builder, instruction: Instruction) -> None:
         named, op, operands = edit.names(instruction), instruction.op, instruction.operands
-        if edit.action is Action.ADD and op is Op.LOAD and loads_what_is_stored(instruction):
-            # With zero for the old value, what is stored is the amount to add.
+        if edit.action is Action.UPDATE and op is Op.LOAD and loads_what_is_stored(instruction):
+            # With a neutral value for the old one, what is stored is the update's operand.
             for result in instruction.results:
-                builder.move(result, Constant(result.type, 0))
+                neutral, type_ = UPDATES[edit.mode], result.type
+                builder.move(result, Constant(type_, type_.wrap(neutral) if isinstance(type_, Scalar) else 0))
         elif not named:
             builder.append(instruction)
-        elif edit.action is Action.ADD:
-            builder.emit(Op.ATOMIC_UPDATE, *operands[:2], mode="add", scope=edit.new.scope)
+        elif edit.action is Action.UPDATE:
+            builder.emit(Op.ATOMIC_UPDATE, *operands[:2], mode=edit.mode, scope=edit.new.scope)
         elif edit.action is Action.ATOMIC:
             atomic = Op.ATOMIC_LOAD if op is Op.LOAD else Op.ATOMIC_STORE
             builder.append(replace(instruction, op=atomic, order=edit.new.order, scope=edit.new.scope))

@@ -20,7 +20,9 @@ Origins = frozenset[Span | None]
 def is_landmark(instruction: Instruction) -> bool:
     """Whether it shows where a thread is in the source. Optimisers move arithmetic far from its line."""
     acts = instruction.op.effect in (Effect.MEMORY, Effect.CONVERGENT) or len(instruction.targets) > 1
-    return acts and not instruction.span.user.library and instruction.span.user.line > 0
+    at = instruction.span.user
+    inserted = at.end_line and not at.end_column
+    return acts and not inserted and not at.library and at.line > 0
 
 
 def frame_within(instruction: Instruction, lines: Span) -> Span | None:

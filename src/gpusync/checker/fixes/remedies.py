@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpusync.checker.engine.codes import EventKind, Reason, SiteKind
 from gpusync.checker.faults import steps_of
 from gpusync.checker.fixes import placement
-from gpusync.checker.fixes.edits import Action, Edit, Strength
+from gpusync.checker.fixes.edits import UPDATES, Action, Edit, Strength
 from gpusync.checker.fixes.links import Gap, Gaps, Missing, paths
 from gpusync.checker.fixes.spelling.lookup import nearest, spell
 from gpusync.checker.fixes.trace import Trace
@@ -51,10 +52,12 @@ def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Remedy]:
     """Remedies that no path suggests. They count only if they leave the kernel wholly clean."""
     if isinstance(fault, Race):
         level = fault.first.thread.distance(fault.second.thread)
-        stores = [step.site for step in steps_of(fault) if step.site.kind is SiteKind.STORE]
-        if stores and len({step.site.span.user.line for step in steps_of(fault)}) == 1:
-            edit = Edit(Action.ADD, written_at(stores[0].span), Op.STORE, Strength(scope=level))
-            yield from ((Mend((Gap(Missing.ATOMIC, stores[0], level),), e),) for e in _spellable([edit]))
+        one_line = len({step.site.span.user[:2] for step in steps_of(fault)}) == 1
+        for site in (step.site for step in steps_of(fault) if one_line):
+            if site.kind is SiteKind.STORE and site.size >= 4 and len(accessed_values(site.instruction)) == 1:
+                update = Edit(Action.UPDATE, written_at(site.span), Op.STORE, Strength(scope=level))
+                for edit in _spellable(replace(update, mode=mode) for mode in UPDATES):
+                    yield (Mend((Gap(Missing.ATOMIC, site, level),), edit),)
     if isinstance(fault, Race) or run.stale_loads:
         mends = {}
         for site in subject.sites:
@@ -68,13 +71,14 @@ def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Remedy]:
 
 
 def _atomic_flag(race: Race) -> Iterator[Remedy]:
-    """A word that a loop waits on is a flag, and every access to a flag must be atomic."""
+    """A word that a loop waits on or tries to swap must be atomic at every access."""
     sites = [race.first.site, race.second.site]
     level = race.first.thread.distance(race.second.thread)
     plain = [site for site in sites if not site.is_strong]
     types = [[value.type for value in accessed_values(site.instruction)] for site in plain]
     words = all(len(each) == 1 and isinstance(each[0], Scalar) and each[0].is_integer for each in types)
-    if words and any(site.may_read and placement.is_polled(site.span) for site in sites):
+    guesses = {site.kind for site in sites} == {SiteKind.LOAD, SiteKind.CAS}
+    if words and (guesses or any(site.may_read and placement.is_polled(site.span) for site in sites)):
         options = []
         for site in plain:
             orders = Order.RELAXED, Order.RELEASE if site.may_write else Order.ACQUIRE

@@ -10,7 +10,7 @@ from gpusync.checker.fixes.edits import Edit, Strength, weaker_strengths
 from gpusync.checker.fixes.spelling.language import word
 from gpusync.checker.fixes.spelling.lookup import nearest, spell
 from gpusync.checker.inspection import synchronizes
-from gpusync.checker.patches import Change, unified_diff
+from gpusync.checker.patches import Change, in_order, unified_diff
 from gpusync.checker.report import Report
 from gpusync.checker.source import Location, written_at
 from gpusync.checker.tuning.evidence import MAX_EVENTS, Evidence
@@ -38,7 +38,7 @@ def tune_launches(launches: list[Evidence]) -> Tuning:
     ]
     if any(launch.counterexample(search.edits, seed) for launch, seed in confirmations if search.edits):
         search = _Search(launches, search.trials + confirmations)
-    changes = tuple(sorted({change for edit in search.edits for change in _changes(edit)}))
+    changes = in_order(change for edit in search.edits for change in _changes(edit))
     shapes = "and with another number of blocks" if others else "but no other number of blocks checks clean"
     notes = (
         f"checked again with {_NEW_SEEDS} new seeds, {shapes}",

@@ -14,6 +14,8 @@ from gpusync.ir.types import Order, Scope
 _BARRIERS = {Op.BARRIER: "__syncthreads", Op.SYNC_LANE: "__syncwarp"}
 _FENCE = r"\b__threadfence(_block|_system)?\(\)"
 _ATOMIC = r"\b(atomic[A-Z][A-Za-z]+)(_block|_system)?\b"
+_TARGET = r"(?:^|(?<=[\s;{)]))(\w+(?:\[[^;=]*\])*|\*\w+(?!\+\+|--))"
+"""What a simple assignment changes."""
 _ORDER = r"((?:\w+::)*memory_order(?:_|::)){}\b"
 _SCOPE = r"((?:\w+::)*thread_scope_){}\b"
 
@@ -51,9 +53,21 @@ class Cuda(Language):
         if edit.new.scope is not edit.old.scope:
             scope = self.only(_SCOPE.format(word(edit.old.scope)))
             if scope is None or self.line.count(";") > 1:
-                return self._elsewhere(edit)
+                return self._at_declaration(edit) or self._elsewhere(edit)
             swaps.append((scope, scope[1] + word(edit.new.scope)))
         return self.swap(*swaps)
+
+    def _at_declaration(self, edit: Edit) -> Spelling | None:
+        """Only to widen a scope, which can do the variable's other uses no harm."""
+        use = self.only(r"(\w+)\.(load|store|exchange|compare_exchange|fetch_|wait)")
+        if use is None or edit.new.order is not edit.old.order or edit.new.scope < edit.old.scope:
+            return None
+        for line in range(self.at.line - 1, 0, -1):
+            declaration = Cuda(self.at._replace(line=line))
+            if declaration.only(rf">\s*&?\s*{use[1]}\b"):
+                scope = declaration.only(_SCOPE.format(word(edit.old.scope)))
+                return declaration.swap((scope, scope[1] + word(edit.new.scope))) if scope else None
+        return None
 
     def _elsewhere(self, edit: Edit) -> Spelling:
         """A macro, a wrapper or a declaration holds the text."""
@@ -74,18 +88,31 @@ class Cuda(Language):
         active = self.only(r"\b__activemask\(\)") if edit.op is Op.LANE_MASK else None
         return self.swap((active, "0xffffffffu")) if active else super().whole_warp(edit)
 
-    def add(self, edit: Edit) -> Spelling | None:
-        update = self.only(r"(?<![\w.>*])(\w+\[[^;=]*\])\s*\+=\s*([^;]+)(?=;)")
-        name = "atomicAdd" + _suffix(edit.new.scope)
-        return self.swap((update, f"{name}(&{update[1]}, {update[2]})")) if update else None
+    def update(self, edit: Edit) -> Spelling | None:
+        operators = (
+            "[-+]" if edit.mode == "add" else re.escape({"or": "|", "xor": "^", "and": "&"}[edit.mode])
+        )
+        update = self.only(rf"{_TARGET}\s*(?:({operators})=\s*([^;]+)|({operators})\4)(?=;)")
+        if update is None:
+            return None
+        name = "Sub" if "-" in (update[2], update[4]) else edit.mode.title()
+        text = f"atomic{name}{_suffix(edit.new.scope)}({_address(update[1])}, {update[3] or 1})"
+        return self.swap((update, text))
 
     def atomic(self, edit: Edit) -> Spelling | None:
-        """Only a relaxed store has a classic form."""
-        store = self.only(r"(?<![\w.>\])])(?:(\w+\[[^;=]*\])|\*(\w+))\s*=(?!=)\s*([^;]+)(?=;)")
-        if store is None or edit.op is not Op.STORE or edit.new.order is not Order.RELAXED:
+        """Only relaxed accesses have a classic form."""
+        if edit.new.order is not Order.RELAXED:
             return None
-        pointer = store[2] or f"&{store[1]}"
-        return self.swap((store, f"atomicExch{_suffix(edit.new.scope)}({pointer}, {store[3]})"))
+        if edit.op is Op.LOAD:
+            return Spelling(f"make the read on line {self.at.line} volatile or atomic")
+        store = self.only(rf"{_TARGET}\s*=(?!=)\s*([^;]+)(?=;)")
+        if store is None:
+            return None
+        return self.swap((store, f"atomicExch{_suffix(edit.new.scope)}({_address(store[1])}, {store[2]})"))
+
+
+def _address(target: str) -> str:
+    return target[1:] if target.startswith("*") else f"&{target}"
 
 
 def _suffix(scope: Scope) -> str:

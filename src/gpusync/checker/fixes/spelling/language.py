@@ -29,14 +29,16 @@ class Language(ABC):
     """Spells the edits at one place in a user's source."""
 
     scopes: ClassVar[tuple[Scope, ...]] = (Scope.BLOCK, Scope.DEVICE, Scope.SYSTEM)
+    grid_barrier: ClassVar[str] = "`grid.sync()`"
 
     def __init__(self, at: Span) -> None:
         self.at = at
         self.line = source_line(at.file, at.line)
 
-    @property
-    def barrier_name(self) -> str:
-        return f"`{(self.statement(Edit(Action.BEFORE, self.at, Op.BARRIER)) or '').rstrip(';')}`"
+    def name_of(self, barrier: Op) -> str:
+        """Quoted, for a hint. Empty if the language has no such barrier."""
+        statement = self.statement(Edit(Action.BEFORE, self.at, barrier))
+        return f"`{statement.rstrip(';')}`" if statement else ""
 
     def nearest(self, edit: Edit) -> Edit:
         """The weakest edit that this language can write, of those that are at least as strong."""
@@ -58,7 +60,7 @@ class Language(ABC):
             forms = {
                 Action.SET: self.set,
                 Action.WHOLE_WARP: self.whole_warp,
-                Action.ADD: self.add,
+                Action.UPDATE: self.update,
                 Action.ATOMIC: self.atomic,
             }
             return forms[edit.action](edit)
@@ -90,7 +92,7 @@ class Language(ABC):
     def whole_warp(self, edit: Edit) -> Spelling | None:
         return Spelling(f"use the mask of the whole warp, `0xffffffff`, on line {self.at.line}")
 
-    def add(self, edit: Edit) -> Spelling | None:
+    def update(self, edit: Edit) -> Spelling | None:
         return None
 
     def atomic(self, edit: Edit) -> Spelling | None:

@@ -25,11 +25,13 @@ _FIXED_FENCES = {
     *map(threadfence, (Scope.BLOCK, Scope.DEVICE, Scope.SYSTEM)),
     *("mem_fence", "read_mem_fence", "write_mem_fence"),
 }
+_UPDATES = {ast.Add: "add", ast.Sub: "sub", ast.BitOr: "or", ast.BitXor: "xor", ast.BitAnd: "and"}
 _BARRIERS = {Op.BARRIER: "sync_threads", Op.SYNC_LANE: "sync_lane"}
 
 
 class Python(PythonSyntax):
     scopes = tuple(Scope)
+    grid_barrier = "a `gs.GridBarrier`"
 
     @functools.cached_property
     def prefix(self) -> str:
@@ -149,13 +151,13 @@ class Python(PythonSyntax):
         advice = f"give `{name_of(call)}` on line {self.at.line} the mask None: the whole warp, on any target"
         return Spelling(advice, (self.replace(mask, "None"),) if mask else ())
 
-    def add(self, edit: Edit) -> Spelling | None:
+    def update(self, edit: Edit) -> Spelling | None:
         for node in self.nodes:
             match node:
-                case ast.AugAssign(ast.Subscript() as element, ast.Add() | ast.Sub() as sign, value):
-                    if self.covers(element):
-                        name = "atomic_add" if isinstance(sign, ast.Add) else "atomic_sub"
-                        return self._as_call(node, name, element, [value], edit.new)
+                case ast.AugAssign(ast.Subscript() as element, operator, value) if self.covers(element):
+                    name = _UPDATES.get(type(operator), "")
+                    if name.replace("sub", "add") == edit.mode:
+                        return self._as_call(node, f"atomic_{name}", element, [value], edit.new)
         return None
 
     def atomic(self, edit: Edit) -> Spelling | None:

@@ -1,0 +1,72 @@
+"""What to try for a race or a hang that no remedy removed. These go by the fault's shape alone."""
+
+from __future__ import annotations
+
+import re
+
+from gpusync.checker.fixes.placement import is_polled
+from gpusync.checker.fixes.spelling.lookup import language_at
+from gpusync.checker.run.events import Event
+from gpusync.checker.run.results import Hang, Race, Run, Waiting
+from gpusync.checker.run.sites import Site
+from gpusync.checker.source import source_line, written_at
+from gpusync.ir.ops import Op
+from gpusync.ir.types import Scope
+from gpusync.runtime.device import Geometry
+
+_BLOCKING_CALL = re.compile(r"\b(with|sync|\w*wait\w*|acquire|send|receive)\b")
+
+
+def is_unfinished_copy(race: Race) -> bool:
+    return race.first.site.instruction.mode == "async"
+
+
+def waits_in_library(waiting: Waiting) -> bool:
+    """In a lock's or a barrier's own loop, whose words and values mean nothing to the user."""
+    span = waiting.at.site.span
+    return span.library and _BLOCKING_CALL.search(source_line(span.user.file, span.user.line)) is not None
+
+
+def race_hint(race: Race, run: Run, geometry: Geometry) -> str:
+    sites = first, second = race.first.site, race.second.site
+    level = race.first.thread.distance(race.second.thread)
+    language = language_at(written_at(second.span))
+    barrier = language.name_of(Op.BARRIER)
+    one_line = first.span.user[:2] == second.span.user[:2]
+    if is_unfinished_copy(race):
+        return (
+            "have the thread that starts the copy wait for its group, as `__pipeline_wait_prior(0)` does, "
+            f"and then call {barrier} if other threads use the data"
+        )
+    if first.is_strong and second.is_strong:
+        return "give all the atomics on these bytes one size, and a scope that holds both threads"
+    if any(site.may_read and is_polled(site.span) for site in sites):
+        return "a flag must be atomic: store it with a release, and poll it with an acquire"
+    if one_line and any(_overwrites_itself(site, run) for site in sites):
+        return "several threads write this element: let only one, or update it with an atomic or under a lock"
+    if level <= Scope.BLOCK and one_line:
+        meeting = language.name_of(Op.SYNC_LANE if level is Scope.WARP else Op.BARRIER) or barrier
+        return f"read into a variable, call {meeting}, and only then write"
+    if level <= Scope.BLOCK:
+        return f"put {barrier} between them, where every thread of the block reaches it"
+    if one_line:
+        return "write the results to a second array"
+    if level is Scope.CLUSTER:
+        wider = "Have the cluster meet between them, with `cluster.sync()`; a relaxed arrival orders nothing"
+    elif geometry.cooperative:
+        wider = f"Have the grid meet between them, with {language.grid_barrier}"
+    else:
+        wider = "Move one access to another launch, or hand the data over with a release and an acquire"
+    return f"{barrier} waits only for its own block. {wider}"
+
+
+def _overwrites_itself(site: Site, run: Run) -> bool:
+    races = (fault for fault in run.faults if isinstance(fault, Race))
+    return any(race.first.site == race.second.site == site for race in races)
+
+
+def polling_hint(hang: Hang, last_write: Event | None) -> str:
+    exchanges = [each.at.site for each in hang.waiting if each.place and each.at.site.may_write]
+    if exchanges and last_write and last_write.site.kind is exchanges[0].kind:
+        return "a lock is never given back: release it on every path, and take several locks in one order"
+    return "write the awaited value on every path, and reset it only once every waiter has seen it"
