@@ -42,10 +42,10 @@ def load(*helpers: Any) -> dict[str, int]:
         text = HostEmitter(compile_host_functions(helpers), exported=len(helpers)).text()
         # Most changes to the package leave the text as it was, and LLVM takes most of the time.
         key = text.encode() + Path(jit.__file__).read_bytes()
-        return _cached(f"text {identity}", key, lambda: jit.object_code(text, jit.Effort.FULL))
+        return cached(f"text {identity}", key, lambda: jit.object_code(text, jit.Effort.FULL))
 
     sources = _sources() if all(map(_is_fixed, helpers)) else None
-    code = _cached(identity, sources, compile_) if sources else compile_()
+    code = cached(identity, sources, compile_) if sources else compile_()
     library = jit.Library(code, map(symbol_name, names))
     _LOADED.append(library)
     return {name: library[symbol_name(name)] for name in names}
@@ -75,7 +75,7 @@ def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
-def _cached(name: str, key: bytes, make: Callable[[], bytes]) -> bytes:
+def cached(name: str, key: bytes, make: Callable[[], bytes]) -> bytes:
     """A name has one file, which starts with a digest of the key and the contents."""
     directory = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gpusync")
     path = directory / _digest(name.encode()).hex()[:32]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,14 @@ def aligned_bytes(size: int, alignment: int) -> NDArray[np.uint8]:
     return memory[start : start + size]
 
 
+Allocate = Callable[[Variable], NDArray[np.uint8]]
+"""Gives zeroed storage."""
+
+
+def _anywhere(variable: Variable) -> NDArray[np.uint8]:
+    return aligned_bytes(variable.size or 0, max(variable.alignment, 16))
+
+
 class GlobalMemory:
     """One copy of each global variable, made when it is first asked for and kept while the variable lives."""
 
@@ -32,20 +41,24 @@ class GlobalMemory:
         self._storage: weakref.WeakKeyDictionary[Variable, NDArray[np.uint8]] = weakref.WeakKeyDictionary()
         self._lock = threading.RLock()
 
-    def bytes_of(self, variable: Variable) -> NDArray[np.uint8]:
+    def bytes_of(self, variable: Variable, allocate: Allocate = _anywhere) -> NDArray[np.uint8]:
+        """`allocate` places it, and those that it points at, unless they already have a place."""
         with self._lock:
             if variable not in self._storage:
-                self._create(variable)
+                self._create(variable, allocate)
             return self._storage[variable]
 
     def address_of(self, variable: Variable) -> int:
         return self.bytes_of(variable).ctypes.data
 
-    def _create(self, variable: Variable) -> None:
-        memory = self._storage[variable] = aligned_bytes(variable.size or 0, max(variable.alignment, 16))
+    def _create(self, variable: Variable, allocate: Allocate) -> None:
+        memory = self._storage[variable] = allocate(variable)
         memory[: len(variable.initial)] = np.frombuffer(variable.initial, np.uint8)
         for offset, symbol in variable.addresses:
-            address = self.address_of(symbol) if isinstance(symbol, Variable) else function_address(symbol)
+            if isinstance(symbol, Variable):
+                address = self.bytes_of(symbol, allocate).ctypes.data
+            else:
+                address = function_address(symbol)
             memory[offset : offset + 8].view(np.uint64)[:] += np.uint64(address)
 
 

@@ -1,0 +1,80 @@
+"""`gpusync run`: check every launch of a whole CUDA program, with no GPU."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from gpusync.cli import launch_options as options
+
+_ARGUMENTS = "gpusync.arguments"
+
+
+class RunCommand(TyperCommand):
+    """What follows `--` is the program's, and options that are not known here are nvcc's."""
+
+    ignore_unknown_options = True
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta[_ARGUMENTS] = args[end + 1 :]
+        return super().parse_args(ctx, args[:end])
+
+
+def run(
+    context: typer.Context,
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCES [NVCC FLAGS] [-- ARGS]",
+            help="As nvcc takes them; then, after --, the program's own arguments.",
+            show_default=False,
+        ),
+    ],
+    kernels: Annotated[
+        list[str] | None,
+        typer.Option("--kernel", help="Check only kernels of this name, or part of one. May be repeated."),
+    ] = None,
+    every_launch: Annotated[
+        bool, typer.Option("--every-launch", help="Give repeated launches every schedule too.")
+    ] = False,
+    target: Annotated[str | None, typer.Option(help="The GPU: by default -arch, or else sm_90.")] = None,
+    resident: options.Resident = None,
+    seed: options.Seed = 0,
+    schedules: options.Schedules = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the report as JSON, and the program's output on stderr.")
+    ] = False,
+    sarif: Annotated[Path | None, typer.Option(help="Also write SARIF to this file.", dir_okay=False)] = None,
+) -> None:
+    """Build a CUDA program and run it on the CPU, checking its launches, streams and copies.
+
+    The program keeps its output, and the report goes to stderr.
+
+    Exits 0 if clean, 1 for findings, 2 for bad input, and 3 if inconclusive or if the program itself fails.
+    """
+    from gpusync.checker.inspection import Settings
+    from gpusync.cli import session
+    from gpusync.programs.building import Recipe
+    from gpusync.programs.runner import run_program
+
+    with session.refusing_bad_input(), session.progress_line() as progress:
+        recipe = Recipe.parse(words, target)
+        if sarif and (not sarif.parent.is_dir() or sarif.resolve() in map(Path.resolve, recipe.sources)):
+            raise ValueError(f"--sarif takes a new file in a folder that exists, not {sarif}")
+        settings = Settings(resident=resident, seed=seed, schedules=schedules, progress=progress)
+        report = run_program(recipe, context.meta[_ARGUMENTS], settings, kernels or (), every_launch, as_json)
+    if as_json:
+        print(report.to_json())
+    else:
+        session.show(report, sys.stderr)
+    if sarif:
+        from gpusync.checker.sarif import to_sarif
+
+        with session.refusing_bad_input():
+            sarif.write_text(to_sarif(report), encoding="utf-8")
+    raise typer.Exit(session.exit_status(report))

@@ -1,0 +1,147 @@
+"""Compile a program's sources with nvcc, and link them with the glue in place of NVIDIA's libraries."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import subprocess
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpusync.checker.inspection import Progress
+from gpusync.ir.source import CompileError
+from gpusync.loading.nvcc import Build, capability, find_nvcc, including
+from gpusync.programs import glue
+from gpusync.runtime.cpu.device import cores
+from gpusync.runtime.native import cached
+
+SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
+COMPILED = (".o", ".a", ".so")
+_LIBRARIES = "cuda|cu|cublas|cublasLt|cufft|curand|cusparse|cusolver|cudnn|nccl|nvrtc"
+_NVIDIA_FUNCTION = re.compile(rf"(__cuda|{_LIBRARIES})[A-Z]\w*", re.ASCII)
+_NVIDIA_LIBRARY = re.compile(rf"-l({_LIBRARIES}|cudart|cudadevrt)(_static)?")
+_ARCHITECTURE = re.compile(r"--?(arch|gencode|code|gpu-architecture|generate-code|gpu-code)(=|$)")
+_OURS_TO_CHOOSE = re.compile(r"--?(o|output-file|cudart|cudadevrt|compress-mode)(=|$)")
+_PHASES = re.compile(r"--?(c|compile|dc|device-c|ptx|cubin|fatbin|lib|shared|E|M|dlink|run|dlto)")
+_PASSED_ON = re.compile(r"-X\w+|--\w+-options|--?(pre-)?include")
+_ADDED = ("-no-compress", "-Xcompiler=-g1")
+"""PTX that can be read from the program's memory, and the lines of the host's code."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A command line for nvcc, taken apart."""
+
+    sources: tuple[Path, ...]
+    compiled: tuple[str, ...]
+    flags: tuple[str, ...]
+    arch: str
+    """As in sm_90 or sm_90a."""
+
+    @classmethod
+    def parse(cls, words: Sequence[str], arch: str | None = None) -> Recipe:
+        """Without `arch`, the newest architecture that the words name, or else sm_90."""
+        sources, compiled, flags, named = [], [], [], []
+        remaining = iter(words)
+        for word in remaining:
+            if _ARCHITECTURE.match(word) or _OURS_TO_CHOOSE.match(word):
+                value = word if "=" in word else next(remaining, "")
+                if _ARCHITECTURE.match(word):
+                    named += re.findall(r"(?:sm|compute)_(\d+[a-z]?)", value)
+            elif _PHASES.fullmatch(word):
+                raise ValueError(f"{word} cannot be used: gpusync links a whole program, and keeps its PTX")
+            elif _PASSED_ON.fullmatch(word):
+                flags += [word, next(remaining, "")]
+            elif not word.startswith("-") and word.endswith((*SOURCES, *COMPILED)):
+                if not os.path.isfile(word):
+                    raise ValueError(f"there is no file {word}")
+                if word.endswith(SOURCES):
+                    sources.append(Path(word))
+                else:
+                    compiled.append(word)
+            elif not _NVIDIA_LIBRARY.fullmatch(word):
+                flags.append(word)
+        if not sources:
+            raise ValueError("give the program's sources, as in: gpusync run app.cu -- its arguments")
+        arch = arch or max((f"sm_{number}" for number in named), key=capability, default="sm_90")
+        capability(arch)
+        return cls(tuple(sources), tuple(compiled), tuple(flags), arch)
+
+
+@dataclass(frozen=True)
+class Built:
+    executable: Path
+    functions: tuple[str, ...]
+    """Those of the glue, by number."""
+    imports: frozenset[str]
+    """Those of them that the program's own files mention."""
+    types_header: Path
+    """The driver_types.h that it was compiled with."""
+
+
+def build(recipe: Recipe, covered: Collection[str], scratch: Path, progress: Progress | None) -> Built:
+    # Only the PTX is wanted, so a virtual architecture saves assembling it.
+    nvcc = Build(recipe.arch.replace("sm_", "compute_"), flags=(*recipe.flags, *_ADDED))
+    folders = [scratch / str(number) for number in range(len(recipe.sources))]
+    with ThreadPoolExecutor(cores()) as pool:
+        jobs = [pool.submit(_compile, nvcc, *each) for each in zip(recipe.sources, folders, strict=True)]
+        while unfinished := wait(jobs, 0.1).not_done:
+            if progress:
+                progress("compiling with nvcc", 1 - len(unfinished) / len(jobs))
+    included = [job.result() for job in jobs]
+    header = next((file for files in included for file in files if file.name == "driver_types.h"), None)
+    if not header:
+        raise CompileError(
+            f"{recipe.sources[0]} is no CUDA program: no source includes the runtime's headers"
+        )
+
+    objects = [*(str(folder / "unit.o") for folder in folders), *recipe.compiled]
+    imports = frozenset(filter(_NVIDIA_FUNCTION.fullmatch, _undefined(objects)))
+    functions = tuple(sorted({*imports, *covered}))
+    (scratch / "glue.o").write_bytes(glue.object_code(functions))
+    # At a fixed address, so that the addresses in a backtrace are those of the file.
+    options = ["-cudart=none", "-cudadevrt=none", "--no-device-link", "-Xcompiler=-no-pie", "-lpthread"]
+    executable = scratch / "program"
+    linker = Build(nvcc.arch, flags=_without_language(recipe.flags))
+    linker.run([*objects, str(scratch / "glue.o"), *options, "-o", str(executable)], scratch, "the program")
+    return Built(executable, functions, imports, header)
+
+
+def _compile(nvcc: Build, source: Path, folder: Path) -> list[Path]:
+    """Write unit.o, from the cache if no file that goes into it has changed. Returns those files."""
+    folder.mkdir()
+    unit, listing, output = folder / f"unit{folder.name}{source.suffix}", folder / "files", folder / "unit.o"
+    unit.write_bytes(os.fsencode(including(source) + "\n"))
+    nvcc.run(["-M", str(unit), "-o", str(listing)], folder, source)
+    lines = os.fsdecode(listing.read_bytes()).splitlines()[1:]
+    names = (re.sub(r"\\([ #])", r"\1", line.strip().removesuffix(" \\")) for line in lines)
+    files = [Path(name) for name in names if name]
+
+    def compile_() -> bytes:
+        nvcc.run(["-c", str(unit), "-o", str(output)], folder, source)
+        return output.read_bytes()
+
+    if not all(file.is_file() for file in files):  # A name that the listing cannot spell.
+        compile_()
+        return files
+    settings = {name: value for name, value in os.environ.items() if name.startswith("NVCC_")}
+    key = hashlib.sha256(ascii((find_nvcc(), settings, files)).encode())
+    for file in files:
+        key.update(file.read_bytes())
+    output.write_bytes(cached(ascii((source.absolute(), unit.name, nvcc)), key.digest(), compile_))
+    return files
+
+
+def _undefined(objects: Sequence[str]) -> set[str]:
+    listing = subprocess.run(["nm", "-P", "--", *objects], capture_output=True, check=False).stdout
+    symbols = re.findall(r"(?m)^(\w+) (\w)", listing.decode(errors="replace"))
+    return {name for name, _ in symbols} - {name for name, kind in symbols if kind != "U"}
+
+
+def _without_language(flags: Sequence[str]) -> list[str]:
+    """`-x cu` would have the linker's inputs compiled."""
+    pairs = zip(("", *flags), flags, strict=False)
+    return [flag for before, flag in pairs if not re.match("--?x(=|$)", flag) and before not in ("-x", "--x")]

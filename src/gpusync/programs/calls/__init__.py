@@ -1,0 +1,8 @@
+"""The functions of the CUDA runtime that a program may call, a file for each chapter of its reference."""
+
+from gpusync.programs.calls import allocation, copies, devices, graphs, kernels, queues  # noqa: F401
+from gpusync.programs.calls.table import HANDLERS, serve
+
+NAMES = frozenset(HANDLERS)
+
+__all__ = ["NAMES", "serve"]

@@ -1,0 +1,264 @@
+"""Register a program's device code, launch its kernels, and answer for them."""
+
+from __future__ import annotations
+
+import math
+import struct
+
+import numpy as np
+
+from gpusync.loading.nvcc import capability
+from gpusync.programs import device
+from gpusync.programs.calls.table import Int, covers, kernel_at
+from gpusync.programs.errors import CudaError, NotModelled, require
+from gpusync.programs.footprints import Footprint
+from gpusync.programs.glue import LINKED_BINARY
+from gpusync.programs.launches import Launch
+from gpusync.programs.modules import Kernel, Unit
+from gpusync.programs.runtime import Runtime
+from gpusync.programs.streams import Stream
+from gpusync.runtime.device import Geometry, LaunchError, Sizes
+from gpusync.runtime.refusals import check_geometry
+
+_CONFIGURATION = "6I3QI"
+"""cudaLaunchConfig_t: the grid, the block, the shared bytes, the stream, and the attributes with their count."""
+_ATTRIBUTE = struct.Struct("i4x3I52x")
+_HINTS = (
+    "Ignore AccessPolicyWindow SynchronizationPolicy ClusterSchedulingPolicyPreference Priority MemSyncDomain "
+    "MemSyncDomainMap PreferredClusterDimension PreferredSharedMemoryCarveout NvlinkUtilCentricScheduling"
+).split()
+_NON_PORTABLE_CLUSTER = 16
+
+
+@covers("__cudaRegisterFatBinary")
+def register_binary(runtime: Runtime, wrapper: int) -> int:
+    runtime.modules.add(wrapper, is_relocatable=False)
+    return len(runtime.modules.units)
+
+
+@covers(LINKED_BINARY)
+def register_linked_binary(runtime: Runtime, callback: int, wrapper: int) -> int:
+    runtime.modules.add(wrapper, is_relocatable=True)
+    return len(runtime.modules.units)
+
+
+def _named(runtime: Runtime, handle: int, name: int) -> tuple[Unit, str]:
+    return runtime.modules.units[handle - 1], runtime.process.string(name)
+
+
+@covers("__cudaRegisterFunction")
+def register_function(runtime: Runtime, handle: int, host: int, _: int, name: int) -> None:
+    runtime.modules.functions[host] = _named(runtime, handle, name)
+
+
+@covers("__cudaRegisterVar")
+def register_variable(runtime: Runtime, handle: int, host: int, _: int, name: int) -> None:
+    runtime.modules.variables[host] = _named(runtime, handle, name)
+
+
+@covers("__cudaRegisterManagedVar")
+def register_managed(runtime: Runtime, handle: int, pointer: int, _: int, name: int) -> None:
+    runtime.modules.managed[pointer] = _named(runtime, handle, name)
+
+
+@covers("__cudaInitModule")
+def initialise_module(runtime: Runtime) -> int:
+    runtime.modules.place_managed()
+    return True
+
+
+@covers("__cudaRegisterFatBinaryEnd __cudaUnregisterFatBinary")
+def finish_binary(runtime: Runtime) -> None:
+    """The second is called as the program exits."""
+    runtime.flush()
+
+
+@covers("__cudaGetKernel cudaGetKernel")
+def get_kernel(runtime: Runtime, out: int, function: int) -> None:
+    runtime.put(out, "Q", function)
+
+
+@covers("__cudaPushCallConfiguration")
+def push_configuration(runtime: Runtime) -> None:
+    runtime.thread.configurations.append(runtime.request)
+
+
+@covers("__cudaPopCallConfiguration")
+def pop_configuration(runtime: Runtime, grid: int, block: int, shared_bytes: int, stream: int) -> None:
+    require(runtime.thread.configurations, "cudaErrorMissingConfiguration")
+    pushed = runtime.thread.launching = runtime.thread.configurations.pop()
+    words = struct.pack("6Q", *pushed.words[:6])
+    for address, start, size in ((grid, 0, 12), (block, 16, 12), (shared_bytes, 32, 8), (stream, 40, 8)):
+        runtime.process.write(address, words[start : start + size])
+
+
+@covers("cudaLaunchKernel __cudaLaunchKernel cudaLaunchCooperativeKernel")
+def launch_kernel(
+    runtime: Runtime,
+    kernel: Kernel,
+    grid: Sizes,
+    block: Sizes,
+    arguments: int,
+    shared_bytes: int,
+    stream: Stream,
+) -> None:
+    # The line of the `<<<...>>>` is the user's; the launch itself is in code that nvcc wrote.
+    pushed, runtime.thread.launching = runtime.thread.launching, None
+    runtime.request = runtime.request._replace(stack=(pushed or runtime.request).stack)
+    cooperative = "Cooperative" in runtime.request.function
+    launch(runtime, kernel, Geometry(grid, block, shared_bytes, cooperative=cooperative), arguments, stream)
+
+
+def _configured(runtime: Runtime, configuration: int) -> tuple[Geometry, Stream]:
+    *sizes, shared_bytes, stream, attributes, count = runtime.process.unpack(_CONFIGURATION, configuration)
+    geometry = Geometry(tuple(sizes[:3]), tuple(sizes[3:]), shared_bytes)
+    for number, x, y, z in _ATTRIBUTE.iter_unpack(runtime.process.read(attributes, count * _ATTRIBUTE.size)):
+        name = runtime.header.name("cudaLaunchAttributeID", number).removeprefix("cudaLaunchAttribute")
+        if name == "Cooperative":
+            geometry = geometry._replace(cooperative=bool(x))
+        elif name == "ClusterDimension":
+            geometry = geometry._replace(cluster=(x, y, z))
+        elif name == "ProgrammaticStreamSerialization":
+            if x:
+                runtime.remarks[name] = (
+                    "dependent launches ran one after the other, so their early starts were not checked"
+                )
+        elif name not in _HINTS:
+            raise NotModelled(
+                f"the program launches with cudaLaunchAttribute{name or number}, which is not covered"
+            )
+    return geometry, runtime.stream(stream)
+
+
+@covers("cudaLaunchKernelExC")
+def launch_configured(runtime: Runtime, configuration: int, kernel: Kernel, arguments: int) -> None:
+    geometry, stream = _configured(runtime, configuration)
+    launch(runtime, kernel, geometry, arguments, stream)
+
+
+def launch(runtime: Runtime, kernel: Kernel, geometry: Geometry, arguments: int, stream: Stream) -> None:
+    runtime.modules.place_managed()
+    planned = Launch(kernel, _accepted(runtime, kernel, geometry), _parameters(runtime, kernel, arguments))
+    request = runtime.request
+
+    def run(actual: Stream) -> Footprint | None:
+        has_company = runtime.has_other_streams and actual is not runtime.streams.legacy
+        effect = runtime.launches.run(planned, request, runtime.may_race(actual), has_company)
+        runtime.printed += effect.printed
+        runtime.fatal_error = effect.error
+        return effect.footprint
+
+    runtime.submit(stream, f"kernel `{kernel.short_name}`", run)
+
+
+def _accepted(runtime: Runtime, kernel: Kernel, geometry: Geometry) -> Geometry:
+    limits = runtime.rules.limits
+    if kernel.attributes.get("cudaFuncAttributeNonPortableClusterSizeAllowed") and limits.cluster > 1:
+        limits = limits._replace(cluster=_NON_PORTABLE_CLUSTER)
+    require(all(geometry.grid + geometry.block + geometry.cluster))
+    require(geometry.shared_bytes <= kernel.most_dynamic_bytes)
+    try:
+        geometry = kernel.fit(geometry)
+        check_geometry(geometry, limits, kernel.shared_bytes, "the device")
+    except LaunchError as error:
+        raise CudaError(
+            "cudaErrorInvalidClusterSize" if "cluster" in str(error) else "cudaErrorInvalidValue"
+        ) from None
+    if geometry.cooperative:
+        require(geometry.blocks <= _resident(runtime, kernel, geometry), "cudaErrorCooperativeLaunchTooLarge")
+    return geometry
+
+
+def _parameters(runtime: Runtime, kernel: Kernel, arguments: int) -> bytes:
+    slots, packed = kernel.signature.parameters, bytearray(kernel.signature.size)
+    for slot, address in zip(slots, runtime.process.unpack(f"{len(slots)}Q", arguments), strict=True):
+        packed[slot.offset : slot.offset + slot.size] = runtime.process.read(address, slot.size)
+    if runtime.memory.registered:
+        words = np.frombuffer(packed, np.uint64, len(packed) // 8)
+        words[:] = [runtime.memory.on_device(word) for word in words.tolist()]
+    return bytes(packed)
+
+
+def _most_threads(runtime: Runtime, kernel: Kernel) -> int:
+    signature = kernel.signature
+    return signature.most_threads or math.prod(signature.block or [runtime.rules.limits.threads])
+
+
+def _blocks_each(runtime: Runtime, kernel: Kernel, threads: int, dynamic_bytes: int) -> int:
+    require(threads > 0)
+    if threads > _most_threads(runtime, kernel) or dynamic_bytes > kernel.most_dynamic_bytes:
+        return 0
+    return device.blocks_per_multiprocessor(runtime.rules, threads, kernel.shared_bytes + dynamic_bytes)
+
+
+def _resident(runtime: Runtime, kernel: Kernel, geometry: Geometry) -> int:
+    each = _blocks_each(runtime, kernel, geometry.threads, geometry.shared_bytes)
+    return each * runtime.rules.capacity.multiprocessors
+
+
+@covers(
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessor cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags"
+)
+def active_blocks(runtime: Runtime, out: int, kernel: Kernel, threads: Int, dynamic_bytes: int) -> None:
+    runtime.put(out, "i", _blocks_each(runtime, kernel, threads, dynamic_bytes))
+
+
+@covers("cudaOccupancyAvailableDynamicSMemPerBlock")
+def available_shared_bytes(runtime: Runtime, out: int, kernel: Kernel, blocks: Int) -> None:
+    require(blocks > 0)
+    reserved = device.reserved_shared_bytes(runtime.rules)
+    share = (
+        (runtime.rules.limits.shared_bytes + reserved) // blocks // 128 * 128 - reserved - kernel.shared_bytes
+    )
+    runtime.put(out, "Q", max(0, min(share, kernel.most_dynamic_bytes)))
+
+
+@covers("cudaOccupancyMaxActiveClusters")
+def active_clusters(runtime: Runtime, out: int, kernel: Kernel, configuration: int) -> None:
+    geometry, _ = _configured(runtime, configuration)
+    blocks = math.prod(kernel.signature.cluster or geometry.cluster)
+    require(blocks)
+    runtime.put(out, "i", _resident(runtime, kernel, geometry) // blocks)
+
+
+@covers("cudaOccupancyMaxPotentialClusterSize")
+def potential_cluster_size(runtime: Runtime, out: int, kernel: Kernel) -> None:
+    runtime.put(out, "i", math.prod(kernel.signature.cluster or [runtime.rules.limits.cluster]))
+
+
+@covers("cudaFuncGetAttributes")
+def get_attributes(runtime: Runtime, out: int, kernel: Kernel) -> None:
+    cluster = kernel.signature.cluster or (0, 0, 0)
+    values = {
+        "sharedSizeBytes": kernel.shared_bytes,
+        "maxThreadsPerBlock": _most_threads(runtime, kernel),
+        "numRegs": device.REGISTERS,
+        "ptxVersion": capability(kernel.image.target),
+        "binaryVersion": capability(runtime.rules.name),
+        "maxDynamicSharedSizeBytes": kernel.most_dynamic_bytes,
+        "preferredShmemCarveout": kernel.attributes.get("cudaFuncAttributePreferredSharedMemoryCarveout", -1),
+        **dict(
+            zip(
+                ("requiredClusterWidth", "requiredClusterHeight", "requiredClusterDepth"),
+                cluster,
+                strict=True,
+            )
+        ),
+    }
+    runtime.memory.write(out, runtime.header.packed("cudaFuncAttributes", values))
+
+
+@covers("cudaFuncSetAttribute")
+def set_attribute(runtime: Runtime, kernel: Kernel, attribute: Int, value: Int) -> None:
+    name = runtime.header.name("cudaFuncAttribute", attribute)
+    require(name)
+    if "RequiredCluster" in name:
+        raise NotModelled(f"the program sets {name}, which is not covered")
+    if name == "cudaFuncAttributeMaxDynamicSharedMemorySize":
+        require(0 <= value <= runtime.rules.limits.shared_bytes - kernel.shared_bytes)
+    kernel.attributes[name] = value
+
+
+@covers("cudaFuncSetCacheConfig cudaFuncSetSharedMemConfig")
+def set_preference(runtime: Runtime, function: int) -> None:
+    kernel_at(runtime, function)

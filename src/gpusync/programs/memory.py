@@ -1,0 +1,212 @@
+"""The device's memory: allocations in one wide range of addresses, of which none is ever used twice.
+
+A pointer is an address in this process, so kernels use it as it is. What the host may touch is also mapped
+into the program's process, at the same address.
+"""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import ctypes
+import mmap
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusync.checker.run.memory import Bytes
+from gpusync.checker.run.workspace import NO_RESERVE
+from gpusync.ir.program import align
+from gpusync.programs.errors import CudaError, NotModelled
+from gpusync.programs.process import Process, Request
+
+BASE = 1 << 45
+"""Far from all that Linux maps unless it is asked to."""
+SPAN = 1 << 42
+SLOT_BITS = 21
+"""An allocation starts a slot, and a whole empty slot follows it, so that an overrun lands in none."""
+PAGE = mmap.PAGESIZE
+READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+_PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | NO_RESERVE
+_FIXED, _FIXED_UNLESS_TAKEN = 0x10, 0x100000
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_size_t
+_libc.mmap.argtypes = [ctypes.c_size_t] * 2 + [ctypes.c_int] * 3 + [ctypes.c_size_t]
+_libc.munmap.argtypes = [ctypes.c_size_t] * 2
+_libc.madvise.argtypes = [ctypes.c_size_t] * 3
+
+
+class Kind(Enum):
+    DEVICE = "device"
+    MANAGED = "managed"
+    PINNED = "pinned"
+    MIRROR = "registered"
+    """The device's view of memory that the host allocated itself."""
+
+
+@dataclass(eq=False)
+class Block:
+    """One allocation, or one of a module's variables."""
+
+    address: int
+    size: int
+    kind: Kind
+    made: Request | None
+    """None for a variable."""
+    name: str = ""
+    element_size: int = 0
+    """Where a kernel's parameter has shown it."""
+    freed: Request | None = None
+    bytes: Bytes = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.bytes = np.frombuffer((ctypes.c_uint8 * self.size).from_address(self.address), np.uint8)
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether the program's process has it too."""
+        return self.kind in (Kind.MANAGED, Kind.PINNED)
+
+
+@dataclass
+class Registration:
+    """Host memory that was pinned where it lay."""
+
+    address: int
+    size: int
+    made: Request
+    mirror: Block | None = None
+
+
+class Sparse:
+    """Zeroed memory of which only what is touched takes room."""
+
+    def __init__(self, size: int, at: int = 0) -> None:
+        self.size = size
+        self.address: int = _libc.mmap(at, size, READ_WRITE, _PRIVATE | _FIXED_UNLESS_TAKEN * bool(at), -1, 0)
+        if self.address % PAGE:
+            raise OSError(ctypes.get_errno(), f"cannot reserve {size >> 30} GiB of addresses for the device")
+        self.bytes = np.frombuffer((ctypes.c_uint8 * size).from_address(self.address), np.uint8)
+
+    def release(self, start: int, size: int) -> None:
+        """Make whole pages zero again, and private."""
+        _libc.mmap(self.address + start, align(size, PAGE), READ_WRITE, _PRIVATE | _FIXED, -1, 0)
+
+    def close(self) -> None:
+        _libc.munmap(self.address, self.size)
+
+
+class Memory:
+    def __init__(self, process: Process, shared_file: int, capacity: int) -> None:
+        self._process, self._file, self.capacity = process, shared_file, capacity
+        os.ftruncate(shared_file, SPAN)
+        self._arena = Sparse(SPAN, BASE)
+        self.ends = np.zeros(SPAN >> SLOT_BITS, np.uint64)
+        """For each slot, the address at which the live allocation that holds it ends; or 0."""
+        self._mapped = np.zeros(SPAN >> SLOT_BITS, np.bool_)
+        self.live: dict[int, Block] = {}
+        self.registered: list[Registration] = []
+        self.used = 0
+        self.has_mapped = False
+        self._blocks: list[Block] = []
+        self._next = BASE + (1 << SLOT_BITS)
+
+    def allocate(self, size: int, kind: Kind, made: Request | None, misalignment: int = 0) -> Block:
+        if self.used + size > self.capacity:
+            raise CudaError("cudaErrorMemoryAllocation")
+        start, self._next = self._next, self._next + align(size + PAGE, 1 << SLOT_BITS) + (1 << SLOT_BITS)
+        if self._next > BASE + SPAN:
+            raise NotModelled(f"the program's allocations have used up {SPAN >> 40} TiB of addresses")
+        block = Block(start + misalignment, size, kind, made)
+        if block.is_mapped:
+            shared = start, align(size, PAGE), READ_WRITE, mmap.MAP_SHARED
+            here = _libc.mmap(*shared[:3], shared[3] | _FIXED, self._file, start - BASE)
+            there = self._process.call(
+                "mmap", *shared[:3], shared[3] | _FIXED_UNLESS_TAKEN, self._file, start - BASE
+            )
+            if not here == there == start:
+                raise NotModelled(f"{kind.value} memory could not be mapped into the program's process")
+        self.ends[_slots(block)], self._mapped[_slots(block)] = block.end, block.is_mapped
+        self.has_mapped |= block.is_mapped
+        self._blocks.append(block)
+        self.live[block.address] = block
+        self.used += size
+        return block
+
+    def free(self, block: Block, request: Request) -> None:
+        if block.is_mapped:
+            self._process.call("munmap", block.address, block.size)
+            _libc.madvise(block.address, align(block.size, PAGE), mmap.MADV_REMOVE)
+        start = block.address // PAGE * PAGE
+        self._arena.release(start - BASE, block.end - start)
+        self.ends[_slots(block)], self._mapped[_slots(block)] = 0, False
+        block.freed = request
+        del self.live[block.address]
+        self.used -= block.size
+
+    def are_mapped(self, addresses: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return self._mapped[addresses - BASE >> SLOT_BITS]
+
+    def near(self, address: int) -> Block | None:
+        """The block, live or freed, that an address is in or has strayed from. None for the host's addresses."""
+        if not 0 <= address - BASE < SPAN:
+            return None
+        after = bisect.bisect(self._blocks, address, key=lambda block: block.address)
+        neighbours = self._blocks[max(after - 1, 0) : after + 1]
+        return min(
+            neighbours, key=lambda block: max(block.address - address, address - block.end), default=None
+        )
+
+    def holding(self, address: int) -> Block | None:
+        block = self.near(address)
+        return block if block and not block.freed and block.address <= address < block.end else None
+
+    def registration(self, address: int) -> Registration | None:
+        return next((each for each in self.registered if 0 <= address - each.address < each.size), None)
+
+    def on_device(self, address: int) -> int:
+        """The address at which kernels find this one."""
+        found = self.registration(address)
+        if not found:
+            return address
+        if not found.mirror:
+            found.mirror = self.allocate(found.size, Kind.MIRROR, found.made, found.address % PAGE)
+        return found.mirror.address + address - found.address
+
+    @contextlib.contextmanager
+    def mirrored(self) -> Iterator[None]:
+        """Bring registered memory here, and afterwards take back what has changed."""
+        mirrors = [(each.address, each.mirror.bytes) for each in self.registered if each.mirror]
+        for address, contents in mirrors:
+            self._process.read_into(contents, address)
+        originals = [contents.copy() for _, contents in mirrors]
+        yield
+        for (address, contents), original in zip(mirrors, originals, strict=True):
+            changed = contents != original
+            if changed.any():
+                first, end = int(changed.argmax()), len(changed) - int(changed[::-1].argmax())
+                self._process.write(address + first, contents[first:end])
+
+    def write(self, address: int, data: bytes) -> None:
+        """Wherever the host has that address."""
+        block = self.holding(address)
+        if block and block.is_mapped and address + len(data) <= block.end:
+            ctypes.memmove(address, data, len(data))
+        else:
+            self._process.write(address, data)
+
+    def close(self) -> None:
+        self._arena.close()
+
+
+def _slots(block: Block) -> slice:
+    return slice(block.address - BASE >> SLOT_BITS, (block.end - 1 - BASE >> SLOT_BITS) + 1)

@@ -1,0 +1,95 @@
+"""Build a program, serve its calls until it ends, and report on all of it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gpusync.checker.inspection import Settings
+from gpusync.checker.report import Report
+from gpusync.ir.source import CompileError
+from gpusync.programs import calls
+from gpusync.programs.building import Recipe, build
+from gpusync.programs.errors import CudaError, NotModelled
+from gpusync.programs.process import BadAddress, Ended, Process
+from gpusync.programs.runtime import Runtime
+
+
+def run_program(
+    recipe: Recipe,
+    arguments: Sequence[str],
+    settings: Settings,
+    kernels: Sequence[str] = (),
+    every_launch: bool = False,
+    output_to_stderr: bool = False,
+) -> Report:
+    """Only the launches of `kernels` are checked, if it names any. A program that cannot be built raises."""
+    settings = replace(settings, target=recipe.arch.rstrip("af"))
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        built = build(recipe, calls.NAMES, Path(scratch), settings.progress)
+        shared_file = os.memfd_create("gpusync")
+        stack.callback(os.close, shared_file)
+        name = str(recipe.sources[0].with_suffix(""))
+        process = Process(built, [name, *arguments], shared_file, output_to_stderr)
+        stack.callback(process.close)
+        runtime = Runtime(built, process, shared_file, settings, kernels, every_launch)
+        stack.callback(runtime.close)
+        return _Session(runtime).run()
+
+
+class _Session:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._crash = ""
+
+    def run(self) -> Report:
+        runtime, process = self._runtime, self._runtime.process
+        try:
+            for runtime.request in process.requests():
+                process.answer(self._answer())
+        except Ended:
+            limit = self._ending(process.wait()) or runtime.launches.shortfall()
+        except KeyboardInterrupt:
+            limit = "the run was interrupted"
+        except (NotModelled, CompileError, MemoryError) as error:
+            limit = str(error) if str(error) else "the checker ran out of memory"
+            with contextlib.suppress(Ended, BadAddress):
+                runtime.flush()
+                process.call("fflush", 0)
+        findings = [finding for finding in runtime.findings if not finding.waiver]
+        waived = [finding for finding in runtime.findings if finding.waiver]
+        notes = (*runtime.launches.notes(), *runtime.remarks.values())
+        own = Report(findings, waived, list(runtime.launches.summary()), limit=limit, notes=notes)
+        return Report.merge([*runtime.launches.reports, own])
+
+    def _answer(self) -> int:
+        runtime, request = self._runtime, self._runtime.request
+        if request.thread not in runtime.threads and not runtime.process.owns(request.thread):
+            raise NotModelled(
+                "a process that the program forked has called the runtime, which is not modelled"
+            )
+        if not request.function:
+            goes_on = runtime.fault()
+            self._crash = "" if goes_on else runtime.wording.where(request)
+            return goes_on
+        try:
+            result = calls.serve(runtime)
+        except CudaError as error:
+            runtime.thread.last_error = error.name
+            result = runtime.header.values("cudaError")[error.name]
+            if (request.function, error.name) not in runtime.remarks and not runtime.has_heard:
+                what = "a launch" if "Launch" in request.function else request.function
+                where = runtime.wording.where(runtime.request)
+                runtime.remarks[request.function, error.name] = f"{what}{where} failed with {error.name}"
+        runtime.guard.update()
+        return result
+
+    def _ending(self, status: int) -> str:
+        if status < 0:
+            return f"the program crashed{self._crash}: {signal.strsignal(-status)}"
+        return f"the program exited with status {status}" if status else ""

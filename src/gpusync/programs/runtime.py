@@ -1,0 +1,185 @@
+"""The state of the stand-in for the CUDA runtime, which the calls share."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from gpusync.checker.findings import Finding
+from gpusync.checker.inspection import Settings
+from gpusync.checker.run.rules import rules_for
+from gpusync.checker.waivers import Waivers
+from gpusync.ir.source import Span
+from gpusync.programs import device
+from gpusync.programs.building import Built
+from gpusync.programs.errors import CudaError, NotModelled
+from gpusync.programs.footprints import Conflict, Footprint
+from gpusync.programs.headers import Header
+from gpusync.programs.host_guard import HostGuard
+from gpusync.programs.host_lines import HostLines
+from gpusync.programs.launches import Launches
+from gpusync.programs.memory import Memory
+from gpusync.programs.modules import Modules
+from gpusync.programs.process import Process, Request
+from gpusync.programs.streams import Clock, Issued, Stream, Streams, Work
+from gpusync.programs.wording import HostWording
+
+T = TypeVar("T")
+
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+_NON_BLOCKING = frozenset(["cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority"])
+_OTHER_STREAMS = _NON_BLOCKING | {"cudaStreamCreate"}
+
+
+@dataclass
+class HostThread:
+    last_error: str = ""
+    stream: Stream | None = None
+    configurations: list[Request] = field(default_factory=list)
+    """Of the `<<<...>>>` whose arguments are being evaluated."""
+    launching: Request | None = None
+    """The one whose launch comes next."""
+
+
+class Runtime:
+    def __init__(
+        self,
+        built: Built,
+        process: Process,
+        shared_file: int,
+        settings: Settings,
+        chosen: Sequence[str],
+        every: bool,
+    ) -> None:
+        self.process = process
+        self.header = Header(built.types_header)
+        self.rules = rules_for(settings.target)
+        self.memory = Memory(process, shared_file, device.MEMORY_BYTES)
+        self.modules = Modules(process, self.memory)
+        self.wording = HostWording(self.memory, HostLines(built.executable))
+        self.streams = Streams(process, self._race)
+        self.guard = HostGuard(process, self.memory, self.streams)
+        self.launches = Launches(self.memory, self.wording, settings, chosen, every)
+        self.has_other_streams = bool(built.imports & _OTHER_STREAMS)
+        self._has_non_blocking_streams = bool(built.imports & _NON_BLOCKING)
+
+        self.request = Request("", 0, (), ())
+        """The one being served."""
+        self.threads: defaultdict[int, HostThread] = defaultdict(HostThread)
+        self.findings: list[Finding] = []
+        self.remarks: dict[Hashable, str] = {}
+        """For the end of the report, by topic."""
+        self.settings: dict[Hashable, int] = {}
+        """What the program has set, which it may read back and which changes nothing."""
+        self.printed = ""
+        """By kernels, since the host last waited."""
+        self.fatal_error = ""
+        """That of a kernel that failed. The program hears of it when it next waits, and ever after."""
+        self.has_heard = False
+        self._objects: dict[int, object] = {}
+        self._handles = itertools.count(1 << 12, 16)
+        self._numbers = itertools.count(1)
+        self._seen: set[Hashable] = set()
+
+    @property
+    def thread(self) -> HostThread:
+        return self.threads[self.request.thread]
+
+    def put(self, address: int, format_: str, *values: object) -> None:
+        """Store a call's result."""
+        if not address:
+            raise CudaError("cudaErrorInvalidValue")
+        self.memory.write(address, struct.pack(format_, *values))
+
+    def hand_out(self, address: int, made: object) -> None:
+        handle = next(self._handles)
+        self.put(address, "Q", handle)
+        self._objects[handle] = made
+
+    def find(self, handle: int, type_: type[T]) -> T:
+        found = self._objects.get(handle)
+        if not isinstance(found, type_):
+            raise CudaError("cudaErrorInvalidResourceHandle")
+        return found
+
+    def destroy(self, handle: int, type_: type) -> None:
+        self.find(handle, type_)
+        del self._objects[handle]
+
+    def new_stream(self, flags: int = 0, priority: int = 0) -> Stream:
+        return Stream(f"stream {next(self._numbers)}", flags, priority, is_blocking=not flags & 1)
+
+    def stream(self, handle: int = 0) -> Stream:
+        """A program that was compiled for per-thread default streams calls functions with a suffix."""
+        if handle == PER_THREAD_STREAM or (not handle and self.request.function.endswith(("_ptds", "_ptsz"))):
+            self.thread.stream = self.thread.stream or Stream("a thread's default stream")
+            self.has_other_streams = True
+            return self.thread.stream
+        return self.streams.legacy if handle <= LEGACY_STREAM else self.find(handle, Stream)
+
+    def refuse_capture(self, stream: Stream) -> None:
+        if stream.capture:
+            call = f"{self.request.function}{self.wording.where(self.request)}"
+            raise NotModelled(f"the program captures {call} in a graph, which is not covered")
+
+    def may_race(self, stream: Stream) -> bool:
+        """Whether anything can ever run beside work in this stream."""
+        return stream is not self.streams.legacy or self._has_non_blocking_streams or self.memory.has_mapped
+
+    def submit(self, stream: Stream, what: str, run: Callable[[Stream], Footprint | None]) -> None:
+        def mirrored(actual: Stream) -> Footprint | None:
+            if self.fatal_error:
+                return None
+            with self.memory.mirrored():
+                return run(actual)
+
+        self.streams.submit(stream, Work(what, self.request, mirrored))
+
+    def synchronize(self, clock: Clock) -> None:
+        self.streams.synchronize(clock)
+        self.flush()
+        if self.fatal_error:
+            self.has_heard = True
+            raise CudaError(self.fatal_error)
+
+    def flush(self) -> None:
+        if self.printed:
+            text, self.printed = self.printed, ""
+            self.process.print(text)
+
+    def report(self, key: Hashable, finding: Callable[[], Finding]) -> None:
+        """Only the first of each key is worded."""
+        if key not in self._seen:
+            self._seen.add(key)
+            self.findings.append(_with_waiver(finding()))
+
+    def _race(self, earlier: Issued, later: Issued, conflict: Conflict) -> None:
+        key = frozenset([earlier.work.issued.stack, later.work.issued.stack])
+        self.report(key, lambda: self.wording.race(earlier, later, conflict))
+
+    def fault(self) -> bool:
+        """Judge a segmentation fault. Whether the program can go on."""
+        request, address = self.request, self.request.words[0]
+        for earlier, access in itertools.islice(self.guard.races(address), 1):
+            self.report(
+                (earlier.work.issued.stack, ""), lambda: self.wording.host_race(earlier, access, request)
+            )  # noqa: B023
+        if self.guard.open(address):
+            return True
+        if block := self.memory.near(address):
+            self.report(request.stack, lambda: self.wording.host_fault(request, block))
+        return False
+
+    def close(self) -> None:
+        self.launches.tracer.close()
+        self.memory.close()
+
+
+def _with_waiver(finding: Finding) -> Finding:
+    spans = [Span(at.file, at.line) for at in finding.locations]
+    reason = Waivers(finding.kernel, spans[0].file).reason(finding.kind, spans) if spans else ""
+    return replace(finding, waiver=reason)

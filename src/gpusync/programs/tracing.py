@@ -1,0 +1,143 @@
+"""Run a kernel at the CPU's full speed on the device's memory, and if asked, note each byte that it touches."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+from collections.abc import Hashable
+
+import numpy as np
+
+from gpusync.checker.run.sites import accessed_values, site_of
+from gpusync.checker.source import written_at
+from gpusync.frontends.ptx.numbers import Code, Num
+from gpusync.ir.builder import Builder
+from gpusync.ir.layout import RAW
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Function, Instruction, Program
+from gpusync.ir.rewrite import rewrite
+from gpusync.ir.types import UNSIGNED, Order, Scope, Space, bool_, uint8, uint64
+from gpusync.programs.footprints import NOTHING, Footprint, Runs, Touch
+from gpusync.programs.memory import BASE, SLOT_BITS, SPAN, Memory, Sparse
+from gpusync.runtime.cpu.device import cpu_device
+from gpusync.runtime.device import Geometry
+
+_ACCESSES = (Op.LOAD, Op.STORE, Op.ATOMIC_LOAD, Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
+_CHUNK_BITS = 12
+_MOST_TOUCHES = 256
+
+
+class _Marks:
+    """For each byte of the device's memory the number of a `Touch`, and for each chunk whether it has any."""
+
+    def __init__(self) -> None:
+        self.bytes, self.chunks = Sparse(SPAN), Sparse(SPAN >> _CHUNK_BITS)
+
+    def take(self, memory: Memory) -> Runs:
+        """All that is marked, which then no longer is."""
+        parts = [NOTHING]
+        for block in memory.live.values():
+            first, end = block.address - BASE >> _CHUNK_BITS, (block.end - BASE >> _CHUNK_BITS) + 1
+            (marked,) = np.nonzero(self.chunks.bytes[first:end])
+            if not len(marked):
+                continue
+            self.chunks.bytes[first:end] = 0
+            low, high = first + int(marked[0]) << _CHUNK_BITS, first + int(marked[-1]) + 1 << _CHUNK_BITS
+            marks = self.bytes.bytes[low - 1 : high + 1]  # The byte on each side is zero.
+            edges = np.flatnonzero(marks[1:] != marks[:-1])
+            runs = Runs(
+                edges[:-1] + BASE + low, edges[1:] + BASE + low, marks[edges[:-1] + 1].astype(np.int64)
+            )
+            parts.append(runs.where(runs.touches != 0))
+            self.bytes.release(low, high - low)
+        return Runs(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Tracer:
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self.reads, self.writes = _Marks(), _Marks()
+
+    def close(self) -> None:
+        for marks in (self.reads, self.writes):
+            marks.bytes.close()
+            marks.chunks.close()
+
+
+class FastKernel:
+    """An access outside every allocation raises IndexError, and other faults raise as on the CPU device."""
+
+    def __init__(self, program: Program, parameter_bytes: int, tracer: Tracer, traces: bool) -> None:
+        self._tracer, self._traces, self._parameter_bytes = tracer, traces, parameter_bytes
+        # Number 0 is no touch, and the next two stand in for lines past the last that a byte can number.
+        self._touches = [Touch(), Touch(program.kernel.span), Touch(program.kernel.span, True)]
+        self._routines: dict[Hashable, Function] = {}
+        self._orders = any(
+            each.scope >= Scope.DEVICE and each.order is not Order.RELAXED
+            for each in program.instructions()
+            if each.op in (Op.FENCE, *_ACCESSES[2:])
+        )
+        guarded = rewrite(program, lambda function, builder: self._guard)
+        executable = cpu_device().load(Program(guarded.kernel, [*guarded.helpers, *self._routines.values()]))
+        self._start = functools.lru_cache(64)(executable.prepare)
+
+    def run(self, geometry: Geometry, parameters: bytes) -> tuple[str, Footprint | None]:
+        """What it printed, and what it touched."""
+        tracer = self._tracer
+        try:
+            with contextlib.redirect_stdout(io.StringIO()) as printed:
+                self._start(geometry, 0)(parameters)
+        finally:
+            taken = [marks.take(tracer.memory) for marks in (tracer.reads, tracer.writes) if self._traces]
+        footprint = Footprint(taken[0], taken[1], tuple(self._touches), self._orders) if taken else None
+        return printed.getvalue(), footprint
+
+    def _guard(self, builder: Builder, instruction: Instruction) -> None:
+        if instruction.op in _ACCESSES and (site := site_of(instruction, 0)).space is not Space.LOCAL:
+            code = Code(Function(""), self._routines)
+            code.function, code.block, code.span = builder.function, builder.block, builder.span
+            address = code.address(instruction.operands[0])
+            size = site.size * (
+                len(accessed_values(instruction)) if site.instruction.op is not Op.ATOMIC_CAS else 1
+            )
+            touch = Touch(written_at(site.span), site.is_strong and site.scope >= Scope.DEVICE)
+            number = code.constant(uint64, self._number(touch) if self._traces else 0)
+            (allowed,) = code.call(self._allow, address, number, site.space, size, site.may_write)
+            with code.when((~allowed).value):
+                code.fail("bounds", f"an access of {size} bytes is misaligned, or outside every allocation")
+            builder.block = code.block
+        builder.append(instruction)
+
+    def _number(self, touch: Touch) -> int:
+        if touch not in self._touches and len(self._touches) < _MOST_TOUCHES:
+            self._touches.append(touch)
+        return self._touches.index(touch) if touch in self._touches else 1 + touch.is_atomic
+
+    def _allow(self, address: Num, touch: Num, space: Space, size: int, writes: bool) -> list[Num]:
+        code = address.code
+        valid = code.variable(code.constant(bool_, False))
+        if space is not Space.SHARED:
+            offset = address - BASE
+            slot = (offset >> SLOT_BITS).min((SPAN >> SLOT_BITS) - 1)  # The last slot is never used.
+            end = Num(code, code.load(uint64, code.pointer(slot * 8 + self._tracer.memory.ends.ctypes.data)))
+            valid.assign((address < end) & (address + size <= end) & (address & size - 1).eq(0))
+            if self._traces:
+                with code.when(valid.value):
+                    _mark(self._tracer.writes if writes else self._tracer.reads, offset, size, touch)
+        own = code.constant(bool_, False)
+        if space is not Space.GLOBAL:
+            own |= code.compute(Op.IS_SHARED, bool_, code.pointer(address))
+        if space is Space.GENERIC:
+            own |= code.compute(Op.IS_LOCAL, bool_, code.pointer(address))
+        if space is not Space.SHARED and not writes and size <= self._parameter_bytes:
+            own |= address - code.address(code.value(Op.PARAMETERS, RAW)) <= self._parameter_bytes - size
+        return [valid | own & (address & size - 1).eq(0)]
+
+
+def _mark(marks: _Marks, offset: Num, size: int, touch: Num) -> None:
+    code = offset.code
+    pattern = (touch * 0x0101_0101_0101_0101).to(UNSIGNED[8 * min(size, 8)])
+    for part in range(0, size, 8):
+        code.do(Op.STORE, code.pointer(offset + (marks.bytes.address + part)), pattern)
+    code.do(Op.STORE, code.pointer((offset >> _CHUNK_BITS) + marks.chunks.address), code.constant(uint8, 1))
