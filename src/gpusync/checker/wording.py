@@ -33,6 +33,7 @@ from gpusync.checker.run.sites import Site
 from gpusync.checker.run.threads import ThreadId, coordinates
 from gpusync.checker.source import Location, user_frames
 from gpusync.checker.styled import count
+from gpusync.ir.ops import Op
 from gpusync.ir.types import Scope, Space
 from gpusync.runtime.device import Sizes
 
@@ -100,7 +101,7 @@ class Wording:
             draft.message,
             self._kernel,
             tuple(dict.fromkeys(locations)),
-            (*draft.notes, *_how_seen(diagnosis.run)),
+            (*draft.notes, *_how_seen(diagnosis.run), *self._too_small(diagnosis)),
             ", and ".join(dict.fromkeys(spelling.advice for spelling in spellings)) or draft.hint,
             diagnosis.verified,
             changes,
@@ -134,6 +135,16 @@ class Wording:
                 else "it holds when threads run in order, but nothing makes them"
             )
         return draft
+
+    def _too_small(self, diagnosis: Diagnosis) -> Iterator[str]:
+        """The weakest fix for a small launch may be too weak for a larger one."""
+        geometry, fault = self._subject.geometry, diagnosis.fault
+        scopes = {Scope.WARP if edit.op is Op.SYNC_LANE else edit.new.scope for edit in diagnosis.edits}
+        in_shared_memory = isinstance(fault, Race) and fault.place.space is Space.SHARED
+        if Scope.WARP in scopes and geometry.threads <= self._subject.rules.lanes:
+            yield "a block of this launch is one warp; with more, the fix may have to cover the block"
+        elif scopes & {Scope.WARP, Scope.BLOCK} and geometry.blocks == 1 and not in_shared_memory:
+            yield "this launch has one block; with more, the fix may have to cover the device"
 
     def _thread(self, thread: ThreadId) -> str:
         geometry = self._subject.geometry

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from gpusync.checker.fixes.insertion import insert
 from gpusync.checker.source import written_at
 from gpusync.ir.builder import Builder
-from gpusync.ir.ops import ALL_LANES, VALID_ORDERS, Op
-from gpusync.ir.program import Constant, Instruction, Program
+from gpusync.ir.ops import ALL_LANES, VALID_ORDERS, Effect, Op
+from gpusync.ir.program import Constant, Instruction, Program, Value
 from gpusync.ir.rewrite import rewrite
 from gpusync.ir.source import Span
 from gpusync.ir.types import Order, Scalar, Scope, Space, bool_, uint64
@@ -153,17 +153,32 @@ def _added(edit: Edit) -> Instruction:
     return Instruction(edit.op, operands=operands, span=edit.at)
 
 
-def _change(program: Program, edit: Edit) -> Program:
-    updated = {store.operands[0] for store in program.instructions() if edit.names(store) and store.operands}
-    everyone = Constant(uint64, ALL_LANES)
+def _loads_of_what_is_stored(program: Program, edit: Edit) -> set[Instruction]:
+    """Each access computes its own pointer, so values are numbered by how they are computed."""
+    numbers: dict[object, int] = {}
+    values: dict[Value, int] = {}
+    latest: dict[int, Instruction] = {}
+    found = set()
+    for step in program.instructions():
+        operands = [values.get(each) or numbers.setdefault(each, len(numbers) + 1) for each in step.operands]
+        if step.op is Op.LOAD and written_at(step.span)[:2] == edit.at[:2]:
+            latest[operands[0]] = step
+        elif edit.names(step) and operands[0] in latest:
+            found.add(latest[operands[0]])
+        for result in step.results:
+            recipe = step.op, step.mode, step.variable, result.type, *operands
+            made = recipe if step.op.effect is Effect.PURE else (step, result)
+            values[result] = numbers.setdefault(made, len(numbers) + 1)
+    return found
 
-    def loads_what_is_stored(load: Instruction) -> bool:
-        at = written_at(load.span)
-        return at == edit.at if at.end_column else at[:2] == edit.at[:2] and load.operands[0] in updated
+
+def _change(program: Program, edit: Edit) -> Program:
+    old_values = _loads_of_what_is_stored(program, edit) if edit.action is Action.UPDATE else set()
+    everyone = Constant(uint64, ALL_LANES)
 
     def rule(builder: Builder, instruction: Instruction) -> None:
         named, op, operands = edit.names(instruction), instruction.op, instruction.operands
-        if edit.action is Action.UPDATE and op is Op.LOAD and loads_what_is_stored(instruction):
+        if instruction in old_values:
             # With a neutral value for the old one, what is stored is the update's operand.
             for result in instruction.results:
                 neutral, type_ = UPDATES[edit.mode], result.type
