@@ -1,12 +1,16 @@
 import re
+from collections import Counter
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import gpusync as gs
 from gpusync.litmus.conformance.orderings import LOAD_BUFFERING, MESSAGE_PASSING, STORE_BUFFERING
+from gpusync.litmus.hardware.kernels import Arena
 from gpusync.litmus.hardware.rig import Memory, Rig
 from gpusync.litmus.hardware.runner import run
+from gpusync.litmus.hardware.tally import MAX_SLOTS, Tally
 from gpusync.litmus.parser import parse
 from gpusync.litmus.syntax import LitmusError
 from gpusync.litmus.verdict import decide
@@ -77,6 +81,25 @@ def test_an_outcome_that_the_model_lacks_counts_as_forbidden():
     histogram = run(verdict, CPU, 0)
     assert histogram.forbidden(verdict) == 0
     assert histogram.forbidden(replace(verdict, allowed={})) == histogram.instances > 0
+
+
+def counted(device, values, expected):
+    """The totals of instances that each ended with one of `values`."""
+    cells = gs.to_device(np.array([[np.zeros_like(values), values]], np.int32), device)
+    tally = Tally(device, columns=[1], initial=[0], expected=expected)
+    tally.add(Arena(cells, gs.to_device(np.ones(2, np.int32), device), len(values)))
+    return tally.totals()[0]
+
+
+def test_the_tally_counts_exactly(device):
+    values = np.random.default_rng(0).integers(-40, 40, 1 << 14)
+    assert counted(device, values, expected=80) == Counter((value,) for value in values.tolist())
+
+
+def test_a_flood_of_junk_is_reported_and_not_refused():
+    assert len(counted(CPU, np.arange(1024), expected=4)) > 4
+    with pytest.raises(LitmusError, match="different outcomes"):
+        counted(CPU, np.arange(2 * MAX_SLOTS), expected=MAX_SLOTS)
 
 
 def test_the_compiler_keeps_every_weak_access_in_its_place():

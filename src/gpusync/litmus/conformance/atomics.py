@@ -15,8 +15,6 @@ from numpy.typing import NDArray
 import gpusync as gs
 from gpusync.litmus.conformance.results import Result, Twin
 from gpusync.litmus.hardware.rig import Memory, place
-from gpusync.runtime.arrays import to_device
-from gpusync.runtime.device import Device
 
 DTYPES = ("int32", "uint32", "int64", "uint64", "float32", "float64")
 _SCOPES = {Memory.SHARED: "block", Memory.GLOBAL: "device", Memory.MAPPED: "system"}
@@ -96,7 +94,7 @@ def _update(atomic: Any, plain: Any, torn: bool, cells: Any, value: Any, scope: 
     return old
 
 
-def check_atomics(device: Device, dtype: str, memory: Memory) -> Result:
+def check_atomics(device: gs.Device, dtype: str, memory: Memory) -> Result:
     (lost, instances), (twin_lost, _) = (
         _lost(device, np.dtype(dtype), memory, torn) for torn in (False, True)
     )
@@ -108,7 +106,7 @@ def check_atomics(device: Device, dtype: str, memory: Memory) -> Result:
     )
 
 
-def _lost(device: Device, dtype: np.dtype[Any], memory: Memory, torn: bool) -> tuple[dict[str, int], int]:
+def _lost(device: gs.Device, dtype: np.dtype[Any], memory: Memory, torn: bool) -> tuple[dict[str, int], int]:
     """For each operation, the cells whose updates do not add up; and how many cells there were in all."""
     operations = _ANY_NUMBER if dtype.kind == "f" else _INTEGERS
     blocks = 256 if device.is_gpu and memory is not Memory.MAPPED else 16
@@ -116,10 +114,10 @@ def _lost(device: Device, dtype: np.dtype[Any], memory: Memory, torn: bool) -> t
     random = np.random.default_rng(0)
     first = _numbers(random, dtype, (len(operations), groups, _CELLS))
     values = _numbers(random, dtype, (len(operations), blocks, _THREADS))
-    cells, olds = place(first, device, memory is Memory.MAPPED), to_device(values, device)
+    cells, olds = place(first, device, memory is Memory.MAPPED), gs.to_device(values, device)
     forms = tuple((atomic, plain) for _, atomic, plain, _ in operations)
     launch = _contend.configure(blocks, _THREADS, device=device)
-    launch(forms, _SCOPES[memory], torn, cells, to_device(values, device), olds)
+    launch(forms, _SCOPES[memory], torn, cells, gs.to_device(values, device), olds)
 
     def by_cell(array: NDArray[Any]) -> NDArray[Any]:
         return (

@@ -10,8 +10,6 @@ import numpy as np
 import gpusync as gs
 from gpusync.frontends.python.intrinsics import u64
 from gpusync.litmus.conformance.results import Result
-from gpusync.runtime.arrays import to_device, zeros
-from gpusync.runtime.device import Device
 
 DTYPES = ("uint32", "uint64")
 SITUATIONS = ("whole warps", "split warps", "exited lanes")
@@ -90,15 +88,15 @@ def _mask(members: Sequence[int]) -> int:
     return sum(1 << lane for lane in members)
 
 
-def check_lanes(device: Device, dtype: str, situation: str) -> Result:
+def check_lanes(device: gs.Device, dtype: str, situation: str) -> Result:
     random = np.random.default_rng(0)
     shape = _BLOCKS * _THREADS // device.lanes, device.lanes
     bits = np.iinfo(dtype).bits
-    # Keys that differ only in their upper half catch a 64-bit match that looks at 32 bits.
+    # Each warp draws from more keys than the last. In every other warp they differ only in their upper half,
+    # which catches a 64-bit match that looks at 32 bits.
     kinds = np.arange(shape[0], dtype=np.uint64)[:, None] ** 2 + 1
-    values = (random.integers(0, kinds, shape, np.uint64) * ((1 << bits // 2) + (kinds & 1)) + 7).astype(
-        dtype
-    )
+    spacing = (1 << bits // 2) + (kinds & 1)
+    values = (random.integers(0, kinds, shape, np.uint64) * spacing + 7).astype(dtype)
     values[1::3] = ~values[1::3]
     sides = random.integers(0, 1 if situation == "whole warps" else 3, shape)
     exited = (sides == 0) & (situation == "exited lanes")
@@ -107,8 +105,8 @@ def check_lanes(device: Device, dtype: str, situation: str) -> Result:
     masks = np.array([[_mask(team) for team in warp] for warp in teams], np.uint64) * ~exited
     sources = np.array([[random.choice(team) for team in warp] for warp in teams])
 
-    results = zeros((values.size, len(_OPERATIONS)), np.uint64, device)
-    inputs = (to_device(array.ravel(), device) for array in (values, masks, sources))
+    results = gs.zeros((values.size, len(_OPERATIONS)), np.uint64, device)
+    inputs = (gs.to_device(array.ravel(), device) for array in (values, masks, sources))
     _exercise.configure(_BLOCKS, _THREADS, device=device)(situation == "split warps", *inputs, results)
 
     answers = results.numpy().reshape(*shape, -1).tolist()

@@ -53,7 +53,8 @@ def run(
     sought: Counter[Stress] = Counter()
     spent = dict.fromkeys(rig.stresses, 0.0)
     rotation = itertools.cycle(rig.stresses)
-    for batch in itertools.count():
+    batch = 0
+    while batch < len(spent) or result.seconds < seconds:
         exploring = batch < len(spent) or batch % 8 == 0
         stress = (None if exploring else result.best or favoured) or next(rotation)
         before, start = result.sought(verdict.test), time.perf_counter()
@@ -65,6 +66,5 @@ def run(
             sought[stress] += gained
             result.first_sought = result.first_sought or result.seconds
         result.best = max(sought, key=lambda each: sought[each] / spent[each], default=None)
-        if result.seconds >= seconds and batch + 1 >= len(spent):
-            break
+        batch += 1
     return result

@@ -14,8 +14,6 @@ from gpusync.litmus.hardware.interpreter import Instance
 from gpusync.litmus.hardware.kernels import Arena
 from gpusync.litmus.hardware.script import GAVE_UP
 from gpusync.litmus.syntax import LitmusError, Outcome
-from gpusync.runtime.arrays import to_device, zeros
-from gpusync.runtime.device import Device
 
 MAX_SLOTS = 4096
 
@@ -77,17 +75,20 @@ def count_and_reset(arena: Arena, initial: Any, tables: Tables) -> None:
 
 
 class Tally:
-    def __init__(self, device: Device, columns: Sequence[int], initial: Sequence[int], expected: int) -> None:
+    def __init__(
+        self, device: gs.Device, columns: Sequence[int], initial: Sequence[int], expected: int
+    ) -> None:
         """Makes room for well over `expected` different outcomes."""
         slots = min(MAX_SLOTS, max(32, 4 << expected.bit_length()))
+        self._has_room_to_spare = slots > expected
         blocks, threads = (2 * device.multiprocessors, 512) if device.is_gpu else (1, 1)
         self._launch = count_and_reset.configure(blocks, threads, device=device)
-        self._initial = to_device(np.array(initial, np.int32), device)
+        self._initial = gs.to_device(np.array(initial, np.int32), device)
         self._tables = Tables(
-            to_device(np.array(columns, np.int32), device),
-            zeros((blocks, slots), np.uint64, device),
-            zeros((blocks, slots, len(columns)), np.int32, device),
-            zeros((blocks, slots + 2), np.int64, device),
+            gs.to_device(np.array(columns, np.int32), device),
+            gs.zeros((blocks, slots), np.uint64, device),
+            gs.zeros((blocks, slots, len(columns)), np.int32, device),
+            gs.zeros((blocks, slots + 2), np.int64, device),
         )
 
     def add(self, arena: Arena) -> None:
@@ -98,10 +99,9 @@ class Tally:
         """How often each outcome has been counted, and how many instances did not finish."""
         tables = self._tables
         counts = tables.counts.numpy()
-        if counts[:, -1].any():
-            raise LitmusError(
-                f"the test has more than {tables.keys.shape[1]} different outcomes on this device"
-            )
+        # A full table that had room to spare holds forbidden outcomes, which must be reported.
+        if counts[:, -1].any() and not self._has_room_to_spare:
+            raise LitmusError(f"the test has more than {MAX_SLOTS} different outcomes on this device")
         used = np.nonzero(counts[:, :-2])
         _, first, kinds = np.unique(tables.keys.numpy()[used], return_index=True, return_inverse=True)
         outcomes = map(tuple, tables.outcomes.numpy()[used][first].tolist())
