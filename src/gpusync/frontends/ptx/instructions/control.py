@@ -71,10 +71,11 @@ def return_(op: Operation) -> None:
 @means("call {uni}")
 def call(op: Operation, *operands: Operand) -> None:
     """`call (results), callee, (arguments), prototype`, in which only the callee is always there."""
-    nothing: list[Operand] = [Group(())]
-    has_results = bool(operands) and isinstance(operands[0], Group)
-    returned, callee, given, *_ = [*([] if has_results else nothing), *operands, *nothing, *nothing]
-    results, arguments = _passed(op, returned), [] if isinstance(given, Name) else _passed(op, given)
+    rest = list(operands)
+    results = _passed(op, rest.pop(0)) if rest and isinstance(rest[0], Group) else []
+    if not rest:
+        raise Malformed("the function to call is missing")
+    callee, arguments = rest[0], _passed(op, rest[1]) if rest[1:] and not isinstance(rest[1], Name) else []
     name, index = _name(callee), op.frame.symbols.index
     if op.frame.find(name):
         _call_indirectly(op, op.read(callee, U64), results, arguments)

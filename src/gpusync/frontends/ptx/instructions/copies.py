@@ -1,4 +1,4 @@
-"""Asynchronous copies (PTX ISA 9.7.9.25).
+"""Asynchronous copies, stores and updates (PTX ISA 9.7.9.12, 9.7.9.25 and 9.7.13.7).
 
 `cp.async` fills its destination with junk, marks it as in flight, and joins its thread's queue. The data
 arrive as late as they may: at the wait that covers them. So a kernel that leaves out the wait computes
@@ -10,12 +10,14 @@ from __future__ import annotations
 from gpusync.frontends.ptx.addresses import shared_address, shared_pointer
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.frame import Slot
-from gpusync.frontends.ptx.instructions.mbarriers import BYTES, PENDING, Mbarrier
-from gpusync.frontends.ptx.instructions.memory import PREFETCH_HINTS, SHARED, load_vector
+from gpusync.frontends.ptx.instructions.atomics import red
+from gpusync.frontends.ptx.instructions.mbarriers import PENDING, Mbarrier
+from gpusync.frontends.ptx.instructions.memory import PREFETCH_HINTS, SHARED, SPACES, load_vector
 from gpusync.frontends.ptx.numbers import Code, Num
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.parser import integer
 from gpusync.frontends.ptx.syntax import Malformed, Name, Operand
+from gpusync.frontends.ptx.variables import VECTORS
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Value, Variable
 from gpusync.ir.types import Order, Scalar, Space, bool_, int64, uint8, uint16, uint32, uint64
@@ -25,6 +27,8 @@ JUNK = 0x7FF7_7FF7
 CAPACITY = 128
 """When a thread has more copies in flight than this, the oldest arrives."""
 SIZES = (4, 8, 16)
+_TRACKED = "{shared::cluster} mbarrier::complete_tx::bytes"
+_REMOTE_UPDATES = ("inc|dec u32", "min|max u32|s32", "and|or|xor b32", "add u32|s32|u64")
 
 Field = tuple[int, Scalar]
 # The queue is a ring of entries after a header. Its counters only ever grow.
@@ -174,4 +178,18 @@ def copy_in_bulk(
             code.offset(to, offset.value),
             *load_vector(code, code.offset(start, offset.value), uint32, 4),
         )
-    Mbarrier(op, op.pointer(barrier, 8, "shared")).add(-(count.to(uint64) << BYTES), Order.RELEASE)
+    Mbarrier(op, op.pointer(barrier, 8, "shared")).deliver(count)
+
+
+@means(f"st async {{weak|cluster}} {_TRACKED} {{v2|v4}} b32|b64|u32|u64|s32|s64|f32|f64")
+def store_remotely(op: Operation, address: Operand, value: Operand, barrier: Operand) -> None:
+    values = [op.read(item) for item in op.vector(value, op.form.choose(VECTORS, 1))]
+    size = len(values) * op.form.type.size
+    op.code.do(Op.STORE, op.pointer(address, size, op.form.which(SPACES)), *values)
+    Mbarrier.at(op, barrier).deliver(op.code.constant(uint32, size))
+
+
+@means(*(f"red async relaxed cluster {_TRACKED} {operation}" for operation in _REMOTE_UPDATES))
+def update_remotely(op: Operation, address: Operand, value: Operand, barrier: Operand) -> None:
+    red(op, address, value)
+    Mbarrier.at(op, barrier).deliver(op.code.constant(uint32, op.form.type.size))

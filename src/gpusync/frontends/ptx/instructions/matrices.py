@@ -7,6 +7,7 @@ its registers holds the t-th quarter of one stretch of that row.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -72,6 +73,8 @@ class Product(NamedTuple):
     right: PtxType
     result: PtxType
     saturates: bool
+    passes: int = 1
+    """In how many parts the k products are summed, each rounded to a float32."""
 
 
 def multiply(product: Product, registers: Sequence[Num]) -> list[Num]:
@@ -90,8 +93,14 @@ def _multiply(product: Product, *registers: Num) -> list[Num]:
     first_of_group, quarter = lane(code) & 28, lane(code) & 3
     rows = [_gather(a[half::halves], first_of_group, product.left) for half in range(halves)]
     columns = [_gather(b, (quarter * 2 + side) * 4, product.right) for side in range(2)]
-    addends = iter([element for register in c for element in _unpack(register, product.result)])
-    sums = [code.call(_dot, product, next(addends), *row, *column)[0] for row in rows for column in columns]
+    addends = [element for register in c for element in _unpack(register, product.result)]
+    sums, step = [], product.k // product.passes
+    for (row, column), total in zip(itertools.product(rows, columns), addends, strict=True):
+        for start in range(0, product.k, step):
+            (total,) = code.call(
+                _dot, product, total, *row[start : start + step], *column[start : start + step]
+            )
+        sums.append(total)
     return join_each(sums, 2) if product.result.bits == 16 else sums
 
 
@@ -109,7 +118,8 @@ def _unpack(register: Num, type_: PtxType) -> list[Num]:
 
 
 def _dot(product: Product, addend: Num, *elements: Num) -> list[Num]:
-    pairs = list(zip(elements[: product.k], elements[product.k :], strict=True))
+    count = len(elements) // 2
+    pairs = list(zip(elements[:count], elements[count:], strict=True))
     if product.left.format is None:
         total = sum(((x * y).to(int64) for x, y in pairs), addend.to(int64))
         return [saturate(total, int32) if product.saturates else total.to(int32)]
@@ -130,7 +140,7 @@ def _dot(product: Product, addend: Num, *elements: Num) -> list[Num]:
     # Though a float32 sum is truncated, it overflows to infinity. No zero is negative.
     total = (abs(total) >= 2.0**128).pick(total * math.inf, total)
     rounded = narrow(total, format_, "rn" if format_ == F16 else "rz").unsigned
-    return [rounded.eq(format_.sign).pick(0, rounded)]
+    return [rounded.eq(format_.sign).pick(0, rounded).view(product.result.scalar)]
 
 
 def _exponent(number: Num, format_: Format) -> Num:

@@ -22,7 +22,7 @@ from gpusync.ir.types import Order, Scope, uint32, uint64
 EXPECTED, BYTES, PENDING, PHASE = 0, 20, 41, 63
 LARGEST_COUNT = (1 << 20) - 1
 _COUNTS = (1 << PHASE) - (1 << BYTES)
-_IN_A_CLUSTER = re.compile(r"mbarrier.*cluster|mapa")
+_IN_A_CLUSTER = re.compile(r"mbarrier.*cluster|mapa|(st|red)\.async")
 _WHERE = f"{{cta|cluster}} {{{SHARED}}} b64"
 
 
@@ -60,6 +60,11 @@ class Mbarrier:
         with code.when(((before + change) << 1).eq(0).value):
             code.do(Op.ATOMIC_UPDATE, self.pointer, word.like(1 << PHASE), mode="add", scope=self.reach)
         return before
+
+    def deliver(self, size: Num) -> None:
+        """Count the bytes of an asynchronous write, and release it to whoever can use the object."""
+        self.scope = self.reach
+        self.add(-(size.to(uint64) << BYTES), Order.RELEASE)
 
     def has_left(self, phase: Num, acquires: bool) -> Num:
         """Whether the phase with this parity is over. Only a test that passes acquires."""

@@ -46,8 +46,8 @@ def _strength(form: Form, size: int) -> tuple[Order, Scope] | None:
     return form.choose(ORDERS, Order.RELAXED), form.choose(SCOPES, Scope.SYSTEM)
 
 
-def load_vector(code: Code, pointer: Value, type_: Scalar, count: int) -> list[Num]:
-    return [Num(code, register) for register in code.values(Op.LOAD, [type_] * count, pointer)]
+def load_vector(code: Code, pointer: Value, type_: Scalar, count: int, mode: str = "") -> list[Num]:
+    return [Num(code, register) for register in code.values(Op.LOAD, [type_] * count, pointer, mode=mode)]
 
 
 @means(
@@ -69,7 +69,7 @@ def load(op: Operation, d: Operand, a: Operand, cache_policy: Operand | None = N
             loaded = code.values(Op.ATOMIC_LOAD, integers, pointer, order=strength[0], scope=strength[1])
             values = [Num(code, register) for register in loaded]
         else:
-            values = load_vector(code, pointer, type_.scalar, count)
+            values = load_vector(code, pointer, type_.scalar, count, "noncoherent" if "nc" in op.form else "")
     op.write_all(destinations, [value.view(type_.scalar) for value in values], type_)
 
 

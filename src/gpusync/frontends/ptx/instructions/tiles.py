@@ -106,7 +106,8 @@ def _fragment(op: Operation, operand: Operand, matrix: str, type_: PtxType) -> l
 def multiply_accumulate(op: Operation, d: Operand, a: Operand, b: Operand, c: Operand) -> None:
     (m, n, k), (result, *factors, _) = shape_of(op.form), op.form.types
     left, right = factors or [TYPES["f16"]] * 2
-    product, tiles = Product(m, k, left, right, result, "satfinite" in op.form), n // 8
+    passes = 2 if left.name == "tf32" else 1  # As ptxas compiles it for an H100.
+    product, tiles = Product(m, k, left, right, result, "satfinite" in op.form, passes), n // 8
     rows, columns, addends = (
         _fragment(op, a, "a", left),
         _fragment(op, b, "b", right),

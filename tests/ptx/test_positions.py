@@ -1,0 +1,75 @@
+"""Spans lead from an instruction, through the library code that was inlined or called, to the user's line."""
+
+import pytest
+
+from gpusync.frontends.ptx.module import Module
+from gpusync.ir.ops import Op
+from tests.ptx.support import line_of, module_text
+
+FILES = """.file 1 "/home/ada/sum.cu"
+.file 2 "/opt/cuda/bin/../targets/x86_64-linux/include/device_atomic_functions.hpp"
+.file 3 "/venv/lib/python3.12/site-packages/triton/language/standard.py"
+"""
+
+
+def fence_spans(body, before=""):
+    program = Module(module_text(body, before), "sum.ptx").program("k")
+    return [instruction.span for instruction in program.instructions() if instruction.op is Op.FENCE]
+
+
+def lines(span):
+    return [(each.line, each.library) for each in span.stack()]
+
+
+def test_with_no_line_information_the_span_is_the_ptx_line():
+    body = "/* two\nlines */ membar.gl;"
+    [span] = fence_spans(body)
+    assert (span.file, span.line, span.library) == ("sum.ptx", line_of(module_text(body), "membar"), False)
+
+
+def test_inlined_code_has_its_calls_as_callers():
+    [span] = fence_spans(
+        """.loc 1 10 5
+        .loc 2 70 3, function_name $L1, inlined_at 1 10 5
+        .loc 2 90 3, function_name $L2, inlined_at 2 70 3
+        membar.gl;""",
+        FILES,
+    )
+    assert lines(span) == [(90, True), (70, True), (10, False)]
+    assert (span.user.file, span.user.column) == ("/home/ada/sum.cu", 4)
+
+
+def test_hoisted_code_gets_the_line_that_follows():
+    [span] = fence_spans(".loc 1 10 5\n.loc 1 0 5\nmembar.gl;\n.loc 1 20 5\nret;\n.loc 1 30 5\n", FILES)
+    assert span.line == 20
+
+
+def test_triton_gives_the_calls_in_a_comment():
+    [span] = fence_spans(
+        ".loc 3 170 27 // standard.py:170:27 @[ standard.py:191:40 @[ sum.cu:9:24 ] ]\nmembar.gl;", FILES
+    )
+    assert lines(span) == [(170, True), (191, True), (9, False)]
+
+
+def test_a_library_function_is_told_apart_by_the_users_call():
+    before = FILES + ".func inner() { membar.gl; }\n.func outer() {\n.loc 2 70 3\ncall inner; }"
+    spans = fence_spans(".loc 1 10 5\ncall outer;\n.loc 1 11 5\ncall outer;", before)
+    assert sorted(span.user.line for span in spans) == [10, 11]
+
+
+@pytest.mark.parametrize(
+    ("path", "library"),
+    [
+        ("/usr/local/cuda-13.0/include/cccl/cub/block/block_scan.cuh", True),
+        ("/src/third_party/cub/warp/warp_scan.cuh", True),
+        ("/venv/lib/python3.12/site-packages/nvidia/cu13/include/cooperative_groups.h", True),
+        (r"C:\\Program Files\\NVIDIA GPU Computing Toolkit\\CUDA\\v13.0\\include\\cuda_fp16.hpp", True),
+        ("/home/ada/cub/test.cu", False),
+        ("/home/ada/cuda-kernels/include/scan.cuh", False),
+        ("/home/ada/project/src/cuda/include/scan.cuh", False),
+        ("/venv/lib/python3.12/site-packages/adas_kernels/scan.py", False),
+    ],
+)
+def test_which_files_are_libraries(path, library):
+    [span] = fence_spans(".loc 1 10 5\nmembar.gl;", f'.file 1 "{path}"')
+    assert span.library == library
