@@ -23,6 +23,7 @@ from gpusync.targets.target import Code, Limits, Target
 
 LARGE_LINES = 30_000
 """Past this much LLVM text, full optimisation takes longer than most launches would gain from it."""
+LINES_OF_A_CALL = 25
 REDUCTIONS = ("add", "min", "max", "and", "or", "xor")
 PLAIN_UPDATES = {mode: Op[mode.upper()] for mode in REDUCTIONS}
 FEATURES = frozenset(
@@ -70,6 +71,11 @@ def compile_resume(lowering: Lowering) -> HostKernel:
     return _emit(entries.thread_entry(kernel), lowering, kernel)
 
 
+def _lines_once_inlined(program: Program, text: str) -> int:
+    calls = sum(instruction.op is Op.CALL for instruction in program.instructions())
+    return text.count("\n") + LINES_OF_A_CALL * calls
+
+
 def _emit(entry: Program, lowering: Lowering, kernel: Resumable) -> HostKernel:
     emitter = HostEmitter(entry)
     text = emitter.text()
@@ -77,7 +83,7 @@ def _emit(entry: Program, lowering: Lowering, kernel: Resumable) -> HostKernel:
         symbol=emitter.exports[entry.kernel],
         shared_bytes=lowering.shared_bytes,
         text=text,
-        effort=jit.Effort.LIGHT if text.count("\n") > LARGE_LINES else jit.Effort.FULL,
+        effort=jit.Effort.LIGHT if _lines_once_inlined(entry, text) > LARGE_LINES else jit.Effort.FULL,
         program=lowering.program,
         sites=lowering.sites,
         suspends=kernel.suspends,
