@@ -22,8 +22,8 @@ def check(name, target):
     with pytest.MonkeyPatch.context() as patch:
         size = Size("cpu", 2, LANES[target] + 8, 2)
         if name == GATES:
-            name, size = "grid_barrier-device", Size("cpu", 11, 2, 2)
-            patch.setattr(inspect.getmodule(gs.GridBarrier), "MOST_AT_ONE_COUNTER", 10)
+            name, size = "grid_barrier-device", Size("cpu", 19, 2, 1)
+            patch.setattr(inspect.getmodule(gs.GridBarrier), "MOST_AT_ONE_COUNTER", 16)
         trial = SCENARIOS[name](size)
         launch = gs.kernel(trial.kernel.definition.function)[size.blocks, size.threads]
         return gs.check(launch, *trial.arguments, target=target, schedules=SCHEDULES), trial

@@ -16,18 +16,21 @@ import gpusync as gs
 from gpusync.bench.suite import Ours, Setting, Suite, expect
 from gpusync.runtime.device import Device
 
-PASSES, UNROLLED, ATTEMPTS = 32, 8, 5
+PASSES, UNROLLED, ATTEMPTS = 16, 8, 3
+PLACES = 16
+"""A word may be in the near half of the L2 cache or the far half, so each figure is a mean over several."""
 MOST_LANES = 64
 
 
 @gs.kernel
 def time_steps(
-    words: Any, ticks: Any, step: gs.Const[Any], options: gs.Const[Any], shared: gs.Const[bool]
+    places: Any, ticks: Any, step: gs.Const[Any], options: gs.Const[Any], shared: gs.Const[bool]
 ) -> None:
     lane = gs.lane_id()
     tile = gs.shared_array(MOST_LANES, gs.int32)
-    value = tile[lane] = words[lane]
-    for attempt in range(len(ticks)):
+    for run in range(ATTEMPTS * PLACES):
+        words = places[run % PLACES]
+        value = tile[lane] = words[lane]
         gs.sync_lane()
         gs.memory_fence()
         start = gs.clock()
@@ -37,7 +40,7 @@ def time_steps(
         words[lane] = value  # Gives the fence something that depends on every step.
         gs.memory_fence()
         end = gs.clock()
-        ticks[attempt, lane, 0], ticks[attempt, lane, 1] = start, end
+        ticks[run, lane, 0], ticks[run, lane, 1] = start, end
 
 
 @gs.function
@@ -79,6 +82,12 @@ def exchange(words: Any, value: Any, function: Any, *arguments: Any) -> Any:
 
 
 @gs.function
+def from_lane_0(words: Any, value: Any, function: Any, *arguments: Any) -> Any:
+    """The lanes must differ, or the compiler knows the answer."""
+    return function(value + gs.int32(gs.lane_id()), *arguments)
+
+
+@gs.function
 def my_bit(words: Any, value: Any, function: Any, spread: int) -> Any:
     return function(value + spread * gs.int32(gs.lane_id())) >> gs.lane_id() & 1
 
@@ -98,7 +107,7 @@ def _steps() -> dict[str, tuple[Any, tuple[Any, ...], bool]]:
     plain["memory_fence"] = store_and_call, gs.memory_fence
     for order in ("relaxed", "acquire", "seq_cst"):
         plain[f"atomic_load {order} device"] = load, order, "device"
-    for order in ("relaxed", "release", "seq_cst"):
+    for order in ("release", "seq_cst"):
         plain[f"atomic_store {order} device"] = store, order, "device"
     for order, scope in (("acquire", "device"), ("acq_rel", "device"), ("seq_cst", "system")):
         plain[f"atomic_add {order} {scope}"] = update, gs.atomic_add, 1, order, scope
@@ -116,11 +125,9 @@ def _steps() -> dict[str, tuple[Any, tuple[Any, ...], bool]]:
         "sync_lane": (store_and_call, gs.sync_lane),
         "sync_threads": (store_and_call, gs.sync_threads),
         "ballot": (my_bit, gs.ballot, 0),
-        "read_first_lane": (exchange, gs.read_first_lane),
-        **{
-            f"shuffle_{way}": (exchange, getattr(gs, f"shuffle_{way}"), 1)
-            for way in ("idx", "up", "down", "xor")
-        },
+        "read_first_lane": (from_lane_0, gs.read_first_lane),
+        "shuffle_idx": (from_lane_0, gs.shuffle_idx, 0),
+        **{f"shuffle_{way}": (exchange, getattr(gs, f"shuffle_{way}"), 1) for way in ("up", "down", "xor")},
         "match_all": (my_bit, gs.match_all, 0),
         "match_any, all equal": (my_bit, gs.match_any, 0),
         "match_any, all different": (my_bit, gs.match_any, 1),
@@ -158,19 +165,24 @@ def seconds_per_tick(device: Device) -> float:
     return min(wait(ticks) for _ in range(3)) / ticks
 
 
-def _fewest_ticks(device: Device, *step: Any) -> int:
+def _ticks(device: Device, *step: Any) -> float:
     """From the first lane's start to the last lane's end, since on the CPU lanes run one after another."""
-    words = gs.to_device(np.ones(MOST_LANES, np.int32), device)
-    ticks = gs.zeros((ATTEMPTS, device.lanes, 2), gs.uint64, device)
-    time_steps[1, device.lanes](words, ticks, *step)
-    expect(words.numpy(), 1)
-    return int(np.ptp(ticks.numpy(), axis=(1, 2)).min())
+    places, ticks = _places(device), gs.zeros((ATTEMPTS * PLACES, device.lanes, 2), gs.uint64, device)
+    time_steps[1, device.lanes](places, ticks, *step)
+    expect(places.numpy(), 1)
+    return float(np.ptp(ticks.numpy(), axis=(1, 2)).reshape(ATTEMPTS, PLACES).min(axis=0).mean())
+
+
+@functools.cache
+def _places(device: Device) -> gs.Array:
+    """The same for every step, so that their figures can be compared."""
+    return gs.to_device(np.ones((PLACES, 1024), np.int32), device)
 
 
 def measure(setting: Setting, row: int) -> float:
     tick = seconds_per_tick(setting.device)
-    ticks = _fewest_ticks(setting.device, *list(STEPS.values())[row])
-    return max(1, ticks - _fewest_ticks(setting.device, nothing, (), False)) * tick / (PASSES * UNROLLED)
+    ticks = _ticks(setting.device, *list(STEPS.values())[row])
+    return max(1, ticks - _ticks(setting.device, nothing, (), False)) * tick / (PASSES * UNROLLED)
 
 
 COSTS = Suite(

@@ -10,7 +10,7 @@ import operator
 from typing import Any
 
 from gpusync.frontends.python.definitions import function
-from gpusync.frontends.python.intrinsics import i32
+from gpusync.frontends.python.intrinsics import i32, i64
 from gpusync.frontends.python.primitives import block_id, num_blocks, shared_array, sync_threads
 from gpusync.ir.types import Scope
 from gpusync.library.position import flat_num_threads, flat_thread_id
@@ -67,9 +67,9 @@ def has_reached(counter: int, goal: int) -> bool:
 
 @function
 def flat_block_id() -> int:
-    return (block_id(2) * num_blocks(1) + block_id(1)) * num_blocks(0) + block_id(0)
+    return i64((block_id(2) * num_blocks(1) + block_id(1)) * num_blocks(0) + block_id(0))
 
 
 @function
 def flat_num_blocks() -> int:
-    return num_blocks(0) * num_blocks(1) * num_blocks(2)
+    return i64(num_blocks(0) * num_blocks(1) * num_blocks(2))

@@ -16,7 +16,6 @@ from gpusync.frontends.python.primitives import (
     atomic_store,
     fence,
     lane_id,
-    static_range,
     sync_threads,
 )
 from gpusync.ir.types import Scope, uint32
@@ -29,15 +28,17 @@ from gpusync.library.counters import (
     initialize,
     scope_of,
 )
-from gpusync.library.position import flat_thread_id
+from gpusync.library.position import flat_num_threads, flat_thread_id
 
 PHASE = 1 << 31
-GROUPS = 8
+GROUPS = 16
+APART = 2 * LINE
+"""Neighbouring lines share a slice of the L2 cache."""
 MOST_AT_ONE_COUNTER = 768
 """Past this many blocks, the wait for the one line costs more than block 0's second fence."""
 
-# The lines of a barrier: the counter of a small grid, then each group's counter, then each group's gate.
-COUNTER, COUNTERS, GATES = 0, 1, 1 + GROUPS
+# The words of a barrier: the counter of a small grid, then each group's counter, then each group's gate.
+COUNTER, COUNTERS, GATES = 0, APART, (1 + GROUPS) * APART
 
 
 @record
@@ -54,44 +55,46 @@ class GridBarrier:
 
     def __init__(self, scope: Scope | str = "device", *, device: object = None) -> None:
         scope = scope_of(self, scope, narrowest=Scope.DEVICE)
-        initialize(self, scope=scope, words=device_words((GATES + GROUPS) * LINE, uint32, scope, device))
+        initialize(self, scope=scope, words=device_words(GATES + GROUPS * APART, uint32, scope, device))
 
     def sync(self) -> None:
-        block, blocks = u32(flat_block_id()), u32(flat_num_blocks())
-        is_small = blocks <= MOST_AT_ONE_COUNTER
-        group = block % GROUPS
+        block, blocks, first = u32(flat_block_id()), u32(flat_num_blocks()), flat_thread_id() == 0
+        is_small, group = blocks <= MOST_AT_ONE_COUNTER, block % GROUPS
+        opens_gates = not is_small and block == 0
         # The first thread's lane is 0. ptxas cannot know that, so it adds no code to merge lanes' updates.
-        counter = (COUNTER if is_small else COUNTERS + group) * LINE + lane_id()
+        counter = (COUNTER if is_small else COUNTERS + group * APART) + lane_id()
+        gate = counter if is_small else GATES + group * APART
         # The first block at a counter makes up the sum for the others, which each add one.
         members = blocks if is_small else (blocks - group + GROUPS - 1) // GROUPS
         share = u32(PHASE - (members - 1) if block < (1 if is_small else GROUPS) else 1)
 
         sync_threads()  # Orders the block's writes before its first thread's RELEASE.
-        if flat_thread_id() == 0:
+        if first:
             # RELEASE pairs with the ACQUIRE of whoever sees this counter flip: every block, or block 0.
             before = atomic_add(self.words, counter, share, "release", self.scope)
-            if is_small:
-                if not (before + share ^ before) & PHASE:
-                    self._wait(COUNTER, 1, before)
-            elif block == 0:
-                self._open_gates(before)
-            else:
-                self._wait(GATES + group, 1, before)
+            is_last = is_small and (before + share ^ before) & PHASE != 0
+            if not (is_last or opens_gates):
+                self._wait(gate, before)
             fence("acquire", self.scope)  # Pairs with each block's RELEASE, or with block 0's in _open_gates.
-        sync_threads()  # Passes on to the block what its first thread acquired.
+        if opens_gates:
+            self._open_gates()
+        sync_threads()  # Passes on to the block what was acquired.
 
-    def _open_gates(self, before: int) -> None:
-        self._wait(COUNTERS, GROUPS, before)
-        fence(
-            "acq_rel", self.scope
-        )  # Takes each block's RELEASE, and hands them all to each block's ACQUIRE.
-        for group in static_range(GROUPS):
-            atomic_store(self.words, (GATES + group) * LINE, ~before, "relaxed", self.scope)
+    def _open_gates(self) -> None:
+        """A thread for each group. One thread's atomic loads would go one after another."""
+        phase, group = u32(0), flat_thread_id()
+        while group < GROUPS:
+            phase = atomic_load(self.words, GATES + group * APART, "relaxed", self.scope)
+            self._wait(COUNTERS + group * APART, phase)
+            fence("acquire", self.scope)  # Pairs with the RELEASE of each block in the group.
+            group += flat_num_threads()
+        sync_threads()
+        group = flat_thread_id()
+        while group < GROUPS:
+            # RELEASE hands every block's writes to the ACQUIRE of each block at this gate.
+            atomic_store(self.words, GATES + group * APART, ~phase, "release", self.scope)
+            group += flat_num_threads()
 
-    def _wait(self, first: int, lines: int, before: int) -> None:
-        """Until each of some lines has left the phase of `before`."""
-        flipped = u32(0)
-        while not flipped:
-            flipped = u32(PHASE)
-            for line in static_range(lines):
-                flipped &= atomic_load(self.words, (first + line) * LINE, "relaxed", self.scope) ^ before
+    def _wait(self, word: int, before: int) -> None:
+        while not (atomic_load(self.words, word, "relaxed", self.scope) ^ before) & PHASE:
+            pass
