@@ -31,7 +31,7 @@ def load(
 ) -> Any:
     """The module in a `.cu` or `.ptx` file; or the kernel for a Triton, Numba or CuPy kernel.
 
-    `defines` is a dict or a list of `NAME=VALUE`, `includes` lists folders, and `flags` go to nvcc as they are.
+    `defines` is a dict or a list of `NAME=VALUE`, `includes` lists folders, and `flags` go to nvcc.
     """
     build = nvcc.build_of(arch, defines, includes, flags)
     if isinstance(source, str | os.PathLike):

@@ -28,7 +28,7 @@ C_TYPES = {
     "float": types.float32,
     "double": types.float64,
 }
-_QUALIFIERS = re.compile(r"\b(const|volatile|__restrict__|__restrict|__grid_constant__|std::)")
+_QUALIFIERS = re.compile(r"\b(const|volatile|__restrict__|__restrict|__grid_constant__)\b|(?<![\w:])std::")
 _COMMENTS = re.compile(r"//.*|/\*(?s:.*?)\*/")
 _LINES_AROUND = 60
 
@@ -83,15 +83,20 @@ def declarations(module: Image, symbol: str, source: str | None = None) -> list[
     ]
 
 
+def code_lines(file: str, source: str | None) -> list[str]:
+    """The C++ in `source`, or else in `file` if that is at hand, without its comments."""
+    if source is None:
+        if not os.path.isfile(file) or file.endswith((".py", ".ptx")):
+            return []
+        with open(file, encoding="utf-8", errors="replace") as stream:
+            source = stream.read()
+    return _COMMENTS.sub(lambda comment: " " + "\n" * comment[0].count("\n"), source).split("\n")
+
+
 def _written(module: Image, symbol: str, count: int, source: str | None) -> list[tuple[str, str]] | None:
     """Each parameter's name and type, if a declaration with so many stands where the PTX says."""
     file, line = module.declared_at(symbol) or ("", 0)
-    if source is None:
-        if not os.path.isfile(file) or file.endswith(".py"):
-            return None
-        with open(file, encoding="utf-8", errors="replace") as stream:
-            source = stream.read()
-    lines = _COMMENTS.sub(lambda comment: " " + "\n" * comment[0].count("\n"), source).split("\n")
+    lines = code_lines(file, source)
     first = max(line - _LINES_AROUND, 0)
     text = "\n".join(lines[first : line + _LINES_AROUND])
     pattern = rf"\b{re.escape(names.identifier(symbol))}\s*(\((?:[^(){{}};]|\([^()]*\))*\))\s*\{{"

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Image(Module):
-    """NVIDIA's driver gets the text as it is, once for each GPU, so that its kernels share their variables."""
+    """NVIDIA's driver gets the text as it is, once for each GPU, so its kernels share their variables."""
 
     def __init__(self, text: str, file: str) -> None:
         super().__init__(text, file)
@@ -40,7 +40,7 @@ class Image(Module):
         return (self._index.files.get(int(first[1]), ""), int(first[2])) if first else None
 
     def parameter_loads(self, kernel: str, parameter: str) -> dict[int, int]:
-        """The width in bytes of the fields that a kernel reads straight from a parameter, by their offsets."""
+        """The width in bytes of each field that a kernel reads straight from a parameter, by offset."""
         pattern = rf"ld\.param(?:\.v(\d))?\.[bfsu](\d+)\s[^;\[]*\[{re.escape(parameter)}(?:\+(\d+))?\]"
         loads: dict[int, int] = {}
         for count, bits, offset in re.findall(pattern, self._index.functions[kernel].body.text):

@@ -15,6 +15,7 @@ from gpusync.loading import names
 from gpusync.loading.declarations import Declaration, declarations
 from gpusync.loading.image import Image
 from gpusync.loading.packing import Packer
+from gpusync.loading.shapes import with_shapes
 from gpusync.runtime.call import Call, Loaded, Variant
 from gpusync.runtime.device import Device, Executable, Geometry, LaunchError
 from gpusync.runtime.kernel import Kernel, Size
@@ -49,7 +50,9 @@ class Entry:
         self.signature = image.signature(symbol)
         self.parameters = declarations(image, symbol, source)
         self.ran_on: Callable[[Device], None] = lambda device: None
-        self.program = functools.cache(functools.partial(image.program, symbol))
+        self.program = functools.cache(
+            lambda cooperative: with_shapes(image.program(symbol, cooperative), source)
+        )
         self._loads = functools.cache(functools.partial(image.parameter_loads, symbol))
         self._variant = functools.cache(functools.partial(PtxVariant, self))
 
@@ -131,7 +134,7 @@ class PtxVariant(Variant):
 
 
 class LoadedKernel(Kernel):
-    """A kernel from another compiler, which has a say in the launch's sizes once it has seen the arguments."""
+    """A kernel from another compiler, which has a say in the launch's sizes, given the arguments."""
 
     def configure(self, grid: Size, block: Size, **options: Any) -> Launch:
         launch = super().configure(grid, block, **options)

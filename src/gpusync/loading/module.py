@@ -21,7 +21,7 @@ Compile = Callable[[Sequence[str]], str]
 
 
 class Module:
-    """`module["name"]` is a kernel. The name may be any part of a C++ name, or a template with its arguments."""
+    """`module["name"]` is a kernel: any part of a C++ name will do, or a template with its arguments."""
 
     def __init__(
         self, ptx: str | Compile, file: str, source: str | None = None, instances: Sequence[str] = ()

@@ -102,7 +102,7 @@ def _numba_type(value: Any) -> Any:
 
 
 def _parameters(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Numba passes an array as two null pointers, its size and item size, its data, its shape and its strides."""
+    """Numba passes an array as two null pointers, then its size, item size, data, shape and strides."""
     if isinstance(value, tuple):
         for place, item in enumerate(value):
             yield from _parameters(f"{name}[{place}]", item)

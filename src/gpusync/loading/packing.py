@@ -86,6 +86,9 @@ class Packer:
     def _struct(self, parameter: Declaration, value: object, loads: Mapping[int, int]) -> bytes:
         """A Python number has no size. It takes the one that the kernel reads, or else the one that fits."""
         size, name = parameter.slot.size, parameter.name
+        if size == 1 and not _fields(name, value):
+            # C++ gives a struct with no fields, such as a functor or a tag, one byte.
+            return bytes(1)
         candidates = []
         for ints, floats in ((4, 4), (4, 8), (8, 4), (8, 8)):
             layout = _Layout(loads, ints, floats)
