@@ -58,9 +58,6 @@ def expected(cell, hopper):
         row = FENCE[cell.order]
     elif not hopper:
         row = "fence.acq_rel.S"
-    elif cell.scope is Scope.CLUSTER and cell.space is Space.SHARED:
-        restricted = "cluster" if cell.order is Order.ACQUIRE else "cta"
-        row = FENCE[cell.order].replace("S", f"sync_restrict::shared::{restricted}.S")
     else:
         row = FENCE[cell.order]
     return row.replace("S", scope).split()

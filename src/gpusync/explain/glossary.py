@@ -10,8 +10,6 @@ from gpusync.ir.ops import Effect, Op
 # The first pattern that matches the start of an instruction has its meaning.
 MEANINGS = {
     # PTX
-    r"fence\.acquire\.sync_restrict": "keeps later shared accesses after it",
-    r"fence\.release\.sync_restrict": "completes earlier shared accesses",
     r"fence\.acquire\.cta": "keeps later accesses after it",
     r"fence\.acquire": "invalidates L1, and waits for no store",
     r"fence\.release": "completes earlier accesses",

@@ -21,8 +21,6 @@ SECTIONS = {
         "fence seq_cst thread",
         "fence seq_cst warp",
         "fence acq_rel cluster",
-        "fence acquire cluster shared",
-        "fence release cluster shared",
         "fence acq_rel device shared",
         "fence acq_rel device global",
         "mem_fence shared",

@@ -100,7 +100,7 @@ class NvptxEmitter(GpuEmitter):
         return self._access(instruction, f"cas.b{scalar(instruction.operands[1]).bits}")
 
     def lower_fence(self, instruction: Instruction) -> None:
-        lines = ordering.fence(instruction.order, instruction.scope, instruction.space, self.chip)
+        lines = ordering.fence(instruction.order, instruction.scope, self.chip)
         if any(line.startswith(("fence.acquire", "fence.release")) for line in lines):
             self.ptx = max(self.ptx, ONE_WAY_FENCES_PTX)
         self.inline("void", lines)

@@ -7,7 +7,7 @@ and is what libcu++ emits in CUDA 13.0, except that libcu++ widens the one-way f
 from __future__ import annotations
 
 from gpusync.ir.ops import Op
-from gpusync.ir.types import Order, Scope, Space
+from gpusync.ir.types import Order, Scope
 from gpusync.targets.nvptx.chips import Chip
 
 SCOPE = {
@@ -50,12 +50,6 @@ ONE_WAY_FENCE = {
     Order.ACQUIRE: ["fence.acquire.{scope}"],
     Order.RELEASE: ["fence.release.{scope}"],
 }
-# PTX limits a fence to a space only for shared memory, one way, at cluster scope.
-SHARED_CLUSTER_FENCE = {
-    **FENCE,
-    Order.ACQUIRE: ["fence.acquire.sync_restrict::shared::cluster.{scope}"],
-    Order.RELEASE: ["fence.release.sync_restrict::shared::cta.{scope}"],
-}
 
 
 def access(op: Op, order: Order, scope: Scope, chip: Chip) -> list[str]:
@@ -63,13 +57,11 @@ def access(op: Op, order: Order, scope: Scope, chip: Chip) -> list[str]:
     return _at_scope(ACCESS[op][Order.RELAXED if scope is Scope.THREAD else order], scope, chip)
 
 
-def fence(order: Order, scope: Scope, space: Space, chip: Chip) -> list[str]:
+def fence(order: Order, scope: Scope, chip: Chip) -> list[str]:
+    """For every space. `sync_restrict` would leave out a flag in global memory, which we promise to order."""
     if scope is Scope.THREAD:
         return []
-    if not chip.has_one_way_fences:
-        return _at_scope(FENCE[order], scope, chip)
-    restricted = space is Space.SHARED and scope is Scope.CLUSTER
-    return _at_scope((SHARED_CLUSTER_FENCE if restricted else ONE_WAY_FENCE)[order], scope, chip)
+    return _at_scope((ONE_WAY_FENCE if chip.has_one_way_fences else FENCE)[order], scope, chip)
 
 
 def _at_scope(row: list[str], scope: Scope, chip: Chip) -> list[str]:
