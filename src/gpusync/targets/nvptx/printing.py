@@ -104,14 +104,17 @@ class PrintingEmitter(NvptxEmitter):
                 text = self.compute(f"{'sext' if type_.is_signed else 'zext'} i{type_.bits} {text} to i64")
             return "%lld" if type_.is_signed else "%llu", [f"i64 {text}"]
         if type_ is float64:
-            return "%.\0g%s", [f"double {text}", self._point(text, "1.0e15")]
+            return "%.\0g%s", [self._unsigned_nan(text), self._point(text, "1.0e15")]
         self.header[SHORTEST_FLOAT32] = None
         single = text if type_ is float32 else self.widen_float(type_, text)
         decimal = self.invoke("double", "@shortest", f"float {single}")
-        return f"%.{5 if type_ in NARROW_FLOAT else 9}g%s", [
-            f"double {decimal}",
-            self._point(decimal, "1.0e5" if type_ in NARROW_FLOAT else "1.0e9"),
-        ]
+        digits, exact = 5 if type_ in NARROW_FLOAT else 9, self.compute(f"fpext float {single} to double")
+        return f"%.{digits}g%s", [self._unsigned_nan(decimal), self._point(exact, f"1.0e{digits}")]
+
+    def _unsigned_nan(self, number: str) -> str:
+        """printf would show a NaN's sign."""
+        is_nan = self.compute(f"fcmp uno double {number}, 0.0")
+        return "double " + self.compute(f"select i1 {is_nan}, double 0x7FF8000000000000, double {number}")
 
     def _point(self, number: str, exponent_from: str) -> str:
         """The `.0` that Python puts after a whole number, where printf will have used no exponent."""
