@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from gpusync.frontends.ptx.addresses import SHARED_SPACES
 from gpusync.frontends.ptx.forms import Form, means
@@ -37,13 +38,14 @@ _ACCESS = (
 )
 
 
-def _strength(form: Form, size: int) -> tuple[Order, Scope] | None:
-    """Volatile is relaxed at system scope (PTX ISA 8.4.2)."""
+def _strength(form: Form, size: int) -> dict[str, Any] | None:
+    """The fields of a strong access. Volatile is relaxed at system scope (PTX ISA 8.4.2)."""
     if "volatile" not in form and not form.which(ORDERS):
         return None
     if size > 16:
         raise Unsupported(f"a strong access of {size} bytes")
-    return form.choose(ORDERS, Order.RELAXED), form.choose(SCOPES, Scope.SYSTEM)
+    order, scope = form.choose(ORDERS, Order.RELAXED), form.choose(SCOPES, Scope.SYSTEM)
+    return {"order": order, "scope": scope, "mode": form.which(["volatile"])}
 
 
 def load_vector(code: Code, pointer: Value, type_: Scalar, count: int, mode: str = "") -> list[Num]:
@@ -66,7 +68,7 @@ def load(op: Operation, d: Operand, a: Operand, cache_policy: Operand | None = N
         pointer, count = op.pointer(a, size, op.form.which(SPACES)), size // type_.scalar.size
         if strength := _strength(op.form, size):
             integers = [UNSIGNED[type_.scalar.bits]] * count
-            loaded = code.values(Op.ATOMIC_LOAD, integers, pointer, order=strength[0], scope=strength[1])
+            loaded = code.values(Op.ATOMIC_LOAD, integers, pointer, **strength)
             values = [Num(code, register) for register in loaded]
         else:
             values = load_vector(code, pointer, type_.scalar, count, "noncoherent" if "nc" in op.form else "")
@@ -89,7 +91,7 @@ def store(op: Operation, a: Operand, b: Operand, cache_policy: Operand | None = 
     pointer = op.pointer(a, size, op.form.which(SPACES))
     if strength := _strength(op.form, size):
         integers = (value.unsigned for value in values)
-        op.code.do(Op.ATOMIC_STORE, pointer, *integers, order=strength[0], scope=strength[1])
+        op.code.do(Op.ATOMIC_STORE, pointer, *integers, **strength)
     else:
         op.code.do(Op.STORE, pointer, *values)
 
