@@ -60,6 +60,7 @@ def run(
     from gpusync.checker.inspection import Settings
     from gpusync.cli import session
     from gpusync.programs.building import Recipe
+    from gpusync.programs.launches import Choices
     from gpusync.programs.runner import run_program
 
     with session.refusing_bad_input(), session.progress_line() as progress:
@@ -67,7 +68,8 @@ def run(
         if sarif and (not sarif.parent.is_dir() or sarif.resolve() in map(Path.resolve, recipe.sources)):
             raise ValueError(f"--sarif takes a new file in a folder that exists, not {sarif}")
         settings = Settings(resident=resident, seed=seed, schedules=schedules, progress=progress)
-        report = run_program(recipe, context.meta[_ARGUMENTS], settings, kernels or (), every_launch, as_json)
+        choices = Choices(kernels or (), every_launch, as_json)
+        report = run_program(recipe, context.meta[_ARGUMENTS], settings, choices)
     if as_json:
         print(report.to_json())
     else:

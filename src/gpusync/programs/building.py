@@ -74,6 +74,7 @@ class Recipe:
 @dataclass(frozen=True)
 class Built:
     executable: Path
+    target: str
     functions: tuple[str, ...]
     """Those of the glue, by number."""
     imports: frozenset[str]
@@ -82,7 +83,7 @@ class Built:
     """The driver_types.h that it was compiled with."""
 
 
-def build(recipe: Recipe, covered: Collection[str], scratch: Path, progress: Progress | None) -> Built:
+def build(recipe: Recipe, covered: Collection[str], scratch: Path, progress: Progress | None = None) -> Built:
     # Only the PTX is wanted, so a virtual architecture saves assembling it.
     nvcc = Build(recipe.arch.replace("sm_", "compute_"), flags=(*recipe.flags, *_ADDED))
     folders = [scratch / str(number) for number in range(len(recipe.sources))]
@@ -107,7 +108,7 @@ def build(recipe: Recipe, covered: Collection[str], scratch: Path, progress: Pro
     executable = scratch / "program"
     linker = Build(nvcc.arch, flags=_without_language(recipe.flags))
     linker.run([*objects, str(scratch / "glue.o"), *options, "-o", str(executable)], scratch, "the program")
-    return Built(executable, functions, imports, header)
+    return Built(executable, recipe.arch.rstrip("af"), functions, imports, header)
 
 
 def _compile(nvcc: Build, source: Path, folder: Path) -> list[Path]:

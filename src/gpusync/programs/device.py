@@ -11,6 +11,9 @@ MEMORY_BYTES = 16 << 30
 REGISTERS = 32
 """For a thread. With so few, they never limit how many blocks fit."""
 
+_FEATURES = """canMapHostMemory canUseHostPointerForRegisteredMem computePreemptionSupported concurrentKernels
+concurrentManagedAccess cooperativeLaunch deviceOverlap globalL1CacheSupported hostRegisterSupported
+localL1CacheSupported managedMemory memoryPoolsSupported streamPrioritiesSupported unifiedAddressing"""
 _FIELDS = {
     "MaxSharedMemoryPerBlock": "sharedMemPerBlock",
     "MaxSharedMemoryPerBlockOptin": "sharedMemPerBlockOptin",
@@ -37,13 +40,10 @@ def reserved_shared_bytes(rules: Rules) -> int:
 
 
 def properties(rules: Rules) -> dict[str, Any]:
-    """By the names of cudaDeviceProp's fields. What is left out, such as textures and peers, is 0: absent."""
+    """By the names of cudaDeviceProp's fields. What is left out, such as textures, is 0: absent."""
     limits, capacity, reserved = rules.limits, rules.capacity, reserved_shared_bytes(rules)
     major, minor = divmod(capability(rules.name), 10)
-    present = """canMapHostMemory canUseHostPointerForRegisteredMem computePreemptionSupported concurrentKernels
-        concurrentManagedAccess cooperativeLaunch deviceOverlap globalL1CacheSupported hostRegisterSupported
-        localL1CacheSupported managedMemory memoryPoolsSupported streamPrioritiesSupported unifiedAddressing"""
-    return dict.fromkeys(present.split(), 1) | {
+    return dict.fromkeys(_FEATURES.split(), 1) | {
         "name": f"gpusync {rules.name}".encode(),
         "major": major,
         "minor": minor,
@@ -68,7 +68,7 @@ def properties(rules: Rules) -> dict[str, Any]:
         "texturePitchAlignment": 32,
         "asyncEngineCount": 3,
         "l2CacheSize": 50 << 20,
-        "persistingL2CacheMaxSize": 30 << 20,
+        "persistingL2CacheMaxSize": 32_768_000,
         "accessPolicyMaxWindowSize": 128 << 20,
         "memoryBusWidth": 5120,
         "clockRate": 1_980_000,

@@ -25,7 +25,7 @@ FAULT = -1
 """The number of a request that a segmentation fault makes. Its argument is the address."""
 
 LINKED_BINARY = "__cudaRegisterLinkedBinary"
-"""With a suffix, one for each source of relocatable device code. It hands its answer to its first argument."""
+"""With a suffix for each source of relocatable device code. It hands its answer to its first argument."""
 _CALL_BACK = "%callback = inttoptr i64 %a0 to ptr  call void %callback(i64 %result)"
 
 _SIGNATURES = {

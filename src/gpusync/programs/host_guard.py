@@ -52,10 +52,13 @@ class HostGuard:
         self._applied = wanted
 
     def _protections(self, footprint: Footprint) -> Iterator[Protection]:
-        for side in footprint.sides:
-            if side.is_atomic:
-                continue
-            ranges = side.runs.where(self._memory.are_mapped(side.runs.starts)).joined()
+        sides = [
+            (side, side.runs.where(self._memory.are_mapped(side.runs.starts))) for side in footprint.sides
+        ]
+        if footprint.orders and any(side.is_atomic and len(runs.starts) for side, runs in sides):
+            return  # The kernel may hand data to the host through a flag.
+        for side, runs in sides:
+            ranges = [] if side.is_atomic else runs.joined()
             for start, end in ranges[:_MOST_RANGES]:
                 # A system call fails on a protected page, so one that a long buffer shares is left open.
                 block = self._memory.holding(start)

@@ -157,7 +157,7 @@ class Memory:
         return self._mapped[addresses - BASE >> SLOT_BITS]
 
     def near(self, address: int) -> Block | None:
-        """The block, live or freed, that an address is in or has strayed from. None for the host's addresses."""
+        """The block, live or freed, that an address is in or has strayed from. None for the host's own."""
         if not 0 <= address - BASE < SPAN:
             return None
         after = bisect.bisect(self._blocks, address, key=lambda block: block.address)

@@ -27,6 +27,8 @@ _CONTAINER = struct.Struct("<I2xHQ")
 _IMAGE = struct.Struct("<H2xIQ")
 """An image's kind, and the sizes of its header and of its contents."""
 _PTX = 1
+_LONGEST_NAME = 60
+"""A longer one loses its namespaces and template arguments."""
 DEFAULT_SHARED_BYTES = 48 << 10
 
 
@@ -42,7 +44,8 @@ class Unit:
 class Kernel(Entry):
     def __init__(self, image: Image, symbol: str, modules: Modules) -> None:
         super().__init__(image, symbol)
-        self.short_name = names.identifier(symbol)
+        if len(self.name) > _LONGEST_NAME:
+            self.name = names.identifier(symbol)
         self._modules = modules
         self.placed_program = functools.cache(self._placed_program)
         self.attributes: dict[str, int] = {}
@@ -123,7 +126,7 @@ class Modules:
         return block.bytes
 
     def reset(self) -> None:
-        """Variables get their first values again, apart from the managed ones, to which the host has pointers."""
+        """Give the variables their first values again, unless the host has pointers to managed ones."""
         if not self._managed:
             self._images.cache_clear()
             self._kernels.cache_clear()

@@ -14,30 +14,28 @@ from gpusync.checker.inspection import Settings
 from gpusync.checker.report import Report
 from gpusync.ir.source import CompileError
 from gpusync.programs import calls
-from gpusync.programs.building import Recipe, build
+from gpusync.programs.building import Built, Recipe, build
 from gpusync.programs.errors import CudaError, NotModelled
+from gpusync.programs.launches import Choices
 from gpusync.programs.process import BadAddress, Ended, Process
 from gpusync.programs.runtime import Runtime
 
 
-def run_program(
-    recipe: Recipe,
-    arguments: Sequence[str],
-    settings: Settings,
-    kernels: Sequence[str] = (),
-    every_launch: bool = False,
-    output_to_stderr: bool = False,
-) -> Report:
-    """Only the launches of `kernels` are checked, if it names any. A program that cannot be built raises."""
-    settings = replace(settings, target=recipe.arch.rstrip("af"))
-    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+def run_program(recipe: Recipe, arguments: Sequence[str], settings: Settings, choices: Choices) -> Report:
+    """A program that cannot be built raises CompileError."""
+    with tempfile.TemporaryDirectory() as scratch:
         built = build(recipe, calls.NAMES, Path(scratch), settings.progress)
+        return execute(built, [str(recipe.sources[0].with_suffix("")), *arguments], settings, choices)
+
+
+def execute(built: Built, command: Sequence[str], settings: Settings, choices: Choices) -> Report:
+    """`command` starts with the name that the program is told it has."""
+    with contextlib.ExitStack() as stack:
         shared_file = os.memfd_create("gpusync")
         stack.callback(os.close, shared_file)
-        name = str(recipe.sources[0].with_suffix(""))
-        process = Process(built, [name, *arguments], shared_file, output_to_stderr)
+        process = Process(built, command, shared_file, choices.output_to_stderr)
         stack.callback(process.close)
-        runtime = Runtime(built, process, shared_file, settings, kernels, every_launch)
+        runtime = Runtime(built, process, shared_file, replace(settings, target=built.target), choices)
         stack.callback(runtime.close)
         return _Session(runtime).run()
 
@@ -65,7 +63,8 @@ class _Session:
         waived = [finding for finding in runtime.findings if finding.waiver]
         notes = (*runtime.launches.notes(), *runtime.remarks.values())
         own = Report(findings, waived, list(runtime.launches.summary()), limit=limit, notes=notes)
-        return Report.merge([*runtime.launches.reports, own])
+        hangs = [runtime.stuck.wait.report] if runtime.stuck else []
+        return Report.merge([*runtime.launches.reports, *hangs, own])
 
     def _answer(self) -> int:
         runtime, request = self._runtime, self._runtime.request

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gpusync.checker.findings import Finding
 from gpusync.checker.inspection import Settings
@@ -21,7 +21,7 @@ from gpusync.programs.footprints import Conflict, Footprint
 from gpusync.programs.headers import Header
 from gpusync.programs.host_guard import HostGuard
 from gpusync.programs.host_lines import HostLines
-from gpusync.programs.launches import Launches
+from gpusync.programs.launches import Choices, Launches, Wait
 from gpusync.programs.memory import Memory
 from gpusync.programs.modules import Modules
 from gpusync.programs.process import Process, Request
@@ -32,7 +32,6 @@ T = TypeVar("T")
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 _NON_BLOCKING = frozenset(["cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority"])
-_OTHER_STREAMS = _NON_BLOCKING | {"cudaStreamCreate"}
 
 
 @dataclass
@@ -45,6 +44,17 @@ class HostThread:
     """The one whose launch comes next."""
 
 
+class Stuck(NamedTuple):
+    """The program goes on, until it shows whether it has work that could end the wait."""
+
+    wait: Wait
+    stream: Stream
+    number: int
+
+    def precedes(self, clock: Clock) -> bool:
+        return clock.get(self.stream, 0) >= self.number
+
+
 class Runtime:
     def __init__(
         self,
@@ -52,8 +62,7 @@ class Runtime:
         process: Process,
         shared_file: int,
         settings: Settings,
-        chosen: Sequence[str],
-        every: bool,
+        choices: Choices,
     ) -> None:
         self.process = process
         self.header = Header(built.types_header)
@@ -63,8 +72,7 @@ class Runtime:
         self.wording = HostWording(self.memory, HostLines(built.executable))
         self.streams = Streams(process, self._race)
         self.guard = HostGuard(process, self.memory, self.streams)
-        self.launches = Launches(self.memory, self.wording, settings, chosen, every)
-        self.has_other_streams = bool(built.imports & _OTHER_STREAMS)
+        self.launches = Launches(self.memory, self.wording, settings, choices)
         self._has_non_blocking_streams = bool(built.imports & _NON_BLOCKING)
 
         self.request = Request("", 0, (), ())
@@ -80,6 +88,7 @@ class Runtime:
         self.fatal_error = ""
         """That of a kernel that failed. The program hears of it when it next waits, and ever after."""
         self.has_heard = False
+        self.stuck: Stuck | None = None
         self._objects: dict[int, object] = {}
         self._handles = itertools.count(1 << 12, 16)
         self._numbers = itertools.count(1)
@@ -117,7 +126,6 @@ class Runtime:
         """A program that was compiled for per-thread default streams calls functions with a suffix."""
         if handle == PER_THREAD_STREAM or (not handle and self.request.function.endswith(("_ptds", "_ptsz"))):
             self.thread.stream = self.thread.stream or Stream("a thread's default stream")
-            self.has_other_streams = True
             return self.thread.stream
         return self.streams.legacy if handle <= LEGACY_STREAM else self.find(handle, Stream)
 
@@ -132,14 +140,25 @@ class Runtime:
 
     def submit(self, stream: Stream, what: str, run: Callable[[Stream], Footprint | None]) -> None:
         def mirrored(actual: Stream) -> Footprint | None:
-            if self.fatal_error:
+            if self.stuck and not self.stuck.precedes(actual.clock):
+                what, self.stuck = self.stuck.wait.what, None
+                raise NotModelled(
+                    f"{what}. Unless {actual.name} is to write it while the kernel runs, which is not "
+                    "modelled, it hangs"
+                )
+            if self.fatal_error or self.stuck:
                 return None
             with self.memory.mirrored():
                 return run(actual)
 
         self.streams.submit(stream, Work(what, self.request, mirrored))
 
+    def stop_if_stuck(self, clock: Clock) -> None:
+        if self.stuck and self.stuck.precedes(clock):
+            raise NotModelled("the program was stopped, since it waits for a kernel that hangs")
+
     def synchronize(self, clock: Clock) -> None:
+        self.stop_if_stuck(clock)
         self.streams.synchronize(clock)
         self.flush()
         if self.fatal_error:
@@ -164,10 +183,10 @@ class Runtime:
     def fault(self) -> bool:
         """Judge a segmentation fault. Whether the program can go on."""
         request, address = self.request, self.request.words[0]
-        for earlier, access in itertools.islice(self.guard.races(address), 1):
+        if race := next(self.guard.races(address), None):
             self.report(
-                (earlier.work.issued.stack, ""), lambda: self.wording.host_race(earlier, access, request)
-            )  # noqa: B023
+                (race[0].work.issued.stack, request.stack), lambda: self.wording.host_race(*race, request)
+            )
         if self.guard.open(address):
             return True
         if block := self.memory.near(address):

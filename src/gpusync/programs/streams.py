@@ -1,6 +1,6 @@
 """Order the work of streams as the runtime promises, and find the work that nothing orders.
 
-Work runs when it is issued, and vector clocks say what else might have run at the same time. All of the host's
+Work runs when it is issued, and vector clocks say what else might have run at the same time. The host's
 threads count as one, since what orders them is not seen here: once any has waited for some work, all have.
 """
 
@@ -18,6 +18,7 @@ from gpusync.programs.process import Process, Request
 Clock = dict["Stream", int]
 """How much of each stream's work comes first. What the host has seen finish is left out."""
 
+LEGACY = "the default stream"
 HOST_FUNCTION_SECONDS = 60
 
 
@@ -87,7 +88,7 @@ def _joined(clocks: Iterable[Clock]) -> Clock:
 class Streams:
     def __init__(self, process: Process, on_race: Callable[[Issued, Issued, Conflict], None]) -> None:
         self._process, self._on_race = process, on_race
-        self.legacy = Stream("the default stream")
+        self.legacy = Stream(LEGACY)
         self._captured: set[Stream] = set()
         self._busy: dict[Stream, None] = {}
         self._host_functions = Stream("the host's functions")

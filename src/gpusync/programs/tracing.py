@@ -1,4 +1,4 @@
-"""Run a kernel at the CPU's full speed on the device's memory, and if asked, note each byte that it touches."""
+"""Run a kernel on the device's memory with no checker, and if asked, note each byte that it touches."""
 
 from __future__ import annotations
 
@@ -18,14 +18,20 @@ from gpusync.ir.ops import Op
 from gpusync.ir.program import Function, Instruction, Program
 from gpusync.ir.rewrite import rewrite
 from gpusync.ir.types import UNSIGNED, Order, Scope, Space, bool_, uint8, uint64
+from gpusync.programs.errors import NotModelled
 from gpusync.programs.footprints import NOTHING, Footprint, Runs, Touch
 from gpusync.programs.memory import BASE, SLOT_BITS, SPAN, Memory, Sparse
 from gpusync.runtime.cpu.device import cpu_device
-from gpusync.runtime.device import Geometry
+from gpusync.runtime.cpu.events import FAILURES
+from gpusync.runtime.device import DeviceError, Geometry
 
 _ACCESSES = (Op.LOAD, Op.STORE, Op.ATOMIC_LOAD, Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
 _CHUNK_BITS = 12
 _MOST_TOUCHES = 256
+
+
+class KernelFailed(NotModelled):
+    """A fault in a run that the checker did not make."""
 
 
 class _Marks:
@@ -66,7 +72,7 @@ class Tracer:
 
 
 class FastKernel:
-    """An access outside every allocation raises IndexError, and other faults raise as on the CPU device."""
+    """Each access is tested against the allocations, so that a wild pointer cannot harm this process."""
 
     def __init__(self, program: Program, parameter_bytes: int, tracer: Tracer, traces: bool) -> None:
         self._tracer, self._traces, self._parameter_bytes = tracer, traces, parameter_bytes
@@ -88,6 +94,8 @@ class FastKernel:
         try:
             with contextlib.redirect_stdout(io.StringIO()) as printed:
                 self._start(geometry, 0)(parameters)
+        except (*FAILURES.values(), DeviceError) as error:
+            raise KernelFailed(f"a kernel failed in a run that was not checked: {error}") from None
         finally:
             taken = [marks.take(tracer.memory) for marks in (tracer.reads, tracer.writes) if self._traces]
         footprint = Footprint(taken[0], taken[1], tuple(self._touches), self._orders) if taken else None

@@ -20,7 +20,7 @@ from gpusync.programs.footprints import Access, Conflict
 from gpusync.programs.host_lines import HostLines
 from gpusync.programs.memory import Block, Memory
 from gpusync.programs.process import Request
-from gpusync.programs.streams import Issued
+from gpusync.programs.streams import LEGACY, Issued
 
 _ALLOCATED = re.compile(r"cuda\w*(?:Malloc|Alloc)\w*\s*\([^&,]*&\s*\(?([\w.>-]+)")
 _HOST = "the host"
@@ -57,13 +57,11 @@ class HostWording:
         block = self.memory.near(address)
         if not block:
             return f"address {address:#x}"
-        label = self.label(block)
+        label, offset = self.label(block), address - block.address
+        if not block.element_size:
+            return f"byte {offset:,} of `{block.name}`"
         is_scalar = label.shape == (1,) and address < block.end
-        return (
-            f"`{label.name}`"
-            if is_scalar
-            else f"`{label.name}[{(address - block.address) // label.element_size}]`"
-        )
+        return f"`{label.name}`" if is_scalar else f"`{label.name}[{offset // label.element_size}]`"
 
     def history(self, block: Block) -> Iterator[Location]:
         yield from self.mark(block.freed, "freed here", "link")
@@ -82,15 +80,16 @@ class HostWording:
     def race(self, earlier: Issued, later: Issued, conflict: Conflict) -> Finding:
         first, second = earlier.stream.name, later.stream.name
         pair = f"{_act(earlier, conflict.first)} and {_act(later, conflict.second)}"
+        after, before = self.where(earlier.work.issued), self.where(later.work.issued)
         fix = (
-            f"record an event in {first} after the call{self.where(earlier.work.issued)} with `cudaEventRecord`, and "
-            f"have {second} wait for it with `cudaStreamWaitEvent` before the call{self.where(later.work.issued)}; "
-            f"or call `cudaStreamSynchronize` on {first} between the two"
+            f"record an event in {first} after the call{after} with `cudaEventRecord`, and have {second} "
+            f"wait for it with `cudaStreamWaitEvent` before the call{before}; or call "
+            f"`cudaStreamSynchronize` on {first} between the two"
         )
         notes = []
         if earlier.stream.is_graph_node and later.stream.is_graph_node:
             fix = "make the later node depend on the earlier; in a capture, by `cudaStreamWaitEvent`"
-        elif not (earlier.stream.is_blocking and later.stream.is_blocking):
+        elif LEGACY in (first, second):
             notes.append("a non-blocking stream does not take turns with the default stream")
         if earlier.work.issued.function.removesuffix("_ptds") in (
             "cudaMemcpy",
@@ -112,16 +111,18 @@ class HostWording:
         return Finding("race", message, _HOST, locations, (), fix)
 
     def bad_range(self, request: Request, what: str, address: int, size: int) -> Finding:
-        """`what` is as in "a copy reads", and the range is not wholly inside live memory of the right side."""
+        """`what` is as in "a copy reads". The range is not all in live memory of the right kind."""
         block, amount = self.memory.near(address), count(size, "byte")
         if not block:
             message = f"{what} {amount} at {address:#x}, where there is no such memory"
             fix = "check the pointer, the size and the direction of the copy"
         elif block.freed:
-            message = f"{what} {amount} at {self._place(address)} after it was freed"
+            message = f"{what} {self._place(address)} after it was freed"
             fix = "free it after its last use"
         else:
-            message = f"{what} {amount} at {self._place(address)}, which runs outside its allocation"
+            message = (
+                f"{what} {amount}, starting at {self._place(address)}, which runs outside its allocation"
+            )
             fix = "check the size, which is in bytes, against the allocation's"
         return self.misuse(request, message, fix, block)
 
@@ -136,7 +137,7 @@ class HostWording:
         return self.misuse(fault, f"the host touches {place}{problem}", fix, block)
 
     def misuse(self, request: Request, message: str, fix: str, block: Block | None) -> Finding:
-        locations = (*self.mark(request, ""), *(self.history(block) if block else ()))
+        locations = (*self.mark(request, "the host is here"), *(self.history(block) if block else ()))
         return Finding("bounds", message, _HOST, locations, (), fix)
 
 

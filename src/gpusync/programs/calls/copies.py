@@ -90,6 +90,8 @@ def copy(runtime: Runtime, target: Box, source: Box, direction: int, stream: Str
         else:
             runtime.process.read_into(staged := np.empty(source.span, np.uint8), source.address)
             data = source.within(staged)
+        if target_block and not (source_block and source_block.kind is Kind.DEVICE):
+            runtime.launches.note_upload(target.address, data)
         _store(runtime, target, target_block, data)
         return Footprint(
             source.rows() if source_block else NOTHING, target.rows() if target_block else NOTHING

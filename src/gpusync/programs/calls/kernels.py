@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import struct
 
 import numpy as np
@@ -13,20 +14,18 @@ from gpusync.programs.calls.table import Int, covers, kernel_at
 from gpusync.programs.errors import CudaError, NotModelled, require
 from gpusync.programs.footprints import Footprint
 from gpusync.programs.glue import LINKED_BINARY
-from gpusync.programs.launches import Launch
 from gpusync.programs.modules import Kernel, Unit
-from gpusync.programs.runtime import Runtime
+from gpusync.programs.runtime import Runtime, Stuck
 from gpusync.programs.streams import Stream
+from gpusync.programs.subjects import Launch
 from gpusync.runtime.device import Geometry, LaunchError, Sizes
 from gpusync.runtime.refusals import check_geometry
 
 _CONFIGURATION = "6I3QI"
-"""cudaLaunchConfig_t: the grid, the block, the shared bytes, the stream, and the attributes with their count."""
+"""cudaLaunchConfig_t: the grid, the block, the shared bytes, the stream, the attributes and their count."""
 _ATTRIBUTE = struct.Struct("i4x3I52x")
-_HINTS = (
-    "Ignore AccessPolicyWindow SynchronizationPolicy ClusterSchedulingPolicyPreference Priority MemSyncDomain "
-    "MemSyncDomainMap PreferredClusterDimension PreferredSharedMemoryCarveout NvlinkUtilCentricScheduling"
-).split()
+_HINTS = re.compile(r"Ignore|AccessPolicyWindow|\w+Policy|Priority|MemSync\w+|\w*Prefer\w+|Nvlink\w+")
+"""The attributes of a launch that change no result."""
 _NON_PORTABLE_CLUSTER = 16
 
 
@@ -123,7 +122,7 @@ def _configured(runtime: Runtime, configuration: int) -> tuple[Geometry, Stream]
                 runtime.remarks[name] = (
                     "dependent launches ran one after the other, so their early starts were not checked"
                 )
-        elif name not in _HINTS:
+        elif not _HINTS.fullmatch(name):
             raise NotModelled(
                 f"the program launches with cudaLaunchAttribute{name or number}, which is not covered"
             )
@@ -142,13 +141,13 @@ def launch(runtime: Runtime, kernel: Kernel, geometry: Geometry, arguments: int,
     request = runtime.request
 
     def run(actual: Stream) -> Footprint | None:
-        has_company = runtime.has_other_streams and actual is not runtime.streams.legacy
-        effect = runtime.launches.run(planned, request, runtime.may_race(actual), has_company)
+        effect = runtime.launches.run(planned, request, runtime.may_race(actual))
         runtime.printed += effect.printed
         runtime.fatal_error = effect.error
+        runtime.stuck = effect.wait and Stuck(effect.wait, actual, actual.issued + 1)
         return effect.footprint
 
-    runtime.submit(stream, f"kernel `{kernel.short_name}`", run)
+    runtime.submit(stream, f"kernel `{kernel.name}`", run)
 
 
 def _accepted(runtime: Runtime, kernel: Kernel, geometry: Geometry) -> Geometry:

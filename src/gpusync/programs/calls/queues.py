@@ -91,6 +91,7 @@ def call_host(runtime: Runtime, stream: Stream, function: int, *arguments: int) 
         runtime.process.start_call(function, *arguments)
 
     require(function)
+    runtime.stop_if_stuck(runtime.streams.now(stream))
     runtime.streams.submit(stream, Work("a host function", runtime.request, run, calls_host=True))
 
 

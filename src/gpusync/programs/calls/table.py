@@ -22,7 +22,7 @@ Reader = Callable[[Runtime, Iterator[int]], object]
 
 HANDLERS: dict[str, tuple[Callable[..., int | None], list[Reader]]] = {}
 _SUFFIX = re.compile(rf"(_v2)?(_ptds|_ptsz)?$|(?<={LINKED_BINARY}).*")
-_ALWAYS_WORK = re.compile(r"__cuda(?!Launch)|cudaGetError|cudaDeviceReset")
+_ALWAYS_WORK = re.compile(r"__cuda(?!Launch)|cudaGetError|\w+LastError|cudaDeviceReset")
 
 
 def kernel_at(runtime: Runtime, function: int) -> Kernel:

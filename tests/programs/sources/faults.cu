@@ -1,0 +1,183 @@
+// `faults NAME` makes one mistake, and `faults NAME fixed` does not. A comment names each line that tests expect.
+#include <cassert>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <sys/wait.h>
+#include <unistd.h>
+
+constexpr int N = 64;
+
+__global__ void fill(int* out) { out[threadIdx.x] = 1; }  // fill
+__global__ void sum(const int* in, int* out) { atomicAdd(out, in[threadIdx.x]); }  // sum
+__global__ void set(int* out, int value) { *out = value; }
+__global__ void poke(int* data, const int* index) { data[*index] = 1; }  // poke
+__global__ void spread(int* out, const int* stride) { out[threadIdx.x * *stride] = threadIdx.x; }  // spread
+__global__ void demand(bool holds) { assert(holds); }  // demand
+__global__ void await(volatile int* flag) { while (!*flag) {} }  // await
+
+__global__ void reverse(int* data, bool waits) {
+  __shared__ int tile[N];
+  tile[threadIdx.x] = data[threadIdx.x];  // tile write
+  if (waits) __syncthreads();
+  data[threadIdx.x] = tile[N - 1 - threadIdx.x];  // tile read
+}
+
+__global__ void publish(int* data, int* flag) {
+  *data = 1;
+  __threadfence();
+  atomicExch(flag, 1);
+}
+
+__global__ void consume(int* data, int* flag) {
+  while (!atomicAdd(flag, 0)) {}
+  __threadfence();
+  ++*data;
+}
+
+int main(int count, char** words) {
+  auto is = [&](const char* name) { return !strcmp(words[1], name); };
+  bool fixed = count > 2;
+  int *data, *other, *managed, *pinned, host[2 * N] = {};
+  cudaStream_t one, two, apart;
+  cudaEvent_t event;
+  cudaMalloc(&data, N * sizeof(int));  // data
+  cudaMalloc(&other, N * sizeof(int));
+  cudaStreamCreate(&one);
+  cudaStreamCreate(&two);
+  cudaStreamCreateWithFlags(&apart, cudaStreamNonBlocking);
+  cudaEventCreate(&event);
+  puts("started");
+
+  if (is("barrier") || is("crash")) {
+    for (int i = 0; i < 5; i++) reverse<<<1, N>>>(data, fixed);
+    fill<<<1, N>>>(data);
+    if (is("crash") && !fixed) *(volatile int*)nullptr = 0;  // crash
+  }
+  if (is("streams") || is("early_event")) {
+    if (is("early_event")) cudaEventRecord(event, one);
+    fill<<<1, N, 0, one>>>(data);
+    if (fixed) cudaEventRecord(event, one);
+    cudaStreamWaitEvent(two, event);
+    sum<<<1, N, 0, two>>>(data, other);
+  }
+  if (is("non_blocking")) {
+    cudaMemset(other, 0, 4);  // memset
+    sum<<<1, N, 0, fixed ? one : apart>>>(data, other);
+  }
+  if (is("per_thread")) {
+    fill<<<1, N, 0, fixed ? cudaStreamLegacy : cudaStreamPerThread>>>(data);
+    sum<<<1, N, 0, one>>>(data, other);
+  }
+  if (is("copy")) {
+    sum<<<1, N, 0, one>>>(data, other);
+    if (fixed) cudaStreamSynchronize(one);
+    cudaMemcpyAsync(data + N - 1, host, 4, cudaMemcpyHostToDevice, two);  // copy
+  }
+  if (is("columns")) {
+    cudaMemset2DAsync(data, 32, 0, 16, 8, one);  // left
+    cudaMemset2DAsync(data + 3 + fixed, 32, 0, 16, 8, two);  // right
+  }
+  if (is("early_free")) {
+    cudaMallocAsync(&data, N * sizeof(int), one);
+    cudaStreamSynchronize(one);
+    fill<<<1, N, 0, two>>>(data);
+    cudaFreeAsync(data, fixed ? two : one);  // free async
+  }
+  if (is("graph")) {
+    cudaGraph_t graph;
+    cudaGraphExec_t runnable;
+    cudaGraphNode_t first, second;
+    cudaMemsetParams zero = {data, 0, 0, 4, N, 1};
+    void* arguments[] = {&data};
+    cudaKernelNodeParams kernel = {(void*)fill, 1, N, 0, arguments};
+    cudaGraphCreate(&graph, 0);
+    cudaGraphAddMemsetNode(&first, graph, nullptr, 0, &zero);  // node
+    cudaGraphAddKernelNode(&second, graph, &first, fixed, &kernel);
+    cudaGraphInstantiate(&runnable, graph);
+    for (int i = 0; i < 2; i++) cudaGraphLaunch(runnable, i ? one : two);
+  }
+  if (is("managed")) {
+    cudaMallocManaged(&managed, 2 * N * sizeof(int));
+    fill<<<1, N>>>(managed);
+    if (fixed) managed[N] = 5, cudaDeviceSynchronize();
+    printf("%d\n", managed[3]);  // early read
+  }
+  if (is("pinned")) {
+    cudaMallocHost(&pinned, N * sizeof(int));
+    cudaMemcpyAsync(data, pinned, N * sizeof(int), cudaMemcpyHostToDevice, one);  // upload
+    cudaEventRecord(event, one);
+    printf("%d\n", pinned[0]);
+    if (fixed) cudaEventSynchronize(event);
+    pinned[1] = 2;  // early write
+  }
+  if (is("use_after_free")) {
+    if (!fixed) cudaFree(data);  // free
+    cudaMalloc(&other, N * sizeof(int));
+    fill<<<1, N>>>(data);
+  }
+  if (is("copy_after_free")) {
+    if (!fixed) cudaFree(data);
+    cudaMemcpy(host, data, 4, cudaMemcpyDeviceToHost);  // late copy
+  }
+  if (is("double_free")) {
+    if (!fixed) cudaFree(data);
+    cudaFree(data);  // second free
+  }
+  if (is("long_copy")) cudaMemcpy(data, host, N * sizeof(int) + !fixed, cudaMemcpyHostToDevice);  // long copy
+  if (is("overrun")) fill<<<1, N + !fixed>>>(data);
+  if (is("host_pointer")) fill<<<1, N>>>(fixed ? data : host);
+  if (is("device_pointer")) printf("%d\n", (fixed ? host : data)[1]);  // dereference
+  if (is("assert")) {
+    demand<<<1, 1>>>(fixed);
+    puts(cudaGetErrorName(cudaDeviceSynchronize()));
+  }
+  if (is("hang")) {
+    cudaMemset(data, fixed, 4);
+    await<<<1, 1>>>(data);
+    cudaDeviceSynchronize();
+  }
+
+  if (is("late_overrun") || is("late_race") || is("late_data")) {
+    for (int i = 1; i <= 300; i++) {
+      int value = i != 299 ? 1 : is("late_overrun") ? 1 << 30 : 0;
+      if (is("late_data")) cudaMemcpy(other, &value, 4, cudaMemcpyHostToDevice);
+      else set<<<1, 1>>>(other, value);
+      is("late_overrun") ? poke<<<1, 1>>>(data, other) : spread<<<1, N>>>(data, other);
+    }
+  }
+  if (is("handshake")) {
+    publish<<<1, 1, 0, one>>>(data, other);
+    consume<<<1, 1, 0, two>>>(data, other);
+  }
+  if (is("waits_for_host")) {
+    cudaMallocHost(&pinned, 4);
+    *pinned = 0;
+    await<<<1, 1>>>(pinned);
+    *(volatile int*)pinned = 1;
+  }
+  if (is("host_handshake")) {
+    cudaMallocManaged(&managed, 8);
+    managed[1] = 0;
+    publish<<<1, 1>>>(managed, managed + 1);
+    while (!((volatile int*)managed)[1]) {}
+    if (managed[0] != 1) return 1;
+  }
+  if (is("waits_for_stream")) {
+    await<<<1, 1, 0, one>>>(data);
+    fill<<<1, 1, 0, two>>>(data);
+  }
+  if (is("large")) {
+    if (cudaMalloc(&data, size_t(4) << 30)) return 1;
+    set<<<1, 1>>>(other, (1 << 30) - fixed);
+    poke<<<1, 1>>>(data, other);
+    cudaMemcpy(host, data + (1 << 30) - 1, 4, cudaMemcpyDeviceToHost);
+    if (*host != fixed) return 1;
+  }
+  if (is("texture")) cudaDestroyTextureObject(0);  // texture
+  if (is("fork")) fork() ? wait(nullptr) : cudaDeviceSynchronize();
+  fill<<<1, 1, 0, apart>>>(other + N - 1);
+  cudaDeviceSynchronize();
+  puts("finished");
+  return is("exit") ? 7 : 0;
+}

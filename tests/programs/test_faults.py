@@ -1,0 +1,130 @@
+"""Each mistake of faults.cu is found at its lines, and its twin is clean."""
+
+import re
+
+import pytest
+
+from gpusync.checker.inspection import Settings
+from gpusync.programs import calls
+from gpusync.programs.building import Recipe, build
+from gpusync.programs.launches import Choices
+from gpusync.programs.runner import execute
+
+FAULTS = {
+    "barrier": ("race", {"tile write", "tile read"}, "`tile["),
+    "streams": ("race", {"fill", "sum"}, "no event or sync between the write by kernel `fill` and the read"),
+    "early_event": ("race", {"fill", "sum"}, "`data[0]`"),
+    "non_blocking": ("race", {"memset", "sum"}, "a write by a memset"),
+    "per_thread": ("race", {"fill", "sum"}, "no event or sync"),
+    "copy": ("race", {"copy", "sum"}, "a write by a copy of `data[63]`"),
+    "columns": ("race", {"left", "right"}, "byte 12 of `data`"),
+    "early_free": ("race", {"fill", "free async"}, "the freeing"),
+    "graph": ("race", {"fill", "node"}, "no event or sync"),
+    "managed": ("race", {"fill", "early read"}, "the host's access of `managed[3]`"),
+    "pinned": ("race", {"upload", "early write"}, "the host's write"),
+    "use_after_free": ("bounds", {"fill"}, "after it was freed"),
+    "copy_after_free": ("bounds", {"late copy"}, "after it was freed"),
+    "double_free": ("bounds", {"second free"}, "freed already"),
+    "long_copy": ("bounds", {"long copy"}, "a copy writes 257 bytes"),
+    "overrun": ("bounds", {"fill"}, "`out[64]` is outside"),
+    "host_pointer": ("bounds", {"fill"}, "a write of address"),
+    "device_pointer": ("bounds", {"dereference"}, "which is device memory"),
+    "assert": ("assert", {"demand"}, "holds"),
+    "hang": ("hang", {"await"}, "`flag[0]`"),
+}
+
+
+@pytest.fixture(scope="module")
+def run(sources, tmp_path_factory):
+    recipe = Recipe.parse([str(sources / "faults.cu")])
+    built = build(recipe, calls.NAMES, tmp_path_factory.mktemp("faults"))
+    return lambda *words, **choices: execute(built, ["faults", *words], Settings(), Choices(**choices))
+
+
+def named_lines(finding, role="fault"):
+    return {at.text.partition("// ")[2] for at in finding.locations if at.role == role}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_mistake_is_found_and_its_twin_is_clean(run, name):
+    kind, lines, words = FAULTS[name]
+    report = run(name)
+    assert [(each.kind, named_lines(each)) for each in report.findings] == [(kind, lines)], report
+    assert words in report.findings[0].message
+    assert run(name, "fixed").ok
+
+
+def test_a_race_between_streams_says_which_event_is_missing(run):
+    (finding,) = run("streams").findings
+    assert re.search(
+        r"event in stream 1 after the call at \S*faults.cu:\d+ .* have stream 2 wait", finding.fix
+    )
+    launches = [at.text.strip() for at in finding.locations if at.role == "link"]
+    assert launches == ["sum<<<1, N, 0, two>>>(data, other);", "fill<<<1, N, 0, one>>>(data);"]
+
+
+def test_use_after_free_shows_the_allocation_and_the_free(run):
+    (finding,) = run("use_after_free").findings
+    assert named_lines(finding, "link") == {"free"} and "data" in named_lines(finding, "call")
+
+
+def test_a_crash_keeps_the_findings_so_far(run):
+    report = run("crash")
+    assert [each.kind for each in report.findings] == ["race"]
+    assert re.fullmatch(r"the program crashed at \S*faults.cu:\d+: Segmentation fault", report.limit)
+
+
+@pytest.mark.parametrize(
+    "name, reason",
+    [
+        ("exit", "the program exited with status 7"),
+        ("texture", "the program calls cudaDestroyTextureObject at"),
+        ("waits_for_host", "Unless the host is to write it"),
+        ("waits_for_stream", "Unless stream 2 is to write it"),
+        ("fork", "forked"),
+    ],
+)
+def test_what_cannot_be_called_clean(run, capfd, name, reason):
+    report = run(name)
+    assert not report.ok and not report.findings and reason in report.limit
+    assert capfd.readouterr().out.startswith("started\n")
+
+
+def test_the_program_hears_of_a_failed_assertion(run, capfd):
+    run("assert")
+    assert capfd.readouterr().out == "started\ncudaErrorAssert\nfinished\n"
+
+
+@pytest.mark.parametrize("name", ["handshake", "host_handshake"])
+def test_data_handed_over_by_a_flag_is_no_race(run, name):
+    assert run(name).ok
+
+
+def test_an_overrun_of_a_large_allocation_is_named_from_its_start(run):
+    (finding,) = run("large").findings
+    assert f"`data[{1 << 30}]` is outside" in finding.message
+    assert run("large", "fixed").ok
+
+
+def test_only_chosen_kernels_are_checked(run):
+    report = run("barrier", kernels=["fill"])
+    assert report.ok and [each.kernel for each in report.launches] == ["fill"]
+    assert "5 launches of other kernels ran unchecked" in report.notes
+    assert run("barrier", kernels=["rev"]).findings
+    assert "no kernel that was launched is named nothing" in run("barrier", kernels=["nothing"]).limit
+
+
+def test_repeats_that_were_not_checked_are_counted_and_can_be(run):
+    report = run("late_race")
+    assert report.ok and "44 unchecked repeats" in str(report)
+    assert [named_lines(each) for each in run("late_race", every_launch=True).findings] == [{"spread"}]
+
+
+def test_a_launch_on_new_data_from_the_host_is_no_repeat(run):
+    assert [named_lines(each) for each in run("late_data").findings] == [{"spread"}]
+
+
+@pytest.mark.parametrize("choices", [{}, {"kernels": ["fill"]}])
+def test_a_wild_pointer_in_an_unchecked_launch_is_still_found(run, choices):
+    findings = run("late_overrun", **choices).findings
+    assert [(each.kind, named_lines(each)) for each in findings] == [("bounds", {"poke"})]
