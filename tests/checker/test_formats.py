@@ -37,6 +37,9 @@ def test_fields_from_a_later_release_are_ignored_and_a_later_version_is_refused(
         gs.Report.from_json(json.dumps({**document, "version": 2}))
     with pytest.raises(ValueError, match="damaged"):
         gs.Report.from_json(json.dumps({**document, "findings": [{}]}))
+    document["findings"][0]["locations"][0]["line"] = "12"
+    with pytest.raises(ValueError, match="damaged: '12' is not int"):
+        gs.Report.from_json(json.dumps(document))
 
 
 def test_the_fix_in_sarif_mends_the_kernel(tmp_path, monkeypatch):

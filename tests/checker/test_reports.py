@@ -77,6 +77,19 @@ def test_each_plain_update_becomes_its_own_atomic(tmp_path, operator, expected):
     assert mended.ok and mended.outputs[2][0] == expected
 
 
+def test_a_lost_wakeup_is_mended_with_seq_cst_fences(tmp_path):
+    body = """
+        gs.atomic_store(flags, gs.block_id(), 1, "relaxed", "device")
+        other = gs.atomic_load(flags, 1 - gs.block_id(), "relaxed", "device")
+        if other:
+            gs.atomic_store(data, 0, 1, "relaxed", "device")
+        while gs.atomic_load(data, 0, "relaxed", "device") == 0:
+            pass
+    """
+    [finding] = check(written(tmp_path, body)).findings
+    assert (finding.kind, finding.fix) == ("hang", 'add `gs.fence("seq_cst", "device")` before line 7')
+
+
 def test_a_fix_brings_its_import(tmp_path):
     path = tmp_path / "names.py"
     path.write_text(

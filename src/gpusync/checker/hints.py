@@ -18,7 +18,7 @@ _BLOCKING_CALL = re.compile(r"\b(with|sync|\w*wait\w*|acquire|send|receive)\b")
 
 
 def is_unfinished_copy(race: Race) -> bool:
-    return race.first.site.instruction.mode == "async"
+    return race.first.site.instruction.mode == "async" or race.first.thread == race.second.thread
 
 
 def waits_in_library(waiting: Waiting) -> bool:
@@ -66,7 +66,8 @@ def _overwrites_itself(site: Site, run: Run) -> bool:
 
 
 def polling_hint(hang: Hang, last_write: Event | None) -> str:
-    exchanges = [each.at.site for each in hang.waiting if each.place and each.at.site.may_write]
-    if exchanges and last_write and last_write.site.kind is exchanges[0].kind:
+    polls = [each.at.site.instruction for each in hang.waiting if each.place]
+    swaps = [poll.op for poll in polls if poll.op is Op.ATOMIC_CAS or poll.mode == "exchange"]
+    if last_write and last_write.site.instruction.op in swaps:
         return "a lock is never given back: release it on every path, and take several locks in one order"
     return "write the awaited value on every path, and reset it only once every waiter has seen it"

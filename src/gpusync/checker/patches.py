@@ -78,13 +78,15 @@ def diff_lines(diff: str) -> Iterator[DiffLine]:
 
 
 def _stored_lines(file: str) -> list[str]:
-    """The lines exactly as they are on disk, which is what `patch` compares."""
+    """The lines exactly as on disk, which is what `patch` compares; or else as they were compiled."""
+    compiled = [f"{line}\n" for line in source_lines(file)]
     if not os.path.isfile(file):
-        return [f"{line}\n" for line in source_lines(file)]
+        return compiled
     with open(file, encoding="utf-8", errors="surrogateescape", newline="") as stream:
-        return _split(stream.read())
+        stored = _split(stream.read())
+    return stored if len(stored) == len(compiled) else compiled
 
 
 def _split(text: str) -> list[str]:
     """Unlike `splitlines`, which also breaks at form feeds and Unicode separators."""
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
+    return re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import typing
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from gpusync.checker.findings import Finding, paragraph
-from gpusync.checker.patches import Change
 from gpusync.checker.source import Location
 from gpusync.checker.styled import Line, Shown, Style, count
-
-T = TypeVar("T")
 
 FORMAT = "gpusync-report"
 VERSION = 1
@@ -141,21 +139,21 @@ class Report(Shown):
     @classmethod
     def from_json(cls, text: str | bytes) -> Report:
         """Open what `to_json` or `--json` wrote, in this release or an earlier one."""
-        document = json.loads(text)
+        try:
+            document = json.loads(text)
+        except ValueError as error:
+            raise ValueError(f"not a saved report: {error}") from None
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise ValueError(f'not a saved report: it lacks "format": "{FORMAT}"')
         if document.get("version") not in range(1, VERSION + 1):
-            raise ValueError(f"this report has version {document.get('version')}; upgrade gpusync to open it")
-        try:
-            return cls(
-                [_restore(Finding, saved) for saved in document["findings"]],
-                [_restore(Finding, saved) for saved in document["waived"]],
-                [_restore(Explored, saved) for saved in document["launches"]],
-                limit=document.get("limit", ""),
-                notes=tuple(document.get("notes", ())),
+            raise ValueError(
+                f"this report has version {document.get('version')!r}; upgrade gpusync to open it"
             )
-        except (KeyError, TypeError) as error:
-            raise ValueError(f"this saved report is damaged: {error!r}") from error
+        try:
+            report: Report = _restore(cls, document)
+        except TypeError as error:
+            raise ValueError(f"this saved report is damaged: {error}") from None
+        return report
 
 
 def _distinct(findings: Iterable[Finding]) -> list[Finding]:
@@ -165,15 +163,16 @@ def _distinct(findings: Iterable[Finding]) -> list[Finding]:
     return list(first.values())
 
 
-_NESTED: dict[str, type] = {"locations": Location, "unreached": Location, "changes": Change}
-
-
-def _restore(cls: type[T], saved: dict[str, Any]) -> T:
-    values = {name: saved[name] for name in cls.__annotations__ if name in saved}
-    for name, value in values.items():
-        if isinstance(value, list):
-            values[name] = tuple(_restore(_NESTED[name], item) if name in _NESTED else item for item in value)
-    return cls(**values)
+def _restore(type_: Any, saved: Any) -> Any:
+    """Raises TypeError for JSON that does not fit the type."""
+    if dataclasses.is_dataclass(type_) and isinstance(type_, type) and isinstance(saved, dict):
+        fields = typing.get_type_hints(type_).items()
+        return type_(**{name: _restore(each, saved[name]) for name, each in fields if name in saved})
+    if typing.get_origin(type_) in (tuple, list) and isinstance(saved, list):
+        return typing.get_origin(type_)(_restore(typing.get_args(type_)[0], item) for item in saved)
+    if type(saved) is not type_:
+        raise TypeError(f"{saved!r} is not {getattr(type_, '__name__', type_)}")
+    return saved
 
 
 class CheckError(AssertionError):

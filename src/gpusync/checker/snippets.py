@@ -10,7 +10,8 @@ from gpusync.checker.patches import diff_lines
 from gpusync.checker.source import Location, display_path
 from gpusync.checker.styled import Line, Style, printable
 
-_MARKS = {"fault": ("^", Style.FAULT), "link": ("~", Style.LINK), "call": ("-", Style.FRAME)}
+_MARKS = {"fault": ("^", Style.FAULT), "link": ("~", Style.LINK)}
+_CALL = "-", Style.FRAME
 _SIGNS = {"+": ("", Style.ADDED), "-": ("", Style.REMOVED), " ": ("|", Style.PLAIN)}
 _WIDTH = 110
 
@@ -38,10 +39,10 @@ def snippet(locations: Sequence[Location], gutter: int) -> Iterator[Line]:
 def _underline(locations: list[Location], gutter: int) -> Iterator[Line]:
     """One row of marks for locations of one extent, with their labels beside it if they fit."""
     first = locations[0]
-    mark, style = _MARKS[first.role]
+    mark, style = _MARKS.get(first.role, _CALL)
     indent = " " * _columns(first.text[: first.start])
     marks = indent + mark * _columns(first.text[first.start : first.end]) + " "
-    labels = [(_MARKS[location.role][1], location.label) for location in locations]
+    labels = [(_MARKS.get(location.role, _CALL)[1], location.label) for location in locations]
     if gutter + 3 + len(marks) + max(len(label) for _, label in labels) <= _WIDTH:
         yield [(style, marks), labels.pop(0)]
         indent = " " * len(marks)

@@ -218,7 +218,12 @@ class Wording:
         return _Draft("a barrier is used in a way that the hardware does not allow", marks, hint)
 
     def _hang(self, hang: Hang, diagnosis: Diagnosis) -> _Draft:
-        marks = [(waiting.at.site, self._waits(waiting)) for waiting in hang.waiting]
+        merged: dict[object, Waiting] = {}
+        for each in hang.waiting:
+            key = each.at.site.span.user, each.behind_wave, not each.place or waits_in_library(each)
+            first = merged.get(key, each._replace(threads=0))
+            merged[key] = first._replace(threads=first.threads + each.threads)
+        marks = [(waiting.at.site, self._waits(waiting)) for waiting in merged.values()]
         polling = (each for each in hang.waiting if not waits_in_library(each))
         polled = next((self._place(each.place, each.at) for each in polling if each.place), None)
         if hang.residency:

@@ -21,8 +21,6 @@ from gpusync.checker.run.sites import Site
 from gpusync.checker.run.threads import ThreadId
 from gpusync.ir.types import Order, Scope, Space
 
-_WORK = 300_000
-"""Events looked at before the search gives up."""
 _VISITS = 3
 """Different paths followed from one event."""
 
@@ -84,10 +82,13 @@ def _signature(gaps: Gaps) -> frozenset[object]:
     return frozenset((gap.missing, gap.site.index, gap.level, gap.other and gap.other.index) for gap in gaps)
 
 
-def paths(trace: Trace, ends: Iterable[tuple[int, int]], space: Space) -> Iterator[Gaps]:
-    """The gaps of each path from the first event of a pair to the second, cheapest first."""
+def paths(trace: Trace, ends: Iterable[tuple[int, int]], space: Space, work: int) -> Iterator[Gaps]:
+    """The gaps of each path from the first event of a pair to the second, cheapest first.
+
+    Each search gives up after looking at about `work` events.
+    """
     steps = heapq.merge(
-        *(_Search(trace, goal, space).steps(start) for start, goal in ends), key=itemgetter(0)
+        *(_Search(trace, goal, space).steps(start, work) for start, goal in ends), key=itemgetter(0)
     )
     return (gaps for _, gaps in steps if gaps)
 
@@ -115,11 +116,11 @@ class _Search:
     def enter(self, visit: _Visit) -> None:
         self.push(visit, visit.gaps, visit.entry)
 
-    def steps(self, start: int) -> Iterator[tuple[float, Gaps]]:
+    def steps(self, start: int, most_work: int) -> Iterator[tuple[float, Gaps]]:
         """Each step's cost, so that searches can keep pace, with the gaps of any path that it ends."""
         self.enter(_Visit(self.events[start].thread, start, ()))
         followed: dict[object, set[frozenset[object]]] = defaultdict(set)
-        while self.queue and self.work < _WORK:
+        while self.queue and self.work < most_work:
             cost, *_, node, gaps = heapq.heappop(self.queue)
             key = node[:2] if isinstance(node, _Visit) else node and node.exit
             signature = _signature(gaps)

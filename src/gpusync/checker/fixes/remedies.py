@@ -15,7 +15,7 @@ from gpusync.checker.fixes.links import Gap, Gaps, Missing, paths
 from gpusync.checker.fixes.spelling.lookup import nearest, spell
 from gpusync.checker.fixes.trace import Trace
 from gpusync.checker.run import Subject, replay
-from gpusync.checker.run.results import Fault, Hang, LaneFault, Race, Run
+from gpusync.checker.run.results import Fault, LaneFault, Race, Run
 from gpusync.checker.run.sites import Site, accessed_values
 from gpusync.checker.source import written_at
 from gpusync.ir.ops import VALID_ORDERS, Op
@@ -24,6 +24,7 @@ from gpusync.ir.types import Order, Scalar, Scope, Space
 MAX_EVENTS = 300_000
 _PATHS = 5
 _STALE_SITES = 3
+_STALE_WORK = 20_000
 _STRENGTHENED_SITES = 24
 
 
@@ -102,7 +103,7 @@ def _explanations(subject: Subject, run: Run, fault: Fault) -> Iterator[Gaps]:
             narrow = {site.index: site for site in sites if site.scope < level}
             yield tuple(Gap(Missing.SCOPE, site, level) for site in narrow.values())
             return
-    if isinstance(fault, Race) or (run.stale_loads and not isinstance(fault, Hang)):
+    if isinstance(fault, Race) or run.stale_loads:
         watch = (fault.place.address,) if isinstance(fault, Race) else ()
         replayed = replay(subject, run.schedule, watch=watch, max_events=MAX_EVENTS)
         assert replayed.log is not None
@@ -122,14 +123,14 @@ def _race_paths(trace: Trace, race: Race, replayed: Run) -> Iterator[Gaps]:
     again = (other for other in replayed.faults if isinstance(other, Race))
     second = next((other.event for other in again if steps_of(other) == steps_of(race)), -1)
     first = _find_access(trace, race, second)
-    if first is None:
-        # The log does not reach them, but within a block the cure is nearly always a barrier.
-        level = race.first.thread.distance(race.second.thread)
-        if level <= Scope.BLOCK:
-            yield (Gap(Missing.BARRIER, race.second.site, level, race.first.site),)
-            yield (Gap(Missing.BARRIER, race.first.site, level, race.second.site),)
-        return
-    yield from itertools.islice(paths(trace, [(first, second), (second, first)], race.place.space), _PATHS)
+    if first is not None:
+        found = paths(trace, [(first, second), (second, first)], race.place.space, MAX_EVENTS)
+        yield from itertools.islice(found, _PATHS)
+    # Even where the log shows no path, within a block the cure is nearly always a barrier.
+    level = race.first.thread.distance(race.second.thread)
+    if Scope.THREAD < level <= Scope.BLOCK:
+        yield (Gap(Missing.BARRIER, race.second.site, level, race.first.site),)
+        yield (Gap(Missing.BARRIER, race.first.site, level, race.second.site),)
 
 
 def _find_access(trace: Trace, race: Race, before: int) -> int | None:
@@ -150,7 +151,7 @@ def _stale_paths(trace: Trace, fault: Fault) -> Iterator[Gaps]:
     for index in stale:
         suspects.setdefault(trace.events[index].site.index, index)
     loads = [index for index in suspects.values() if trace.events[index].newest >= 0][:_STALE_SITES]
-    found = paths(trace, [(trace.events[index].newest, index) for index in loads], Space.GENERIC)
+    found = paths(trace, [(trace.events[index].newest, index) for index in loads], Space.GENERIC, _STALE_WORK)
     flagged = (gaps for gaps in found if not _needs_barrier(gaps))
     yield from itertools.islice(flagged, _PATHS)
     reads = (index for index in loads if trace.events[index].kind is EventKind.READ)

@@ -10,16 +10,17 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from gpusync.checker.engine.codes import EventKind
-from gpusync.checker.faults import identity
+from gpusync.checker.engine.codes import EventKind, SiteKind
+from gpusync.checker.faults import identity, steps_of
 from gpusync.checker.fixes.edits import Action, Edit, apply_edits, combine, weaker_strengths
 from gpusync.checker.fixes.links import Gap, Missing
+from gpusync.checker.fixes.placement import is_polled
 from gpusync.checker.fixes.remedies import MAX_EVENTS, Mend, Remedy, last_resorts, remedies
 from gpusync.checker.fixes.spelling.lookup import nearest, spell
 from gpusync.checker.run import Exploration, Subject, replay
 from gpusync.checker.run.events import Event
 from gpusync.checker.run.memory import Place
-from gpusync.checker.run.results import Fault, Race, Run
+from gpusync.checker.run.results import Fault, Hang, Race, Run
 from gpusync.checker.run.schedules import Schedule
 from gpusync.ir.ops import Op
 
@@ -51,12 +52,16 @@ class Diagnosis:
         return [shown for gaps, edit in self.mends for gap in gaps for shown in _as_closed(gap, edit)]
 
     def last_write(self, place: Place) -> Event | None:
+        """That changed its value."""
         log = replay(self.subject, self.run.schedule, watch=(place.address,), max_events=MAX_EVENTS).log
         if log is None or log.truncated:
             return None
         writes = (EventKind.WRITE, EventKind.UPDATE)
-        events = [event for event in log if event.address == place.address and event.kind in writes]
-        return events[-1] if events else None
+        events = (event for event in log if event.address == place.address and event.kind in writes)
+        changes = [next(same) for _, same in itertools.groupby(events, lambda event: event.value)]
+        # A poll by `atomic_add(word, 0)` may be all that ever wrote it.
+        polls = [step.site for step in steps_of(self.fault) if step.site.instruction.mode == "add"]
+        return changes[-1] if changes and (len(changes) > 1 or changes[0].site not in polls) else None
 
 
 def diagnose(subject: Subject, failed: Exploration, explore: Explore, waived: Ignore) -> list[Diagnosis]:
@@ -97,7 +102,7 @@ class _Repair:
                 break
             run = state.failing
             fault = self.faults(run)[0]
-            if self.given_up and not self.is_independent(fault):
+            if self.diagnoses and not self.is_independent(fault):
                 break
             diagnosis = self.diagnoses.setdefault(
                 identity(fault), Diagnosis(fault, self.edited(self.mends), run)
@@ -120,6 +125,8 @@ class _Repair:
         return list(self.diagnoses.values())
 
     def is_independent(self, fault: Fault) -> bool:
+        if isinstance(fault, Hang) and fault.waiting[0].at.site.kind is SiteKind.LOOP:
+            return False  # A compiler takes a plain load out of the loop that polls it, and leaves the loop.
         unmended = (diagnosis.fault for diagnosis in self.diagnoses.values() if not diagnosis.mends)
         return not any(_may_echo(fault, cause) for cause in unmended)
 
@@ -203,8 +210,11 @@ def _as_closed(gap: Gap, edit: Edit) -> list[Gap]:
 
 
 def _may_echo(fault: Fault, cause: Fault) -> bool:
-    """Only a race on another array is surely a fault of its own."""
-    return not (isinstance(fault, Race) and isinstance(cause, Race) and fault.place.name != cause.place.name)
+    """Only a race on another array is surely a fault of its own, and only if the cause is no broken flag."""
+    if not (isinstance(fault, Race) and isinstance(cause, Race)):
+        return True
+    on_flag = any(step.site.is_strong or is_polled(step.site.span) for step in steps_of(cause))
+    return on_flag or fault.place.name == cause.place.name
 
 
 def _distinct(proposed: Iterable[Remedy]) -> Iterator[Remedy]:
