@@ -22,8 +22,9 @@ def check(name, target):
     with pytest.MonkeyPatch.context() as patch:
         size = Size("cpu", 2, LANES[target] + 8, 2)
         if name == GATES:
-            name, size = "grid_barrier-device", Size("cpu", 19, 2, 1)
-            patch.setattr(inspect.getmodule(gs.GridBarrier), "MOST_AT_ONE_COUNTER", 16)
+            name, size = "grid_barrier-device", Size("cpu", 7, 2, 1)
+            patch.setattr(inspect.getmodule(gs.GridBarrier), "MOST_AT_ONE_COUNTER", 4)
+            patch.setattr(inspect.getmodule(gs.GridBarrier), "GROUPS", 4)
         trial = SCENARIOS[name](size)
         launch = gs.kernel(trial.kernel.definition.function)[size.blocks, size.threads]
         return gs.check(launch, *trial.arguments, target=target, schedules=SCHEDULES), trial
@@ -54,7 +55,8 @@ def mutants():
         for pattern, weaker in WEAKENINGS:
             for site in re.finditer(pattern, source):
                 start = source.rindex("\n", 0, site.start())
-                if re.search(r"(fence|atomic_\w+|sync_\w+)\(", source[start : site.end()]):
+                text = source[start : source.index("\n", site.end())]
+                if re.search(r"(fence|atomic_\w+|sync_\w+)\(", text) and "Only for speed" not in text:
                     line = source.count("\n", 0, site.start()) + 1
                     mutant = source[: site.start()] + weaker + source[site.end() :]
                     yield pytest.param(name, mutant, id=f"{name}:{line}")

@@ -2,8 +2,8 @@
 
 The arrivals at a counter add up to 2^31, so its top bit flips when the last block arrives, whatever the
 grid, and no counter is ever reset. The L2 cache serves one line about once a nanosecond, and that is what a
-large grid waits for. So its blocks arrive at several counters, and block 0 watches those and opens as many
-gates.
+large grid waits for. So its blocks arrive at several counters, except for block 0, which watches those and
+opens as many gates.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ from gpusync.frontends.python.primitives import (
     atomic_store,
     fence,
     lane_id,
+    sleep,
+    sync_lane,
     sync_threads,
 )
 from gpusync.ir.types import Scope, uint32
@@ -31,9 +33,11 @@ from gpusync.library.counters import (
 from gpusync.library.position import flat_num_threads, flat_thread_id
 
 PHASE = 1 << 31
-GROUPS = 16
+GROUPS = 32
 APART = 2 * LINE
 """Neighbouring lines share a slice of the L2 cache."""
+MOST_POLLING_AT_ONCE = 300
+"""Past this many blocks, early polls hold up the arrivals, so each block pauses first."""
 MOST_AT_ONE_COUNTER = 768
 """Past this many blocks, the wait for the one line costs more than block 0's second fence."""
 
@@ -58,26 +62,30 @@ class GridBarrier:
         initialize(self, scope=scope, words=device_words(GATES + GROUPS * APART, uint32, scope, device))
 
     def sync(self) -> None:
-        block, blocks, first = u32(flat_block_id()), u32(flat_num_blocks()), flat_thread_id() == 0
-        is_small, group = blocks <= MOST_AT_ONE_COUNTER, block % GROUPS
+        block, blocks = u32(flat_block_id()), u32(flat_num_blocks())
+        is_small = blocks <= MOST_AT_ONE_COUNTER
         opens_gates = not is_small and block == 0
+        group = (block - 1) % GROUPS
         # The first thread's lane is 0. ptxas cannot know that, so it adds no code to merge lanes' updates.
         counter = (COUNTER if is_small else COUNTERS + group * APART) + lane_id()
         gate = counter if is_small else GATES + group * APART
         # The first block at a counter makes up the sum for the others, which each add one.
-        members = blocks if is_small else (blocks - group + GROUPS - 1) // GROUPS
-        share = u32(PHASE - (members - 1) if block < (1 if is_small else GROUPS) else 1)
+        others = blocks - 1 if is_small else (blocks - 1 - block) // GROUPS
+        is_first = block == 0 if is_small else block <= GROUPS
+        share = u32(PHASE - others if is_first else 1)
 
-        sync_threads()  # Orders the block's writes before its first thread's RELEASE.
-        if first:
-            # RELEASE pairs with the ACQUIRE of whoever sees this counter flip: every block, or block 0.
-            before = atomic_add(self.words, counter, share, "release", self.scope)
-            is_last = is_small and (before + share ^ before) & PHASE != 0
-            if not (is_last or opens_gates):
-                self._wait(gate, before)
-            fence("acquire", self.scope)  # Pairs with each block's RELEASE, or with block 0's in _open_gates.
+        sync_threads()  # Orders the block's writes before its RELEASE.
         if opens_gates:
             self._open_gates()
+        elif flat_thread_id() == 0:
+            # RELEASE pairs with the ACQUIRE of whoever sees this counter flip: every block, or block 0.
+            before = atomic_add(self.words, counter, share, "release", self.scope)
+            if not (is_small and (before + share ^ before) & PHASE):
+                if blocks > MOST_POLLING_AT_ONCE:
+                    sleep(200)
+                self._wait(gate, before)
+            fence("acquire", self.scope)  # Pairs with each block's RELEASE, or with block 0's in _open_gates.
+        sync_lane()  # Only for speed: NVIDIA's barrier is 100 ns slower for a warp that arrives in pieces.
         sync_threads()  # Passes on to the block what was acquired.
 
     def _open_gates(self) -> None:
