@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import statistics
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.console import Group
@@ -61,34 +63,39 @@ def _mean(result: Result, name: str) -> str:
 
 
 def plot(results: Sequence[Result], path: Path) -> None:
-    """One panel for each suite: a dot for each contender's time on each case, on a logarithmic axis."""
+    """A panel for each suite. Those with no peer are left out, unless there are no others."""
     from matplotlib.figure import Figure
+
+    results = [result for result in results if len(result.contenders) > 1] or results
+    columns = min(len(results), 3)
+    rows = [results[first : first + columns] for first in range(0, len(results), columns)]
+    heights = [max(len(result.seconds) for result in row) + 3 for row in rows]
+    picture = Figure(figsize=(5.2 * columns, 0.2 * sum(heights) + 0.8 * len(rows)), layout="constrained")
+    cells = picture.add_gridspec(len(rows), columns, height_ratios=heights)
+    for index, result in enumerate(results):
+        _draw(picture.add_subplot(cells[index]), result)
+    devices = " and ".join(dict.fromkeys(result.device for result in results))
+    picture.suptitle(f"{devices}. Further left is faster.", fontsize=10, wrap=True)
+    picture.savefig(path, dpi=100)
+
+
+def _draw(panel: Any, result: Result) -> None:
+    """A dot for each contender's time on each case, on a logarithmic axis."""
     from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-    columns = min(len(results), 3)
-    rows = -(-len(results) // columns)
-    tallest = [
-        max(len(each.seconds) for each in results[row * columns :][:columns]) + 5 for row in range(rows)
-    ]
-    picture = Figure(figsize=(5.4 * columns, 0.22 * sum(tallest)), layout="constrained")
-    cells = picture.add_gridspec(rows, columns, height_ratios=tallest)
-    for index, result in enumerate(results):
-        panel = picture.add_subplot(cells[index])
-        for order, name in enumerate(result.contenders):
-            points = [(row[name], y) for y, row in enumerate(result.seconds.values()) if name in row]
-            marker = "osD^v"[order]
-            panel.plot(
-                *zip(*points, strict=True), marker, label=name, zorder=10 - order, markersize=5 + order
-            )
-        panel.set_yticks(range(len(result.seconds)), list(result.seconds), fontsize=8)
-        panel.set(xscale="log", ylim=(len(result.seconds) - 0.5, -0.5))
-        low, high = panel.get_xlim()
-        panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
-        panel.xaxis.set(major_formatter=EngFormatter("s"), minor_formatter=NullFormatter())
-        panel.tick_params(axis="x", labelsize=8)
-        panel.set_title(result.title, fontsize=9, loc="left", pad=20)
-        panel.grid(alpha=0.25)
-        if result.contenders:
-            panel.legend(loc="lower left", bbox_to_anchor=(0, 0.99), ncols=4, fontsize=8, frameon=False)
-    picture.suptitle(f"{results[0].device}. Further left is faster.")
-    picture.savefig(path, dpi=100)
+    dots = []
+    for order, name in enumerate(result.contenders):
+        points = [(row[name], y) for y, row in enumerate(result.seconds.values()) if name in row]
+        dots += panel.plot(
+            *zip(*points, strict=True), "osD^"[order % 4], zorder=9 - order, markersize=5 + order
+        )
+    style = {"fontsize": 8, "frameon": False, "handletextpad": 0, "columnspacing": 0.5, "borderaxespad": 0}
+    panel.legend(dots, result.contenders, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, **style)
+    panel.set_title(textwrap.fill(result.title, 55), fontsize=9, loc="left", pad=20)
+    panel.set_yticks(range(len(result.seconds)), list(result.seconds))
+    panel.set(xscale="log", ylim=(len(result.seconds) - 0.5, -0.5))
+    low, high = panel.get_xlim()
+    panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+    panel.xaxis.set(major_formatter=EngFormatter("s"), minor_formatter=NullFormatter())
+    panel.tick_params(labelsize=8)
+    panel.grid(alpha=0.25)
