@@ -188,6 +188,19 @@ def test_nothing_is_ordered_after_a_copy_in_flight(reader, is_complete, size):
     assert bool(faults_of(script.subject())) != is_complete
 
 
+@pytest.mark.parametrize(("op", "size"), [(Op.STORE, 4), (Op.STORE, 1), (Op.ATOMIC_STORE, 4)])
+@pytest.mark.parametrize(("reader", "offset", "races"), [(0, 0, False), (1, 0, True), (1, 4, False)])
+def test_no_write_of_another_thread_reaches_a_noncoherent_load(op, size, reader, offset, races):
+    script = Script(1, 2)
+    with script.only(0):
+        for start in range(0, 4, size):
+            script.access(op, start, size, mode="")
+    script.builder.emit(Op.BARRIER)
+    with script.only(reader):
+        script.access(Op.LOAD, offset, size, mode="noncoherent")
+    assert bool(faults_of(script.subject())) == races
+
+
 def test_a_strong_vector_is_never_torn():
     script, strong = Script(2, 1), {"scope": Scope.DEVICE}
     builder = script.builder

@@ -10,7 +10,7 @@ from itertools import islice
 
 import pytest
 
-from gpusync.checker.engine.codes import Staleness
+from gpusync.checker.engine.codes import SiteKind, Staleness
 from gpusync.checker.run import EVERYTHING, execution, replay, schedules
 from gpusync.checker.run.results import Race
 from tests.engine import programs
@@ -18,6 +18,7 @@ from tests.engine.twin import Twin
 
 GENERATORS = {programs.uniform: (120, 3), programs.chain: (160, 4), programs.crowd: (16, 2)}
 """How many programs of each to try, and in how many sets of orders and scopes."""
+LOADS_AND_STORES = (SiteKind.ATOMIC_LOAD, SiteKind.ATOMIC_STORE)
 
 
 def assert_agree(subject, schedule):
@@ -41,7 +42,7 @@ def assert_agree(subject, schedule):
         if load.source and not load.writes:
             assert load.event.value == load.source.event.value
         is_crowded = len(twin.operations) > 60 or stale[load.thread, load.address] >= 2
-        if schedule.staleness is Staleness.OLDEST and not is_crowded:
+        if schedule.staleness is Staleness.OLDEST and load.site.kind in LOADS_AND_STORES and not is_crowded:
             assert load.source is allowed[0], f"too fresh: {load}"
         stale[load.thread, load.address] += load.event.is_stale
     return Counter(runs=1, racy=bool(twin.races), stale=run.stale_loads > 0)

@@ -204,18 +204,23 @@ class Twin:
                 self._histories[other.location].clear()
         if write.site.is_strong:
             history = self._histories[write.location]
-            history.insert(history.index(write.source) + 1 if write.source else 0, write)
+            place = history.index(write.source) + 1 if write.source else 0
+            history.insert(place, write)
+            # An update that had read the same value now reads it from this write.
+            for update in history[place + 1 : place + 2]:
+                for read in self._near[write.address // 8]:
+                    if update.reads and (read is update or update.is_in(read.observes)):
+                        read.observes |= 1 << write.index
+                        self._observers[write] |= 1 << read.index
 
     def _is_ordered(self, access, known):
         """PTX ISA 8.9.5: causality order may start with a step of observation."""
         return access.is_in(known) or self._observers[access] & known
 
     def _readable(self, access):
+        """Coherence rules out those before a known one; atomicity, splitting an update from what it read."""
         known = self._knows[access.thread][access.space]
-        is_store = access.site.kind is SiteKind.ATOMIC_STORE
-        may_be_stale = self.is_stale and (
-            access.site.kind is SiteKind.ATOMIC_LOAD or (is_store and not access.is_seq_cst)
-        )
+        may_be_stale = self.is_stale and (access.site.kind is SiteKind.ATOMIC_LOAD or not access.is_seq_cst)
         reads = [other for other in self._near[access.address // 8] if other.reads]
         readable = [None]
         for write in self._histories[access.location]:
@@ -223,7 +228,14 @@ class Twin:
             is_in_order = write.is_seq_cst + access.is_seq_cst + bool(self._fence_scopes) >= 2
             if not may_be_stale or write.is_in(known) or was_seen or is_in_order:
                 readable = []
-            elif is_store and write.reads:
+            elif access.writes and write.reads and not self._goes_unnoticed(access, readable[-1]):
                 readable.pop()
             readable.append(write)
         return readable
+
+    def _goes_unnoticed(self, update, source):
+        releases = any(
+            each.releases and each.site.scope and (each.is_fence or each.location == update.location)
+            for each in [*self._own[update.thread], update]
+        )
+        return update.reads and not releases and (not source or source.event.value == update.event.value)

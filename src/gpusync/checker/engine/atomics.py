@@ -14,7 +14,7 @@ from gpusync.checker.engine.spins import note_change, note_poll, wake_waiters
 from gpusync.checker.engine.stale import choose
 from gpusync.checker.engine.state import Cell, Entry, Location, Site, Thread
 from gpusync.checker.engine.tries import join
-from gpusync.checker.engine.updates import updated
+from gpusync.checker.engine.updates import has_result, updated, would_write
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import u64
 from gpusync.ir.layout import U32, U64, Bool
@@ -29,33 +29,34 @@ def access(thread: Thread, index: U32, vector: U64, offset: U64, operand: U64, e
     region, thread.accessed = site.region, vector + offset
     target = host_address(thread, region, thread.accessed)
     old = peek(target, site.size)
-    writes = site.kind != SiteKind.ATOMIC_LOAD and (site.kind != SiteKind.CAS or old == expected)
-    value = updated(site, old, operand) if writes else old
+    if region.area >= Area.LOCAL:
+        if would_write(site, old, expected):
+            _put(thread, site, target, old, updated(site, old, operand))
+        return old
 
-    location, is_stale = Location.at(0), False
-    if region.area < Area.LOCAL:
-        cells = cell_at(thread, region, thread.accessed)
-        location = _location(thread, site, cells)
-        source = choose(thread, site, location) if thread.machine.is_stale else location.newest
-        is_stale = source is not location.newest
-        if is_stale and not writes:
-            old = value = source.value
-        _take_effect(thread, site, cells, location, source, writes, old, value)
+    cells = cell_at(thread, region, thread.accessed)
+    location = _location(thread, site, cells)
+    source = choose(thread, site, location, operand, expected) if thread.machine.is_stale else location.newest
+    is_stale = source is not location.newest
+    if is_stale:
+        old = source.value
+    writes = would_write(site, old, expected)
+    value = updated(site, old, operand) if writes else old
+    _take_effect(thread, site, cells, location, source, writes, old, value)
 
     changes = value != old and not is_stale
     if changes:
-        poke(target, site.size, value)
-        note_change(thread, region, old, value)
-    if location and changes:
+        _put(thread, site, target, old, value)
         wake_waiters(thread, location)
-    if location and _has_result(site):
+    if has_result(site):
         note_poll(thread, site, location, old, changes, is_stale)
     return old
 
 
 @function
-def _has_result(site: Site) -> Bool:
-    return site.kind != SiteKind.ATOMIC_STORE and site.kind != SiteKind.REDUCTION
+def _put(thread: Thread, site: Site, target: U64, old: U64, value: U64) -> None:
+    poke(target, site.size, value)
+    note_change(thread, site.region, old, value)
 
 
 @function
@@ -89,7 +90,7 @@ def _take_effect(
         mutual = histories.is_mutual(thread, site.scope, source)
         _note_distance(thread, site, source)
     # An acquire comes first, since what it acquires may be what orders it after a plain write to its word.
-    if _has_result(site):
+    if has_result(site):
         messages.receive(thread, site, location, source.message if mutual else 0)
     if machine.forces_order:
         force_order(thread, location, writes)

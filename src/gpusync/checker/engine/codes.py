@@ -90,9 +90,11 @@ class Interleaving(IntEnum):
     ROUND_ROBIN = 1
     WALK = 2
     """At each event, any thread that is ready may go next."""
-    BURSTS = 3
+    SHUFFLE = 3
+    """Each thread runs until it waits, and they start in any order."""
+    BURSTS = 4
     """At each event, the thread may go on, give way, or wait until no other is ready."""
-    DELAYS = 4
+    DELAYS = 5
     """Some sites hold up every thread that gets there, so an order is as likely in a launch of any size."""
 
 
@@ -182,6 +184,7 @@ class Courtesy(IntEnum):
     LINGER = 2
     """Waits until no other is ready."""
     DRAW = 3
+    """Any of those three."""
 
 
 class Junk(IntEnum):

@@ -45,6 +45,8 @@ def report(thread: Thread, site: Site, reason: U32, other_site: U32, other: U32,
 def report_race(
     thread: Thread, site: Site, writes: Bool, other_site: U32, other: U32, other_writes: Bool, address: U64
 ) -> None:
+    if site.region.is_trusted:
+        return
     fault = report(thread, site, Reason.RACE, other_site, other, unique_address(thread, address))
     if fault:
         fault.writes, fault.other_writes = writes, other_writes

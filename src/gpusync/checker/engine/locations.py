@@ -55,6 +55,11 @@ def enlist(overflow: Overflow, word: U64, location: Location) -> None:
     overflow.locations = location
 
 
+@function
+def overlaps(thread: Thread, site: Site, location: Location) -> Bool:
+    return thread.accessed < location.start + location.size and location.start < thread.accessed + site.size
+
+
 @function(inline=False)
 def check_own(thread: Thread, site: Site, writes: Bool, location: Location) -> None:
     """Check a strong access against its own location, in one step if all its users are mutual."""
@@ -73,8 +78,7 @@ def check_others(
     location = overflow.locations
     while location:
         # Two that share both their words meet in the first.
-        overlap = max(start, location.start)
-        is_here = overlap < min(end, location.start + location.size) and overlap // WORD == word // WORD
+        is_here = overlaps(thread, site, location) and max(start, location.start) // WORD == word // WORD
         if is_here and location is not own:
             _check(thread, site, writes, location, Scope.THREAD)
             if writes:

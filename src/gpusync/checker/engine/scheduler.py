@@ -66,6 +66,9 @@ def _give_turn(machine: Machine, thread: Thread) -> None:
         move_all(machine.woken, machine.lingering)
         append(machine.lingering, thread)
         step_aside(machine, thread)
+    elif thread.has_woken and not machine.proving:
+        thread.has_woken = False
+        append(machine.woken, thread)
     elif thread.wait != Stop.ACCESS or not thread.has_polled or not try_park(thread):
         _step(machine, thread)
 

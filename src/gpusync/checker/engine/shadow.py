@@ -10,7 +10,7 @@ from gpusync.checker.engine.log import unique_address
 from gpusync.checker.engine.pools import fill, free, index_in, new
 from gpusync.checker.engine.records import ALL_BYTES, first_byte, site_of, what_of
 from gpusync.checker.engine.regions import WORD
-from gpusync.checker.engine.state import Cell, Location, Machine, Overflow, Site, Stamp, Thread
+from gpusync.checker.engine.state import Cell, Location, Machine, Overflow, Record, Site, Stamp, Thread
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import size_of, u32, u64
 from gpusync.frontends.python.primitives import trailing_zeros
@@ -36,6 +36,9 @@ def read_word(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32) -
         _race_with_write(thread, site, False, cell, word, touched)
     if cell.more:
         _check_overflow(thread, site, False, cell, word, touched, Location.at(0))
+
+    if site.is_noncoherent:
+        _check_unwritten(thread, site, cell, word, touched)
 
     read, what, tick = cell.read, what_of(site.index, touched), thread.block.tick
     if read.what & ALL_BYTES:
@@ -112,6 +115,33 @@ def _check_overflow(
 
 
 @function(inline=False)
+def _check_unwritten(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32) -> None:
+    """No fence makes another thread's write reach a noncoherent load."""
+    write, address = cell.write, first_byte(word, touched)
+    if write.what & touched and write.thread != thread.number:
+        report_race(thread, site, False, site_of(write), write.thread, True, address)
+    if not cell.more:
+        return
+    overflow = _existing_overflow(thread.machine, cell)
+    record = overflow.writes.first
+    while record:
+        if record.what & touched and _writer(record) != thread.number:
+            report_race(thread, site, False, site_of(record), _writer(record), True, address)
+        record = record.next
+    location = overflow.locations
+    while location:
+        entry = location.newest
+        if entry and entry.thread != thread.number and locations.overlaps(thread, site, location):
+            report_race(thread, site, False, entry.site, entry.thread, True, address)
+        location = locations.following(location, word)
+
+
+@function
+def _writer(record: Record) -> U32:
+    return record.thread + u32(trailing_zeros(record.lanes))
+
+
+@function(inline=False)
 def _spill_read(machine: Machine, cell: Cell) -> None:
     read, reads = cell.read, overflow_of(machine, cell).reads
     record, reads.edition = reads.first, 0
@@ -131,10 +161,8 @@ def _excuse_writes(thread: Thread, site: Site, cell: Cell, word: U64, touched: U
     if cell.more:
         record = _existing_overflow(thread.machine, cell).writes.first
         while record:
-            if record.what & touched:
-                other = record.thread + u32(trailing_zeros(record.lanes))
-                if _is_excused(thread, site, record, other, word):
-                    record.what &= ~touched
+            if record.what & touched and _is_excused(thread, site, record, _writer(record), word):
+                record.what &= ~touched
             record = record.next
 
 

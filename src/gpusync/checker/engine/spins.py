@@ -128,7 +128,7 @@ def wake_waiters(thread: Thread, location: Location) -> None:
             first.warp.running |= first.bit
             enqueue(machine, first)
         move_all(location.waiters, machine.woken)
-        machine.graced = False
+        machine.graced, thread.has_woken = False, machine.hands_over and not machine.is_calm
 
 
 @function(inline=False)

@@ -1,25 +1,26 @@
-"""Choose which write a strong load returns, and which a strong store comes next after.
+"""Choose which write a strong access reads, or comes next after.
 
-A store that goes before the newest write is at once overwritten by it, although that ran earlier.
+A write that goes before the newest is at once overwritten by it, although that ran earlier.
 """
 
 from __future__ import annotations
 
 from gpusync.checker.engine.chance import draw
 from gpusync.checker.engine.codes import NOBODY, SiteKind, Staleness
-from gpusync.checker.engine.histories import count_allowed
+from gpusync.checker.engine.histories import count_allowed, is_mutual
 from gpusync.checker.engine.locations import key_of
 from gpusync.checker.engine.spins import stale_in_a_row
 from gpusync.checker.engine.state import Entry, Location, Site, Thread
+from gpusync.checker.engine.updates import has_result, updated, would_write
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, u64
-from gpusync.ir.layout import Bool
+from gpusync.ir.layout import U64, Bool
 
 MOST_STALE_IN_A_ROW = 2
 
 
 @function(inline=False)
-def choose(thread: Thread, site: Site, location: Location) -> Entry:
+def choose(thread: Thread, site: Site, location: Location, operand: U64, expected: U64) -> Entry:
     machine = thread.machine
     entry = location.newest
     fresh_here = Staleness.FIRST_NEWEST if _is_first(thread, site, location) else Staleness.FIRST_OLDEST
@@ -31,29 +32,37 @@ def choose(thread: Thread, site: Site, location: Location) -> Entry:
     allowed = count_allowed(thread, site, location)
     for _ in range(i64(draw(machine, allowed)) if site.staleness == Staleness.RANDOM else allowed - 1):
         entry = entry.older
-    # Nothing comes between an update and the write that it read.
-    while site.kind == SiteKind.ATOMIC_STORE and entry.newer and entry.newer.is_update:
+    while entry.newer and not _fits_after(thread, site, entry, operand, expected):
         entry = entry.newer
     machine.stale_accesses += entry is not location.newest
     return entry
 
 
 @function
+def _fits_after(thread: Thread, site: Site, entry: Entry, operand: U64, expected: U64) -> Bool:
+    """An update has already read that entry. Only one that changes nothing for it can come between them."""
+    if not entry.newer.is_update or not would_write(site, entry.value, expected):
+        return True
+    sends_message = site.releases or thread.fenced != 0 or thread.released != 0
+    keeps_value = site.kind != SiteKind.ATOMIC_STORE and updated(site, entry.value, operand) == entry.value
+    return keeps_value and not sends_message and is_mutual(thread, site.scope, entry.newer)
+
+
+@function
 def _is_first(thread: Thread, site: Site, location: Location) -> Bool:
-    """Whether this is the first location that the thread loads or, for a store, that it accesses at all."""
+    """Whether this is the first location that the thread reads or, for a mere write, accesses at all."""
     identity = key_of(thread.machine, location) + 1
     thread.first_accessed = thread.first_accessed or identity
-    if site.kind != SiteKind.ATOMIC_LOAD:
+    if not has_result(site):
         return thread.first_accessed == identity
-    thread.first_loaded = thread.first_loaded or identity
-    return thread.first_loaded == identity
+    thread.first_read = thread.first_read or identity
+    return thread.first_read == identity
 
 
 @function
 def _may_be_stale(site: Site) -> Bool:
-    """Updates are not, nor vectors, which would tear, nor stores that have a place in the seq_cst order."""
-    is_store = site.kind == SiteKind.ATOMIC_STORE and not site.is_seq_cst
-    return (site.kind == SiteKind.ATOMIC_LOAD or is_store) and site.extent == site.size
+    """A vector would tear, and a seq_cst write takes its place in their one order from the run."""
+    return site.extent == site.size and (site.kind == SiteKind.ATOMIC_LOAD or not site.is_seq_cst)
 
 
 @function

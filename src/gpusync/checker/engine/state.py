@@ -55,6 +55,8 @@ class Region(Struct):
     rank: U8
     records_reads: Bool
     was_read: Bool
+    is_trusted: Bool
+    """Whether races in it go unreported."""
 
 
 class Site(Struct):
@@ -78,6 +80,8 @@ class Site(Struct):
     leaves_release: Bool
     """Whether a later write to the same address may release less than this one."""
     is_aligned: Bool
+    is_noncoherent: Bool
+    """A load through a cache that is for memory which the launch does not write."""
     copy: U8
     update: U8
     number: U8
@@ -252,8 +256,8 @@ class Thread(abi.Thread):
     observed: U32
     """By location, the bag of what it has read there."""
     first_accessed: U32
-    """One past the key of a location, as is `first_loaded`."""
-    first_loaded: U32
+    """One past the key of a location, as is `first_read`."""
+    first_read: U32
     turns: U32
     slices: U32
     grace: U32
@@ -268,6 +272,7 @@ class Thread(abi.Thread):
     is_stopped: Bool
     has_polled: Bool
     """Since it last changed memory. If not, `polls_made` is void."""
+    has_woken: Bool
     must_wait: Bool
     """It has arrived at its cluster's barrier and not yet waited there."""
     digest: U64
@@ -426,6 +431,8 @@ class Machine(abi.Launch):
     """The order in which a group goes into the ring."""
     wakes_first_soon: Bool
     """Whether the first thread that was parked on a changed location is at once ready."""
+    hands_over: Bool
+    """Whether a thread that wakes others goes on only after them."""
     is_stale: Bool
     reverse: Bool
     split: Bool

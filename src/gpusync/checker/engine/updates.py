@@ -1,4 +1,4 @@
-"""The arithmetic of atomic updates, on bits that are zero-extended to 64."""
+"""What each kind of strong access does to a value, on bits that are zero-extended to 64."""
 
 from __future__ import annotations
 
@@ -6,17 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from gpusync.checker.engine.codes import Number, Update
+from gpusync.checker.engine.codes import Number, SiteKind, Update
 from gpusync.checker.engine.state import Site
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import instruction, u16, u32, u64
 from gpusync.frontends.python.primitives import bitcast
-from gpusync.ir.layout import U8, U64
+from gpusync.ir.layout import U8, U64, Bool
 from gpusync.ir.ops import Op
 from gpusync.ir.types import bfloat16
 
 
 @function
+def has_result(site: Site) -> Bool:
+    return site.kind != SiteKind.ATOMIC_STORE and site.kind != SiteKind.REDUCTION
+
+
+@function
+def would_write(site: Site, old: U64, expected: U64) -> Bool:
+    """A CAS that fails is only a read."""
+    return site.kind != SiteKind.ATOMIC_LOAD and (site.kind != SiteKind.CAS or old == expected)
+
+
+@function(inline=False)
 def updated(site: Site, old: U64, operand: U64) -> U64:
     """What a strong write leaves. To a store or a CAS, that is its operand."""
     if site.update == Update.EXCHANGE:

@@ -39,6 +39,8 @@ LARGE_LAUNCH = 1 << 18
 SMALL_ALLOCATION = 1 << 18
 """Recording the reads of one so small costs less than the restart that it may save."""
 CELL = state.Cell.layout().size
+TRUSTED = ("cooperative groups' scratch",)
+"""Shared memory through which NVIDIA's own code passes values with no ordering that the model knows."""
 LONGEST_STRING = 1 << 16
 
 
@@ -150,7 +152,7 @@ class Execution:
                 data, shadow = self._describe_allocation(region, each)
             elif each.area is Area.SHARED:
                 data, shadow = each.home, addresses.shared_bytes + each.home // WORD * CELL
-                region.records_reads = True
+                region.records_reads, region.is_trusted = True, each.labels[0].name in TRUSTED
             elif each.area is Area.PARAMETERS:
                 data = machine.parameters
             region.data, region.shadow = data - each.start, shadow - each.start // WORD * CELL
@@ -166,10 +168,10 @@ class Execution:
     def _describe_schedule(self, draw: random.Random, all_resident: bool) -> None:
         subject, machine, schedule = self.subject, self.machine, self.schedule
         machine.reverse, machine.split = schedule.reverse, schedule.split
+        machine.hands_over = schedule.hands_over
         machine.is_random = schedule.interleaving >= Interleaving.WALK
-        machine.scatter = schedule.interleaving is Interleaving.WALK or (
-            machine.is_random and draw.random() < 0.5
-        )
+        always_scatters = schedule.interleaving in (Interleaving.WALK, Interleaving.SHUFFLE)
+        machine.scatter = always_scatters or (machine.is_random and draw.random() < 0.5)
         machine.wakes_first_soon = schedule.interleaving is not Interleaving.UNTIL_WAIT
         machine.random = draw.getrandbits(64)
         machine.wakes_last_first = (schedule.interleaving is Interleaving.ROUND_ROBIN) == schedule.reverse

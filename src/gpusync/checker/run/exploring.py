@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from gpusync.checker.engine.codes import SiteKind
 from gpusync.checker.run.results import Fault, Inconclusive, LaneFault, Race, Run
 from gpusync.checker.run.running import run
 from gpusync.checker.run.schedules import Schedule, schedules
@@ -13,13 +15,25 @@ from gpusync.checker.run.sites import depends_on_schedule
 from gpusync.checker.run.subject import Subject
 from gpusync.ir.types import Scope
 
-MOST_SCHEDULES = 32
 STEP_BUDGET = 1 << 22
-"""For all the schedules together, so a launch that takes many steps gets fewer."""
-FIXED_SCHEDULES = 8
-FIXED_BUDGET = 1 << 26
-"""Those that are not random show so much that they may take more."""
+SET_UP_STEPS = 1000
+"""What a run costs before its first step."""
+READS = {SiteKind.ATOMIC_LOAD, SiteKind.UPDATE, SiteKind.CAS}
+
+
+class Allowance(NamedTuple):
+    """Up to so many schedules, while they take no more than so many steps in all."""
+
+    schedules: int
+    steps: int
+
+
 FEWEST_SCHEDULES = 3
+FIXED = Allowance(8, 1 << 26)
+"""The schedules that are not random show the most."""
+USUAL = Allowance(32, STEP_BUDGET)
+INTRICATE = Allowance(256, 1 << 18)
+"""For a protocol of several atomics. Its faults need not race, and may show in one random run in fifty."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +87,7 @@ def explore(
     `progress` is told the schedule's number, how many are planned, the blocks ended and how many there are.
     """
     runs: list[Run] = []
-    planned = count or (1 if subject.is_simple else MOST_SCHEDULES)
+    planned = count or (1 if subject.is_simple else USUAL.schedules)
 
     def conclusion(schedule: Schedule) -> Exploration | None:
         if runs and runs[-1].schedule.number != 1:
@@ -101,6 +115,8 @@ def _needed(subject: Subject, first: Run) -> int:
     had_choice = any(depends_on_schedule(subject.sites[index]) for index in first.reached)
     if not (first.faults or had_choice or subject.geometry.clustered):
         return 1
-    steps = max(1, first.steps)
-    fixed = min(FIXED_BUDGET // steps, FIXED_SCHEDULES)
-    return max(FEWEST_SCHEDULES, fixed, min(STEP_BUDGET // steps, MOST_SCHEDULES))
+    strong = [site.kind for site in subject.sites if site.is_strong]
+    is_intricate = len(strong) > 2 and not READS.isdisjoint(strong)
+    cost = first.steps + SET_UP_STEPS
+    allowances = (FIXED, USUAL, INTRICATE) if is_intricate else (FIXED, USUAL)
+    return max(FEWEST_SCHEDULES, *(min(each.schedules, each.steps // cost) for each in allowances))

@@ -9,6 +9,24 @@ from dataclasses import dataclass
 
 from gpusync.checker.engine.codes import Interleaving, Staleness
 
+# The random schedules go round both, whose lengths have no common factor.
+INTERLEAVING = (
+    Interleaving.WALK,
+    Interleaving.SHUFFLE,
+    Interleaving.DELAYS,
+    Interleaving.WALK,
+    Interleaving.BURSTS,
+)
+STALENESS = (
+    Staleness.BY_SITE,
+    Staleness.NEWEST,
+    Staleness.RANDOM,
+    Staleness.FIRST_OLDEST,
+    Staleness.NEWEST,
+    Staleness.RANDOM,
+    Staleness.BY_SITE,
+)
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -24,6 +42,9 @@ class Schedule:
     split: bool = False
     """Lanes that took different branches stay apart until the whole warp next meets."""
 
+    hands_over: bool = False
+    """A thread whose write ends others' waiting stops at its next event, until they have gone on."""
+
     @property
     def is_stale(self) -> bool:
         """Whether a strong load may return an older value than the newest."""
@@ -36,18 +57,17 @@ class Schedule:
 
 
 def schedules(seed: int = 0) -> Iterator[Schedule]:
-    """Without end: eight that between them show most faults, then random ones, of which half are stale."""
+    """Without end: eight that between them show most faults, then random ones."""
     yield Schedule(1, seed)
     yield Schedule(2, seed, reverse=True, split=True)
     yield Schedule(3, seed, staleness=Staleness.FIRST_NEWEST)
     yield Schedule(4, seed, staleness=Staleness.FIRST_NEWEST, reverse=True)
     yield Schedule(5, seed, staleness=Staleness.OLDEST)
     yield Schedule(6, seed, Interleaving.ROUND_ROBIN)
-    yield Schedule(7, seed, staleness=Staleness.FIRST_OLDEST)
-    yield Schedule(8, seed, staleness=Staleness.FIRST_OLDEST, reverse=True)
+    yield Schedule(7, seed, staleness=Staleness.FIRST_OLDEST, hands_over=True)
+    yield Schedule(8, seed, staleness=Staleness.FIRST_OLDEST, reverse=True, hands_over=True)
     draw = random.Random(seed)
-    staleness = itertools.cycle([Staleness.BY_SITE, Staleness.NEWEST, Staleness.RANDOM, Staleness.NEWEST])
-    interleaving = itertools.cycle([Interleaving.WALK, Interleaving.DELAYS, Interleaving.BURSTS])
+    staleness, interleaving = itertools.cycle(STALENESS), itertools.cycle(INTERLEAVING)
     for number in itertools.count(9):
-        reverse, split = draw.random() < 0.5, draw.random() < 0.5
-        yield Schedule(number, seed, next(interleaving), next(staleness), reverse, split)
+        reverse, split, hands_over = (draw.random() < 0.5 for _ in range(3))
+        yield Schedule(number, seed, next(interleaving), next(staleness), reverse, split, hands_over)

@@ -38,6 +38,7 @@ COURTESIES = {
     Interleaving.UNTIL_WAIT: [Courtesy.STAY],
     Interleaving.ROUND_ROBIN: [Courtesy.QUEUE],
     Interleaving.WALK: [Courtesy.QUEUE],
+    Interleaving.SHUFFLE: [Courtesy.STAY],
     Interleaving.BURSTS: [Courtesy.DRAW],
     Interleaving.DELAYS: [*[Courtesy.STAY] * 3, Courtesy.LINGER, Courtesy.QUEUE, Courtesy.DRAW],
 }
@@ -92,6 +93,7 @@ def _describe(site: Site, record: Any) -> None:
         values = accessed_values(instruction)
         record.extent = site.size * len(values)
         record.copy = COPIES.get(instruction.mode, Copy.NONE)
+        record.is_noncoherent = instruction.mode == "noncoherent"
         record.update = Update.EXCHANGE
         if instruction.op is Op.ATOMIC_UPDATE:
             assert isinstance(values[0].type, Scalar)
