@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import gpusync as gs
+from gpusync.cli.array_specs import parse_value
+from gpusync.loading.examples import example
 
 KERNELS = Path(__file__).with_name("kernels.cu")
 
@@ -159,3 +161,11 @@ def test_missing_arguments_print_a_command_that_works():
     racing = gpusync(*shlex.split(command)[1:])
     assert racing.returncode == 1
     assert "`x[0]`" in racing.stdout
+
+
+def test_the_command_to_edit_spells_out_a_structs_fields(module):
+    entry = module["work"].entry
+    text = example(entry, entry.parameters[0])
+    assert text == "(float32[1024],float64:1.0,(1024,int64:1024),1.0,bool:1)"
+    job = parse_value(text, np.random.default_rng(0))
+    assert gs.check(module["work"][1, 1], job, np.zeros(1, np.int32)).ok

@@ -66,8 +66,10 @@ def kernels_in(path: Path, build: Build, wanted: str | None = None) -> Kernels:
 
 
 def _ptx_entry(kernel: PtxKernel) -> Entry:
-    block = kernel.entry.signature.block
-    parameters = [Parameter(each.name, str(each), each.example) for each in kernel.entry.parameters]
+    from gpusync.loading.examples import example
+
+    entry, block = kernel.entry, kernel.entry.signature.block
+    parameters = [Parameter(each.name, str(each), example(entry, each)) for each in entry.parameters]
     return Entry(kernel, parameters, ",".join(map(str, block)) if block else None)
 
 

@@ -48,22 +48,6 @@ class Declaration(NamedTuple):
         """Of the number, or of those pointed to, where that is known."""
         return C_TYPES.get(self.type.removesuffix("*"))
 
-    @property
-    def example(self) -> str:
-        """A value for it, as the command line takes one."""
-        slot = self.slot
-        if self.is_pointer or (not self.type and slot.type in ("u64", "b64")):
-            return f"{self.dtype or 'int32'}[1024]"
-        if slot.is_struct and not self.dtype:
-            return repr((0,) * (slot.size // 4) or (False,) * slot.size).replace(" ", "")
-        return (
-            "1.0"
-            if slot.type.startswith("f") or (self.dtype and self.dtype.is_float)
-            else "1"
-            if slot.size == 1
-            else "1024"
-        )
-
     def __str__(self) -> str:
         slot = self.slot
         return f"{self.type or (f'byte[{slot.size}]' if slot.is_struct else slot.type)} {self.name}"
@@ -76,9 +60,7 @@ def declarations(module: Image, symbol: str, source: str | None = None) -> list[
     if len(mangled) == len(slots):
         written = [(name, type_) for (name, _), type_ in zip(written, mangled, strict=True)]
     return [
-        Declaration(
-            name or f"arg{number}", " ".join(_QUALIFIERS.sub("", type_).split()).replace(" *", "*"), slot
-        )
+        Declaration(name or f"arg{number}", _tidy(type_), slot)
         for number, ((name, type_), slot) in enumerate(zip(written, slots, strict=True))
     ]
 
@@ -91,6 +73,23 @@ def code_lines(file: str, source: str | None) -> list[str]:
         with open(file, encoding="utf-8", errors="replace") as stream:
             source = stream.read()
     return _COMMENTS.sub(lambda comment: " " + "\n" * comment[0].count("\n"), source).split("\n")
+
+
+def fields_of(struct: str, code: str) -> list[str] | None:
+    """The type of each field of a struct that holds only numbers, pointers and other structs."""
+    body = re.search(rf"\bstruct\s+{re.escape(struct.rpartition('::')[2])}\s*\{{([^{{}}()\[:]*)\}}", code)
+    if body is None:
+        return None
+    found = []
+    for statement in body[1].split(";")[:-1]:
+        first, *others = statement.split(",")
+        type_ = _tidy(_name_and_type(first)[1])
+        found += [type_, *(type_.rstrip("*") + "*" * other.count("*") for other in others)]
+    return found
+
+
+def _tidy(type_: str) -> str:
+    return " ".join(_QUALIFIERS.sub("", type_).split()).replace(" *", "*")
 
 
 def _written(module: Image, symbol: str, count: int, source: str | None) -> list[tuple[str, str]] | None:

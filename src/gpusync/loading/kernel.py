@@ -46,6 +46,7 @@ class Entry:
     def __init__(self, image: Image, symbol: str, source: str | None = None) -> None:
         self.image = image
         self.symbol = symbol
+        self.source = source
         self.name = names.qualified(symbol)
         self.signature = image.signature(symbol)
         self.parameters = declarations(image, symbol, source)

@@ -66,7 +66,8 @@ class TritonKernel(LoadedKernel):
             if len(configs := getattr(wrapper, "configs", ())) > 1:
                 raise LaunchError(
                     f"{self.name} is autotuned, and only a GPU can choose among its {len(configs)} "
-                    f"configurations; check each, as in gs.check({self.name}.fn[grid], ..., **config.all_kwargs())"
+                    f"configurations; check each, as in "
+                    f"gs.check({self.name}.fn[grid], ..., **config.all_kwargs())"
                 )
             for config in configs:
                 keywords |= config.all_kwargs()

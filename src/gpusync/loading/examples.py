@@ -1,0 +1,40 @@
+"""A first value for each of a kernel's parameters, as the command line takes one."""
+
+from __future__ import annotations
+
+import re
+
+from gpusync.loading.declarations import C_TYPES, Declaration, code_lines, fields_of
+from gpusync.loading.kernel import Entry
+
+_VECTOR = re.compile(r"(?:__)?(?:nv_)?(u?)(\w+?)([234])")
+_DEEPEST = 4
+
+
+def example(entry: Entry, parameter: Declaration) -> str:
+    file, _ = entry.image.declared_at(entry.symbol) or ("", 0)
+    slot = parameter.slot
+    if value := _of_type(parameter.type, "\n".join(code_lines(file, entry.source))):
+        return value
+    if slot.is_struct:
+        return f"({','.join('0' * (slot.size // 4) or ['false'] * slot.size)})"
+    if not parameter.type and slot.type in ("u64", "b64"):
+        return "int32[1024]"
+    return "1.0" if slot.type.startswith("f") else "1" if slot.size == 1 else "1024"
+
+
+def _of_type(type_: str, code: str, depth: int = 0) -> str:
+    """Empty for a type that the source does not spell out."""
+    base = type_.removesuffix("*")
+    vector = None if base in C_TYPES else _VECTOR.fullmatch(base)
+    dtype = C_TYPES.get("unsigned " * len(vector[1]) + vector[2] if vector else base)
+    if type_.endswith("*"):
+        return f"{dtype or 'int32'}[1024]"
+    if dtype:
+        number = "1.0" if dtype.is_float else "1" if dtype.size == 1 else "1024"
+        # Nothing else tells how wide a struct's field is, if the kernel never reads it.
+        number = f"{dtype}:{number}" if (depth or vector) and dtype.size != 4 else number
+        return f"({','.join([number] * int(vector[3]))})" if vector else number
+    fields = fields_of(type_, code) if type_ and depth < _DEEPEST else None
+    values = [_of_type(field, code, depth + 1) for field in fields or ()]
+    return f"({','.join(values)})" if fields is not None and all(values) else ""
