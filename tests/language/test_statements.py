@@ -412,6 +412,16 @@ def test_rebinding_an_enclosing_variable_is_never_stale():
         assert out.tobytes() == np.float64(value).tobytes()
 
 
+def test_the_library_adds_nothing_to_watch_at_each_launch():
+    @gs.kernel
+    def total(out):
+        out[0] = gs.block_sum(gs.lane_scan(1, op="max"))
+
+    compilation = total.bind(np.zeros(1)).variant.compilation(gs.devices()[0].target.traits)
+    outer = compilation.is_current.__self__
+    assert [name for _, name, _ in (*outer._globals.values(), *outer._attributes.values())] == ["gs"]
+
+
 def test_a_notebook_cell(monkeypatch):
     cell, name = "@gs.kernel\ndef größe(out):\n    out[0] = len('é') + 1", "<ipython-input-3-0a1b>"
     monkeypatch.setitem(

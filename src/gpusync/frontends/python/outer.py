@@ -64,7 +64,7 @@ class Outer:
     def watch(self, owner: object, name: str) -> object:
         """An attribute as it is, or MISSING."""
         value = getattr(owner, name, MISSING)
-        stable = isinstance(owner, enum.EnumType | enum.Enum | int | float | str)
+        stable = isinstance(owner, enum.EnumType | enum.Enum | int | float | str | tuple)
         if isinstance(owner, ModuleType | type):
             stable |= _is_stable(owner.__name__ if isinstance(owner, ModuleType) else owner.__module__)
         if not stable:
