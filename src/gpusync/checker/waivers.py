@@ -53,7 +53,7 @@ class Waivers:
 
     def __init__(self, kernel: str, file: str) -> None:
         self._kernel = kernel
-        projects = {_nearest_project(start) for start in (Path.cwd(), Path(os.path.abspath(file)).parent)}
+        projects = {nearest_project(start) for start in (Path.cwd(), Path(os.path.abspath(file)).parent)}
         self._listed = [waiver for path in sorted(filter(None, projects)) for waiver in read_project(path)]
 
     def reason(self, kind: str, spans: Iterable[Span]) -> str:
@@ -80,16 +80,21 @@ def _comments(span: Span) -> Iterator[tuple[str, str]]:
             yield comment["kind"], comment["reason"]
 
 
-def _nearest_project(start: Path) -> Path | None:
+def nearest_project(start: Path) -> Path | None:
     candidates = (folder / "pyproject.toml" for folder in (start, *start.parents))
     return next((path for path in candidates if path.is_file()), None)
 
 
-def read_project(path: Path) -> list[Waiver]:
+def project_settings(path: Path) -> dict[str, Any]:
+    """The `[tool.gpusync]` table."""
     try:
-        settings = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("gpusync", {})
+        return dict(tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("gpusync", {}))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise WaiverError(f"{path}: cannot read its waivers: {error}") from error
+        raise WaiverError(f"cannot read {path}: {error}") from error
+
+
+def read_project(path: Path) -> list[Waiver]:
+    settings = project_settings(path)
     version = settings.get("waivers-version", 1)
     if version not in range(1, VERSION + 1):
         raise WaiverError(f"{path}: waivers-version is {version!r}", fix="upgrade gpusync to read it")

@@ -6,15 +6,27 @@ import contextlib
 import dataclasses
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpusync.cli import launch_options as options
 
+if TYPE_CHECKING:
+    from gpusync.checker.inspection import Settings
+    from gpusync.checker.report import Report
+    from gpusync.cli.launches import Request
+
+_PROJECT = "A whole project"
+
 
 def check(
-    file: options.File,
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            help="A Python, CUDA C++ or PTX file.", exists=True, dir_okay=False, show_default=False
+        ),
+    ] = None,
     rest: options.Rest = None,
     kernel: options.KernelName = None,
     grid: options.Grid = None,
@@ -31,41 +43,54 @@ def check(
     includes: options.Includes = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     sarif: Annotated[Path | None, typer.Option(help="Also write SARIF to this file.", dir_okay=False)] = None,
+    jobs: Annotated[
+        int | None, typer.Option(help="How many checks at once.", min=1, rich_help_panel=_PROJECT)
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="A Dask scheduler's address.", rich_help_panel=_PROJECT)
+    ] = None,
 ) -> None:
     """Find races, hangs and missing fences with no GPU, and name the fix.
 
-    Checks one launch, or every launch that a Python script makes. Given a saved .json report, shows it again.
+    Checks one launch, or every launch that a Python script makes. With no file, runs the checks that
+    pyproject.toml lists. Given a saved .json report, shows it again.
 
     Exits 0 if clean, 1 for findings, 2 for bad input and 3 if inconclusive.
     """
     from gpusync.checker.inspection import Settings
     from gpusync.checker.report import Report
     from gpusync.cli import session
-    from gpusync.cli.launches import Request, ScriptError
+    from gpusync.cli.launches import Request
 
-    if sarif and (not sarif.parent.is_dir() or sarif.resolve() == file.resolve()):
+    if sarif and (not sarif.parent.is_dir() or (file and sarif.resolve() == file.resolve())):
         raise typer.BadParameter(f"--sarif takes a new file in a folder that exists, not {sarif}")
     launch = kernel, grid, block, arguments or (), shared_bytes, cluster, cooperative
-    request = Request("check", file, rest or (), *launch, target, defines or (), includes or ())
-    reports: list[Report] = []
+    if file is None and any([*launch, defines, includes]):
+        raise typer.BadParameter("a launch's options need a file")
+    if file and (jobs or scheduler):
+        raise typer.BadParameter("--jobs and --scheduler are for a project's checks, with no file given")
+    refused = False
     # What a script prints must not end up in the JSON.
     output = contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout)
     with session.refusing_bad_input(), output, session.progress_line() as progress:
-        if file.suffix == ".json":
-            reports.append(Report.from_json(file.read_bytes()))
-        else:
-            try:
-                settings = Settings(target or "sm_90", resident, seed, schedules, progress)
-                request.inspect(
-                    settings, lambda done: reports.append(dataclasses.replace(done.report, outputs=()))
-                )
-            except ScriptError as error:
-                # A race may be why it failed, so the findings so far are still worth showing.
-                if not any(report.findings for report in reports):
-                    raise
-                session.complain(error)
+        if file is None:
+            from gpusync.cli.batch import check_project
 
-    report = Report.merge(reports)
+            overrides = {
+                "targets": target and [target],
+                "resident": resident,
+                "seed": seed,
+                "schedules": schedules,
+            }
+            report, refused = check_project(
+                {key: x for key, x in overrides.items() if x}, jobs, scheduler, progress
+            )
+        elif file.suffix == ".json":
+            report = Report.from_json(file.read_bytes())
+        else:
+            request = Request("check", file, rest or (), *launch, target, defines or (), includes or ())
+            report = _check_file(request, Settings(target or "sm_90", resident, seed, schedules, progress))
+
     if as_json:
         print(report.to_json())
     else:
@@ -75,4 +100,20 @@ def check(
 
         with session.refusing_bad_input():
             sarif.write_text(to_sarif(report), encoding="utf-8")
-    raise typer.Exit(session.exit_status(report))
+    raise typer.Exit(2 if refused and not report.findings else session.exit_status(report))
+
+
+def _check_file(request: Request, settings: Settings) -> Report:
+    from gpusync.checker.report import Report
+    from gpusync.cli import session
+    from gpusync.cli.launches import ScriptError
+
+    reports: list[Report] = []
+    try:
+        request.inspect(settings, lambda done: reports.append(dataclasses.replace(done.report, outputs=())))
+    except ScriptError as error:
+        # A race may be why it failed, so the findings so far are still worth showing.
+        if not any(report.findings for report in reports):
+            raise
+        session.complain(error)
+    return Report.merge(reports)
