@@ -104,6 +104,9 @@ class Instrumentation(Lowering):
         self._thread.set("accessed", self._bits(instruction.operands[0]))
         self._pause(site, Stop.ACCESS)
         address = self._thread.get("accessed")
+        if instruction.op is Op.ATOMIC_CAS and len(instruction.results) == 2:
+            self._swap_pair(instruction, site, address)
+            return
         expected = self._bits(operands[0]) if instruction.op is Op.ATOMIC_CAS else Constant(uint64, 0)
         values = operands[-1:] if instruction.op is Op.ATOMIC_CAS else operands
         for index, (offset, _) in enumerate(_elements(accessed_values(instruction))):
@@ -113,6 +116,21 @@ class Instrumentation(Lowering):
                 self._assign(instruction.results[index], old)
 
     lower_atomic_store = lower_atomic_update = lower_atomic_cas = lower_atomic_load
+
+    def _swap_pair(self, instruction: Instruction, site: Value, address: Value) -> None:
+        """The engine swaps one word at a time, so each keeps its value unless the other matches too."""
+        builder, (_, expected_low, expected_high, new_low, new_high) = self.builder, instruction.operands
+
+        def swap(offset: int, expected: Value, new: Value) -> Value:
+            return self._hook(hooks().access, uint64, site, address, Constant(uint64, offset), new, expected)
+
+        high = swap(8, expected_high, expected_high)
+        high_matches = builder.compare("eq", high, expected_high)
+        low = swap(0, expected_low, builder.select(high_matches, new_low, expected_low))
+        with builder.when(builder.binary(Op.AND, high_matches, builder.compare("eq", low, expected_low))):
+            swap(8, expected_high, new_high)
+        for result, old in zip(instruction.results, (low, high), strict=True):
+            self._assign(result, old)
 
     def lower_fence(self, instruction: Instruction) -> None:
         site = self.site(instruction)

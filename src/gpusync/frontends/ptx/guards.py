@@ -55,10 +55,7 @@ def guarded(program: Program, parameter_bytes: int, arrays: int) -> Program:
         if instruction.op is Op.PRINTF:
             _check(code, memory, instruction, 1, False)
         elif instruction.op in _READS or instruction.op in _WRITES:
-            values = (
-                instruction.operands[-1:] if instruction.op is Op.ATOMIC_CAS else instruction.operands[1:]
-            )
-            size = sum(value.type.size for value in values or instruction.results)
+            size = sum(value.type.size for value in instruction.results or instruction.operands[1:])
             _check(code, memory, instruction, size, instruction.op in _WRITES)
         builder.block = code.block
         builder.append(instruction)

@@ -11,7 +11,7 @@ import re
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from gpusync.frontends.ptx.positions import Positions, in_group_sync
+from gpusync.frontends.ptx.positions import Positions
 from gpusync.frontends.ptx.symbols import Symbols
 from gpusync.frontends.ptx.syntax import Declaration, Malformed
 from gpusync.frontends.ptx.variables import layout
@@ -70,7 +70,7 @@ class Linker:
     def _distinguishing(self, name: str, call: Span) -> Span | None:
         if self._copied > MOST_COPIED_STATEMENTS:
             return None
-        if self.symbols.reaches(name, ALIGNED_BARRIER) or in_group_sync(call):
+        if self.symbols.reaches(name, ALIGNED_BARRIER):
             return call
         return call.user if self._start(name, None).library and not call.user.library else None
 

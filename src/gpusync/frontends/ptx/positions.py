@@ -32,13 +32,6 @@ def _source(path: str) -> tuple[str, bool]:
     return path, _LIBRARY.search(re.sub(r"\\+", "/", path)) is not None
 
 
-def in_group_sync(span: Span) -> bool:
-    """Whether this is part of the code with which cooperative groups synchronize several warps."""
-    return any(
-        each.file.replace("\\", "/").endswith("cooperative_groups/details/sync.h") for each in span.stack()
-    )
-
-
 class Positions:
     """Follows the `.loc` directives of one function, which was called from `caller`."""
 

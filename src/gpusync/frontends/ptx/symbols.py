@@ -69,6 +69,7 @@ class Symbols:
         self.reaches = functools.cache(self._reaches)
         self.grid_workspace = Variable("the grid's barrier", Space.GLOBAL, 8, 8, 4)
         self.reserved_shared = Variable("cooperative groups' scratch", Space.SHARED, 1024, 16)
+        """The checker knows it by this name, and reports no race in it."""
         self.inner_variables: dict[tuple[str, int, str], Variable] = {}
         """Those declared inside functions, by function, line and name."""
         self._variables: dict[str, Variable] = {}

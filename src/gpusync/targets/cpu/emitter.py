@@ -69,6 +69,19 @@ class HostEmitter(Emitter):
         self.line(f"br i1 {swapped}, label {done}, label {again}\n{done[1:]}:")
         return old
 
+    def lower_atomic_cas(self, instruction: Instruction) -> str:
+        if len(instruction.results) < 2:
+            return super().lower_atomic_cas(instruction)
+        pointer, *values = instruction.operands
+        expected, new = (
+            self.compute(f"bitcast <2 x i64> {self.pack(pair)} to i128") for pair in (values[:2], values[2:])
+        )
+        operands = f"{self.typed(pointer)}, i128 {expected}, i128 {new}"
+        outcome = self.compute(f"cmpxchg {operands} {self.ordering(instruction)} acquire, align 16")
+        old = self.compute(f"extractvalue {{i128, i1}} {outcome}, 0")
+        self.unpack(instruction.results, self.compute(f"bitcast i128 {old} to <2 x i64>"))
+        return ""
+
     def lower_memory_fence(self, instruction: Instruction) -> None:
         self.line("fence seq_cst")
 

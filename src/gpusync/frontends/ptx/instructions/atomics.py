@@ -105,11 +105,38 @@ def _keep_extreme(op: Operation, pointer: Value, value: Num, returns: bool) -> N
     return old
 
 
-@means(f"{_ATOM} cas b16|b32|b64")
+def _swap(op: Operation, pointer: Value, expected: list[Num], values: list[Num]) -> list[Num]:
+    operands = (each.value for each in (*expected, *values))
+    old = op.code.values(
+        Op.ATOMIC_CAS, [each.type for each in values], pointer, *operands, **_ordering(op.form)
+    )
+    return [Num(op.code, register) for register in old]
+
+
+@means(f"{_ATOM} cas b16|b32|b64|b128")
 def compare_and_swap(op: Operation, d: Operand, a: Operand, expected: Operand, value: Operand) -> None:
-    form = op.form
-    operands = op.pointer(a, form.type.size, form.which(SPACES)), op.read(expected), op.read(value)
-    op.write(d, op.code.compute(Op.ATOMIC_CAS, form.type.scalar, *operands, **_ordering(form)))
+    type_ = op.form.type
+    pointer = op.pointer(a, type_.size, op.form.which(SPACES))
+    old = _swap(op, pointer, op.elements(expected, type_), op.elements(value, type_))
+    if d != SINK:
+        op.write_all([d], old, type_)
+
+
+@means(f"{_ATOM} exch b128")
+def exchange_wide(
+    op: Operation, d: Operand, a: Operand, b: Operand, cache_policy: Operand | None = None
+) -> None:
+    """Swaps until it guesses the old value."""
+    code, type_ = op.code, op.form.type
+    pointer, values = op.pointer(a, type_.size, op.form.which(SPACES)), op.elements(b, type_)
+    old, missed = [code.variable(half.like(0)) for half in values], code.variable(op.predicate(1))
+    with code.loop(lambda: missed):
+        low, high = _swap(op, pointer, old, values)
+        missed.assign(low.ne(old[0]) | high.ne(old[1]))
+        old[0].assign(low)
+        old[1].assign(high)
+    if d != SINK:
+        op.write_all([d], old, type_)
 
 
 @means(f"fence {{sc|acq_rel|acquire|release}} {SCOPE}", "membar cta|gl|sys")

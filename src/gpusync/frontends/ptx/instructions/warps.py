@@ -5,7 +5,6 @@ from __future__ import annotations
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.numbers import Num
 from gpusync.frontends.ptx.operation import B32, PRED, Operation
-from gpusync.frontends.ptx.positions import in_group_sync
 from gpusync.frontends.ptx.special import lane
 from gpusync.frontends.ptx.syntax import Malformed, Operand
 from gpusync.ir.ops import ALL_LANES, Op
@@ -51,10 +50,6 @@ def shuffle(op: Operation, d: Operand, a: Operand, b: Operand, c: Operand, membe
     in_range = source >= limit if "up" in op.form else source <= limit
     operands = _mask(op, members), op.read(a), in_range.pick(source, mine).to(uint32)
     _write_pair(op, d, op.code.compute(Op.SHUFFLE, uint32, *operands), in_range)
-    if in_group_sync(op.code.span):
-        # There one lane acquires for its warp, and the others learn of it by a shuffle. The ISA does not
-        # promise that this orders their memory, but the toolkit, which knows its hardware, does.
-        op.code.do(Op.SYNC_LANE, operands[0])
 
 
 @means("vote sync all|any|uni pred", "vote sync ballot b32")
