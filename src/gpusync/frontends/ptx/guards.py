@@ -18,7 +18,7 @@ from gpusync.ir.program import Function, Instruction, Program, Variable, align
 from gpusync.ir.rewrite import rewrite
 from gpusync.ir.types import Pointer, Space, bool_, uint64
 
-_READS = (Op.LOAD, Op.ATOMIC_LOAD)
+_READS = (Op.LOAD, Op.ATOMIC_LOAD, Op.PRINTF)
 _WRITES = (Op.STORE, Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
 _EXTENT = struct.Struct("<3Q")
 
@@ -50,14 +50,9 @@ def guarded(program: Program, parameter_bytes: int, arrays: int) -> Program:
     routines: dict[Hashable, Function] = {}
 
     def guard(builder: Builder, instruction: Instruction) -> None:
-        code = Code(Function(""), routines)
-        code.function, code.block, code.span = builder.function, builder.block, builder.span
-        if instruction.op is Op.PRINTF:
-            _check(code, memory, instruction, 1, False)
-        elif instruction.op in _READS or instruction.op in _WRITES:
-            size = sum(value.type.size for value in instruction.results or instruction.operands[1:])
-            _check(code, memory, instruction, size, instruction.op in _WRITES)
-        builder.block = code.block
+        if instruction.op in _READS or instruction.op in _WRITES:
+            with Code.continuing(builder, routines) as code:
+                _check(code, memory, instruction)
         builder.append(instruction)
 
     result = rewrite(program, lambda function, builder: guard)
@@ -72,8 +67,10 @@ def _with_those_pointed_to(variables: list[Variable]) -> tuple[Variable, ...]:
     return tuple(variables)
 
 
-def _check(code: Code, memory: _Memory, access: Instruction, size: int, writes: bool) -> None:
-    pointer = access.operands[0]
+def _check(code: Code, memory: _Memory, access: Instruction) -> None:
+    pointer, *stored = access.operands
+    size = 1 if access.op is Op.PRINTF else sum(value.type.size for value in access.results or stored)
+    writes = access.op in _WRITES
     assert isinstance(pointer.type, Pointer)
     if pointer.type.space is Space.LOCAL:  # The translation has seen that it is inside its variable.
         return

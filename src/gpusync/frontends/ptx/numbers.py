@@ -232,6 +232,15 @@ class Code(Builder):
         super().__init__(function)
         self.routines = routines
 
+    @classmethod
+    @contextmanager
+    def continuing(cls, builder: Builder, routines: dict[Hashable, Function]) -> Iterator[Code]:
+        """Write with Nums where another builder has got to."""
+        code = cls(Function(""), routines)
+        code.function, code.block, code.span = builder.function, builder.block, builder.span
+        yield code
+        builder.block = code.block
+
     def constant(self, type_: Scalar, number: float) -> Num:
         return Num(self, Constant(type_, float(number) if type_.is_float else type_.wrap(int(number))))
 
