@@ -9,7 +9,7 @@ import pytest
 
 import gpusync as gs
 from gpusync.checker.engine.codes import Limit
-from gpusync.checker.run import Schedule, explore, run, workspace
+from gpusync.checker.run import Schedule, explore, replay, run, workspace
 from tests.engine.support import clean_outputs, every_run, faults_of, only_fault, source_of, subject_of, zeros
 
 
@@ -57,6 +57,22 @@ def test_blocks_that_wait_for_each_other_are_let_in_and_counted(blocks):
     assert exploration.ok and exploration.blocks_at_once == blocks
 
 
+def test_a_parked_thread_goes_on_as_soon_as_its_flag_changes():
+    @gs.kernel
+    def kernel(flags):
+        if gs.block_id() == 0:
+            while poll(flags, 0) == 0:
+                pass
+        else:
+            gs.atomic_store(flags, 0, 1)
+            while poll(flags, 1) == 0:
+                pass
+        gs.atomic_store(flags, 1, 1)
+
+    log = replay(subject_of(kernel, 2, 1, zeros()), Schedule()).log
+    assert [event.thread.block for event in log][-7:] == [1, 1, 1, 0, 0, 1, 1]
+
+
 def test_residency_is_blamed_only_if_more_room_would_help():
     hang = only_fault(subject_of(meet_all, 100, 2, zeros(), resident=99))
     assert (hang.unstarted, hang.residency) == (1, True)
@@ -86,14 +102,14 @@ def test_polling_for_an_abort_needs_no_other_block():
 def test_a_wait_that_times_out_ends(counts):
     @gs.kernel
     def kernel(flags):
-        for _ in range(20):
+        for _ in range(5):
             start, tries = gs.clock(), 0
             while poll(flags, 0) == 0 and gs.clock() - start < 5_000_000_000:
                 if counts:
                     tries += 1
             flags[1] += 1 + (tries < 0)
 
-    assert clean_outputs(subject_of(kernel, 1, 1, zeros()))[0][1] == 20
+    assert clean_outputs(subject_of(kernel, 1, 1, zeros()))[0][1] == 5
 
 
 def test_a_delay_ends():

@@ -134,7 +134,7 @@ def _give(machine: Machine, barrier: Barrier, warp: Warp) -> None:
 def _try_to_open(machine: Machine, block: Block, name: I64) -> None:
     barrier = block.barriers[name]
     # Threads that have exited are not waited for, but those that never existed are.
-    is_too_large = barrier.threads > machine.block_warps * machine.lanes
+    is_too_large = barrier.threads > machine.block_warps * machine.lanes and block.live_warps != 0
     if is_too_large or not barrier.is_complete(block.live_warps, machine.lanes):
         return
     is_for_all = not barrier.threads or i64(popcount(barrier.arrived)) * machine.lanes < barrier.threads

@@ -55,8 +55,7 @@ def note_poll(thread: Thread, site: Site, location: Location, value: U64, change
         poll = _new_poll(thread)
     poll.repeats = 0 if stale else poll.repeats + 1 if poll.value == value else 1
     poll.stale = poll.stale + 1 if stale else 0
-    poll.location, poll.site, poll.value = location, site.index, value
-    poll.host = host_address(thread, site.region, thread.accessed)
+    poll.region, poll.location, poll.site, poll.value = site.region, location, site.index, value
 
 
 @function(inline=False)
@@ -98,7 +97,7 @@ def try_park(thread: Thread) -> Bool:
         return False
     location = poll.location
     is_poll = thread.site == poll.site or machine.sites[thread.site].kind == SiteKind.ATOMIC_LOAD
-    if not is_poll or peek(poll.host, location.size) != poll.value:
+    if not is_poll or peek(host_address(thread, poll.region, poll.accessed), location.size) != poll.value:
         return False
     if thread.grace:
         thread.grace -= 1

@@ -217,7 +217,7 @@ class Poll(Struct):
     """A thread's recent reads of one address."""
 
     accessed: U64
-    host: U64
+    region: Region
     location: Location
     value: U64
     site: U32

@@ -32,7 +32,7 @@ KINDS = {
     Op.PRINTF: SiteKind.PRINT,
 }
 IMPLIED = {
-    Op.MEMORY_FENCE: (Order.SEQ_CST, Scope.SYSTEM),
+    Op.MEMORY_FENCE: (Order.ACQ_REL, Scope.SYSTEM),
     Op.BARRIER: (Order.ACQ_REL, Scope.BLOCK),
     Op.NAMED_BARRIER: (Order.ACQ_REL, Scope.BLOCK),
     Op.SYNC_LANE: (Order.ACQ_REL, Scope.WARP),
