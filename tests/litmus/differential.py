@@ -21,7 +21,8 @@ from gpusync.litmus.verdict import races
 from tests.litmus.generators import GENERATORS
 from tests.litmus.kernels import Translation
 
-DEFAULT_CHECK = 32
+FIRST_RUNS = 32
+"""Every program gets at least these, which are about what a check of a larger kernel makes."""
 
 
 @dataclass
@@ -59,7 +60,7 @@ def compare(program, runs, racy=False):
         for seen in (outcome, *reported):
             comparison.found_in.setdefault(seen, schedule.number)
             missing.discard(seen)
-        if not missing and schedule.number >= DEFAULT_CHECK:
+        if not missing and schedule.number >= FIRST_RUNS:
             break
     return comparison
 
@@ -102,7 +103,7 @@ def minimise(program, runs):
 
 class Shares:
     def __init__(self):
-        self.wanted, self.found, self.found_by_default = Counter(), Counter(), Counter()
+        self.wanted, self.found, self.found_at_first = Counter(), Counter(), Counter()
 
     def add(self, comparison):
         firsts = {
@@ -115,7 +116,7 @@ class Shares:
         for measure, numbers in firsts.items():
             self.wanted[measure] += len(numbers)
             self.found[measure] += sum(number is not None for number in numbers)
-            self.found_by_default[measure] += sum(number <= DEFAULT_CHECK for number in filter(None, numbers))
+            self.found_at_first[measure] += sum(number <= FIRST_RUNS for number in filter(None, numbers))
 
     def __getitem__(self, measure):
         return self.found[measure] / self.wanted[measure]
@@ -123,7 +124,7 @@ class Shares:
     def __str__(self):
         return "\n".join(
             f"  {measure:<19}{wanted:>8,}  {self[measure]:.2%} found, "
-            f"{self.found_by_default[measure] / wanted:.2%} in the first {DEFAULT_CHECK} runs"
+            f"{self.found_at_first[measure] / wanted:.2%} in the first {FIRST_RUNS} runs"
             for measure, wanted in (+self.wanted).items()
         )
 
