@@ -38,7 +38,7 @@ APART = 2 * LINE
 """Neighbouring lines share a slice of the L2 cache."""
 MOST_POLLING_AT_ONCE = 300
 """Past this many blocks, early polls hold up the arrivals, so each block pauses first."""
-MOST_AT_ONE_COUNTER = 768
+MOST_AT_ONE_COUNTER = 1152
 """Past this many blocks, the wait for the one line costs more than block 0's second fence."""
 
 # The words of a barrier: the counter of a small grid, then each group's counter, then each group's gate.
