@@ -18,7 +18,7 @@ FAULTS = {
     "per_thread": ("race", {"fill", "sum"}, "no event or sync"),
     "copy": ("race", {"copy", "sum"}, "a write by a copy of `data[63]`"),
     "columns": ("race", {"left", "right"}, "byte 12 of `data`"),
-    "early_free": ("race", {"fill", "free async"}, "the freeing"),
+    "early_free": ("race", {"fill", "free async"}, "a write by `cudaFreeAsync`"),
     "graph": ("race", {"fill", "node"}, "no event or sync"),
     "managed": ("race", {"fill", "early read"}, "the host's access of `managed[3]`"),
     "pinned": ("race", {"upload", "early write"}, "the host's write"),

@@ -87,6 +87,8 @@ class _Repeats:
 
     seen: int = 0
     steps: int = 0
+    data: list[int] | None = None
+    """Checksums of the memory at an earlier repeat that was checked."""
     footprint: Footprint | None = None
 
 
@@ -136,8 +138,19 @@ class Launches:
         if self._choices.every_launch or (repeats.seen == 1 and history.depths[Depth.FULL] < FULL_CHECKS):
             return Depth.FULL
         # Kernels may change the data between repeats, so the 2nd, the 4th, the 8th and so on are checked.
-        is_due = repeats.steps < REPEAT_STEPS or repeats.seen.bit_count() == 1
+        is_due = repeats.steps < REPEAT_STEPS or (repeats.seen.bit_count() == 1 and self._is_data_new(launch))
         return Depth.FEW if is_due else Depth.REPEAT
+
+    def _is_data_new(self, launch: Launch) -> bool:
+        repeats = self._repeats[launch]
+        before, repeats.data = repeats.data, [zlib.crc32(block.bytes.data) for block in self._blocks(launch)]
+        return repeats.data != before
+
+    def _blocks(self, launch: Launch) -> list[Block]:
+        """Those that it is known to need."""
+        if self._histories[launch.kernel].follows_pointers:
+            return list(self._memory.live.values())
+        return named_blocks(launch, self._memory)
 
     def _tell(self, doing: str, done: float) -> None:
         if self._settings.progress:
@@ -163,7 +176,8 @@ class Launches:
                 )
         found = Report(inspection.report.findings, inspection.report.waived, [])
         self._record(history, inspection, depth)
-        self._repeats[launch].steps += max(LEAST_STEPS, first.steps)
+        # Repeats of a launch that has a fault will mostly show that fault again, and slowly.
+        self._repeats[launch].steps += REPEAT_STEPS if first.faults else max(LEAST_STEPS, first.steps)
         if first is last and any(self._memory.holding(place.address) for place in polled):
             return Effect(wait=Wait(f"{name} waits for `{polled[0]}` to change", found))
         self.reports += [found] * bool(found.findings or found.waived)
@@ -175,16 +189,14 @@ class Launches:
         return Effect(first.printed, error=_error(first))
 
     def _explore(self, launch: Launch, request: Request, depth: Depth) -> SubjectInspection:
-        history = self._histories[launch.kernel]
-        blocks = named_blocks(launch, self._memory)
-        if not history.follows_pointers:
-            inspection = self._inspection(launch, request, depth, blocks)
-            faults = (fault for run in inspection.exploration.runs for fault in run.faults)
-            missed = {self._memory.near(fault.address) for fault in faults if isinstance(fault, BadAccess)}
-            if not any(block and not block.freed and block not in blocks for block in missed):
-                return inspection
-            history.follows_pointers = True
-        return self._inspection(launch, request, depth, list(self._memory.live.values()))
+        blocks = self._blocks(launch)
+        inspection = self._inspection(launch, request, depth, blocks)
+        faults = (fault for run in inspection.exploration.runs for fault in run.faults)
+        missed = {self._memory.near(fault.address) for fault in faults if isinstance(fault, BadAccess)}
+        if not any(block and not block.freed and block not in blocks for block in missed):
+            return inspection
+        self._histories[launch.kernel].follows_pointers = True
+        return self._explore(launch, request, depth)
 
     def _inspection(
         self, launch: Launch, request: Request, depth: Depth, blocks: list[Block]

@@ -65,7 +65,7 @@ class Block:
     bytes: Bytes = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        self.bytes = np.frombuffer((ctypes.c_uint8 * self.size).from_address(self.address), np.uint8)
+        self.bytes = _bytes_at(self.address, self.size)
 
     @property
     def end(self) -> int:
@@ -95,7 +95,7 @@ class Sparse:
         self.address: int = _libc.mmap(at, size, READ_WRITE, _PRIVATE | _FIXED_UNLESS_TAKEN * bool(at), -1, 0)
         if self.address % PAGE:
             raise OSError(ctypes.get_errno(), f"cannot reserve {size >> 30} GiB of addresses for the device")
-        self.bytes = np.frombuffer((ctypes.c_uint8 * size).from_address(self.address), np.uint8)
+        self.bytes = _bytes_at(self.address, size)
 
     def release(self, start: int, size: int) -> None:
         """Make whole pages zero again, and private."""
@@ -154,7 +154,7 @@ class Memory:
         self.used -= block.size
 
     def are_mapped(self, addresses: NDArray[np.int64]) -> NDArray[np.bool_]:
-        return self._mapped[addresses - BASE >> SLOT_BITS]
+        return self._mapped.take(addresses - BASE >> SLOT_BITS)
 
     def near(self, address: int) -> Block | None:
         """The block, live or freed, that an address is in or has strayed from. None for the host's own."""
@@ -206,6 +206,10 @@ class Memory:
 
     def close(self) -> None:
         self._arena.close()
+
+
+def _bytes_at(address: int, size: int) -> Bytes:
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
 
 
 def _slots(block: Block) -> slice:

@@ -52,6 +52,8 @@ class Channel:
     def __init__(self) -> None:
         self.ours, self.theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.descriptor = self.theirs.fileno()
+        self._poll = select.poll()
+        self._poll.register(self.ours, select.POLLIN)
 
     def order(self, function: int, *arguments: int) -> None:
         words = [word & _WORD for word in arguments] + [0] * (6 - len(arguments))
@@ -61,7 +63,7 @@ class Channel:
             raise Ended from None
 
     def is_ready(self, seconds: float) -> bool:
-        return bool(select.select([self.ours], [], [], seconds)[0])
+        return bool(self._poll.poll(1000 * seconds))
 
     def receive(self) -> bytes:
         with contextlib.suppress(ConnectionError):

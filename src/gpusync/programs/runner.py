@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
+import platform
 import signal
+import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,6 +25,8 @@ from gpusync.programs.runtime import Runtime
 
 def run_program(recipe: Recipe, arguments: Sequence[str], settings: Settings, choices: Choices) -> Report:
     """A program that cannot be built raises CompileError."""
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        raise ValueError("whole programs run only on x86-64 Linux")
     with tempfile.TemporaryDirectory() as scratch:
         built = build(recipe, calls.NAMES, Path(scratch), settings.progress)
         return execute(built, [str(recipe.sources[0].with_suffix("")), *arguments], settings, choices)
@@ -69,6 +73,8 @@ class _Session:
     def _answer(self) -> int:
         runtime, request = self._runtime, self._runtime.request
         if request.thread not in runtime.threads and not runtime.process.owns(request.thread):
+            if request.function == "__cudaUnregisterFatBinary":  # It only exits.
+                return 0
             raise NotModelled(
                 "a process that the program forked has called the runtime, which is not modelled"
             )

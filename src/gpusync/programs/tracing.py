@@ -26,6 +26,7 @@ from gpusync.runtime.cpu.events import FAILURES
 from gpusync.runtime.device import DeviceError, Geometry
 
 _ACCESSES = (Op.LOAD, Op.STORE, Op.ATOMIC_LOAD, Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
+_FAILURES: tuple[type[Exception], ...] = (*FAILURES.values(), DeviceError)
 _CHUNK_BITS = 12
 _MOST_TOUCHES = 256
 
@@ -94,7 +95,7 @@ class FastKernel:
         try:
             with contextlib.redirect_stdout(io.StringIO()) as printed:
                 self._start(geometry, 0)(parameters)
-        except (*FAILURES.values(), DeviceError) as error:
+        except _FAILURES as error:
             raise KernelFailed(f"a kernel failed in a run that was not checked: {error}") from None
         finally:
             taken = [marks.take(tracer.memory) for marks in (tracer.reads, tracer.writes) if self._traces]
@@ -106,9 +107,7 @@ class FastKernel:
             code = Code(Function(""), self._routines)
             code.function, code.block, code.span = builder.function, builder.block, builder.span
             address = code.address(instruction.operands[0])
-            size = site.size * (
-                len(accessed_values(instruction)) if site.instruction.op is not Op.ATOMIC_CAS else 1
-            )
+            size = site.size * len(accessed_values(instruction))
             touch = Touch(written_at(site.span), site.is_strong and site.scope >= Scope.DEVICE)
             number = code.constant(uint64, self._number(touch) if self._traces else 0)
             (allowed,) = code.call(self._allow, address, number, site.space, size, site.may_write)

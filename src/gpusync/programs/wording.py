@@ -23,7 +23,7 @@ from gpusync.programs.process import Request
 from gpusync.programs.streams import LEGACY, Issued
 
 _ALLOCATED = re.compile(r"cuda\w*(?:Malloc|Alloc)\w*\s*\([^&,]*&\s*\(?([\w.>-]+)")
-_HOST = "the host"
+HOST = "the host"
 
 
 class HostWording:
@@ -89,6 +89,8 @@ class HostWording:
         notes = []
         if earlier.stream.is_graph_node and later.stream.is_graph_node:
             fix = "make the later node depend on the earlier; in a capture, by `cudaStreamWaitEvent`"
+        elif second == HOST:
+            fix = _wait_for(earlier)
         elif LEGACY in (first, second):
             notes.append("a non-blocking stream does not take turns with the default stream")
         if earlier.work.issued.function.removesuffix("_ptds") in (
@@ -107,8 +109,7 @@ class HostWording:
         locations = (*self.mark(fault, "the host is here"), *self._access(earlier, access))
         own = "the host's access" if access.writes else "the host's write"
         message = f"no sync between {_act(earlier, access)} and {own} of {self._place(fault.words[0])}"
-        fix = f"wait for {earlier.stream.name} first, with `cudaStreamSynchronize` or `cudaDeviceSynchronize`"
-        return Finding("race", message, _HOST, locations, (), fix)
+        return Finding("race", message, HOST, locations, (), _wait_for(earlier))
 
     def bad_range(self, request: Request, what: str, address: int, size: int) -> Finding:
         """`what` is as in "a copy reads". The range is not all in live memory of the right kind."""
@@ -138,7 +139,11 @@ class HostWording:
 
     def misuse(self, request: Request, message: str, fix: str, block: Block | None) -> Finding:
         locations = (*self.mark(request, "the host is here"), *(self.history(block) if block else ()))
-        return Finding("bounds", message, _HOST, locations, (), fix)
+        return Finding("bounds", message, HOST, locations, (), fix)
+
+
+def _wait_for(issued: Issued) -> str:
+    return f"wait for {issued.stream.name} first, with `cudaStreamSynchronize` or `cudaDeviceSynchronize`"
 
 
 def _act(issued: Issued, access: Access) -> str:

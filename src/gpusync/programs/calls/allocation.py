@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from gpusync.ir.program import align
-from gpusync.programs.calls.table import Int, covers
+from gpusync.programs.calls.table import covers
 from gpusync.programs.errors import CudaError, require
 from gpusync.programs.footprints import Footprint, Runs
 from gpusync.programs.memory import Block, Kind, Registration
 from gpusync.programs.runtime import Runtime
 from gpusync.programs.streams import Stream
+from gpusync.programs.wording import HOST
 
 PITCH_ALIGNMENT = 512
 STACK_WORDS = 6
@@ -35,9 +36,13 @@ def _to_free(runtime: Runtime, address: int, *kinds: Kind) -> Block:
     else:
         problem = "a pointer that its own kind of allocation did not return"
         fix = "free the start of an allocation, with the call that matches the one that made it"
-    message = f"{request.function.removesuffix('_ptsz')} is given {problem}"
+    message = f"{_as_work(runtime)} is given {problem}"
     runtime.report(request.stack, lambda: runtime.wording.misuse(request, message, fix, block))
     raise CudaError("cudaErrorInvalidValue")
+
+
+def _as_work(runtime: Runtime) -> str:
+    return f"`{runtime.request.function.removesuffix('_ptsz')}`"
 
 
 def _whole(block: Block) -> Footprint:
@@ -77,7 +82,7 @@ def malloc_async(runtime: Runtime, out: int, size: int, stream: Stream) -> None:
     """It counts as a write, so that a use which is not ordered after it is a race."""
     runtime.refuse_capture(stream)
     if block := _allocate(runtime, out, size, Kind.DEVICE):
-        runtime.submit(stream, "the allocation", lambda _: _whole(block))
+        runtime.submit(stream, _as_work(runtime), lambda _: _whole(block))
 
 
 @covers("cudaMallocFromPoolAsync")
@@ -90,7 +95,7 @@ def free_async(runtime: Runtime, address: int, stream: Stream) -> None:
     runtime.refuse_capture(stream)
     if address:
         block = _to_free(runtime, address, Kind.DEVICE, Kind.MANAGED)
-        runtime.submit(stream, "the freeing", lambda _: _whole(block))
+        runtime.submit(stream, _as_work(runtime), lambda _: _whole(block))
         runtime.memory.free(block, runtime.request)
 
 
@@ -99,7 +104,7 @@ def _free(runtime: Runtime, address: int, *kinds: Kind) -> None:
         block = _to_free(runtime, address, *kinds)
         assert block.made
         if "Async" in block.made.function:  # Only here does the runtime not wait for the device.
-            runtime.submit(Stream("no stream", is_blocking=False), "the freeing", lambda _: _whole(block))
+            runtime.submit(Stream(HOST, is_blocking=False), _as_work(runtime), lambda _: _whole(block))
         else:
             runtime.synchronize(runtime.streams.everything())
         runtime.memory.free(block, runtime.request)
@@ -179,5 +184,5 @@ def host_get_flags(runtime: Runtime, out: int, address: int) -> None:
     assert block and block.made
     mapped = 2
     runtime.put(
-        out, "i", Int(mapped | (block.made.words[2] & 7 if block.made.function == "cudaHostAlloc" else 0))
+        out, "i", (mapped | (block.made.words[2] & 7 if block.made.function == "cudaHostAlloc" else 0))
     )
