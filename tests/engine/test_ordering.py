@@ -129,7 +129,8 @@ RULES = {
         "0.0:add x {}; 0.0:store f; 1.0:await f; 1.0:add x", "device", "block"
     ),
     "fences are ordered by a write and a read": pair(
-        "0.1:write x; 0.1:fence {}; *:barrier; 0.0:store f; 1.0:await f; *:barrier; 1.1:fence seq_cst; 1.1:read x",
+        "0.1:write x; 0.1:fence {}; *:barrier; 0.0:store f; 1.0:await f; *:barrier;"
+        "1.1:fence seq_cst; 1.1:read x",
         "seq_cst",
         "acq_rel",
     ),

@@ -6,13 +6,15 @@ from gpusync.checker.engine import histories, locations, messages, records
 from gpusync.checker.engine.clocks import covers, distance
 from gpusync.checker.engine.codes import NOBODY, Area, EventKind, SiteKind
 from gpusync.checker.engine.fences import force_order
+from gpusync.checker.engine.items import Cell, Entry
 from gpusync.checker.engine.log import log_access
 from gpusync.checker.engine.records import ALL_BYTES, what_of
 from gpusync.checker.engine.regions import WORD, bytes_in_word, cell_at, host_address, locate, peek, poke
 from gpusync.checker.engine.shadow import check_word, overflow_of
 from gpusync.checker.engine.spins import note_change, note_poll, wake_waiters
 from gpusync.checker.engine.stale import choose
-from gpusync.checker.engine.state import Cell, Entry, Location, Site, Thread
+from gpusync.checker.engine.state import Location, Thread
+from gpusync.checker.engine.tables import Site
 from gpusync.checker.engine.tries import join
 from gpusync.checker.engine.updates import has_result, updated, would_write
 from gpusync.frontends.python.definitions import function

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from gpusync.checker.engine.clocks import learn, limited_to, snapshot
 from gpusync.checker.engine.codes import Area
-from gpusync.checker.engine.state import Site, Thread
+from gpusync.checker.engine.state import Thread
+from gpusync.checker.engine.tables import Site
 from gpusync.checker.engine.tries import child, join_at, lookup, with_child
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64

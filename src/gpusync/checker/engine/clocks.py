@@ -10,7 +10,8 @@ entry. What a thread knows through barriers and whole-warp syncs is in the floor
 from __future__ import annotations
 
 from gpusync.checker.engine.codes import DIGIT_BITS, LANE_BITS, NOBODY, Area
-from gpusync.checker.engine.state import Machine, Stamps, Thread, Warp
+from gpusync.checker.engine.items import Stamps
+from gpusync.checker.engine.state import Machine, Thread, Warp
 from gpusync.checker.engine.tries import FANOUT, child, draft, join, node, with_child
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, u32

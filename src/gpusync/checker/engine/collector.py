@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from gpusync.checker.engine.items import Joined, Node
 from gpusync.checker.engine.pools import fill, free, index_in
-from gpusync.checker.engine.state import Cluster, Joined, Location, Machine, Node
+from gpusync.checker.engine.state import Cluster, Location, Machine
 from gpusync.checker.engine.tries import FANOUT, REMEMBERED_JOINS, node
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, size_of

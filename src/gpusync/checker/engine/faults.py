@@ -6,7 +6,8 @@ from gpusync.checker.engine.clocks import distance
 from gpusync.checker.engine.codes import NOBODY, Outcome, Reason
 from gpusync.checker.engine.log import unique_address
 from gpusync.checker.engine.pools import carve, copy_bytes
-from gpusync.checker.engine.state import Fault, Site, Thread
+from gpusync.checker.engine.state import Thread
+from gpusync.checker.engine.tables import Fault, Site
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import size_of, u64
 from gpusync.ir.layout import U32, U64, Bool

@@ -15,7 +15,8 @@ from gpusync.checker.engine.bags import acquire, give, levels_within, release, t
 from gpusync.checker.engine.clocks import DUE, PAST, learn, limited_to, snapshot
 from gpusync.checker.engine.codes import EventKind
 from gpusync.checker.engine.log import log_event
-from gpusync.checker.engine.state import Location, Site, Thread
+from gpusync.checker.engine.state import Location, Thread
+from gpusync.checker.engine.tables import Site
 from gpusync.checker.engine.tries import child, join, with_child
 from gpusync.frontends.python.definitions import function
 from gpusync.ir.layout import I64, U32, Bool

@@ -5,9 +5,11 @@ from __future__ import annotations
 from gpusync.checker.engine import records
 from gpusync.checker.engine.clocks import covers, covers_any, distance
 from gpusync.checker.engine.codes import NOBODY
+from gpusync.checker.engine.items import Entry
 from gpusync.checker.engine.pools import free, new
 from gpusync.checker.engine.records import ALL_BYTES, what_of
-from gpusync.checker.engine.state import Entry, Location, Machine, Site, Thread
+from gpusync.checker.engine.state import Location, Machine, Thread
+from gpusync.checker.engine.tables import Site
 from gpusync.frontends.python.definitions import function
 from gpusync.ir.layout import I64, U8, U32, U64, Bool
 

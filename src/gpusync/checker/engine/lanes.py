@@ -10,7 +10,8 @@ from gpusync.checker.engine.clocks import lanes_clock, snapshot
 from gpusync.checker.engine.codes import NOBODY, Junk, Reason
 from gpusync.checker.engine.faults import refuse, report, stop
 from gpusync.checker.engine.log import log_meeting
-from gpusync.checker.engine.state import Machine, Site, Thread, Warp
+from gpusync.checker.engine.state import Machine, Thread, Warp
+from gpusync.checker.engine.tables import Site
 from gpusync.checker.engine.tries import join
 from gpusync.checker.engine.warps import position, wake
 from gpusync.frontends.python.definitions import function

@@ -10,10 +10,12 @@ from gpusync.checker.engine.clocks import distance
 from gpusync.checker.engine.codes import NOBODY
 from gpusync.checker.engine.faults import report_race
 from gpusync.checker.engine.histories import discard, is_mutual, is_ordered, shorten
+from gpusync.checker.engine.items import Entry
 from gpusync.checker.engine.pools import free, index_in, new
 from gpusync.checker.engine.regions import WORD
 from gpusync.checker.engine.spins import wake_waiters
-from gpusync.checker.engine.state import Entry, Location, Machine, Overflow, Site, Thread
+from gpusync.checker.engine.state import Location, Machine, Overflow, Thread
+from gpusync.checker.engine.tables import Site
 from gpusync.frontends.python.definitions import function
 from gpusync.ir.layout import U8, U32, U64, Bool
 from gpusync.ir.types import Scope

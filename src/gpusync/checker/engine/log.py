@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from gpusync.checker.engine.codes import CLUSTER_SHIFT, SHARED_AT, SHARED_TAG, EventKind
-from gpusync.checker.engine.state import Event, Site, Thread, Warp
+from gpusync.checker.engine.state import Thread, Warp
+from gpusync.checker.engine.tables import Event, Site
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import u64
 from gpusync.ir.layout import U32, U64

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from gpusync.checker.engine.bags import acquire, release
 from gpusync.checker.engine.locations import LOCATION_BITS, key_of
-from gpusync.checker.engine.state import Location, Site, Thread
+from gpusync.checker.engine.state import Location, Thread
+from gpusync.checker.engine.tables import Site
 from gpusync.checker.engine.tries import join, join_at, lookup
 from gpusync.frontends.python.definitions import function
 from gpusync.ir.layout import U32

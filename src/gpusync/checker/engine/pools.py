@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from gpusync.checker.engine.codes import Outcome
-from gpusync.checker.engine.state import Machine, Pool
+from gpusync.checker.engine.items import Pool
+from gpusync.checker.engine.state import Machine
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i32, size_of, u64
 from gpusync.ir.layout import U32, U64, Ptr

@@ -5,8 +5,10 @@ from __future__ import annotations
 from gpusync.checker.engine.clocks import block_covers, distance, first_uncovered, first_uncovered_of
 from gpusync.checker.engine.codes import NOBODY
 from gpusync.checker.engine.faults import report_race
+from gpusync.checker.engine.items import Record, Records, Stamp, Stamps
 from gpusync.checker.engine.pools import free, reuse
-from gpusync.checker.engine.state import EDITIONS, Machine, Record, Records, Site, Stamp, Stamps, Thread
+from gpusync.checker.engine.state import EDITIONS, Machine, Thread
+from gpusync.checker.engine.tables import Site
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import size_of, u32, u64
 from gpusync.frontends.python.primitives import trailing_zeros

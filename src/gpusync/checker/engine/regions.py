@@ -5,9 +5,11 @@ from __future__ import annotations
 from gpusync.checker.engine.clocks import GLOBAL, SHARED
 from gpusync.checker.engine.codes import Area, Outcome, Reason, SiteKind
 from gpusync.checker.engine.faults import refuse
+from gpusync.checker.engine.items import Cell
 from gpusync.checker.engine.log import unique_address
 from gpusync.checker.engine.pools import copy_bytes, halt
-from gpusync.checker.engine.state import Cell, Machine, Region, Site, Thread
+from gpusync.checker.engine.state import Machine, Thread
+from gpusync.checker.engine.tables import Region, Site
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import size_of
 from gpusync.ir.layout import U8, U16, U32, U64, Bool, Ptr

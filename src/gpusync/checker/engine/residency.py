@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from gpusync.checker.engine.chance import draw
 from gpusync.checker.engine.codes import LANE_BITS, LOCALS_AT, SHARED_AT, SHARED_STRIDE, Outcome, Stop
+from gpusync.checker.engine.items import Cell
 from gpusync.checker.engine.pools import carve, fill
 from gpusync.checker.engine.queues import push_back, push_front
 from gpusync.checker.engine.regions import WORD
 from gpusync.checker.engine.shadow import wipe
-from gpusync.checker.engine.state import EDITIONS, Block, Cell, Cluster, Machine, Thread, Warp
+from gpusync.checker.engine.state import EDITIONS, Block, Cluster, Machine, Thread, Warp
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, size_of, u64
 from gpusync.frontends.python.primitives import static_range

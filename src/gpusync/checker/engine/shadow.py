@@ -6,11 +6,13 @@ from gpusync.checker.engine import locations, records
 from gpusync.checker.engine.clocks import NEVER, covers, first_uncovered
 from gpusync.checker.engine.codes import LANE_BITS, NOBODY, Copy, Reason
 from gpusync.checker.engine.faults import report, report_race
+from gpusync.checker.engine.items import Cell, Record, Stamp
 from gpusync.checker.engine.log import unique_address
 from gpusync.checker.engine.pools import fill, free, index_in, new
 from gpusync.checker.engine.records import ALL_BYTES, first_byte, site_of, what_of
 from gpusync.checker.engine.regions import WORD
-from gpusync.checker.engine.state import Cell, Location, Machine, Overflow, Record, Site, Stamp, Thread
+from gpusync.checker.engine.state import Location, Machine, Overflow, Thread
+from gpusync.checker.engine.tables import Site
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import size_of, u32, u64
 from gpusync.frontends.python.primitives import trailing_zeros

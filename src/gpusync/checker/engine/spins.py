@@ -11,7 +11,8 @@ from gpusync.checker.engine.log import unique_address
 from gpusync.checker.engine.pools import carve, fill, free, new
 from gpusync.checker.engine.queues import append, enqueue, move_all, take_first
 from gpusync.checker.engine.regions import host_address, peek
-from gpusync.checker.engine.state import POLLS, Location, Machine, Poll, Polls, Region, Site, Thread, Waiters
+from gpusync.checker.engine.state import POLLS, Location, Machine, Poll, Polls, Thread, Waiters
+from gpusync.checker.engine.tables import Region, Site
 from gpusync.checker.engine.warps import step_aside
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import size_of, u64

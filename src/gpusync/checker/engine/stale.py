@@ -8,9 +8,11 @@ from __future__ import annotations
 from gpusync.checker.engine.chance import draw
 from gpusync.checker.engine.codes import NOBODY, SiteKind, Staleness
 from gpusync.checker.engine.histories import count_allowed, is_mutual
+from gpusync.checker.engine.items import Entry
 from gpusync.checker.engine.locations import key_of
 from gpusync.checker.engine.spins import stale_in_a_row
-from gpusync.checker.engine.state import Entry, Location, Site, Thread
+from gpusync.checker.engine.state import Location, Thread
+from gpusync.checker.engine.tables import Site
 from gpusync.checker.engine.updates import has_result, updated, would_write
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, u64

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Annotated
 
+from gpusync.checker.engine.items import Entry, Joined, Pool, Records, Seen
+from gpusync.checker.engine.tables import Event, Fault, Region, Site
 from gpusync.ir.layout import I32, I64, U8, U32, U64, Bool, Inline, Ptr, Struct
 from gpusync.runtime.cpu import barriers
 from gpusync.targets.cpu import abi
@@ -18,161 +20,10 @@ MOST_VALUES = 64
 """That one PRINT or FAIL can show."""
 
 
-class Pool(Struct):
-    """Items of one size, in zeroed memory of their own. There is some slack after `end`."""
-
-    start: U64
-    next: U64
-    end: U64
-    free: U64
-    """The last item given back, whose first word is the address of the one before."""
-
-
-class Node(Struct):
-    children: Annotated[Ptr[U32], Inline(8)]
-    floor: U32
-    marked: U32
-
-
-class Joined(Struct):
-    left: U32
-    right: U32
-    result: U32
-
-
-class Region(Struct):
-    """Addresses that may be accessed. Those of shared memory are repeated for each rank of a cluster."""
-
-    start: U64
-    size: U64
-    data: U64
-    """Add an address to get the host's. For shared and local memory, also add the owner's storage."""
-    shadow: U64
-    """Likewise: add the address of a word, times the size of a `Cell` over that of a word."""
-    copy: U64
-    """Where to move the data before it is first written, or 0."""
-    area: U8
-    rank: U8
-    records_reads: Bool
-    was_read: Bool
-    is_trusted: Bool
-    """Whether races in it go unreported."""
-
-
-class Site(Struct):
-    """An instruction: what Python says of it, then what the run learns."""
-
-    index: U32
-    position: U32
-    """In lockstep, lanes at the lowest go first."""
-    kind: U8
-    scope: U8
-    area: U8
-    size: U8
-    extent: U8
-    """The bytes of the whole vector, to which it is aligned."""
-    operands: U8
-    acquires: Bool
-    releases: Bool
-    is_seq_cst: Bool
-    remembers: Bool
-    """Whether a later access to the same address may acquire more of what this one read."""
-    leaves_release: Bool
-    """Whether a later write to the same address may release less than this one."""
-    is_aligned: Bool
-    is_noncoherent: Bool
-    """A load through a cache that is for memory which the launch does not write."""
-    copy: U8
-    update: U8
-    number: U8
-    staleness: U8
-    courtesy: U8
-    junk: U8
-
-    reached: Bool
-    widest: U8
-    facet: U8
-    """Which of a clock's parts orders accesses to `region`."""
-    region: Region
-    """The last that it accessed. That holds any address less than `room` past `start`."""
-    start: U64
-    room: U64
-    faults: Fault
-
-
-class Stamp(Struct):
-    """A past access."""
-
-    thread: U32
-    tick: U32
-    what: U32
-    """The site's index, and below it four bits for the bytes of the word. With no bytes it is void."""
-
-
-class Stamps(Stamp):
-    """Alike accesses by the threads `thread + lane`."""
-
-    lanes: U32
-
-
-class Record(Stamps):
-    next: Record
-
-
-class Records(Struct):
-    """A list, newest first."""
-
-    first: Record
-    count: U32
-    pruned: U32
-    """How many were left when it was last pruned."""
-    edition: U32
-    """A number that is this list's alone until it next grows, or 0."""
-
-
-class Seen(Struct):
-    """While a list is pruned: the lanes of which it has a record so far."""
-
-    pruning: U64
-    thread: U32
-    what: U32
-    lanes: U32
-
-
-class Cell(Struct):
-    """The plain accesses to one 4-byte word that a later access might race with."""
-
-    write: Annotated[Stamp, Inline()]
-    read: Annotated[Stamps, Inline()]
-    more: U32
-    """One past the index of its `Overflow`, or 0."""
-
-
 class Overflow(Struct):
     writes: Annotated[Records, Inline()]
     reads: Annotated[Records, Inline()]
     locations: Location
-
-
-class Entry(Struct):
-    """One strong write. A history may begin with an entry by NOBODY, for the value that it started from."""
-
-    older: Entry
-    newer: Entry
-    value: U64
-    thread: U32
-    tick: U32
-    site: U32
-    message: U32
-    """The bag that a mutual read of it receives."""
-    event: I32
-    is_update: Bool
-    linked: Bool
-    """An update, mutual with the write that it read."""
-    supersedes: Bool
-    """The write before it happened before it."""
-    is_seq_cst: Bool
-    readers: Annotated[Records, Inline()]
 
 
 class Location(Struct):
@@ -355,37 +206,6 @@ class Cluster(Struct):
     """The bag of those who have exited."""
     meeting: U32
     last_meeting: U32
-
-
-class Fault(Struct):
-    next_here: Fault
-    next: Fault
-    reason: U32
-    site: U32
-    thread: U32
-    other_site: U32
-    other_thread: U32
-    event: I32
-    count: U64
-    detail: U64
-    """An address, a mask, or where a FAIL's values are."""
-    writes: Bool
-    other_writes: Bool
-    distance: U8
-
-
-class Event(Struct):
-    """See `run.events.Event`."""
-
-    kind: U32
-    site: U32
-    thread: U32
-    accessed: U64
-    value: U64
-    source: I32
-    newest: I32
-    lanes: U64
-    meeting: U32
 
 
 class Machine(abi.Launch):

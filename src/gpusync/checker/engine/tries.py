@@ -7,8 +7,9 @@ they have in common, and a join only visits the parts in which its operands diff
 from __future__ import annotations
 
 from gpusync.checker.engine.codes import DIGIT_BITS, Outcome
+from gpusync.checker.engine.items import Node
 from gpusync.checker.engine.pools import free, index_in, reuse
-from gpusync.checker.engine.state import Machine, Node
+from gpusync.checker.engine.state import Machine
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import size_of
 from gpusync.ir.layout import I64, U32

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpusync.checker.engine.codes import Number, SiteKind, Update
-from gpusync.checker.engine.state import Site
+from gpusync.checker.engine.tables import Site
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import instruction, u16, u32, u64
 from gpusync.frontends.python.primitives import bitcast

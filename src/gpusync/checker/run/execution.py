@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusync.checker.engine import state
+from gpusync.checker.engine import items, state, tables
 from gpusync.checker.engine.codes import SHARED_STRIDE, Area, Interleaving, Junk, Outcome
 from gpusync.checker.engine.regions import WORD
 from gpusync.checker.run.addresses import Range
@@ -38,7 +38,7 @@ SLICE = 1 << 17
 LARGE_LAUNCH = 1 << 18
 SMALL_ALLOCATION = 1 << 18
 """Recording the reads of one so small costs less than the restart that it may save."""
-CELL = state.Cell.layout().size
+CELL = items.Cell.layout().size
 TRUSTED = ("cooperative groups' scratch",)
 """Shared memory through which NVIDIA's own code passes values with no ordering that the model knows."""
 LONGEST_STRING = 1 << 16
@@ -143,7 +143,7 @@ class Execution:
         machine, addresses = self.machine, self.subject.addresses
         parameters = np.frombuffer(self.subject.parameters + bytes(8), np.uint8).copy()
         machine.parameters, machine.shared_bytes = self._keep(parameters), addresses.shared_bytes
-        self._regions = (state.Region.ctype() * len(addresses.ranges))()
+        self._regions = (tables.Region.ctype() * len(addresses.ranges))()
         machine.regions, machine.region_count = ctypes.addressof(self._regions), len(addresses.ranges)
         for region, each in zip(self._regions, addresses.ranges, strict=True):
             region.start, region.size, region.area, region.rank = each.start, each.size, each.area, each.rank
@@ -203,7 +203,7 @@ class Execution:
             elif progress:
                 progress(machine.finished * machine.cluster_blocks, self.subject.geometry.blocks)
         if outcome == Outcome.RESTART:
-            index = (machine.restart_for - machine.regions) // state.Region.layout().size
+            index = (machine.restart_for - machine.regions) // tables.Region.layout().size
             self.subject.addresses.written.add(self.subject.addresses.ranges[index].home)
         return Outcome(outcome)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusync.checker.engine import state
+from gpusync.checker.engine import state, tables
 from gpusync.checker.engine.codes import NOBODY, Limit, Outcome, Reason
 from gpusync.checker.run.events import Event, Log
 from gpusync.checker.run.execution import Execution
@@ -34,7 +34,7 @@ BARRIER_REASONS = (Reason.DIFFERENT_BARRIERS, Reason.DIFFERENT_COUNTS, Reason.BA
 NOTES = (Reason.SAME_VALUE, Reason.ABSENT_SOURCE)
 NOT_MODELLED = ("unsupported", "recursion")
 """Modes of FAIL that say nothing against the kernel."""
-EVENT = np.dtype(state.Event.ctype())
+EVENT = np.dtype(tables.Event.ctype())
 EVENT.names = Event._fields
 
 
@@ -75,7 +75,7 @@ def read_run(execution: Execution) -> Run:
 def _records(machine: Any) -> Iterator[Any]:
     address = machine.first_fault
     while address:
-        record = state.Fault.ctype().from_address(address)
+        record = tables.Fault.ctype().from_address(address)
         yield record
         address = record.next
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusync.checker.engine import state
+from gpusync.checker.engine import tables
 from gpusync.checker.engine.codes import (
     Area,
     Copy,
@@ -26,7 +26,7 @@ from gpusync.ir.ops import Op
 from gpusync.ir.program import Constant
 from gpusync.ir.types import Order, Scalar, Scope, Space, bfloat16, bool_
 
-SITE = np.dtype(state.Site.ctype())
+SITE = np.dtype(tables.Site.ctype())
 AREAS = {
     Space.GENERIC: Area.ANY,
     Space.GLOBAL: Area.GLOBAL,
@@ -60,7 +60,7 @@ class SiteTable:
         widest_acquire = max((_acquire_reach(site) for site in strong), default=0)
         narrowest_release = min((_release_reach(site) for site in strong if site.may_write), default=0)
         self._records = np.zeros(len(sites), SITE)
-        records = (state.Site.ctype() * len(sites)).from_buffer(self._records)
+        records = (tables.Site.ctype() * len(sites)).from_buffer(self._records)
         for site, record in zip(sites, records, strict=True):
             _describe(site, record)
             record.remembers = _acquire_reach(site) < widest_acquire

@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-from gpusync.checker.engine import state
+from gpusync.checker.engine import items, state, tables
 from gpusync.checker.engine.locations import LOCATION_BITS
 from gpusync.checker.engine.records import SEEN_SLOTS
 from gpusync.checker.engine.tries import REMEMBERED_JOINS
@@ -38,9 +38,9 @@ class Workspace:
         ring = 1 << most_threads.bit_length()
         sizes = {
             "ring": 8 * ring,
-            "joined": REMEMBERED_JOINS * state.Joined.layout().size,
-            "seen": SEEN_SLOTS * state.Seen.layout().size,
-            "log": (log_room + 1) * state.Event.layout().size,
+            "joined": REMEMBERED_JOINS * items.Joined.layout().size,
+            "seen": SEEN_SLOTS * items.Seen.layout().size,
+            "log": (log_room + 1) * tables.Event.layout().size,
             **{name: size + SLACK for name, size in POOLS.items()},
         }
         total = sum(align(size, mmap.PAGESIZE) for size in sizes.values())
@@ -53,7 +53,7 @@ class Workspace:
             else:
                 setattr(machine, name, address)
             address += align(size, mmap.PAGESIZE)
-        machine.nodes[0].next += state.Node.layout().size  # Node 0 is the empty trie.
+        machine.nodes[0].next += items.Node.layout().size  # Node 0 is the empty trie.
         machine.ring_mask, machine.log_room = ring - 1, log_room
         if not log_room:
             machine.log = 0
