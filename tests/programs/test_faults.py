@@ -81,6 +81,7 @@ def test_a_crash_keeps_the_findings_so_far(run):
         ("texture", "the program calls cudaDestroyTextureObject at"),
         ("waits_for_host", "Unless the host is to write it"),
         ("waits_for_stream", "Unless stream 2 is to write it"),
+        ("host_string", "printf is given a bad pointer"),
         ("fork", "forked"),
     ],
 )

@@ -207,7 +207,7 @@ class Launches:
             launch.program, geometry, parameters, memory, rules_for(settings.target), settings.resident
         )
         known, schedules = self._histories[kernel].known, settings.schedules
-        if depth is Depth.FEW and not subject.is_simple:
+        if depth is Depth.FEW and (known or not subject.is_simple):
             is_novel = self._repeats[launch].seen == 1 and not known
             schedules = min(schedules or FEWEST_SCHEDULES, FEWEST_SCHEDULES if is_novel else 1)
         settings = dataclasses.replace(settings, schedules=schedules, progress=self._tell)

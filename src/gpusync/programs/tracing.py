@@ -104,16 +104,14 @@ class FastKernel:
 
     def _guard(self, builder: Builder, instruction: Instruction) -> None:
         if instruction.op in _ACCESSES and (site := site_of(instruction, 0)).space is not Space.LOCAL:
-            code = Code(Function(""), self._routines)
-            code.function, code.block, code.span = builder.function, builder.block, builder.span
-            address = code.address(instruction.operands[0])
             size = site.size * len(accessed_values(instruction))
             touch = Touch(written_at(site.span), site.is_strong and site.scope >= Scope.DEVICE)
-            number = code.constant(uint64, self._number(touch) if self._traces else 0)
-            (allowed,) = code.call(self._allow, address, number, site.space, size, site.may_write)
-            with code.when((~allowed).value):
-                code.fail("bounds", f"an access of {size} bytes is misaligned, or outside every allocation")
-            builder.block = code.block
+            with Code.continuing(builder, self._routines) as code:
+                address = code.address(instruction.operands[0])
+                number = code.constant(uint64, self._number(touch) if self._traces else 0)
+                (allowed,) = code.call(self._allow, address, number, site.space, size, site.may_write)
+                with code.when((~allowed).value):
+                    code.fail("bounds", f"an access of {size} bytes is misaligned, or in no allocation")
         builder.append(instruction)
 
     def _number(self, touch: Touch) -> int:

@@ -13,6 +13,7 @@ __global__ void sum(const int* in, int* out) { atomicAdd(out, in[threadIdx.x]); 
 __global__ void set(int* out, int value) { *out = value; }
 __global__ void poke(int* data, const int* index) { data[*index] = 1; }  // poke
 __global__ void spread(int* out, const int* stride) { out[threadIdx.x * *stride] = threadIdx.x; }  // spread
+__global__ void say(const char* text) { printf("%s\n", text); }
 __global__ void demand(bool holds) { assert(holds); }  // demand
 __global__ void await(volatile int* flag) { while (!*flag) {} }  // await
 
@@ -174,6 +175,7 @@ int main(int count, char** words) {
     cudaMemcpy(host, data + (1 << 30) - 1, 4, cudaMemcpyDeviceToHost);
     if (*host != fixed) return 1;
   }
+  if (is("host_string")) say<<<1, 1>>>((char*)16);
   if (is("texture")) cudaDestroyTextureObject(0);  // texture
   if (is("fork")) fork() ? wait(nullptr) : cudaDeviceSynchronize();
   fill<<<1, 1, 0, apart>>>(other + N - 1);

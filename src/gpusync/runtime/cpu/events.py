@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -46,10 +49,27 @@ def handle(sites: Sequence[Instruction], address: int) -> None:
     if worker.event == Event.BAD_BARRIER:
         problem = f"there is no barrier {thread.operand}: a block has 0 to {BARRIERS - 1}"
         raise ValueError(_located(problem, site.span, thread))
-    text = message(site, worker.values)
+    try:
+        text = message(site, worker.values, _read)
+    except OSError:
+        raise IndexError(_located("printf is given a bad pointer for a string", site.span, thread)) from None
     if site.op is Op.FAIL:
         raise FAILURES[site.mode](_located(text or "assertion failed", site.span, thread))
     sys.stdout.write(text)
+
+
+def _read(address: int, size: int) -> bytes:
+    """A string passes through a pipe, so that a wild pointer to one is an OSError and no crash."""
+    if size >= 0:
+        return ctypes.string_at(address, size)
+    text, (reader, writer) = b"", os.pipe()
+    with open(reader, "rb", 0) as source, open(writer, "wb", 0) as sink:
+        while b"\0" not in text:
+            start = address + len(text)
+            length = min(256, mmap.PAGESIZE - start % mmap.PAGESIZE)
+            sink.write((ctypes.c_char * length).from_address(start))
+            text += source.read(length)
+    return text.partition(b"\0")[0]
 
 
 def _located(problem: str, span: Span, thread: Any) -> str:
