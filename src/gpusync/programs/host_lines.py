@@ -8,7 +8,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from gpusync.frontends.ptx.positions import _source as source_file
+from gpusync.frontends.ptx.positions import source_file
 from gpusync.ir.source import Span
 
 Stack = tuple[int, ...]

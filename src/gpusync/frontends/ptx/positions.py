@@ -26,7 +26,7 @@ _LIBRARY = re.compile(
 
 
 @functools.lru_cache(maxsize=1024)
-def _source(path: str) -> tuple[str, bool]:
+def source_file(path: str) -> tuple[str, bool]:
     """A file's path, tidied, and whether it belongs to a toolkit or a compiler rather than to its user."""
     path = os.path.normpath(path)
     return path, _LIBRARY.search(re.sub(r"\\+", "/", path)) is not None
@@ -40,6 +40,7 @@ class Positions:
         self._caller = caller
         self._latest: dict[tuple[str, ...], Span] = {}
         self._current: Span | None = None
+        self._users_latest: Span | None = None
 
     def at(self, line: int) -> Span:
         """The source of the statement on this line of the PTX, or else that line itself."""
@@ -76,6 +77,11 @@ class Positions:
         span = self._span(here, caller)
         if span is None:
             return False
+        if not span.library:
+            self._users_latest = span
+        elif caller is self._caller and self._users_latest:
+            # With -G, nvcc does not say where it inlined a library's code.
+            span = span._replace(caller=self._users_latest)
         # A template that is inlined into itself gives its own position as its caller, again and again.
         span = next((outer for outer in caller.stack() if outer[:3] == span[:3]), span) if caller else span
         self._latest[here] = self._current = span
@@ -85,5 +91,5 @@ class Positions:
         file, line, column = map(int, position)
         if line == 0 or file not in self._index.files:
             return None
-        path, library = _source(self._index.files[file])
+        path, library = source_file(self._index.files[file])
         return Span(path, line, max(column - 1, 0), caller=caller, library=library)

@@ -13,6 +13,7 @@ from gpusync.frontends.ptx.linker import LOCAL, Instance, Linker, passed_size
 from gpusync.frontends.ptx.numbers import Num, Place, join
 from gpusync.frontends.ptx.operation import Operation, OutOfBounds
 from gpusync.frontends.ptx.positions import Positions
+from gpusync.frontends.ptx.repeated_calls import share_out
 from gpusync.frontends.ptx.scanner import NAME
 from gpusync.frontends.ptx.signatures import signature
 from gpusync.frontends.ptx.symbols import reading
@@ -28,6 +29,7 @@ _WITHOUT_EFFECT = (".pragma", ".callprototype", ".calltargets")
 
 def translate(instance: Instance, linker: Linker) -> None:
     _Translation(instance, linker).run()
+    share_out(instance.function)
     tidy(instance.function)
 
 

@@ -184,8 +184,8 @@ def exit_(op: Operation) -> None:
 
 @means("trap", "brkpt")
 def trap(op: Operation) -> None:
-    needs_workspace = "cooperative_groups" in op.code.span.file and not op.frame.linker.cooperative
-    hint = "; a grid sync does so unless the launch is cooperative" if needs_workspace else ""
+    needs_workspace = not op.frame.linker.cooperative and op.code.span.library
+    hint = "; a grid sync, for one, does so unless the launch is cooperative" if needs_workspace else ""
     op.code.fail("assert", f"the kernel executed `{op.form.mnemonic}`{hint}")
 
 
