@@ -106,6 +106,13 @@ def _atomics():
         type_ = opcode.rpartition(".")[2]
         code = f"st.global.v2.b32 [cell], {{$1, $2}}; {opcode} {{t, u}}, [cell], {{$3, $4}};"
         yield _case(opcode, code + "ld.global.b64 $0, [cell];", "b64" + f" {type_}" * 4)
+    start = """.reg .b128 x<3>; st.shared.v2.b64 [mine], {$1, $2};
+        mov.b128 x1, {$2, $1}; mov.b128 x2, {$3, $4};"""
+    for opcode, values in (("atom.shared.cas.b128", "x1, x2"), ("atom.shared.exch.b128", "x2")):
+        update = f"{start} {opcode} x0, [mine], {values};"
+        fold = "mov.b128 {$0, w}, x0; mad.lo.u64 $0, $0, 31, w;"
+        yield _case(f"{opcode} old", update + fold, "b64 " * 5)
+        yield _case(opcode, f"{update} ld.shared.b128 x0, [mine]; {fold}", "b64 " * 5)
 
 
 def _memory():

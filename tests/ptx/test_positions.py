@@ -39,6 +39,11 @@ def test_inlined_code_has_its_calls_as_callers():
     assert (span.user.file, span.user.column) == ("/home/ada/sum.cu", 4)
 
 
+def test_library_code_with_no_call_given_belongs_to_the_users_last_line():
+    [span] = fence_spans(".loc 1 10 5\n.loc 2 70 3\n.loc 2 90 3\nmembar.gl;", FILES)
+    assert lines(span) == [(90, True), (10, False)]
+
+
 def test_hoisted_code_gets_the_line_that_follows():
     [span] = fence_spans(".loc 1 10 5\n.loc 1 0 5\nmembar.gl;\n.loc 1 20 5\nret;\n.loc 1 30 5\n", FILES)
     assert span.line == 20

@@ -161,6 +161,17 @@ def test_a_barriers_site_includes_its_path_of_calls():
     assert finding.kind == "barrier"
 
 
+def test_a_128_bit_swap_is_one_step():
+    body = """.reg .b128 old, new; mov.b64 %d1, 0; mov.b64 %d2, 0;
+    again: add.u64 %d3, %d1, 1; add.u64 %d4, %d2, 2; mov.b128 old, {%d1, %d2}; mov.b128 new, {%d3, %d4};
+    atom.cas.b128 old, [out], old, new; mov.b64 %d5, %d1; mov.b128 {%d1, %d2}, old;
+    setp.ne.u64 %p1, %d1, %d5; @%p1 bra again;"""
+    report = checked(body, threads=8, blocks=2)
+    assert report.ok, str(report)
+    assert report.outputs[1][:4].tolist() == [16, 0, 32, 0]
+    assert not checked(body.replace("atom.", "atom.cta."), threads=8, blocks=2).ok
+
+
 MESSAGE = """mov.u32 %r1, %ctaid.x; setp.eq.u32 %p1, %r1, 0; @!%p1 bra reader;
 st.global.b32 [in], 7; {release}; ret;
 reader: {acquire}; setp.eq.u32 %p2, %r2, 0; @%p2 bra reader; {then}; ld.global.b32 %r3, [in];"""
