@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from gpusync.cli import launch_options as options
+
+if TYPE_CHECKING:
+    from gpusync.checker.inspection import Progress
 
 _ARGUMENTS = "gpusync.arguments"
 
@@ -67,7 +70,7 @@ def run(
         recipe = Recipe.parse(words, target)
         if sarif and (not sarif.parent.is_dir() or sarif.resolve() in map(Path.resolve, recipe.sources)):
             raise ValueError(f"--sarif takes a new file in a folder that exists, not {sarif}")
-        settings = Settings(resident=resident, seed=seed, schedules=schedules, progress=progress)
+        settings = Settings(resident=resident, seed=seed, schedules=schedules, progress=_making_way(progress))
         choices = Choices(kernels or (), every_launch, as_json)
         report = run_program(recipe, context.meta[_ARGUMENTS], settings, choices)
     if as_json:
@@ -80,3 +83,11 @@ def run(
         with session.refusing_bad_input():
             sarif.write_text(to_sarif(report), encoding="utf-8")
     raise typer.Exit(session.exit_status(report))
+
+
+def _making_way(tell: Progress) -> Progress:
+    """A terminal's line of progress is wiped before the program can print over it."""
+    wipe = "\x1b[K" * sys.stderr.isatty()
+    return lambda doing, done: (
+        tell(doing, done) if doing else print(wipe, end="", file=sys.stderr, flush=True)
+    )

@@ -113,6 +113,12 @@ class Launches:
 
     def run(self, launch: Launch, request: Request, traces: bool) -> Effect:
         """`traces` asks for the footprint, which a launch that has a fault or was not chosen lacks."""
+        effect = self._run(launch, request, traces)
+        if self._settings.progress:
+            self._settings.progress("", 1)
+        return effect
+
+    def _run(self, launch: Launch, request: Request, traces: bool) -> Effect:
         history, repeats = self._histories[launch.kernel], self._repeats[launch]
         self._number += 1
         repeats.seen += 1

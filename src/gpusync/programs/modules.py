@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 import struct
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpusync.checker.run.copies import module_variables
 from gpusync.checker.run.memory import Bytes
-from gpusync.frontends.ptx import scanner
 from gpusync.ir.program import Program, Variable
 from gpusync.ir.types import Space
 from gpusync.loading import names
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import Entry
+from gpusync.programs import linking
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.memory import Block, Kind, Memory
 from gpusync.programs.process import Process
@@ -133,24 +131,4 @@ class Modules:
 
 
 def _image(*units: Unit) -> Image:
-    return Image(linked([unit.ptx for unit in units]), "<the program's PTX>")
-
-
-def linked(texts: Sequence[str]) -> str:
-    """One module. Where a name of one text's own is taken, it gets another, as does each file's number."""
-    result, taken, files = [], set[str](), 0
-    for number, text in enumerate(texts):
-        if len(texts) == 1:
-            return text
-        index = scanner.index(text, "<the program's PTX>")
-        own = {
-            name for name, (line, _) in index.variables.items() if not re.search(r"\.(weak|extern)\b", line)
-        }
-        own |= index.functions.keys()
-        renamed = {name: f"{name}${number}" for name in own & taken}
-        text = re.sub(scanner.NAME, lambda name, new=renamed: new.get(name[0], name[0]), text)  # type: ignore[misc]
-        numbered = r"(\.file\s+|\.loc\s+|inlined_at\s+)(\d+)"
-        result.append(re.sub(numbered, lambda at, past=files: f"{at[1]}{int(at[2]) + past}", text))  # type: ignore[misc]
-        taken |= own
-        files += max(index.files, default=0)
-    return "\n".join(result)
+    return Image(linking.linked([unit.ptx for unit in units]), linking.FILE)

@@ -24,11 +24,16 @@ from gpusync.programs.runtime import Runtime
 
 
 def run_program(recipe: Recipe, arguments: Sequence[str], settings: Settings, choices: Choices) -> Report:
-    """A program that cannot be built raises CompileError."""
+    """A program that cannot be built raises CompileError.
+
+    The settings' `progress` is given an empty text whenever the program is about to go on, and so may print.
+    """
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise ValueError("whole programs run only on x86-64 Linux")
     with tempfile.TemporaryDirectory() as scratch:
         built = build(recipe, calls.NAMES, Path(scratch), settings.progress)
+        if settings.progress:
+            settings.progress("", 1)
         return execute(built, [str(recipe.sources[0].with_suffix("")), *arguments], settings, choices)
 
 
