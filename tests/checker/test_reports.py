@@ -90,6 +90,23 @@ def test_a_lost_wakeup_is_mended_with_seq_cst_fences(tmp_path):
     assert (finding.kind, finding.fix) == ("hang", 'add `gs.fence("seq_cst", "device")` before line 7')
 
 
+def test_a_message_in_updates_keeps_both_halves_of_its_fix(tmp_path):
+    body = """
+        if gs.block_id() == 0:
+            gs.atomic_add(data, 0, 1, "relaxed", "device")
+            gs.atomic_add(flags, 0, 1, "relaxed", "device")
+        elif gs.atomic_add(flags, 0, 0, "relaxed", "device"):
+            assert gs.atomic_add(data, 0, 0, "relaxed", "device")
+    """
+    [finding] = check(written(tmp_path, body)).findings
+    assert [change.text for change in finding.changes] == ['"release"', '"acquire"']
+
+
+def test_forgotten_dynamic_shared_memory_is_named(tmp_path):
+    [finding] = check(written(tmp_path, "gs.dynamic_shared_array(gs.int32)[0] = 1")).findings
+    assert "shared_bytes=" in finding.fix
+
+
 def test_a_fix_brings_its_import(tmp_path):
     path = tmp_path / "names.py"
     path.write_text(

@@ -28,6 +28,11 @@ def identity(fault: Fault) -> Hashable:
     return fault.kind, frozenset(written_at(step.site.span) for step in steps_of(fault))
 
 
+def reads_through_cache(race: Race) -> bool:
+    """The read-only cache never sees the launch's writes, whatever orders them."""
+    return any(step.site.instruction.mode == "noncoherent" for step in steps_of(race))
+
+
 def in_elements(place: Place, site: Site, program: Program) -> Place:
     """PTX declares a C++ array as bytes, so its elements are counted in the size of the access."""
     variables = (variable for variable in program.variables(place.space) if variable.name == place.name)

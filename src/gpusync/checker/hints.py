@@ -1,17 +1,19 @@
-"""What to try for a race or a hang that no remedy removed. These go by the fault's shape alone."""
+"""What to try for a fault that no remedy removed. These go by the fault's shape alone."""
 
 from __future__ import annotations
 
 import re
 
+from gpusync.checker.faults import reads_through_cache
 from gpusync.checker.fixes.placement import is_polled
 from gpusync.checker.fixes.spelling.lookup import language_at
 from gpusync.checker.run.events import Event
-from gpusync.checker.run.results import Hang, Race, Run, Waiting
+from gpusync.checker.run.results import Failure, Hang, Race, Run, Waiting
 from gpusync.checker.run.sites import Site
 from gpusync.checker.source import source_line, written_at
 from gpusync.ir.ops import Op
-from gpusync.ir.types import Scope
+from gpusync.ir.program import Program
+from gpusync.ir.types import Scope, Space
 from gpusync.runtime.device import Geometry
 
 _BLOCKING_CALL = re.compile(r"\b(with|sync|\w*wait\w*|acquire|send|receive)\b")
@@ -33,6 +35,10 @@ def race_hint(race: Race, run: Run, geometry: Geometry) -> str:
     language = language_at(written_at(second.span))
     barrier = language.name_of(Op.BARRIER)
     one_line = first.span.user[:2] == second.span.user[:2]
+    if reads_through_cache(race):
+        return (
+            "no fence orders such a read: use a plain load in place of `__ldg`, or drop `const __restrict__`"
+        )
     if is_unfinished_copy(race):
         return (
             "have the thread that starts the copy wait for its group, as `__pipeline_wait_prior(0)` does, "
@@ -63,6 +69,22 @@ def race_hint(race: Race, run: Run, geometry: Geometry) -> str:
 def _overwrites_itself(site: Site, run: Run) -> bool:
     races = (fault for fault in run.faults if isinstance(fault, Race))
     return any(race.first.site == race.second.site == site for race in races)
+
+
+def assertion_hint(failure: Failure, run: Run, geometry: Geometry) -> str:
+    if "cooperative" in failure.message and not geometry.cooperative:
+        return "launch it with `cooperative=True`, or `--cooperative`"
+    if "the cluster has no block" in failure.message and not geometry.clustered:
+        return "give the launch a `cluster=`, or `--cluster`"
+    if run.schedule.number == 1:
+        return "it fails even when threads run in order and see the newest values, so check the logic first"
+    return "it holds when threads run in order, but nothing makes them"
+
+
+def range_hint(program: Program, geometry: Geometry) -> str:
+    if not geometry.shared_bytes and any(each.size is None for each in program.variables(Space.SHARED)):
+        return "the kernel has dynamic shared memory: size it with `shared_bytes=`, or `--shared-bytes`"
+    return "check the index against the array's length"
 
 
 def polling_hint(hang: Hang, last_write: Event | None) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gpusync.checker import volatiles
 from gpusync.checker.engine.codes import Reason, SiteKind
 from gpusync.checker.faults import identity, steps_of
 from gpusync.checker.fixes.search import Diagnosis, Ignore, diagnose
@@ -50,9 +51,10 @@ class SubjectInspection:
 
     def __init__(self, name: str, subject: Subject, settings: Settings) -> None:
         self.name = name
-        self.subject = subject
+        self.subject = volatiles.without_false_volatiles(subject)
+        self._demotes_volatiles = self.subject is not subject
         self.settings = settings
-        self.wording = Wording(name, subject)
+        self.wording = Wording(name, self.subject)
         self.known: set[Hashable] = set()
         """The identities of faults that have been reported already, which the check goes on past."""
         self._waivers = Waivers(self.name, self.subject.program.kernel.span.file)
@@ -150,6 +152,8 @@ class SubjectInspection:
         )
 
     def _notes(self) -> Iterator[str]:
+        if self._demotes_volatiles:
+            yield volatiles.NOTE
         for note in self.exploration.notes:
             span = steps_of(note)[0].site.span
             if not span.library or note.reason is Reason.SAME_VALUE:

@@ -7,14 +7,21 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from gpusync.checker.engine.codes import Interleaving, Reason, SiteKind
-from gpusync.checker.faults import in_elements, steps_of
+from gpusync.checker.faults import in_elements, reads_through_cache, steps_of
 from gpusync.checker.findings import Finding
 from gpusync.checker.fixes.edits import in_text_order
 from gpusync.checker.fixes.links import Gap, Missing
 from gpusync.checker.fixes.search import Diagnosis
 from gpusync.checker.fixes.spelling.language import word
 from gpusync.checker.fixes.spelling.lookup import spell
-from gpusync.checker.hints import is_unfinished_copy, polling_hint, race_hint, waits_in_library
+from gpusync.checker.hints import (
+    assertion_hint,
+    is_unfinished_copy,
+    polling_hint,
+    race_hint,
+    range_hint,
+    waits_in_library,
+)
 from gpusync.checker.patches import in_order, unified_diff
 from gpusync.checker.run import Subject
 from gpusync.checker.run.memory import Place
@@ -37,6 +44,7 @@ from gpusync.ir.ops import Op
 from gpusync.ir.types import Scope, Space
 from gpusync.runtime.device import Sizes
 
+_NULL_PAGE = 4096
 _APART = {
     Scope.THREAD: "one thread",
     Scope.WARP: "different lanes",
@@ -53,7 +61,7 @@ _GAP_LABELS = {
     Missing.LANES: "these are only the lanes that happen to be here together",
 }
 _BAD_ACCESSES = {
-    Reason.OUT_OF_RANGE: ("is outside its array", "check the index against the array's length"),
+    Reason.OUT_OF_RANGE: ("is outside its array", ""),
     Reason.MISALIGNED: ("is misaligned", "align the address to the size of the whole access"),
     Reason.WRONG_SPACE: ("is in another kind of memory than its pointer says", "check the pointer's cast"),
     Reason.READ_ONLY: ("is to read-only memory", "write to a copy"),
@@ -123,17 +131,12 @@ class Wording:
             return self._bad_access(fault)
         marks = [(fault.at.site, f"in {self._some(fault.at, fault.count)}")]
         if fault.kind == "bounds":
-            return _Draft(fault.message, marks, _BAD_ACCESSES[Reason.OUT_OF_RANGE][1])
+            return _Draft(fault.message, marks, range_hint(self._subject.program, self._subject.geometry))
         draft = _Draft(f"assertion failed: {fault.message}" if fault.message else "assertion failed", marks)
         if gaps and gaps[0].missing is not Missing.LANES:
             draft.notes.append(f"with {_lacks(gaps)}, an atomic load may return an older value")
         elif not gaps:
-            first = diagnosis.run.schedule.number == 1
-            draft.hint = (
-                "it fails even when threads run in order and see the newest values, so check the logic first"
-                if first
-                else "it holds when threads run in order, but nothing makes them"
-            )
+            draft.hint = assertion_hint(fault, diagnosis.run, self._subject.geometry)
         return draft
 
     def _too_small(self, diagnosis: Diagnosis) -> Iterator[str]:
@@ -177,6 +180,8 @@ class Wording:
         lacks = _lacks(gaps) or ("no wait for the copy" if is_unfinished_copy(race) else Missing.ATOMIC.value)
         pair += f" of {shared}`{self._place(race.place, race.second)}`"
         message = f"{lacks} between {pair}" if lacks.startswith("no ") else f"{lacks} leaves {pair} unordered"
+        if reads_through_cache(race):
+            message = f"a read through the read-only cache of `{race.place.name}`, which this launch writes"
         return _Draft(message, marks, race_hint(race, run, self._subject.geometry))
 
     def _lane(self, fault: LaneFault) -> _Draft:
@@ -271,6 +276,9 @@ class Wording:
         marks = [
             (site, f"{count(site.size, 'byte')} {_PARTICIPLES[verb]} by {self._some(fault.at, fault.count)}")
         ]
+        if not place and fault.address < _NULL_PAGE:
+            return _Draft(f"{_one(verb)} through a null pointer", marks, "pass an array for that pointer")
+        hint = hint or range_hint(self._subject.program, self._subject.geometry)
         draft = _Draft(f"{_one(verb)} of {where} {problem}", marks, hint)
         if place and place.shape and fault.reason is Reason.OUT_OF_RANGE:
             draft.notes.append(f"`{place.name}` has {' x '.join(map(str, place.shape))} elements")

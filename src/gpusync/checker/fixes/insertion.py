@@ -52,6 +52,19 @@ def insert(program: Program, new: Instruction, entering: bool) -> Program:
     both ends one round and starts the next.
     """
     lines = new.span
+    barriers: dict[Span, Function] = {}
+
+    def emit(builder: Builder) -> None:
+        """An optimiser may have copied the statement, but threads must meet at one barrier."""
+        if new.op is not Op.BARRIER:
+            builder.append(replace(new, span=builder.span))
+            return
+        if builder.span not in barriers:
+            name = f"barrier_{len(program.helpers) + len(barriers)}"
+            body = Builder(barriers.setdefault(builder.span, Function(name, span=builder.span)))
+            body.append(replace(new, span=builder.span))
+            body.emit(Op.RETURN)
+        builder.emit(Op.CALL, callee=barriers[builder.span])
 
     def rule_for(function: Function, entry: Builder) -> Rule:
         arrivals, inside = iter(_arrivals(function, lines)), Register(bool_)
@@ -71,14 +84,15 @@ def insert(program: Program, new: Instruction, entering: bool) -> Program:
                     with contextlib.ExitStack() as guard:
                         if crossing != origins:
                             guard.enter_context(builder.when(builder.compare("ne", inside, int(entering))))
-                        builder.append(replace(new, span=builder.span))
+                        emit(builder)
                 if origins != {frame}:
                     builder.move(inside, Constant(bool_, frame is not None))
             builder.append(instruction)
 
         return rule
 
-    return rewrite(program, rule_for)
+    edited = rewrite(program, rule_for)
+    return Program(edited.kernel, [*edited.helpers, *barriers.values()])
 
 
 def _arrivals(function: Function, lines: Span) -> list[Origins]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from gpusync.checker.engine.codes import EventKind, SiteKind
-from gpusync.checker.faults import identity, steps_of
+from gpusync.checker.faults import identity, reads_through_cache, steps_of
 from gpusync.checker.fixes.edits import Action, Edit, apply_edits, combine, weaker_strengths
 from gpusync.checker.fixes.links import Gap, Missing
 from gpusync.checker.fixes.placement import is_polled
@@ -115,6 +115,7 @@ class _Repair:
                 self.given_up |= {identity(other) for other in run.faults if _may_echo(other, fault)}
                 if not isinstance(fault, Race):
                     break
+                self.absorb(fault)
                 state = self.attempt(self.mends, run)
         if state.failing is None and not state.inconclusive:
             self.weaken()
@@ -124,6 +125,16 @@ class _Repair:
             diagnosis.verified = bool(diagnosis.mends) and state.failing is None and not state.inconclusive
         return list(self.diagnoses.values())
 
+    def absorb(self, unmended: Race) -> None:
+        """Barriers that removed only some of an array's races were steps towards this same fault."""
+        for key, earlier in list(self.diagnoses.items()):
+            same_array = isinstance(earlier.fault, Race) and earlier.fault.place.name == unmended.place.name
+            if same_array and {gap.missing for gap in earlier.gaps} == {Missing.BARRIER}:
+                self.given_up |= {
+                    identity(other) for other in earlier.run.faults if _may_echo(other, unmended)
+                }
+                del self.diagnoses[key]
+
     def is_independent(self, fault: Fault) -> bool:
         if isinstance(fault, Hang) and fault.waiting[0].at.site.kind is SiteKind.LOOP:
             return False  # A compiler takes a plain load out of the loop that polls it, and leaves the loop.
@@ -132,6 +143,8 @@ class _Repair:
 
     def mend(self, run: Run, fault: Fault) -> tuple[Remedy, Exploration] | None:
         """The first remedy that leaves no fault; or else the one that removes this and leaves fewest."""
+        if isinstance(fault, Race) and reads_through_cache(fault):
+            return None
         subject, partial = self.edited(self.mends), []
         for remedy in itertools.islice(_distinct(remedies(subject, run, fault)), _TRIES):
             after = self.attempt([*self.mends, *remedy], run)
@@ -167,8 +180,10 @@ class _Repair:
             if not diagnosis.mends:
                 continue
             diagnosis.mends = _one_for_each_edit(diagnosis.mends)
+            # A race shows in any run with its path. A stale load may not, so there the path stands.
+            proved = isinstance(diagnosis.fault, Race) and not diagnosis.run.stale_loads
             for mend in list(diagnosis.mends):
-                current: Mend | None = mend
+                current = mend if proved or mend.gaps[0].missing is Missing.ORDER else None
                 while current is not None:
                     current = self.step_down(diagnosis, current)
             if not diagnosis.mends:
