@@ -142,6 +142,14 @@ def test_reads_of_a_large_array_count_once_it_is_written():
     assert [fault.kind for fault in run(large, Schedule()).faults] == ["race"]
 
 
+def test_an_allocation_costs_only_what_is_touched():
+    script = Script(2, 1)
+    script.access(Op.ATOMIC_LOAD, (3 << 30) - 4)
+    small = script.subject()
+    huge = replace(small, allocations=(replace(small.allocations[0], contents=zeros(3 << 30, np.uint8)),))
+    assert run(huge, Schedule()).ok
+
+
 def test_neighbouring_bytes_do_not_race():
     @gs.kernel
     def kernel(data, shift):

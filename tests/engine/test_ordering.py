@@ -154,6 +154,14 @@ def test_fences_are_ordered_by_a_read_and_a_later_write(order, races):
     assert bool(run(written(text), Schedule()).faults) == races
 
 
+@pytest.mark.parametrize("word", ["x", "f"])
+def test_a_read_that_is_not_mutual_orders_nothing(word):
+    """It races itself, and so does the read that relies on it."""
+    subject = written(f"0.0:write x; {SEND}; 1.0:await f block; 1.0:fence acquire; 1.0:read {word}")
+    races = run(subject, Schedule()).faults
+    assert [race.second.site.is_strong for race in races] == [True, False]
+
+
 READERS = "; ".join(f"0.{lane}:read x; 0.{lane}:fence release" for lane in range(20))
 """Leaves a long list, since the fences keep the reads from sharing a record."""
 

@@ -191,3 +191,4 @@ def wipe(machine: Machine, cells: Cell, count: I64) -> None:
             locations.destroy_all(machine, overflow, u64(index * WORD))
             free(machine.overflows, overflow.address)
     fill(cells.address, 0, count * size_of(Cell))
+    machine.steps += count >> 6

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusync.checker.engine import items, state, tables
+from gpusync.checker.engine import state, tables
 from gpusync.checker.engine.codes import SHARED_STRIDE, Area, Interleaving, Junk, Outcome
 from gpusync.checker.engine.regions import WORD
 from gpusync.checker.run.addresses import Range
@@ -19,7 +19,7 @@ from gpusync.checker.run.hooks import hooks
 from gpusync.checker.run.memory import Bytes
 from gpusync.checker.run.schedules import Schedule
 from gpusync.checker.run.subject import Subject
-from gpusync.checker.run.workspace import Workspace
+from gpusync.checker.run.workspace import CELL, Workspace, shadow_for
 from gpusync.ir.types import Scope
 from gpusync.targets.cpu.messages import message
 
@@ -38,7 +38,6 @@ SLICE = 1 << 17
 LARGE_LAUNCH = 1 << 18
 SMALL_ALLOCATION = 1 << 18
 """Recording the reads of one so small costs less than the restart that it may save."""
-CELL = items.Cell.layout().size
 TRUSTED = ("cooperative groups' scratch",)
 """Shared memory through which NVIDIA's own code passes values with no ordering that the model knows."""
 LONGEST_STRING = 1 << 16
@@ -162,7 +161,7 @@ class Execution:
         self._copies[each.home] = np.empty(each.size, np.uint8)
         region.copy = self._keep(self._copies[each.home])
         region.records_reads = each.size <= SMALL_ALLOCATION or each.home in self.subject.addresses.written
-        shadow = np.zeros((each.size // WORD + 2) * CELL, np.uint8)
+        shadow = shadow_for(each.size)
         return self._keep(self.subject.allocations[each.home].contents), self._keep(shadow)
 
     def _describe_schedule(self, draw: random.Random, all_resident: bool) -> None:

@@ -60,7 +60,7 @@ def _lane_faults(execution: Execution, warps: list[list[_Lane]]) -> list[LaneFau
     """Lane operations that wait for a lane that is itself blocked. One that spins might yet have come."""
     cases: dict[frozenset[int], list[tuple[_Lane, _Lane]]] = defaultdict(list)
     for lanes in warps:
-        if any(lane.spins for lane in lanes):
+        if any(lane.spins for lane in lanes) or not any(lane.is_meeting for lane in lanes):
             continue
         live = sum(lane.thread.bit for lane in lanes)
         requests = [(lane.thread.wait, lane.thread.mask & live) for lane in lanes]

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import mmap
 import os
 import sys
 from typing import Any
 
+import numpy as np
+
 from gpusync.checker.engine import items, state, tables
 from gpusync.checker.engine.locations import LOCATION_BITS
 from gpusync.checker.engine.records import SEEN_SLOTS
+from gpusync.checker.engine.regions import WORD
 from gpusync.checker.engine.tries import REMEMBERED_JOINS
+from gpusync.checker.run.memory import Bytes
 from gpusync.ir.program import align
 
 MIB = 1 << 20
+CELL = items.Cell.layout().size
+SMALL_SHADOW = 4 * MIB
 SLACK = 64 * MIB
 """After each pool, for the step during which it runs out."""
 NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
@@ -31,6 +38,22 @@ POOLS = {
 }
 
 
+def _pages(size: int) -> mmap.mmap:
+    return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | NO_RESERVE)
+
+
+def shadow_for(size: int) -> Bytes:
+    """The cells for an allocation of so many bytes. They may well be more than the machine could hold."""
+    length = (size // WORD + 2) * CELL
+    if length < SMALL_SHADOW:
+        return np.zeros(length, np.uint8)
+    pages = _pages(length)
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
+
+
 class Workspace:
     """Gives a `Machine` its pools and tables, which last as long as this does."""
 
@@ -44,7 +67,7 @@ class Workspace:
             **{name: size + SLACK for name, size in POOLS.items()},
         }
         total = sum(align(size, mmap.PAGESIZE) for size in sizes.values())
-        self._mapping = mmap.mmap(-1, total, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | NO_RESERVE)
+        self._mapping = _pages(total)
         address = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
         for name, size in sizes.items():
             if name in POOLS:
