@@ -22,6 +22,10 @@ def match_in_groups(keys, masks, bits: gs.Const[int | None], out):
         out[1, i] = gs.match_any(keys[i], bits=bits)
 
 
+def has_nothing(feature):
+    return False
+
+
 def problem(dtype, lanes, warps):
     """Keys that go from all equal to all different, half of them differing only in their top bits."""
     random = np.random.default_rng(0)
@@ -66,6 +70,13 @@ def test_the_ptx_for_nvidia_is_right_on_the_cpu_and_checks_clean(dtype, bits):
             from_ptx[grid, block](keys, len(keys), masks, len(masks), out, *out.shape)
 
     compare_with_definition(launch, dtype, bits, 32, 100)
+
+
+@pytest.mark.parametrize("bits", [1, 9])
+def test_few_bits_on_a_target_with_no_instruction(run, device, bits, monkeypatch):
+    monkeypatch.setattr(match, "has", gs.function(has_nothing))
+    launch = functools.partial(run, gs.kernel(match_in_groups.definition.function))
+    compare_with_definition(launch, np.int32, bits, device.lanes, 30)
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
