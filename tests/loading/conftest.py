@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import gpusync as gs
@@ -17,3 +19,11 @@ def ptx_device(device):
     if device.lanes != 32 or device.name.startswith("hip"):
         pytest.skip("PTX is for NVIDIA's warps")
     return device
+
+
+@pytest.fixture(
+    scope="session", params=["-O3", "-G"] if os.environ.get("GPUSYNC_TEST_DEBUG_BUILDS") else ["-O3"]
+)
+def build(request):
+    """A flag for nvcc. GPUSYNC_TEST_DEBUG_BUILDS=1 adds -G, which is slow."""
+    return request.param
