@@ -120,11 +120,17 @@ class Op(Enum):
     PRINT = Effect.MEMORY, "values ->. Writes {text}, with a value between each two pieces."
     CALL = Effect.MEMORY, "arguments -> the results of {callee}"
 
-    # This group comes only from PTX, so only the CPU and the checker know it. So do these forms: an
-    # ATOMIC_LOAD or ATOMIC_STORE of a vector, and a STORE with the {mode} async (a copy's write that is still
-    # in flight, ordered before nothing) or complete (the same write, landing at its wait).
+    # This group comes only from PTX, so only the CPU and the checker know it. So do these forms of others:
+    # - ATOMIC_LOAD and ATOMIC_STORE of a vector of up to 16 bytes, or with the {mode} volatile.
+    # - ATOMIC_CAS of two uint64: pointer, two expected, two new -> two old.
+    # - LOAD with the {mode} noncoherent, from `ld.global.nc`.
+    # - STORE with the {mode} async (a copy's write, in flight and ordered before nothing) or complete (the
+    #   same write, landing at its wait).
     PARAMETERS = Effect.PURE, "-> generic pointer to the launch's packed parameters"
-    SHARED_WINDOW = Effect.PURE, "uint32 rank -> shared pointer to byte 0 of that block of the cluster"
+    SHARED_WINDOW = (
+        Effect.PURE,
+        "uint32 rank -> shared pointer to byte 0 of that block; the windows are one stride apart",
+    )
     IS_LOCAL = Effect.PURE, "generic pointer -> whether it points into this thread's local memory"
     CLUSTER_SIZE = Effect.PURE, "-> uint32, the cluster's blocks along {mode}"
     TIMER = Effect.MEMORY, "-> uint64 nanoseconds, the same on every multiprocessor"
