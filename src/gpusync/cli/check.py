@@ -91,15 +91,7 @@ def check(
             request = Request("check", file, rest or (), *launch, target, defines or (), includes or ())
             report = _check_file(request, Settings(target or "sm_90", resident, seed, schedules, progress))
 
-    if as_json:
-        print(report.to_json())
-    else:
-        session.show(report, sys.stdout)
-    if sarif:
-        from gpusync.checker.sarif import to_sarif
-
-        with session.refusing_bad_input():
-            sarif.write_text(to_sarif(report), encoding="utf-8")
+    session.deliver(report, sys.stdout, as_json, sarif)
     raise typer.Exit(2 if refused and not report.findings else session.exit_status(report))
 
 

@@ -73,15 +73,7 @@ def run(
         settings = Settings(resident=resident, seed=seed, schedules=schedules, progress=_making_way(progress))
         choices = Choices(kernels or (), every_launch, as_json)
         report = run_program(recipe, context.meta[_ARGUMENTS], settings, choices)
-    if as_json:
-        print(report.to_json())
-    else:
-        session.show(report, sys.stderr)
-    if sarif:
-        from gpusync.checker.sarif import to_sarif
-
-        with session.refusing_bad_input():
-            sarif.write_text(to_sarif(report), encoding="utf-8")
+    session.deliver(report, sys.stderr, as_json, sarif)
     raise typer.Exit(session.exit_status(report))
 
 

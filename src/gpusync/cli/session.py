@@ -6,11 +6,13 @@ import contextlib
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 import typer
 
 from gpusync.checker.report import Report
+from gpusync.checker.sarif import to_sarif
 from gpusync.checker.styled import Shown, printable
 from gpusync.cli.launches import ScriptError
 from gpusync.ir.source import CompileError
@@ -33,6 +35,17 @@ def show(shown: Shown, stream: TextIO) -> None:
         Console(file=stream, soft_wrap=True).print(shown)
     else:
         print(str(shown).encode(stream.encoding, "replace").decode(stream.encoding), file=stream)
+
+
+def deliver(report: Report, stream: TextIO, as_json: bool, sarif: Path | None) -> None:
+    """The text goes to `stream`, or else the JSON to stdout."""
+    if as_json:
+        print(report.to_json())
+    else:
+        show(report, stream)
+    if sarif:
+        with refusing_bad_input():
+            sarif.write_text(to_sarif(report), encoding="utf-8")
 
 
 def complain(error: Exception) -> None:
