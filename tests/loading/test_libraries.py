@@ -15,7 +15,7 @@ import gpusync as gs
 
 SOURCES = Path(__file__).parent / "libraries"
 VALUES = np.random.default_rng(0).integers(-1000, 1000, 192, np.int32)
-BLOCK = VALUES[:96]
+BLOCK, FEW = VALUES[:96], VALUES[:72]
 
 
 class Case(NamedTuple):
@@ -75,20 +75,14 @@ CASES = [
     Case("groups", "binary_partition", sums_by_label(1), breaks=False),
     Case("groups", "coalesced_threads", [ODD, *[1] * ODD, 0], breaks=False),
     Case("groups", "group_copy", BLOCK[::-1]),
-    Case("groups", "cluster_sync", np.roll(VALUES, 96), grid=2),
-    Case(
-        "libcu",
-        "atomic_updates",
-        [VALUES.sum(), 192, np.float32(191).view(np.int32), 0, 384, 192],
-        grid=2,
-        breaks=False,
-    ),
-    Case("libcu", "atomic_wait", [VALUES[96:]] * 2, grid=2),
-    Case("libcu", "block_barrier", np.roll(BLOCK, -3)),
-    Case("libcu", "device_barrier", np.roll(VALUES, -3), grid=2),
-    Case("libcu", "latch", VALUES[::-1] + 1, grid=2),
-    Case("libcu", "binary_semaphore", VALUES[::8].sum(), grid=2),
-    Case("libcu", "counting_semaphore", VALUES[::8].sum(), grid=2),
+    Case("groups", "cluster_sync", np.roll(FEW, 36), 2, 36),
+    Case("libcu", "atomic_updates", [FEW.sum(), 72, np.float32(71).view("i4"), 0, 144, 72], 2, 36, False),
+    Case("libcu", "atomic_wait", [FEW[36:]] * 2, 2, 36),
+    Case("libcu", "block_barrier", np.roll(FEW[:36], -3), 1, 36),
+    Case("libcu", "device_barrier", np.roll(FEW, -3), 2, 36),
+    Case("libcu", "latch", FEW[::-1] + 1, 2, 36),
+    Case("libcu", "binary_semaphore", FEW.reshape(2, 36)[:, ::8].sum(), 2, 36),
+    Case("libcu", "counting_semaphore", FEW.reshape(2, 36)[:, ::8].sum(), 2, 36),
 ]
 
 

@@ -68,7 +68,7 @@ KERNEL(group_copy) {
 }
 
 KERNEL(__cluster_dims__(2) cluster_sync) {
-  __shared__ int tile[96];
+  __shared__ int tile[36];
   auto cluster = cg::this_cluster();
   tile[threadIdx.x] = in[cluster.thread_rank()];  // here
   sound ? cluster.sync() : __syncthreads();

@@ -7,7 +7,7 @@
 #define KERNEL(name) extern "C" __global__ void name(int* in, int* out, bool sound)
 
 constexpr auto DEVICE = cuda::thread_scope_device;
-constexpr int THREADS = 96, ALL = 2 * THREADS;
+constexpr int THREADS = 36, ALL = 2 * THREADS;
 
 __device__ int rank() { return blockIdx.x * THREADS + threadIdx.x; }
 
