@@ -51,7 +51,7 @@ def run_session(text):
 
 
 @pytest.mark.filterwarnings("ignore:.*Grid size")
-@pytest.mark.parametrize("page", filter(runnable, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     blocks = runnable(page)
     skip_unless_possible(blocks)

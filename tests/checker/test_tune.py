@@ -43,7 +43,7 @@ def test_a_message_in_atomics_keeps_its_order_though_nothing_would_race(tmp_path
     body = MESSAGE.format(write="gs.atomic_add(data, 0, 1)", read="gs.atomic_add(data, 0, 0)")
     tuning = tuned(written(tmp_path, body))
     assert strengths(tuning) == ["relaxed device", "release device", "acquire device", "relaxed device"]
-    assert "would no longer be ordered" in str(tuning)
+    assert "would no longer be ordered" in " ".join(str(tuning).split())
 
 
 @pytest.mark.parametrize(

@@ -94,8 +94,8 @@ def test_each_unrolled_pass_has_its_own_variables(agrees):
     def unrolled(n):
         checksum = 0
         for value in (n + 2**60, np.float32(0.5), np.uint64(2**63 + 1)):
-            doubled = value * 3
-            checksum += int(doubled % 7)
+            following = value + 3
+            checksum += int(following % 7)
         for k in (1, 2, 3):
             if n > k or k == 1:
                 carried = k * n

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import importlib.metadata
 import json
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from gpusync import __version__
 from gpusync.checker.findings import KINDS, Finding
 from gpusync.checker.patches import Change
 from gpusync.checker.report import Report
@@ -21,7 +21,7 @@ def to_sarif(report: Report) -> str:
     rules = [{"id": kind, "shortDescription": {"text": meaning}} for kind, meaning in KINDS.items()]
     unfinished = [f"{each.kernel} did not finish: {each.limit}" for each in report.launches if each.limit]
     limits = [{"level": "error", "message": _message(text)} for text in (report.limit, *unfinished) if text]
-    driver = {"name": "gpusync", "version": importlib.metadata.version("gpusync"), "rules": rules}
+    driver = {"name": "gpusync", "version": __version__, "rules": rules}
     run = {
         "tool": {"driver": driver},
         "columnKind": "unicodeCodePoints",

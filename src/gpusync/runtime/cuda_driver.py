@@ -100,6 +100,11 @@ class CudaGpu(Gpu):
             raise _error(status, f"{function.__name__} on {self.name}")
         return results[0] if results else None
 
+    def become_default(self) -> None:
+        """Give a thread that has no context the first GPU's, as CUDA's runtime would, for faster launches."""
+        if self.ordinal == 0 and not int(_checked(cu.cuCtxGetCurrent)):
+            _checked(cu.cuCtxSetCurrent, self._context)
+
     def load_code(self, code: Code, parameter_bytes: int, registers: int | None = None) -> CudaExecutable:
         module = self.load_module(code.binary, code.symbol, registers)
         return self.executable(module, code.symbol, parameter_bytes)
@@ -251,6 +256,7 @@ class CudaExecutable(Executable):
             # The right context is nearly always current. If not, the driver refuses and launches nothing.
             if launch(configuration, function, table, 0)[0]:
                 self._gpu.call(launch, configuration, function, table, 0)
+                self._gpu.become_default()
             buffers.append(buffer)
 
         return start, struct.pack("PPP", _launch_address(), configuration.getPtr(), int(function))

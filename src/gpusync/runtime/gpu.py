@@ -1,7 +1,7 @@
 """What a GPU driver provides. Everything that CUDA and HIP share is written over these few calls.
 
 Streams, events and addresses are the driver's handles, as integers; stream 0 is the default stream. Each
-call works from any thread, and leaves the thread's current context or device as it found it.
+call works from any thread, and never replaces the thread's current context or device.
 """
 
 from __future__ import annotations
