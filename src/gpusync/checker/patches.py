@@ -34,11 +34,14 @@ def apply_changes(lines: list[str], changes: Iterable[Change]) -> list[str]:
     """The lines, which keep their own endings, after changes that do not overlap."""
     ending = "\r\n" if lines and lines[0].endswith("\r\n") else "\n"
     changed = [*lines, ""]
+    # Columns do not count a byte order mark, and it must stay first.
+    mark = "\ufeff" if changed[0].startswith("\ufeff") else ""
+    changed[0] = changed[0].removeprefix(mark)
     for change in reversed(in_order(changes)):
         head = changed[change.line - 1][: change.column]
         tail = changed[change.end_line - 1][change.end_column :]
         changed[change.line - 1 : change.end_line] = [head + change.text.replace("\n", ending) + tail]
-    return _split("".join(changed))
+    return _split(mark + "".join(changed))
 
 
 def unified_diff(changes: Iterable[Change]) -> str:
