@@ -78,3 +78,17 @@ def test_a_library_function_is_told_apart_by_the_users_call():
 def test_which_files_are_libraries(path, library):
     [span] = fence_spans(".loc 1 10 5\nmembar.gl;", f'.file 1 "{path}"')
     assert span.library == library
+
+
+@pytest.mark.parametrize(
+    ("written", "path"),
+    [
+        (r"/home/zo\303\253/my sum.cu", "/home/zoë/my sum.cu"),
+        ("/home/zoë/sum.cu", "/home/zoë/sum.cu"),
+        (r"/home/a\"b/sum.cu", '/home/a"b/sum.cu'),
+        (r"C:\\work\\101\\sum.cu", r"C:\work\101\sum.cu"),
+    ],
+)
+def test_a_files_name_is_read_as_compilers_escape_it(written, path):
+    [span] = fence_spans(".loc 1 10 5\nmembar.gl;", f'.file 1 "{written}"')
+    assert span.file == path

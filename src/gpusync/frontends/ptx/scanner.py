@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,7 +12,8 @@ from gpusync.frontends.ptx.syntax import Statement
 from gpusync.ir.source import CompileError, Span
 
 NAME = r"[a-zA-Z_$%][\w$]*+"
-_STRING = r'"[^"\n]*+"'
+_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_ESCAPE = re.compile(rb'\\(?:([0-3][0-7]{2})|([\\"]))')
 _COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)")
 _TOP_LEVEL = re.compile(
     rf"""(?: \.version\s+(?P<version>\d+\.\d+)
@@ -72,6 +74,12 @@ class Index:
         return CompileError(message, at=Span(self.file, line), fix=fix)
 
 
+def _unquoted(string: str) -> str:
+    """A file's name. Compilers write each byte that is not ASCII in octal, as C does."""
+    name = os.fsencode(string[1:-1])
+    return os.fsdecode(_ESCAPE.sub(lambda escape: escape[2] or bytes([int(escape[1], 8)]), name))
+
+
 def index(text: str, file: str) -> Index:
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\0"))
     found = Index(file)
@@ -98,7 +106,7 @@ def index(text: str, file: str) -> Index:
                 if name not in found.variables or ".extern" not in match["variable"]:
                     found.variables[name] = Excerpt(match["variable"], line)
         elif match["path"]:
-            found.files[int(match["number"])] = "/".join(re.findall(r'"([^"]*)"', match["path"]))
+            found.files[int(match["number"])] = "/".join(map(_unquoted, re.findall(_STRING, match["path"])))
         elif match["alias"]:
             aliases[match["alias"]] = match["aliased"]
         found.target = match["target"] or found.target
