@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import gpusync as gs
@@ -70,3 +71,33 @@ def test_one_new_fence_is_not_taken_for_part_of_the_statement_that_another_follo
     path.write_text(EARLY_FENCE)
     [finding] = gs.check(gs.load(path)["k"][4, 64], *arrays()).findings
     assert (finding.fix, finding.verified) == ("add `__threadfence()` before line 6", True)
+
+
+@pytest.mark.parametrize(
+    ("type_", "statement", "total"),
+    [
+        ("int", "for (int i = threadIdx.x; i < n; i += blockDim.x) out[0] += min(i, 1);", 127),
+        ("float", "out[0] -= 2u;", -128),
+        ("unsigned long long", "out[0] -= 2u;", 2**64 - 128),
+    ],
+)
+def test_an_update_that_is_made_atomic_compiles_and_keeps_its_sum(tmp_path, type_, statement, total):
+    source = f'extern "C" __global__ void k({type_}* out, int n) {{\n  {statement}\n}}\n'
+    out = np.zeros(1, {"int": np.int32, "float": np.float32}.get(type_, np.uint64))
+    (tmp_path / "k.cu").write_text(source)
+    [finding] = gs.check(gs.load(tmp_path / "k.cu")["k"][1, 64], out, 128).findings
+    assert finding.verified
+    (tmp_path / "mended.cu").write_text("".join(apply_changes(source.splitlines(True), finding.changes)))
+    mended = gs.check(gs.load(tmp_path / "mended.cu")["k"][1, 64], out, 128)
+    assert mended.ok, mended
+    assert mended.outputs[0][0] == total
+
+
+@pytest.mark.parametrize(
+    "body", ["if (out[0] < 999) out[0] += 1;", "out[0] += 1;\n  data[threadIdx.x] = out[0];"]
+)
+def test_an_update_is_not_made_atomic_if_nvcc_has_merged_another_read_into_it(tmp_path, body):
+    path = tmp_path / "k.cu"
+    path.write_text(f'extern "C" __global__ void k(int* data, int* flags, int* out) {{\n  {body}\n}}\n')
+    [finding] = gs.check(gs.load(path)["k"][1, 64], *arrays()).findings
+    assert not finding.verified, finding

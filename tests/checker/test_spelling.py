@@ -7,7 +7,7 @@ import pytest
 from gpusync.checker.fixes.edits import Action, Edit, Strength
 from gpusync.checker.fixes.spelling.lookup import nearest, spell
 from gpusync.checker.fixes.statements import Form, places_around
-from gpusync.checker.patches import apply_changes
+from gpusync.checker.patches import Change, apply_changes
 from gpusync.ir.ops import Op
 from gpusync.ir.source import Span
 from gpusync.ir.types import Order, Scope
@@ -89,6 +89,8 @@ CHANGES = [
      "f.load(cuda::std::memory_order_relaxed);", "f.load(cuda::std::memory_order_acquire);"),
     ("cuda", LOAD, "acquire block", "acquire device",
      "f.load(cuda::memory_order_acquire);", "give the atomic on line 4 `cuda::thread_scope_device`"),
+    ("cuda", LOAD, "seq_cst block", "seq_cst device",
+     "atomicAdd(x, f.load());", "give the atomic on line 4 `cuda::thread_scope_device`"),
     ("cuda", LOAD, "relaxed system", "acquire system", "while (!*flag) {}", None),
     ("cuda", LOAD, "relaxed device", "acquire device",
      'asm("ld.relaxed.gpu.b32 %0, [%1];");', 'asm("ld.acquire.gpu.b32 %0, [%1];");'),
@@ -124,6 +126,7 @@ def test_another_order_or_scope(tmp_path, language, op, old, new, line, expected
         ("add", "count++;", "atomicAdd(&count, 1);"),
         ("add", "*p -= 1;", "atomicSub(p, 1);"),
         ("add", "*p++;", None),
+        ("add", "for (; i < n; i += s) x[0] += f(i, 1);", "for (; i < n; i += s) atomicAdd(&x[0], f(i, 1));"),
         ("add", "s.x[0] += 1;", None),
         ("add", "x[0] |= 1;", None),
         ("or", "x[t / 32][0] |= 1u << t;", "atomicOr(&x[t / 32][0], 1u << t);"),
@@ -145,6 +148,11 @@ def test_a_scope_is_widened_where_the_atomic_is_declared_but_never_narrowed_ther
 
     assert "thread_scope_system> f" in spelled(tmp_path, "cuda", line, edit("system"))
     assert spelled(tmp_path, "cuda", line, edit("block")).startswith("give the atomic on line 5")
+
+
+def test_a_change_to_the_first_line_comes_after_a_byte_order_mark():
+    changes = [Change("k.py", 1, 0, 1, 0, "import a\n"), Change("k.py", 1, 7, 1, 8, "c")]
+    assert apply_changes(["\ufeffimport b\n"], changes) == ["\ufeffimport a\n", "import c\n"]
 
 
 CPP = """\

@@ -101,7 +101,8 @@ class Wording:
                 for call in user_frames(site.span)[1:]
             ),
         ]
-        spellings = list(filter(None, map(spell, in_text_order(diagnosis.edits))))
+        spelled = [spell(edit) for edit in in_text_order(diagnosis.edits)]
+        spellings = [spelling for spelling in spelled if spelling]
         written = all(spelling.changes for spelling in spellings)
         changes = in_order(change for spelling in spellings for change in spelling.changes if written)
         return Finding(
@@ -111,7 +112,7 @@ class Wording:
             tuple(dict.fromkeys(locations)),
             (*draft.notes, *_how_seen(diagnosis.run), *self._too_small(diagnosis)),
             ", and ".join(dict.fromkeys(spelling.advice for spelling in spellings)) or draft.hint,
-            diagnosis.verified,
+            diagnosis.verified and all(spelled),
             changes,
             unified_diff(changes),
             waiver,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -10,11 +11,12 @@ from typing import NamedTuple
 from gpusync.checker.fixes.insertion import insert
 from gpusync.checker.source import written_at
 from gpusync.ir.builder import Builder
+from gpusync.ir.flow import reachable
 from gpusync.ir.ops import ALL_LANES, VALID_ORDERS, Effect, Op
 from gpusync.ir.program import Constant, Instruction, Program, Value
 from gpusync.ir.rewrite import rewrite
-from gpusync.ir.source import Span
-from gpusync.ir.types import Order, Scalar, Scope, Space, bool_, uint64
+from gpusync.ir.source import NOWHERE, Span
+from gpusync.ir.types import Order, Scalar, Scope, Space, Type, bool_, uint64
 
 UPDATES = {"add": 0, "or": 0, "xor": 0, "and": -1}
 """Each with the operand that changes nothing."""
@@ -93,6 +95,8 @@ class Edit:
     old: Strength = NO_STRENGTH
     mode: str = ""
     """For UPDATE, one of `UPDATES`."""
+    type: Type | None = None
+    """For UPDATE, of what is stored."""
 
     @classmethod
     def set(cls, instruction: Instruction, new: Strength) -> Edit:
@@ -170,6 +174,24 @@ def _loads_of_what_is_stored(program: Program, edit: Edit) -> set[Instruction]:
             made = recipe if step.op.effect is Effect.PURE else (step, result)
             values[result] = numbers.setdefault(made, len(numbers) + 1)
     return found
+
+
+def only_updates(program: Program, edit: Edit) -> bool:
+    """Whether the old value of an UPDATE goes nowhere else, as it does once a compiler has merged reads."""
+    uses: dict[Value, list[Instruction]] = defaultdict(list)
+    for step in program.instructions():
+        for operand in step.operands:
+            uses[operand].append(step)
+    users = {
+        step: [user for result in step.results for user in uses[result]] for step in program.instructions()
+    }
+    loads = _loads_of_what_is_stored(program, edit)
+    return all(_only_computes(step) or edit.names(step) for step in reachable(loads, users) - loads)
+
+
+def _only_computes(step: Instruction) -> bool:
+    """PTX's float arithmetic is calls of generated routines."""
+    return step.callee.span == NOWHERE if step.callee else step.op.effect is Effect.PURE
 
 
 def _change(program: Program, edit: Edit) -> Program:

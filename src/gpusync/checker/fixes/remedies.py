@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpusync.checker.engine.codes import EventKind, Reason, SiteKind
 from gpusync.checker.faults import steps_of
 from gpusync.checker.fixes import placement
-from gpusync.checker.fixes.edits import UPDATES, Action, Edit, Strength
+from gpusync.checker.fixes.edits import UPDATES, Action, Edit, Strength, only_updates
 from gpusync.checker.fixes.links import Gap, Gaps, Missing, paths
 from gpusync.checker.fixes.spelling.lookup import nearest, spell
 from gpusync.checker.fixes.trace import Trace
@@ -52,13 +52,7 @@ def remedies(subject: Subject, run: Run, fault: Fault) -> Iterator[Remedy]:
 def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Remedy]:
     """Remedies that no path suggests. They count only if they leave the kernel wholly clean."""
     if isinstance(fault, Race):
-        level = fault.first.thread.distance(fault.second.thread)
-        one_line = len({step.site.span.user[:2] for step in steps_of(fault)}) == 1
-        for site in (step.site for step in steps_of(fault) if one_line):
-            if site.kind is SiteKind.STORE and site.size >= 4 and len(accessed_values(site.instruction)) == 1:
-                update = Edit(Action.UPDATE, written_at(site.span), Op.STORE, Strength(scope=level))
-                for edit in _spellable(replace(update, mode=mode) for mode in UPDATES):
-                    yield (Mend((Gap(Missing.ATOMIC, site, level),), edit),)
+        yield from _atomic_update(subject, fault)
     if isinstance(fault, Race) or run.stale_loads:
         mends = {}
         for site in subject.sites:
@@ -69,6 +63,23 @@ def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Remedy]:
                     mends[edit] = Mend((Gap(Missing.ORDER, site, Scope.DEVICE),), edit)
         if 0 < len(mends) <= _STRENGTHENED_SITES:
             yield tuple(mends.values())
+
+
+def _atomic_update(subject: Subject, race: Race) -> Iterator[Remedy]:
+    """A line such as `x[i] += v` that races with itself."""
+    sites = [step.site for step in steps_of(race)]
+    if len({site.span.user[:2] for site in sites}) > 1:
+        return
+    level = race.first.thread.distance(race.second.thread)
+    for site in sites:
+        stored = accessed_values(site.instruction) if site.kind is SiteKind.STORE else ()
+        if len(stored) != 1 or site.size < 4:
+            continue
+        at, type_ = written_at(site.span), stored[0].type
+        update = Edit(Action.UPDATE, at, Op.STORE, Strength(scope=level), type=type_)
+        if only_updates(subject.program, update):
+            for edit in _spellable(replace(update, mode=mode) for mode in UPDATES):
+                yield (Mend((Gap(Missing.ATOMIC, site, level),), edit),)
 
 
 def _atomic_flag(race: Race) -> Iterator[Remedy]:

@@ -9,13 +9,20 @@ from gpusync.checker.fixes.spelling.language import Language, Spelling, threadfe
 from gpusync.checker.fixes.spelling.ptx import OPCODE, Ptx
 from gpusync.checker.fixes.statements import places_around
 from gpusync.ir.ops import Op
-from gpusync.ir.types import Order, Scope
+from gpusync.ir.types import Order, Scope, Type, float32, float64, int64, uint64
 
 _BARRIERS = {Op.BARRIER: "__syncthreads", Op.SYNC_LANE: "__syncwarp"}
 _FENCE = r"\b__threadfence(_block|_system)?\(\)"
 _ATOMIC = r"\b(atomic[A-Z][A-Za-z]+)(_block|_system)?\b"
 _TARGET = r"(?:^|(?<=[\s;{)]))(\w+(?:\[[^;=]*\])*|\*\w+(?!\+\+|--))"
 """What a simple assignment changes."""
+_VALUE = r"((?:[^;,()]|\((?:[^;()]|\((?:[^;()]|\([^;()]*\))*\))*\))+)"
+"""What it assigns. Its parentheses balance, so the step of a `for` is no assignment."""
+_WITHOUT_ATOMIC_SUB: dict[Type | None, str] = {
+    float32: "float",
+    float64: "double",
+    **dict.fromkeys([int64, uint64], "unsigned long long"),
+}
 _ORDER = r"((?:\w+::)*memory_order(?:_|::)){}\b"
 _SCOPE = r"((?:\w+::)*thread_scope_){}\b"
 
@@ -38,7 +45,8 @@ class Cuda(Language):
             return Ptx(self.at).set(edit)
         if edit.op is Op.FENCE and (fence := self.only(_FENCE)):
             return self.swap((fence, self.statement(edit).rstrip(";")))
-        if edit.op is not Op.FENCE and (atomic := self.only(_ATOMIC)):
+        atomic = self.only(_ATOMIC) if edit.op in (Op.ATOMIC_UPDATE, Op.ATOMIC_CAS) else None
+        if atomic and (atomic[2] or "") == _suffix(edit.old.scope):
             classic = edit.new.order is edit.old.order
             return self.swap((atomic, atomic[1] + _suffix(edit.new.scope))) if classic else None
         return self._set_libcu(edit)
@@ -92,11 +100,13 @@ class Cuda(Language):
         operators = (
             "[-+]" if edit.mode == "add" else re.escape({"or": "|", "xor": "^", "and": "&"}[edit.mode])
         )
-        update = self.only(rf"{_TARGET}\s*(?:({operators})=\s*([^;]+)|({operators})\4)(?=;)")
+        update = self.only(rf"{_TARGET}\s*(?:({operators})=\s*{_VALUE}|({operators})\4)(?=;)")
         if update is None:
             return None
-        name = "Sub" if "-" in (update[2], update[4]) else edit.mode.title()
-        text = f"atomic{name}{_suffix(edit.new.scope)}({_address(update[1])}, {update[3] or 1})"
+        name, value = "Sub" if "-" in (update[2], update[4]) else edit.mode.title(), update[3] or "1"
+        if name == "Sub" and edit.type in _WITHOUT_ATOMIC_SUB:
+            name, value = "Add", f"-({_WITHOUT_ATOMIC_SUB[edit.type]})({value})"
+        text = f"atomic{name}{_suffix(edit.new.scope)}({_address(update[1])}, {value})"
         return self.swap((update, text))
 
     def atomic(self, edit: Edit) -> Spelling | None:
@@ -105,7 +115,7 @@ class Cuda(Language):
             return None
         if edit.op is Op.LOAD:
             return Spelling(f"make the read on line {self.at.line} volatile or atomic")
-        store = self.only(rf"{_TARGET}\s*=(?!=)\s*([^;]+)(?=;)")
+        store = self.only(rf"{_TARGET}\s*=(?!=)\s*{_VALUE}(?=;)")
         if store is None:
             return None
         return self.swap((store, f"atomicExch{_suffix(edit.new.scope)}({_address(store[1])}, {store[2]})"))
