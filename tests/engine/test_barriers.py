@@ -113,6 +113,18 @@ def test_a_counted_barrier_orders_only_arrivals_before_waits(writer, reader, rac
     assert {bool(each.faults) for each in every_run(script.subject())} == {races}
 
 
+@pytest.mark.parametrize(("writer", "races"), [(0, False), (64, True)])
+def test_a_counted_barrier_leaves_out_the_other_warps(writer, races):
+    script = Script(1, 96)
+    with script.only(writer):
+        script.access(Op.STORE, 0)
+    with below(script, 64):
+        script.named_barrier(1, 64)
+    with script.only(32):
+        script.access(Op.LOAD, 0)
+    assert {bool(each.faults) for each in every_run(script.subject())} == {races}
+
+
 def neighbours_tile(script):
     """In a cluster of two."""
     builder, shared = script.builder, Pointer(Space.SHARED)

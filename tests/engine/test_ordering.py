@@ -194,3 +194,15 @@ def test_pruning_a_list_keeps_every_lane(silent):
     )
     (race,) = run(written(text), Schedule()).faults
     assert race.first.thread.lane == silent
+
+
+def test_a_long_list_of_stores_is_checked_again_once_it_grows():
+    """The last read has observed the newest store, but not the one before it."""
+    stores = "; ".join(f"0.{lane}:store x" for lane in range(20))
+    subject = written(
+        f"{stores}; *:barrier; {SEND}; 1.0:await f acquire; *:barrier; 1.0:read x; 1.0:store g release;"
+        "2.0:await g acquire; 2.0:store x; 2.0:store g=2; 2.1:await g=2; 2.1:store x=5;"
+        "1.1:await x=5; 1.1:read x"
+    )
+    races = run(subject, Schedule()).faults
+    assert ((2, 0), (1, 1)) in [(race.first.thread[:2], race.second.thread[:2]) for race in races]

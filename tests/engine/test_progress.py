@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 import gpusync as gs
-from gpusync.checker.engine.codes import Limit
+from gpusync.checker.engine.codes import Interleaving, Limit, Staleness
 from gpusync.checker.run import Schedule, explore, replay, run, workspace
 from tests.engine.support import clean_outputs, every_run, faults_of, only_fault, source_of, subject_of, zeros
 
@@ -208,6 +208,44 @@ def test_a_plain_poll_races_with_the_later_block_that_it_waits_for(counts):
         flags[1 + gs.block_id()] = tries
 
     assert {fault.kind for fault in run(subject_of(kernel, 4, 1, zeros()), Schedule()).faults} == {"race"}
+
+
+def test_a_loop_that_counts_only_in_memory_is_no_hang():
+    @gs.kernel
+    def kernel(out):
+        count = gs.local_array(1, gs.int32)
+        count[0] = 0
+        while count[0] < 100_000:
+            count[0] += 1
+        out[0] = count[0]
+
+    assert clean_outputs(subject_of(kernel, 1, 1, zeros()))[0][0] == 100_000
+
+
+def test_threads_that_collide_only_while_they_keep_step_are_no_hang():
+    @gs.kernel
+    def kernel(wants):
+        me = gs.block_id()
+        while True:
+            gs.atomic_store(wants, me, 1)
+            if gs.atomic_load(wants, 1 - me) == 0:
+                break
+            gs.atomic_store(wants, me, 0)
+        gs.atomic_store(wants, me, 0)
+
+    in_step = run(subject_of(kernel, 2, 1, zeros()), Schedule(interleaving=Interleaving.ROUND_ROBIN))
+    assert in_step.ok and in_step.steps > 100
+
+
+def test_a_poll_is_stale_at_most_twice_in_a_row():
+    @gs.kernel
+    def kernel(flags):
+        if gs.block_id() == 0:
+            gs.atomic_store(flags, 0, 1)
+        while poll(flags, 0) == 0:
+            pass
+
+    assert run(subject_of(kernel, 2, 1, zeros()), Schedule(staleness=Staleness.OLDEST)).stale_loads == 2
 
 
 def test_an_empty_endless_loop_hangs():
