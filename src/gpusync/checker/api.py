@@ -8,14 +8,14 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from gpusync.checker.inspection import Inspection, Settings
+from gpusync.checker.inspection import DEFAULT_TARGET, Inspection, Settings
 from gpusync.checker.report import CheckError, Report
 from gpusync.checker.tuning.evidence import Evidence
 from gpusync.checker.tuning.result import Tuning
 from gpusync.checker.tuning.search import tune_launches
 from gpusync.runtime.launch import Launch, Plan, diverted
 
-_TARGET_FOR_LANES = {32: "sm_90", 64: "gfx942"}
+_TARGET_FOR_LANES = {32: DEFAULT_TARGET, 64: "gfx942"}
 
 
 def _plan_of(
@@ -37,7 +37,7 @@ def check(
     launch: Launch | Any,
     /,
     *args: Any,
-    target: str = "sm_90",
+    target: str = DEFAULT_TARGET,
     resident: int | None = None,
     seed: int = 0,
     schedules: int | None = None,
@@ -57,7 +57,7 @@ def tune(
     launch: Launch | Any,
     /,
     *args: Any,
-    target: str = "sm_90",
+    target: str = DEFAULT_TARGET,
     resident: int | None = None,
     seed: int = 0,
     schedules: int | None = None,
@@ -129,6 +129,8 @@ def checking(
     A finding raises `CheckError` before its launch changes anything. Each launch is checked by the rules of
     the device that it runs on, unless `target` names others. What this yields has the `report` of them all.
     """
-    checks = Checks(Settings(target or "sm_90", resident, seed, schedules), follow_device=target is None)
+    checks = Checks(
+        Settings(target or DEFAULT_TARGET, resident, seed, schedules), follow_device=target is None
+    )
     with diverted(checks):
         yield checks

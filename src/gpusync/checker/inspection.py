@@ -23,6 +23,8 @@ from gpusync.checker.waivers import Waivers
 from gpusync.checker.wording import Wording
 from gpusync.runtime.launch import Plan
 
+DEFAULT_TARGET = "sm_90"
+
 Progress = Callable[[str, float], None]
 """Told what is under way, and how much of that is done, from 0 to 1."""
 
@@ -34,7 +36,7 @@ _NOTES = {
 
 @dataclass(frozen=True)
 class Settings:
-    target: str = "sm_90"
+    target: str = DEFAULT_TARGET
     resident: int | None = None
     seed: int = 0
     schedules: int | None = None

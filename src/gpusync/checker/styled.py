@@ -56,6 +56,10 @@ def printable(text: str) -> str:
     return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", text.replace("\t", "    "))
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def _html(style: Style, text: str) -> str:
     escaped = html.escape(printable(text))
     return escaped if style is Style.PLAIN else f'<span style="{style.value[1]}">{escaped}</span>'

@@ -11,7 +11,7 @@ import pytest
 from gpusync.checker.api import Checks, checking
 from gpusync.checker.report import CheckError, Report
 from gpusync.checker.sarif import to_sarif
-from gpusync.checker.styled import count
+from gpusync.checker.styled import count, printable
 
 _CHECKS = pytest.StashKey[Checks]()
 
@@ -53,16 +53,19 @@ class SuiteChecks:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         report = Report.merge(self._reports)
         unfinished = [launch for launch in report.launches if launch.limit]
-        terminalreporter.section("gpusync")
+        lines = []
         for finding in (*report.findings, *report.waived):
             waived = f" (waived: {finding.waiver})" if finding.waiver else ""
-            terminalreporter.line(f"{finding.locations[0]}: {finding.kind}: {finding.message}{waived}")
+            lines.append(f"{finding.locations[0]}: {finding.kind}: {finding.message}{waived}")
         for launch in dict.fromkeys(unfinished):
-            terminalreporter.line(f"{launch.kernel}: inconclusive: {launch.limit}")
-        terminalreporter.line(
+            lines.append(f"{launch.kernel}: inconclusive: {launch.limit}")
+        lines.append(
             f"launches checked: {len(report.launches):,}; {count(len(report.findings), 'finding')}, "
             f"{len(report.waived)} waived, {len(unfinished)} inconclusive"
         )
+        terminalreporter.section("gpusync")
+        for line in lines:
+            terminalreporter.line(printable(line))
 
     def pytest_sessionfinish(self) -> None:
         path = self._config.getoption("gpusync_sarif")

@@ -16,10 +16,8 @@ import joblib
 
 from gpusync.checker.inspection import Progress
 from gpusync.checker.report import Report
-from gpusync.cli import session
 from gpusync.cli.project import Job, project_jobs
-
-BAD_INPUT = 2
+from gpusync.cli.session import Status, complain
 
 
 class Outcome(NamedTuple):
@@ -36,8 +34,10 @@ class Outcome(NamedTuple):
             return Report.from_json(self.output)
         if self.status is None or self.status < 0:
             ending = "its worker died" + (f" of signal {-self.status}" if self.status else "")
+        elif self.status == Status.BAD_INPUT:
+            ending = "it was refused"
         else:
-            ending = "it was refused" if self.status == BAD_INPUT else f"it ended with status {self.status}"
+            ending = f"it ended with status {self.status}"
         return Report([], [], [], limit=f"`{self.job}` gave no result: {ending}")
 
 
@@ -48,8 +48,8 @@ def check_project(
     outcomes = run_jobs(project_jobs(Path.cwd(), overrides), workers, scheduler, progress)
     for outcome in outcomes:
         if outcome.errors and not outcome.report.launches:
-            session.complain(RuntimeError(f"in `{outcome.job}`:\n{outcome.errors.rstrip()}"))
-    refused = any(outcome.status == BAD_INPUT for outcome in outcomes)
+            complain(RuntimeError(f"in `{outcome.job}`:\n{outcome.errors.rstrip()}"))
+    refused = any(outcome.status == Status.BAD_INPUT for outcome in outcomes)
     return Report.merge(outcome.report for outcome in outcomes), refused
 
 

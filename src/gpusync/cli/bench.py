@@ -10,10 +10,12 @@ from typing import Annotated
 
 import typer
 
+from gpusync.cli import launch_options as options
+
 
 def bench(
     names: Annotated[list[str] | None, typer.Argument(help="Benchmarks to run; by default, all.")] = None,
-    device: Annotated[str | None, typer.Option(help="Such as cpu or cuda:1; by default, the best.")] = None,
+    device: options.Device = None,
     checkout: Annotated[
         Path | None,
         typer.Option(help="gpusync's sources, for the peers and examples.", exists=True, file_okay=False),
@@ -25,10 +27,10 @@ def bench(
     from rich.console import Console
 
     from gpusync.bench import render, runner
-    from gpusync.runtime.discovery import find_device
+    from gpusync.cli.session import Status, device_named
 
+    chosen = device_named(device)
     try:
-        chosen = find_device(device)
         suites = runner.choose(names or [], chosen)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
@@ -43,14 +45,13 @@ def bench(
         print(json.dumps([dataclasses.asdict(result) for result in results], indent=2))
     if plot:
         render.plot(results, plot)
-    if any(result.failed for result in results):
-        raise typer.Exit(1)
+    raise typer.Exit(Status.of(failed=any(result.failed for result in results)))
 
 
 def _require_plottable(path: Path) -> None:
     """Refuse now what would fail after the whole run."""
     if importlib.util.find_spec("matplotlib") is None:
-        raise typer.BadParameter("--plot needs Matplotlib: pip install 'gpusync[plot]'")
+        raise typer.BadParameter('--plot needs Matplotlib: pip install ".[plot]"')
     if path.suffix.lower() not in (".png", ".svg", ".pdf") or not path.parent.is_dir():
         raise typer.BadParameter(
             f"--plot takes a .png, .svg or .pdf file in a folder that exists, not {path}"

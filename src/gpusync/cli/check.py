@@ -57,7 +57,7 @@ def check(
 
     Exits 0 if clean, 1 for findings, 2 for bad input and 3 if inconclusive.
     """
-    from gpusync.checker.inspection import Settings
+    from gpusync.checker.inspection import DEFAULT_TARGET, Settings
     from gpusync.checker.report import Report
     from gpusync.cli import session
     from gpusync.cli.launches import Request
@@ -89,16 +89,18 @@ def check(
             report = Report.from_json(file.read_bytes())
         else:
             request = Request("check", file, rest or (), *launch, target, defines or (), includes or ())
-            report = _check_file(request, Settings(target or "sm_90", resident, seed, schedules, progress))
+            report = _check_file(
+                request, Settings(target or DEFAULT_TARGET, resident, seed, schedules, progress)
+            )
 
     session.deliver(report, sys.stdout, as_json, sarif)
-    raise typer.Exit(2 if refused and not report.findings else session.exit_status(report))
+    raise typer.Exit(session.exit_status(report, bad_input=refused))
 
 
 def _check_file(request: Request, settings: Settings) -> Report:
     from gpusync.checker.report import Report
     from gpusync.cli import session
-    from gpusync.cli.launches import ScriptError
+    from gpusync.cli.scripts import ScriptError
 
     reports: list[Report] = []
     try:
@@ -108,4 +110,8 @@ def _check_file(request: Request, settings: Settings) -> Report:
         if not any(report.findings for report in reports):
             raise
         session.complain(error)
+    except KeyboardInterrupt:
+        if not any(report.findings for report in reports):
+            raise
+        reports.append(Report([], [], [], limit="stopped by Ctrl-C"))
     return Report.merge(reports)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpusync.cli import launch_options as options
+
 if TYPE_CHECKING:
     from rich.text import Text
 
@@ -21,7 +23,7 @@ def conform(
     words: Annotated[
         list[str] | None, typer.Argument(help="Run only checks whose titles have all these.")
     ] = None,
-    device: Annotated[str | None, typer.Option(help="Such as cpu or cuda:1; by default, the best.")] = None,
+    device: options.Device = None,
     seconds: Annotated[
         float, typer.Option(help="For each ordering test and twin.", min=0, max=86_400)
     ] = 0.02,
@@ -34,14 +36,11 @@ def conform(
     """
     from rich.console import Console
 
+    from gpusync.cli.session import Status, device_named
     from gpusync.litmus.conformance import results as formats
     from gpusync.litmus.conformance.suite import checks
-    from gpusync.runtime.discovery import find_device
 
-    try:
-        chosen = find_device(device)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
+    chosen = device_named(device)
     selected = checks(chosen, seconds, words or ())
     if not selected:
         raise typer.BadParameter(f"no check's title has {' and '.join(map(repr, words or ()))}")
@@ -70,7 +69,7 @@ def conform(
         print(json.dumps({**report, "results": [result.as_json() for result in results]}, indent=2))
     if junit:
         junit.write_text(formats.junit(title, results), encoding="utf-8")
-    raise typer.Exit(1 if totals["failed"] else 3 if totals["skipped"] == len(results) else 0)
+    raise typer.Exit(Status.of(failed=totals["failed"] > 0, inconclusive=totals["skipped"] == len(results)))
 
 
 def _line(result: Result, width: int) -> Text:

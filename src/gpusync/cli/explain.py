@@ -87,14 +87,16 @@ def _show(explanations: list[Explanation]) -> None:
     from rich.console import Console
     from rich.table import Table
 
+    from gpusync.checker.styled import printable, printable_lines
+
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 140
     if not explanations:
         console.print("The kernel has no fence, atomic, barrier or lane operation.")
     for explanation in explanations:
-        console.print(explanation.title, style="bold", soft_wrap=True)
-        console.print(explanation.summary, soft_wrap=True)
+        console.print(printable(explanation.title), style="bold", soft_wrap=True)
+        console.print(printable_lines(explanation.summary), soft_wrap=True)
         table = Table(box=box.HORIZONTALS, show_lines=True, show_edge=False, pad_edge=False)
         table.add_column("Target", max_width=16)
         table.add_column("Instructions", style="cyan", no_wrap=True)

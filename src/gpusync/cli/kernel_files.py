@@ -11,9 +11,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gpusync.cli.scripts import as_program
 from gpusync.frontends.python.definitions import Definition
 from gpusync.ir.source import CompileError
-from gpusync.loading.nvcc import Build as Build
+from gpusync.loading.nvcc import Build
 from gpusync.runtime.kernel import Kernel, PythonKernel
 from gpusync.runtime.launch import Plan, diverted
 
@@ -71,18 +72,6 @@ def _ptx_entry(kernel: PtxKernel) -> Entry:
     entry, block = kernel.entry, kernel.entry.signature.block
     parameters = [Parameter(each.name, str(each), example(entry, each)) for each in entry.parameters]
     return Entry(kernel, parameters, ",".join(map(str, block)) if block else None)
-
-
-@contextlib.contextmanager
-def as_program(path: Path, arguments: Sequence[str]) -> Iterator[None]:
-    """Give a Python file the arguments and the import path that `python` would."""
-    saved = sys.argv, sys.path[:]
-    sys.argv = [str(path), *arguments]
-    sys.path.insert(0, str(path.resolve().parent))
-    try:
-        yield
-    finally:
-        sys.argv, sys.path[:] = saved
 
 
 def _python_kernels(path: Path, build: Build) -> Kernels:

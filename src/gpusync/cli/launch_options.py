@@ -1,4 +1,4 @@
-"""The options that `check` and `tune` share. Importing this costs nothing."""
+"""The options that several commands share. Importing this costs nothing."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ File = Annotated[
     Path,
     typer.Argument(help="A Python, CUDA C++ or PTX file.", exists=True, dir_okay=False, show_default=False),
 ]
+Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1; by default, the best.")]
 Rest = Annotated[
     list[str] | None,
     typer.Argument(

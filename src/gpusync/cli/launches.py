@@ -6,8 +6,7 @@ import contextlib
 import re
 import runpy
 import shlex
-import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,14 +15,11 @@ import numpy as np
 from gpusync.checker.api import Checks, take_effect
 from gpusync.checker.inspection import Inspection, Settings
 from gpusync.cli.array_specs import FORMS, parse_value
-from gpusync.cli.kernel_files import Build, Entry, as_program, kernels_in
-from gpusync.ir.source import CompileError
+from gpusync.cli.kernel_files import Entry, kernels_in
+from gpusync.cli.scripts import as_program, users_code
 from gpusync.loading.names import NameNotFound
+from gpusync.loading.nvcc import Build
 from gpusync.runtime.launch import Plan, diverted
-
-
-class ScriptError(Exception):
-    """The user's own Python failed. The message is its traceback."""
 
 
 class _Stop(BaseException):
@@ -70,7 +66,7 @@ class Request:
 
         with (
             contextlib.suppress(_Stop),
-            _users_code(self.path),
+            users_code(self.path),
             as_program(self.path, self.rest),
             diverted(handle),
         ):
@@ -110,7 +106,7 @@ class Request:
         return launch.plan(*in_order, **values)
 
     def _entry(self, build: Build) -> tuple[str, Entry]:
-        with _users_code(self.path) if self.path.suffix == ".py" else contextlib.nullcontext():
+        with users_code(self.path) if self.path.suffix == ".py" else contextlib.nullcontext():
             kernels = kernels_in(self.path, build, self.kernel)
         listed = ", ".join(kernels.names)
         if self.kernel is None and len(kernels.names) != 1:
@@ -163,23 +159,3 @@ def _sizes(option: str, text: str | None) -> tuple[int, ...]:
     if not re.fullmatch(r"[1-9]\d*(\s*[,x]\s*[1-9]\d*){0,2}", sizes):
         raise ValueError(f"{option} takes one to three positive sizes, such as 256 or 16,16, not {text!r}")
     return tuple(map(int, re.split("[,x]", sizes)))
-
-
-@contextlib.contextmanager
-def _users_code(path: Path) -> Iterator[None]:
-    """Show a failure as `python` would, from the user's first frame."""
-    try:
-        yield
-    except SystemExit as exit:
-        if exit.code not in (None, 0):
-            raise ScriptError(f"{path} exited with {exit.code!r}") from None
-    except CompileError:
-        raise
-    except Exception as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename != str(path):
-            frames = frames.tb_next
-        if frames is None and isinstance(error, ValueError):
-            raise
-        text = "".join(traceback.format_exception(type(error), error, frames))
-        raise ScriptError(f"{path} failed:\n{text.rstrip()}") from None

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gpusync.cli import launch_options as options
+
 if TYPE_CHECKING:
     from gpusync.litmus.report import Report
     from gpusync.runtime.device import Device
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 def litmus(
     paths: Annotated[list[Path], typer.Argument(help="Litmus files, or folders of them.", readable=False)],
     run: Annotated[bool, typer.Option("--run", help="Also run each test, and count its outcomes.")] = False,
-    device: Annotated[str | None, typer.Option(help="Such as cpu or cuda:1; by default, the best.")] = None,
+    device: options.Device = None,
     seconds: Annotated[float, typer.Option(help="How long to run each test.", min=0, max=86_400)] = 1.0,
     memory: Annotated[
         str, typer.Option(help="Where the locations are: global, shared or mapped.")
@@ -35,6 +37,8 @@ def litmus(
 
     Exits 1 if a device gives a forbidden outcome, 2 for a bad file, 3 if a test is undecided or cannot run.
     """
+    from gpusync.checker.styled import printable, printable_lines
+    from gpusync.cli.session import Status
     from gpusync.litmus.parser import read
     from gpusync.litmus.report import Report
     from gpusync.litmus.syntax import LitmusError
@@ -49,7 +53,8 @@ def litmus(
         try:
             verdict = decide(read(path), unroll, limit)
         except LitmusError as error:
-            print(f"{path}{f':{error.line}' if error.line else ''}: error: {error.message}", file=sys.stderr)
+            where = f"{path}:{error.line}" if error.line else path
+            print(printable(f"{where}: error: {error.message}"), file=sys.stderr)
             entries.append({"path": str(path), "holds": None, "error": error.message, "line": error.line})
             bad = True
             continue
@@ -63,10 +68,10 @@ def litmus(
         if as_json:
             entries.append(report.as_json())
         else:
-            print(report.brief() if brief else f"{report}\n", flush=True)
+            print(printable_lines(report.brief() if brief else f"{report}\n"), flush=True)
     if as_json:
         print(json.dumps(entries, indent=2))
-    raise typer.Exit(1 if failed else 2 if bad else 3 if undecided else 0)
+    raise typer.Exit(Status.of(failed=failed, bad_input=bad, inconclusive=undecided))
 
 
 def _files(paths: list[Path]) -> list[Path]:
@@ -80,15 +85,12 @@ def _files(paths: list[Path]) -> list[Path]:
 
 
 def _device(name: str | None, memory: str) -> Device:
+    from gpusync.cli.session import device_named
     from gpusync.litmus.hardware.rig import Memory
-    from gpusync.runtime.discovery import find_device
 
     if memory not in list(Memory):
         raise typer.BadParameter(f"--memory is {' or '.join(Memory)}, not {memory!r}")
-    try:
-        return find_device(name)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
+    return device_named(name)
 
 
 def _run(report: Report, device: Device, seconds: float, memory: str) -> None:

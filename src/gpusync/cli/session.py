@@ -1,4 +1,4 @@
-"""The terminal side of a check: progress, errors, the report and the exit status."""
+"""The terminal side of a command: progress, errors, the report and the exit status."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import sys
 import time
 from collections.abc import Iterator
+from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -13,19 +14,45 @@ import typer
 
 from gpusync.checker.report import Report
 from gpusync.checker.sarif import to_sarif
-from gpusync.checker.styled import Shown, printable
-from gpusync.cli.launches import ScriptError
+from gpusync.checker.styled import Shown, printable, printable_lines
+from gpusync.cli.scripts import ScriptError
 from gpusync.ir.source import CompileError
 
 if TYPE_CHECKING:
     from gpusync.checker.inspection import Progress
+    from gpusync.runtime.device import Device
 
 _QUIET_SECONDS = 1.0
 _LOG_SECONDS = 10.0
 
 
-def exit_status(report: Report) -> int:
-    return 1 if report.findings else 3 if report.inconclusive else 0
+class Status(IntEnum):
+    """What every command exits with."""
+
+    CLEAN = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    INCONCLUSIVE = 3
+
+    @classmethod
+    def of(cls, *, failed: bool, bad_input: bool = False, inconclusive: bool = False) -> Status:
+        """The gravest of those that hold."""
+        holding = {cls.FAILED: failed, cls.BAD_INPUT: bad_input, cls.INCONCLUSIVE: inconclusive}
+        return next((status for status, holds in holding.items() if holds), cls.CLEAN)
+
+
+def exit_status(report: Report, bad_input: bool = False) -> int:
+    return Status.of(failed=bool(report.findings), bad_input=bad_input, inconclusive=report.inconclusive)
+
+
+def device_named(name: str | None) -> Device:
+    """The device for a `--device` option."""
+    from gpusync.runtime.discovery import find_device
+
+    try:
+        return find_device(name)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def show(shown: Shown, stream: TextIO) -> None:
@@ -50,7 +77,7 @@ def deliver(report: Report, stream: TextIO, as_json: bool, sarif: Path | None) -
 
 def complain(error: Exception) -> None:
     text = str(error) if isinstance(error, CompileError) and error.at else f"error: {error}"
-    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
+    print(printable_lines(text), file=sys.stderr)
 
 
 @contextlib.contextmanager
@@ -59,7 +86,7 @@ def refusing_bad_input() -> Iterator[None]:
         yield
     except (CompileError, ScriptError, ValueError, TypeError, OSError) as error:
         complain(error)
-        raise typer.Exit(2) from None
+        raise typer.Exit(Status.BAD_INPUT) from None
 
 
 @contextlib.contextmanager

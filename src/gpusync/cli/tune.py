@@ -34,7 +34,7 @@ def tune(
     The diff goes to standard output, for `patch -p0`, and the reasons to standard error.
     Exits 0 unless the kernel, as it is, does not check clean.
     """
-    from gpusync.checker.inspection import Settings
+    from gpusync.checker.inspection import DEFAULT_TARGET, Settings
     from gpusync.checker.tuning.evidence import Evidence
     from gpusync.checker.tuning.search import tune_launches
     from gpusync.cli import session
@@ -48,7 +48,7 @@ def tune(
         contextlib.redirect_stdout(sys.stderr),
         session.progress_line() as progress,
     ):
-        settings = Settings(target or "sm_90", resident, seed, schedules, progress)
+        settings = Settings(target or DEFAULT_TARGET, resident, seed, schedules, progress)
         request.inspect(settings, lambda done: launches.append(Evidence(done)))
         tuning = tune_launches(launches)
 
