@@ -139,6 +139,16 @@ def test_names_and_defines_stay_text(tmp_path, monkeypatch):
     assert not list(tmp_path.rglob("ran"))
 
 
+def test_the_temporary_folder_may_have_a_space(tmp_path, monkeypatch):
+    folder = tmp_path / "café noir"
+    folder.mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    (folder / "k.cu").write_text("__global__ void k(int* x) { x[0] = N; }")
+    x = np.zeros(1, np.int32)
+    gs.load(folder / "k.cu", defines=["N=3"])["k"][1, 1](x)
+    assert x[0] == 3
+
+
 def test_nvccs_own_errors(tmp_path):
     path = tmp_path / "broken.cu"
     path.write_text("\n__global__ void k() { missing(); }\n")

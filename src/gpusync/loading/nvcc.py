@@ -52,7 +52,7 @@ class Build:
         response.write_bytes(os.fsencode("\n".join(re.sub(r"(\W)", r"\\\1", each) for each in options)))
         named = any(map(_NAMES_ARCHITECTURE.match, self.flags))
         debug = "-G" in self.flags or "--device-debug" in self.flags
-        command = [find_nvcc(), f"-Xcompiler=@{response}", *self.flags, *arguments]
+        command = [find_nvcc(), f'-Xcompiler="@{response}"', *self.flags, *arguments]
         command += [f"-arch={self.arch}"] * (not named) + ["-lineinfo"] * (not debug)
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:
