@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpusync as gs
-from gpusync.litmus.conformance.orderings import LOAD_BUFFERING, MESSAGE_PASSING, STORE_BUFFERING
+from gpusync.litmus.conformance.orderings import LOAD_BUFFERING, STORE_BUFFERING, Shape
 from gpusync.litmus.hardware.kernels import Arena
 from gpusync.litmus.hardware.rig import Memory, Rig
 from gpusync.litmus.hardware.runner import run
@@ -153,6 +153,13 @@ def test_an_update_that_the_host_contends_for_is_refused(gpu):
     test = litmus(*["red.relaxed.sys.add x, 1"] * 2, exists="x == 1", places=["host", APART[0]])
     with pytest.raises(LitmusError, match="need not be atomic"):
         run(decide(test), gpu, 0)
+
+
+MESSAGE_PASSING = Shape(
+    "message passing",
+    ("{st} x, 1; {fence}; {st} y, 1", "{ld} r0, y; {fence}; {ld} r1, x"),
+    r"P1:r0 == 1 /\ P1:r1 == 0",
+)
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -13,6 +11,7 @@ from gpusync.checker import volatiles
 from gpusync.checker.engine.codes import Reason, SiteKind
 from gpusync.checker.faults import identity, steps_of
 from gpusync.checker.fixes.search import Diagnosis, Ignore, diagnose
+from gpusync.checker.outputs import with_arrays
 from gpusync.checker.report import Explored, Report
 from gpusync.checker.run import Exploration, Subject, explore, prepare
 from gpusync.checker.run.results import Fault
@@ -179,27 +178,8 @@ class Inspection(SubjectInspection):
         call = self.plan.call
         arrays = self.subject.arrays(self.exploration.runs[0])
         named = {bound.name: array for bound, array in zip(call.arrays, arrays, strict=True)}
-        return tuple(_with_arrays(name, value, named) for name, value in call.values.items())
+        return tuple(with_arrays(name, value, named) for name, value in call.values.items())
 
 
 def synchronizes(site: Site) -> bool:
     return SiteKind.ATOMIC_LOAD <= site.kind <= SiteKind.LANE_OPERATION
-
-
-def _with_arrays(name: str, value: Any, arrays: dict[str, Any]) -> Any:
-    """An argument with each array in it, at any depth, replaced by the one of its name."""
-    if name in arrays:
-        return arrays[name]
-    if isinstance(value, tuple):
-        fields = getattr(value, "_fields", None)
-        names = (
-            [f"{name}.{field}" for field in fields] if fields else [f"{name}[{i}]" for i in range(len(value))]
-        )
-        items = [_with_arrays(*item, arrays) for item in zip(names, value, strict=True)]
-        return type(value)(*items) if fields else tuple(items)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = copy.copy(value)
-        for field in dataclasses.fields(value):
-            item = _with_arrays(f"{name}.{field.name}", getattr(value, field.name), arrays)
-            object.__setattr__(value, field.name, item)
-    return value

@@ -5,13 +5,13 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
-import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gpusync.checker.findings import KINDS
+from gpusync.checker.project_file import nearest_project, project_settings
 from gpusync.checker.source import source_lines
 from gpusync.ir.source import CompileError, Span
 
@@ -54,7 +54,7 @@ class Waivers:
     def __init__(self, kernel: str, file: str) -> None:
         self._kernel = kernel
         projects = {nearest_project(start) for start in (Path.cwd(), Path(os.path.abspath(file)).parent)}
-        self._listed = [waiver for path in sorted(filter(None, projects)) for waiver in read_project(path)]
+        self._listed = [waiver for path in sorted(filter(None, projects)) for waiver in _listed_in(path)]
 
     def reason(self, kind: str, spans: Iterable[Span]) -> str:
         """Why a fault at these places is accepted, or nothing. A waiver on a call covers what it calls."""
@@ -80,20 +80,7 @@ def _comments(span: Span) -> Iterator[tuple[str, str]]:
             yield comment["kind"], comment["reason"]
 
 
-def nearest_project(start: Path) -> Path | None:
-    candidates = (folder / "pyproject.toml" for folder in (start, *start.parents))
-    return next((path for path in candidates if path.is_file()), None)
-
-
-def project_settings(path: Path) -> dict[str, Any]:
-    """The `[tool.gpusync]` table."""
-    try:
-        return dict(tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("gpusync", {}))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise WaiverError(f"cannot read {path}: {error}") from error
-
-
-def read_project(path: Path) -> list[Waiver]:
+def _listed_in(path: Path) -> list[Waiver]:
     settings = project_settings(path)
     version = settings.get("waivers-version", 1)
     if version not in range(1, VERSION + 1):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpusync.checker.waivers import nearest_project, project_settings
+from gpusync.checker.project_file import nearest_project, project_settings
 
 EXAMPLE = """\
   [[tool.gpusync.checks]]
@@ -70,9 +70,9 @@ def _problem(entry: dict[str, Any], folder: Path) -> str:
             return f"needs {_WANTED[_KEYS[key]]} for {key}, not {value!r}"
     if "file" not in entry:
         return "names no file"
-    return (
-        "" if (folder / entry["file"]).is_file() else f"names {entry['file']}, which is no file in {folder}"
-    )
+    if not (folder / entry["file"]).is_file():
+        return f"names {entry['file']}, which is no file in {folder}"
+    return ""
 
 
 def _commands(entry: dict[str, Any]) -> Iterator[tuple[str, ...]]:

@@ -67,10 +67,6 @@ def meaning(instruction: str, op: Op) -> str | None:
     return next((text for pattern, text in patterns.items() if re.match(pattern, instruction)), None)
 
 
-def is_notable(instruction: str, op: Op) -> bool:
-    return meaning(instruction, op) is not None
-
-
 def summary(meanings: Iterable[str]) -> str:
     """One sentence, which says nothing twice."""
     text = "; ".join(dict.fromkeys(meanings)) or "needs no instruction"

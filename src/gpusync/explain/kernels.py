@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from gpusync.checker.source import written_at
 from gpusync.explain import glossary
 from gpusync.explain.lowering import Shape, lowering
 from gpusync.ir.ops import VALID_ORDERS, Effect, Op
@@ -61,7 +62,7 @@ def _shapes_by_site(program: Program) -> dict[Span, list[Shape]]:
     shapes: dict[Span, list[Shape]] = {}
     for instruction in program.instructions():
         if instruction.op in EXPLAINED:
-            shapes.setdefault(instruction.span.user._replace(caller=None), []).append(Shape.of(instruction))
+            shapes.setdefault(written_at(instruction.span), []).append(Shape.of(instruction))
     return shapes
 
 

@@ -6,7 +6,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from gpusync.explain.glossary import LANE_OPS, is_notable
+from gpusync.explain.glossary import LANE_OPS, meaning
 from gpusync.ir.builder import Builder
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Constant, Function, Instruction, Program, Register, Value, Variable
@@ -54,7 +54,7 @@ def lowering(shape: Shape, target: Target) -> tuple[str, ...]:
         first, *_, last = MARKER_LINE.finditer(assembly)
         assembly = assembly[first.end() : last.start()]
     lines = (_without_operands(line) for line in assembly.splitlines() if line.strip())
-    return tuple(line for line in lines if is_notable(line, shape.op))
+    return tuple(line for line in lines if meaning(line, shape.op))
 
 
 def _without_operands(line: str) -> str:

@@ -20,6 +20,9 @@ from gpusync.ir.types import Order, Scope, Space
 
 _NEW_SEEDS = 2
 
+Trial = tuple[Evidence, int | None]
+"""A launch that a step must pass, with its seed if that is not the launch's own."""
+
 
 def tune_launches(launches: list[Evidence]) -> Tuning:
     """A change is offered only if it holds for every one of the launches."""
@@ -28,14 +31,10 @@ def tune_launches(launches: list[Evidence]) -> Tuning:
         return Tuning(report)
     others = [other for launch in launches if (other := launch.reshaped())]
     search = _Search(launches, [(launch, None) for launch in launches])
-    confirmations: list[tuple[Evidence, int | None]] = [
-        *(
-            (launch, launch.inspection.settings.seed + 1 + n)
-            for launch in launches
-            for n in range(_NEW_SEEDS)
-        ),
-        *((other, None) for other in others),
+    confirmations: list[Trial] = [
+        (launch, launch.inspection.settings.seed + 1 + n) for launch in launches for n in range(_NEW_SEEDS)
     ]
+    confirmations += [(other, None) for other in others]
     if any(launch.counterexample(search.edits, seed) for launch, seed in confirmations if search.edits):
         search = _Search(launches, search.trials + confirmations)
     changes = in_order(change for edit in search.edits for change in _changes(edit))
@@ -53,10 +52,9 @@ def _changes(edit: Edit) -> tuple[Change, ...]:
 
 
 class _Search:
-    def __init__(self, launches: list[Evidence], trials: list[tuple[Evidence, int | None]]) -> None:
+    def __init__(self, launches: list[Evidence], trials: list[Trial]) -> None:
         self.launches = launches
         self.trials = trials
-        """Each launch that a step must pass, with its seed."""
         sites = [site for launch in launches for site in launch.subject.sites]
         tunable = (site.instruction for site in sites if site.instruction.op in VALID_ORDERS)
         written = dict.fromkeys(
@@ -104,9 +102,8 @@ class _Search:
             strengths.append(edit.new._replace(order=Order.RELAXED))
         for strength in dict.fromkeys(strengths):
             weaker = replace(edit, new=strength)
-            if (strength.scope >= Scope.BLOCK or strength.scope is edit.new.scope) and nearest(
-                weaker
-            ) == weaker:
+            is_portable = strength.scope >= Scope.BLOCK or strength.scope is edit.new.scope
+            if is_portable and nearest(weaker) == weaker:
                 yield weaker
 
     def unwritable(self, edit: Edit) -> str:
@@ -129,18 +126,23 @@ class _Search:
         if any(launch.orderings is None for launch, _ in sites):
             return f"not shown: a run synchronizes over {MAX_EVENTS:,} times; tune a smaller launch"
         in_shared_memory = all(site.space is Space.SHARED and site.is_strong for _, site in sites)
-        if edit.new.scope < min(edit.old.scope, Scope.DEVICE) and not in_shared_memory:
-            if not any(_spread(launch, [edit], edit.new.scope) for launch in self.launches):
-                return (
-                    f"not shown for {word(edit.new.scope)} scope: it ran in only one {word(edit.new.scope)}"
-                )
-        inner = Scope.BLOCK if edit.new.scope > Scope.BLOCK else Scope.THREAD
-        atomics = [edit for edit in self.current if edit.op is not Op.FENCE]
-        if edit.new.order is not edit.old.order and not any(
-            _spread(one, atomics, inner) for one in self.launches
-        ):
+        scope = edit.new.scope
+        narrows = scope < min(edit.old.scope, Scope.DEVICE) and not in_shared_memory
+        if narrows and not self.spreads([edit], scope):
+            return f"not shown for {word(scope)} scope: it ran in only one {word(scope)}"
+        inner = Scope.BLOCK if scope > Scope.BLOCK else Scope.THREAD
+        atomics = [each for each in self.current if each.op is not Op.FENCE]
+        if edit.new.order is not edit.old.order and not self.spreads(atomics, inner):
             return f"not shown for a weaker order: at most one {word(inner)} ran any atomic"
         return ""
+
+    def spreads(self, edits: list[Edit], scope: Scope) -> bool:
+        """Whether, in some launch, these ran in two or more groups of that scope."""
+        for launch in self.launches:
+            threads = list(launch.threads_at(site for edit in edits for site in launch.sites(edit)))
+            if any(threads[0].distance(other) > scope for other in threads):
+                return True
+        return False
 
     def unsafe(self, written: Edit, weaker: Edit) -> str:
         now = self.current[written].new
@@ -162,10 +164,3 @@ class _Search:
             if self.parts[edit.at] == 1 or edit.new != edit.old:
                 old, new = ((word(each.order), word(each.scope)) for each in (edit.old, edit.new))
                 yield Verdict(Location.of(edit.at), *old, *new, tuple(dict.fromkeys(self.reasons[written])))
-
-
-def _spread(launch: Evidence, edits: list[Edit], scope: Scope) -> bool:
-    """Whether these ran in two or more groups of that scope."""
-    threads = launch.threads_at(site for edit in edits for site in launch.sites(edit))
-    one = next(iter(threads), None)
-    return one is not None and any(one.distance(other) > scope for other in threads)

@@ -142,11 +142,6 @@ class Shape(NamedTuple):
         return litmus_text(self.name.replace(" ", "-"), places[: len(threads)], threads, self.outcome)
 
 
-MESSAGE_PASSING = Shape(
-    "message passing",
-    ("{st} x, 1; {fence}; {st} y, 1", "{ld} r0, y; {fence}; {ld} r1, x"),
-    r"P1:r0 == 1 /\ P1:r1 == 0",
-)
 STORE_BUFFERING = Shape(
     "store buffering",
     ("{st} x, 1; {fence}; {ld} r0, y", "{st} y, 1; {fence}; {ld} r0, x"),

@@ -64,7 +64,7 @@ GPU_STRESSES = (
     Stress(width=256, scatter=419, delay=1024, stores=4),
     Stress(width=256, scatter=3, delay=4096),
 )
-"""The first four did best in a random search on an H100. The others mix up cache lines, and sweep widely."""
+"""The first four expose weak outcomes fastest on an H100. The others mix up cache lines, and sweep widely."""
 CPU_STRESSES = (
     Stress(width=1, delay=256),
     Stress(width=32, scatter=1, delay=1),
