@@ -9,17 +9,19 @@ import numpy as np
 import pytest
 
 import gpusync as gs
+from gpusync.ir import types
 from gpusync.ir.program import pack
 from gpusync.runtime import dlpack, interop, launch
 from gpusync.runtime.device import Executable
+from tests.runtime.test_ptx_shortcuts import PTX
 
 
 class Recorder(Executable):
     shared_bytes = 0
 
-    def __init__(self, program, driver):
+    def __init__(self, types, driver):
         self.driver = driver
-        self.types = [parameter.type for parameter in program.kernel.parameters]
+        self.types = types
         signature = ctypes.CFUNCTYPE(
             ctypes.c_int, *[ctypes.c_uint64] * 2, *[ctypes.POINTER(ctypes.c_void_p)] * 2
         )
@@ -70,7 +72,7 @@ class Driver:
 def driver(pretend, monkeypatch):
     driver = Driver()
     for gpu in pretend:
-        gpu.load = lambda program: Recorder(program, driver)
+        gpu.load = lambda program: Recorder([each.type for each in program.kernel.parameters], driver)
     monkeypatch.setattr(launch._demand, "_launches", launch._MANY_LAUNCHES)
     return driver
 
@@ -80,6 +82,17 @@ def test_each_kind_of_argument(driver):
     for n, route in enumerate(["python", "native", "native"]):
         rest = np.int8(n), x[n:, ::-2], True, (0.5 * n, 2**63 + n), x[n, n, None], -n
         assert driver.route(x[n:], rest) == route
+
+
+def test_a_ptx_kernel_gets_bare_addresses(driver, pretend):
+    recorder = Recorder([types.uint16, types.uint64, types.uint32, types.uint64, types.float32], driver)
+    pretend[0].load_module, pretend[0].executable = lambda *_: None, lambda *_: recorder
+    put, x = gs.loads(PTX)["put"], gs.zeros((4, 6), np.int32)
+    for n, route in enumerate(["python", "native", "native"]):
+        arguments = n, x[n:], -n, x[n], 0.1 * n
+        put[1, 1](*arguments)
+        went, parameters = driver.launches.pop()
+        assert (went, parameters[:36]) == (route, put.bind(*arguments).parameters[:36])
 
 
 def test_an_unlike_array_is_declined(driver):

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import struct
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from gpusync.frontends.ptx.guards import Extent, guarded, with_extents
 from gpusync.frontends.python.signature import ArrayUse, Compilation
@@ -14,17 +18,24 @@ from gpusync.ir.program import Function, Program, Traits
 from gpusync.loading import names
 from gpusync.loading.declarations import Declaration, declarations
 from gpusync.loading.image import Image
-from gpusync.loading.packing import Packer
+from gpusync.loading.packing import Packer, is_array
 from gpusync.loading.shapes import with_shapes
-from gpusync.runtime.call import Call, Loaded, Variant
+from gpusync.runtime.call import BoundArray, Call, Loaded, Variant
 from gpusync.runtime.device import Device, Executable, Geometry, LaunchError
 from gpusync.runtime.kernel import Kernel, Size
 from gpusync.runtime.launch import Launch, Plan
+from gpusync.runtime.shortcut import Script, Shortcut
 from gpusync.runtime.views import View
 from gpusync.targets.target import Code, Target
 
 ANY_SIZES = Geometry((1, 1, 1), (1, 1, 1))
 """Stands in where a kernel is only compiled."""
+_CODES: dict[type, str] = {
+    **dict.fromkeys([int, bool], "bhiqBHIQfd"),
+    **dict.fromkeys([float, np.float32, np.float64], "fd"),
+    **{np.dtype(code).type: "bhiqBHIQ" for code in "bhilBHIL"},
+}
+"""The `struct` codes that convert each kind of number as `Packer` does."""
 
 
 @dataclass(eq=False)
@@ -51,6 +62,7 @@ class Entry:
         self.signature = image.signature(symbol)
         self.parameters = declarations(image, symbol, source)
         self.ran_on: Callable[[Device], None] = lambda device: None
+        self.shortcuts: dict[Hashable, list[Shortcut]] = {}
         self.program = functools.cache(
             lambda cooperative: with_shapes(image.program(symbol, cooperative), source)
         )
@@ -153,10 +165,12 @@ class LoadedKernel(Kernel):
 
 class LoadedLaunch(Launch):
     def __init__(self, kernel: LoadedKernel, asked: Launch) -> None:
-        super().__init__(kernel, asked.geometry, asked.placement, [])
+        super().__init__(kernel, asked.geometry, asked.placement, asked.shortcuts)
         self.stream_owner = asked.stream_owner
         self._specialise = kernel.specialise
-        self._sized = functools.cache(lambda geometry: Launch(kernel, geometry, asked.placement, []))
+        self._sized = functools.cache(
+            lambda geometry: Launch(kernel, geometry, asked.placement, asked.shortcuts)
+        )
 
     def plan(self, /, *args: Any, **keywords: Any) -> Plan:
         call, geometry = self._specialise(self.geometry, args, keywords)
@@ -170,6 +184,8 @@ class PtxKernel(LoadedKernel):
         """A module is compiled again for each new template, so a kernel asks it for its current entry."""
         self._find = find
         super().__init__(self.entry.name)
+        # Each `module[name]` is a new object.
+        self._shortcuts = self.entry.shortcuts
 
     @property
     def entry(self) -> Entry:
@@ -187,4 +203,74 @@ class PtxKernel(LoadedKernel):
             raise TypeError(f"{entry} takes {len(entry.parameters)}, and was given {given}")
         arguments = [(parameter, values[parameter.name]) for parameter in entry.parameters]
         ordered = {parameter.name: value for parameter, value in arguments}
-        return entry.call(arguments, ordered, asked.cooperative), entry.fit(asked)
+        call, geometry = entry.call(arguments, ordered, asked.cooperative), entry.fit(asked)
+        codes = [_code(parameter, value) for parameter, value in arguments]
+        if geometry == asked and all(codes) and all(array.view.contiguous for array in call.arrays):
+            call.trace = functools.partial(
+                self._trace, entry, call.values, call.arrays, codes, len(args), asked.cooperative
+            )
+        return call, geometry
+
+    def _trace(
+        self,
+        entry: Entry,
+        values: dict[str, Any],
+        arrays: list[BoundArray],
+        codes: list[str],
+        positional: int,
+        cooperative: bool,
+        script: Script,
+    ) -> None:
+        script.require(f"{script.constant(self._find)}() is {script.constant(entry)}")
+        script.require(f"launch.geometry.cooperative is {cooperative}")
+        if entry.signature.most_threads or entry.signature.block or entry.signature.cluster:
+            script.require(
+                f"{script.constant(functools.lru_cache(entry.fit))}(launch.geometry) == launch.geometry"
+            )
+        keywords = list(values)[positional:]
+        script.require(f"len(keywords) == {len(keywords)}")
+        sources = script.unpack("args", positional) + [script.let(f"keywords[{name!r}]") for name in keywords]
+        views, layout = (array.view for array in arrays), "<"
+        for parameter, value, source, code in zip(
+            entry.parameters, values.values(), sources, codes, strict=True
+        ):
+            layout += f"{parameter.slot.offset - struct.calcsize(layout)}x{code}"
+            if is_array(value):
+                script.array(source, value, next(views), bare=True)
+            else:
+                script.require_type(source, value)
+                script.number("0" if value is None else source, code)
+        layout += f"{-struct.calcsize(layout) % 8}x"
+        if script.device.is_gpu:
+            layout += f"{struct.calcsize('3Q') * len(arrays)}x"
+        else:
+            for array, (address, nbytes) in zip(arrays, script.extents, strict=True):
+                for field in (address, nbytes, "0" if array.view.readonly else nbytes):
+                    script.number(field, "Q")
+                    layout += "Q"
+        script.layout(struct.Struct(layout))
+        script.let(f"{script.constant(entry.ran_on)}(device)")
+
+
+def _code(parameter: Declaration, value: Any) -> str:
+    """The `struct` code with which a shortcut packs an argument like this one, or nothing if it cannot."""
+    if value is None or is_array(value):
+        return "Q"
+    cls: type = type(value)
+    if cls not in _CODES or parameter.is_pointer:
+        return ""
+    for code in _codes_of(parameter, cls):
+        with contextlib.suppress(struct.error, OverflowError):
+            struct.pack(f"<{code}", value)
+            return code
+    return ""
+
+
+@functools.lru_cache(maxsize=1024)
+def _codes_of(parameter: Declaration, cls: type) -> list[str]:
+    """Those that give a 1 of this class the bytes that the parameter takes."""
+    packer = Packer(parameter.slot.offset + parameter.slot.size)
+    packer.add(parameter, cls(1), {})
+    return [
+        code for code in _CODES[cls] if struct.pack(f"<{code}", 1) == packer.bytes[parameter.slot.offset :]
+    ]

@@ -41,6 +41,8 @@ class Step(Struct):
     """How to treat one argument. A number comes as its bytes."""
 
     is_array: Bool
+    parameters: I64
+    """How many the kernel takes of it. An array gives its address, then its shape, then its strides."""
     describe: U64
     """A C function that fills in a `Tensor`. With none, the argument is the address of one."""
     veto: U64
@@ -113,7 +115,7 @@ def _launch(steps: Step, entry: Entry, arguments: Ptr[U64], count: int) -> int:
         if size == DECLINED:
             return DECLINED
         total += size
-        for _ in range(1 + step.rank * (1 if step.contiguous else 2)):
+        for _ in range(step.parameters):
             table[parameter] = address_of(words[parameter:])
             parameter += 1
 

@@ -30,20 +30,23 @@ def shortcut(launch, args, keywords):
 
 
 class ExpressScript(Script):
-    """Its `is_usable` turns false if it meets an array that native code cannot read."""
-
     def __init__(self, loaded: Loaded, device: Device, stream: int | None) -> None:
         super().__init__(loaded, device, stream)
-        self.is_usable = len(loaded.compilation.program.kernel.parameters) <= express.MOST_PARAMETERS
+        self._is_readable = True
         self._steps: list[Any] = []
 
+    @property
+    def is_usable(self) -> bool:
+        """Whether native code can read all the arrays, and has room for all the parameters."""
+        return self._is_readable and sum(step.parameters for step in self._steps) <= express.MOST_PARAMETERS
+
     def number(self, source: str, code: str | None) -> None:
-        self._steps.append(express.Step.ctype()())
+        self._steps.append(express.Step.ctype()(parameters=1))
         self._fields.append(
             self.let(f"{self.constant(struct.Struct(code).pack)}({source})" if code else source)
         )
 
-    def array(self, source: str, array: Any, view: View) -> None:
+    def array(self, source: str, array: Any, view: View, bare: bool = False) -> None:
         self.require_type(source, array)
         cls: type = type(array)
         library = library_of(cls)
@@ -55,7 +58,7 @@ class ExpressScript(Script):
             tensor = getattr(array, library.tensor)
             self._fields.append(self.let(f"{self.constant(ctypes.addressof)}({source}.{library.tensor})"))
         else:
-            self.is_usable = False
+            self._is_readable = False
             return
         sample = express.Tensor.ctype().from_buffer(tensor)
         step = express.Step.ctype()(
@@ -66,6 +69,7 @@ class ExpressScript(Script):
             rank=len(view.shape),
             element_size=view.dtype.size,
             contiguous=view.contiguous,
+            parameters=1 if bare else 1 + len(view.shape) * (1 if view.contiguous else 2),
             alignment=self._next_alignment(view),
         )
         if library.veto:

@@ -49,7 +49,7 @@ class Script:
     """The source of one shortcut. Values never appear in it, only the names that `constant` gives them."""
 
     def __init__(self, loaded: Loaded, device: Device, stream: int | None) -> None:
-        self._device = device
+        self.device = device
         self._uses = iter(loaded.compilation.arrays)
         self._names: dict[str, Any] = {name: sys.modules.get(name) for name in ("torch", "cupy")}
         self._names |= {"executable": loaded.executable, "device": device}
@@ -57,7 +57,8 @@ class Script:
         self._fields: list[str] = []
         self._streams = {} if stream is None else {"launch.placement.stream": None}
         self._kept: list[str] = []
-        self._sizes: list[str] = []
+        self.extents: list[tuple[str, str]] = []
+        """The source of each array's address, and of its size in bytes."""
         self._locals = 0
         self.require(f"{self.constant(loaded.compilation.is_current)}()")
 
@@ -93,8 +94,8 @@ class Script:
     def layout(self, packing: struct.Struct) -> None:
         self._names["pack"] = packing.pack
 
-    def array(self, source: str, array: object, view: View) -> None:
-        """Recognise an array like `array`. Give its address and shape, and its strides if it has gaps."""
+    def array(self, source: str, array: object, view: View, bare: bool = False) -> None:
+        """Recognise an array like `array`. Give its address and, unless it is bare, its shape and gaps."""
         self.require_type(source, array)
         cls: type = type(array)
         library = library_of(cls)
@@ -118,8 +119,8 @@ class Script:
         alignment = self._next_alignment(view)
         self.require(f"{address} and not {address} % {alignment} or not {nbytes}")
 
-        self._fields += [address, *shape, *strides]
-        self._sizes.append(nbytes)
+        self._fields += [address] if bare else [address, *shape, *strides]
+        self.extents.append((address, nbytes))
         self._follow(source, view, spelling)
 
     def _next_alignment(self, view: View) -> int:
@@ -135,7 +136,7 @@ class Script:
         return self._define(_TEMPLATE, cooperative)
 
     def _define(self, template: str, cooperative: bool) -> Shortcut:
-        ambient = f"{self.constant(ambient_stream)}(device)" if self._device.is_gpu else "0"
+        ambient = f"{self.constant(ambient_stream)}(device)" if self.device.is_gpu else "0"
         stream, *others = self._streams or [ambient]
         self._lines.append(f"stream = {stream}")
         for other in others:
@@ -144,7 +145,7 @@ class Script:
             lines="\n        ".join(self._lines),
             fields="".join(f"{field}, " for field in self._fields),
             kept="".join(f"{array}, " for array in self._kept),
-            nbytes=" + ".join(self._sizes) or "0",
+            nbytes=" + ".join(nbytes for _, nbytes in self.extents) or "0",
         )
         names: dict[str, Any] = self._names | {"cooperative": cooperative}
         exec(_compile(source), names)
