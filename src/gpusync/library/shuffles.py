@@ -51,6 +51,14 @@ def _segment(width: Any) -> int:
 
 
 @function
+def _refuse_mask_first(value: Any, width: Any) -> None:
+    """CUDA's `(0xffffffff, value, lane)` would otherwise compile, and shuffle the mask."""
+    if width is not None and not isinstance(value, tuple) and is_constant(value):
+        fix = "unlike in CUDA, the mask comes last, and may be left out"
+        static_assert(dtype_of(value).kind == "f" or u64(value) != 0xFFFFFFFF, "this shuffles a mask", fix)
+
+
+@function
 def read_lane(value: Any, lane: Any, mask: Any) -> Any:
     """The value of a lane that is known to be in the warp."""
     lanes, source = lane_bits(mask), u32(lane)
@@ -61,6 +69,7 @@ def read_lane(value: Any, lane: Any, mask: Any) -> Any:
 @function
 def shuffle_idx(value: Any, lane: Any, width: Any = None, mask: Any = None) -> Any:
     """The value of `lane` in the caller's segment. The lane wraps at the width."""
+    _refuse_mask_first(value, width)
     static_assert(dtype_of(lane).kind != "f", "a lane must be an integer")
     within = _segment(width) - 1
     return read_lane(value, (u32(lane_id()) & ~within | u32(lane) & within) & u32(num_lanes() - 1), mask)
@@ -68,6 +77,7 @@ def shuffle_idx(value: Any, lane: Any, width: Any = None, mask: Any = None) -> A
 
 @function
 def _shuffle_relative(mode: str, value: Any, distance: Any, width: Any, mask: Any) -> Any:
+    _refuse_mask_first(value, width)
     static_assert(dtype_of(distance).kind != "f", "a shuffle's distance must be an integer")
     segment = _segment(width)
     step = u32(distance) if u64(distance) < segment else u32(0)

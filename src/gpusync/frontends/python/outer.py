@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import difflib
 import enum
 import functools
 from collections.abc import Collection, Hashable, Mapping
@@ -74,7 +75,9 @@ class Outer:
     def attribute(self, owner: object, name: str) -> Value:
         value = self.watch(owner, name)
         if value is MISSING:
-            raise CompileError(f"{describe(owner)} has no attribute {name!r}")
+            close = difflib.get_close_matches(name, dir(owner), 1, cutoff=0.7)
+            fix = f"did you mean {close[0]!r}?" if close else None
+            raise CompileError(f"{describe(owner)} has no attribute {name!r}", fix=fix)
         return self.lift(value, name)
 
     def lift(self, value: object, name: str) -> Value:

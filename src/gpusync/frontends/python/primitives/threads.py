@@ -11,7 +11,7 @@ from gpusync.ir.ops import ALL_LANES, Op
 from gpusync.ir.program import Constant
 from gpusync.ir.program import Value as Operand
 from gpusync.ir.source import CompileError
-from gpusync.ir.types import int64, uint32, uint64
+from gpusync.ir.types import bool_, int64, uint32, uint64
 
 
 def _position(context: Context, op: Op, axis: Value) -> Number:
@@ -59,6 +59,10 @@ def num_lanes(context: Context) -> Value:
 
 
 def _mask(context: Context, mask: Value) -> Operand:
+    if isinstance(mask, bool) or (isinstance(mask, Number) and mask.dtype is bool_):
+        raise CompileError(
+            "a bool is no mask", fix="unlike in CUDA, the mask comes last, and may be left out"
+        )
     return integer_operand(context.builder, ALL_LANES if mask is None else mask, uint64, "a mask")
 
 
