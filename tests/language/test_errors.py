@@ -18,6 +18,9 @@ def endless(a):
 def sometimes(a):
     if a:
         return a
+@gs.function(inline=False)
+def apart(a):
+    return gs.local_array(2, gs.int32)
 @gs.record
 class Box:
     item: int
@@ -67,6 +70,7 @@ REFUSED = {
     "for i in gs.static_range(n): pass": "known at compile time",
     "for i in gs.static_range(10**30): pass": "unrolls at most",
     "with LOCK: pass": "LOCK is a Mutex from outside the kernel",
+    "y = sum((z := k) for k in (1, 2))": "cannot assign with :=",
     "with x: pass": "no context manager",
     "Box(1).item = 2": "dataclasses.replace",
     "print(x)": "cannot print a 1-dimensional array",
@@ -96,6 +100,11 @@ REFUSED = {
     "gs.shuffle_idx(n, 0, width=64)": "up to the warp's 32 lanes",
     "gs.shuffle_up(x, 1)": "expected a number",
     "gs.ballot(True, mask=0.5)": "a mask must be an integer",
+    "gs.ballot(0xFFFFFFFF, n > 0)": "the mask comes last",
+    "gs.shuffle_down(0xFFFFFFFF, n, 16)": "the mask comes last",
+    "gs.shuffle_idx(gs.uint32(-1), n, 0)": "the mask comes last",
+    "gs.syncthreads()": "did you mean 'sync_threads'?",
+    "gs.atomicAdd(x, 0, 1)": "did you mean 'atomic_add'?",
     "gs.lane_sum(n, op='mean')": "'mean' is no operation",
     "gs.block_sum(1.5, 'xor')": "^ is not defined",
 }
@@ -118,15 +127,24 @@ def test_refusal(module, body):
 def test_the_whole_message(module):
     program, error = refusal(module, 'é = "é"; gs.atomic_store(x, 0, 1, "acquire")')
     assert str(error) == textwrap.dedent(f"""\
-        {program.__file__}:20: error: a store cannot have order "acquire"
+        {program.__file__}:23: error: a store cannot have order "acquire"
             é = "é"; gs.atomic_store(x, 0, 1, "acquire")
                      ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
         fix: use "relaxed", "release" or "seq_cst\"""")
 
 
 def test_a_variable_keeps_its_kind_round_a_loop(module):
-    _, error = refusal(module, "best = None\nfor i in range(n):\n    best = x[i]")
+    _, error = refusal(module, "best = None\nfor i in range(n):\n    best = x[i] if best is None else best")
     assert "best is None before this block, which may repeat, and a run-time int32 in it" in str(error)
+
+
+def test_an_array_cannot_outlive_the_pass_that_declares_it(module):
+    body = "for i in range(n):\n    new = gs.local_array(4, gs.int32)\n    new[0] = x[1]\n    x = new"
+    assert "x carries an array into the next pass" in str(refusal(module, body)[1])
+
+
+def test_a_local_array_cannot_outlive_its_function(module):
+    assert "apart returns a local array" in str(refusal(module, "apart(n)")[1])
 
 
 def test_unrolling_has_a_limit(module):

@@ -222,6 +222,19 @@ def test_sums_and_scans(compare, name, whole_block):
     compare(combined, expected, draw, [dtype] * 3, masked=not whole_block, whole_block=whole_block)
 
 
+def test_the_steps_of_a_butterfly_are_a_constant(run, device):
+    @gs.kernel
+    def butterfly(out):
+        value = 1
+        for step in gs.static_range(gs.num_lanes().bit_length() - 1):
+            value += gs.shuffle_xor(value, 1 << step)
+        out[gs.thread_id()] = value
+
+    out = np.zeros(device.lanes, np.int64)
+    run(butterfly, 1, device.lanes, out)
+    assert (out == device.lanes).all()
+
+
 def test_a_sum_over_each_matching_group(compare):
     @gs.function
     def by_key(value, mask):
@@ -246,6 +259,18 @@ def test_block_operations_in_a_loop_on_the_largest_block(run):
     run(rounds, 1, 1024, x, out)
     expected = np.cumsum(x > 0, axis=1) - (x > 0) + (x.min(axis=1) * x.argmin(axis=1))[:, None]
     np.testing.assert_array_equal(out, expected)
+
+
+def test_named_operations_combine_tuples_item_by_item(run):
+    @gs.kernel
+    def both(out):
+        i = gs.thread_id()
+        out[0], out[1] = gs.block_sum((i, i % 2 == 0))
+        out[2], out[3] = gs.block_sum((i, -0.5 * i), "max")
+
+    out = np.ones(4)
+    run(both, 1, 70, out)
+    assert out.tolist() == [69 * 35, 35, 69, 0]
 
 
 def test_positions(run, device):

@@ -249,8 +249,9 @@ def test_bitcast_and_python_conversions(run):
         out[1] = gs.bitcast(0x40000000, gs.float32)
         out[2], out[3], out[4], out[5] = int(x[0]), round(x[0]), math.floor(x[0]), math.ceil(x[0])
         out[6], out[7] = divmod(int(x[0]), 3)
+        out[9] = gs.uint8(300.0)
         out[8] = gs.popcount(0b1011) + gs.leading_zeros(gs.uint8(1)) + gs.trailing_zeros(0)
 
-    out = np.zeros(9, np.int64)
+    out = np.zeros(10, np.int64)
     run(convert, 1, 1, np.array([-2.5], np.float32), out)
-    assert out.tolist() == [0xC0200000, 2, -2, -2, -3, -2, -1, 1, 3 + 7 + 64]
+    assert out.tolist() == [0xC0200000, 2, -2, -2, -3, -2, -1, 1, 3 + 7 + 64, 255]

@@ -307,6 +307,92 @@ def test_a_manager_may_run_its_block_again(run):
     assert out[0] == 81
 
 
+def test_a_manager_may_skip_its_block_and_never_repeats_it_after_a_jump(run):
+    @gs.function
+    def thrice_on_thread_1():
+        if gs.thread_id() == 1:
+            for turn in range(3):  # noqa: UP028
+                yield turn
+
+    @gs.kernel
+    def leave(out):
+        with thrice_on_thread_1() as turn:
+            out[1] += 1
+            if turn == 1:
+                return
+        out[gs.thread_id()] = 9
+
+    out = np.zeros(2, np.int64)
+    run(leave, 1, 2, out)
+    assert out.tolist() == [9, 2]
+
+
+def test_any_and_all_stop_at_the_item_that_decides(run):
+    @gs.kernel
+    def claim(slots):
+        slots[4] = any(gs.atomic_cas(slots, k, 0, 7) == 0 for k in range(4))
+        slots[5] = all(slots[k] < 7 for k in (0, 1, 99))
+
+    slots = np.array([1, 0, 0, 0, 5, 5])
+    run(claim, 1, 1, slots)
+    assert slots.tolist() == [1, 7, 0, 0, 1, 0]
+
+
+def test_an_annotation_may_name_a_parameter(run):
+    @gs.kernel
+    def total(x, out):
+        wide: out.dtype = 0
+        for value in x:
+            wide += value
+        out[0] = wide
+
+    out = np.zeros(1, np.int32)
+    run(total, 1, 1, np.full(4, 100, np.uint8), out)
+    assert out[0] == 400
+
+
+def test_a_name_that_no_pass_reads_from_the_last_may_change_its_kind(run):
+    @gs.kernel
+    def copy(sources, targets):
+        for source, target in zip(sources, targets, strict=True):
+            for i in range(len(source)):
+                value = source[i]
+                target[i] = value
+        row = targets[1]
+        for row in range(2):
+            targets[1][0] += row
+
+    targets = np.zeros(1, np.int64), np.zeros(1, np.float32)
+    run(copy, 1, 1, (np.array([2**53 + 1]), np.array([0.5], np.float32)), targets)
+    assert [target[0] for target in targets] == [2**53 + 1, 1.5]
+
+
+@gs.record
+class Money:
+    cents: int
+
+    def __neg__(self):
+        return Money(-self.cents)
+
+    def __lt__(self, other):
+        return self.cents < other.cents
+
+    def __iadd__(self, other):
+        return Money(self.cents + 100 * other)
+
+
+def test_pythons_own_numbers_and_a_records_operators(agrees):
+    @gs.function
+    def mixed(n):
+        money = Money(n)
+        money += 2
+        gap = int(np.uint64(3)) - int(np.uint64(n + 5))
+        nans = math.isnan(n * math.nan) + math.isnan(math.nan * n)
+        return (-money).cents, money > Money(202), money != Money(200), gap, gap < 0, nans, np.fmod(n, 2.5)
+
+    agrees(mixed)
+
+
 def test_a_prologue_gives_an_argument_shared_state(run):
     @gs.record
     class Tally:

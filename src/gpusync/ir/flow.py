@@ -54,6 +54,17 @@ def predecessors(function: Function) -> dict[Block, list[Block]]:
     return found
 
 
+def loops(function: Function) -> dict[Block, set[Block]]:
+    """The first block of each loop, with all of the loop's blocks."""
+    before, edges = predecessors(function), back_edges(function)
+    bodies: dict[Block, set[Block]] = {}
+    for tail in function.blocks:
+        for head in tail.successors:
+            if (tail, head) in edges:
+                bodies.setdefault(head, {head}).update(reachable([tail], before, stops=[head]))
+    return bodies
+
+
 class CallGraph:
     def __init__(self, program: Program) -> None:
         self._program = program

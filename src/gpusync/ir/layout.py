@@ -31,8 +31,6 @@ U8 = Annotated[int, types.uint8]
 U16 = Annotated[int, types.uint16]
 U32 = Annotated[int, types.uint32]
 U64 = Annotated[int, types.uint64]
-I8 = Annotated[int, types.int8]
-I16 = Annotated[int, types.int16]
 I32 = Annotated[int, types.int32]
 I64 = Annotated[int, types.int64]
 

@@ -49,7 +49,9 @@ def _name_of(op: Any) -> Any:
 
 @function
 def _combine(op: Any, earlier: Any, later: Any) -> Any:
-    """`op` of the two, in their type."""
+    """`op` of the two, in their type. The named operations work on tuples item by item."""
+    if isinstance(earlier, tuple) and _name_of(op) in NAMES:
+        return tuple(_combine(op, *pair) for pair in zip(earlier, later, strict=True))
     return _like(earlier, _function(op)(earlier, later))
 
 
@@ -67,9 +69,10 @@ def _like(model: Any, value: Any) -> Any:
 @function
 def _operand(value: Any, op: Any) -> Any:
     """A sum of bools counts them, as NumPy's does."""
-    if not isinstance(value, tuple) and dtype_of(value).kind == "b" and _name_of(op) == "add":
-        return i64(value)
-    return _like(value, value)
+    if isinstance(value, tuple):
+        return tuple(_operand(item, op) for item in value)
+    counts = dtype_of(value).kind == "b" and _name_of(op) == "add"
+    return i64(value) if counts else dtype_of(value)(value)
 
 
 @function

@@ -21,8 +21,8 @@ def declared_type(definition: Definition, annotation: object) -> StaticType | No
     if isinstance(annotation, str):
         try:
             return declared_type(definition, definition.evaluate(annotation))
-        except (NameError, AttributeError, TypeError, SyntaxError):
-            # A name that exists only for the type checker.
+        except Exception:
+            # Such as a name that exists only for the type checker; Python would not evaluate it either.
             return None
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is tuple:

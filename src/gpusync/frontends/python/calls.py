@@ -25,9 +25,7 @@ from gpusync.frontends.python.storage import StaticType
 from gpusync.frontends.python.values import (
     Number,
     Partial,
-    Range,
     Record,
-    Text,
     Value,
     as_dtype,
     describe,
@@ -40,6 +38,7 @@ from gpusync.ir.folding import FoldingBuilder
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Function, Register, Traits
 from gpusync.ir.source import CompileError, Span
+from gpusync.ir.types import Space
 
 MOST_PASSES = 200
 DEEPEST_INLINING = 32
@@ -177,8 +176,6 @@ class Compiler:
             return self.inline(definition, values)
         types = {}
         for name, value in values.items():
-            if isinstance(value, Partial | Text | Range | Manager):
-                raise CompileError(f"{name} cannot be passed to a helper with inline=False")
             annotation = definition.signature.parameters[name].annotation
             if declared := declared_type(definition, annotation):
                 value = values[name] = storage.coerce(self.builder, value, declared)
@@ -187,6 +184,9 @@ class Compiler:
                 if is_const(annotation) and is_static(value)
                 else storage.type_of(value)
             )
+            for leaf in storage.leaves(types[name]):
+                if isinstance(leaf, ConstantArgument) and _holds_registers(leaf.value):
+                    raise CompileError(f"{name} cannot be passed to a helper with inline=False")
         function = self._function(definition, types)
         if function not in self._results:
             fix = "annotate its result, as in `-> gs.int64` or `-> None`"
@@ -255,6 +255,10 @@ class Compiler:
             values = {name: storage.assemble(type_, registers) for name, type_ in types.items()}
             result = self.inline(definition, values, outermost=True)
             returns(storage.type_of(result))
+            own = storage.origins(self._results[function]).difference(*map(storage.origins, types.values()))
+            if any(origin.space is Space.LOCAL for origin in own):
+                message = f"{definition.name} returns a local array, which ends with the call"
+                raise CompileError(message, fix="let the caller declare it, or leave out inline=False")
             self.builder.emit(Op.RETURN, *storage.flatten(self.builder, result, self._results[function]))
 
         if declared := _declared(definition).get("return"):
@@ -276,6 +280,10 @@ def _declared(definition: Definition) -> dict[str, StaticType]:
     annotations = inspect.get_annotations(definition.function)
     types = {name: declared_type(definition, x) for name, x in annotations.items()}
     return {name: type_ for name, type_ in types.items() if type_}
+
+
+def _holds_registers(constant: Value) -> bool:
+    return isinstance(constant, Partial | Manager) or not is_static(constant)
 
 
 def _bind(

@@ -45,10 +45,6 @@ def compile_host_functions(helpers: Sequence[Callable[..., object]]) -> Program:
     return _program([compiler.host_function(helper) for helper in helpers])
 
 
-def compile_host_function(helper: Callable[..., object]) -> Program:
-    return compile_host_functions([helper])
-
-
 def _program(roots: list[Function]) -> Program:
     functions = list(roots)
     for function in functions:

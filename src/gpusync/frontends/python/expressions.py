@@ -219,6 +219,9 @@ class Expressions:
         function = self.evaluate(node.func)
         if function is typing.cast and len(node.args) == 2:
             return self.evaluate(node.args[1])
+        match node:
+            case ast.Call(_, [ast.GeneratorExp() as items], []) if function is any or function is all:
+                return self._any_or_all(items, stop_on=function is any)
         arguments, keywords = list(self._spread(node.args)), {}
         for keyword in node.keywords:
             if keyword.arg is None:
@@ -227,6 +230,17 @@ class Expressions:
             keywords[keyword.arg] = self.evaluate(keyword.value)
         self.frame.locate(node)
         return self.context.call(function, *arguments, **keywords)
+
+    def _any_or_all(self, node: ast.GeneratorExp, stop_on: bool) -> Value:
+        """Later items are not evaluated once one has decided."""
+        decided, exhausted = Label(), Label()
+        with suppress(Unreachable):
+            for item in self._generate(node, node.generators):
+                truth, go_on = operators.truth(self.context.builder, item), Label()
+                self.variables.branch(truth, *((decided, go_on) if stop_on else (go_on, decided)))
+                self.variables.land(go_on)
+            self.variables.go_to(exhausted)
+        return self._either(node, {decided: lambda: stop_on, exhausted: lambda: not stop_on})
 
     def visit_Lambda(self, node: ast.Lambda) -> Closure:
         return self.closure(node)
@@ -257,6 +271,9 @@ class Expressions:
             yield self.evaluate(node.elt)
             return
         clause, outer = clauses[0], self.frame
+        if any(isinstance(each, ast.NamedExpr) for each in ast.walk(node)):
+            outer.locate(node)
+            raise CompileError("a generator expression cannot assign with :=", fix="write a loop")
         for item in standard.unrolled(self.context, self.evaluate(clause.iter)):
             outer.locate(node)
             names = assigned_names(clause)

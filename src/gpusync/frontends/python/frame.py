@@ -6,6 +6,7 @@ import ast
 import functools
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from gpusync.frontends.python.context import Context
@@ -38,6 +39,16 @@ class Frame:
         file, _, _, _, _, _, library = self.definition.span
         position = node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0
         self.context.builder.span = Span(file, *position, self.caller, library)
+
+    @contextmanager
+    def jumping(self, jumps: dict[type[ast.stmt], Callable[[], None]]) -> Iterator[None]:
+        """Inside, these jumps lead elsewhere."""
+        outer = self.jumps
+        self.jumps = outer | jumps
+        try:
+            yield
+        finally:
+            self.jumps = outer
 
     def look_up(self, name: str) -> Value:
         if name in self.assigned or name in self.variables.state:

@@ -60,6 +60,8 @@ def _from_math(name: str, function: Callable[..., Value], context: Context, *arg
 
 
 def _from_numpy(name: str, context: Context, *arguments: Value) -> Value:
+    if name == "fmod" and not any(number_type(argument).dtype.is_float for argument in arguments):
+        raise CompileError("np.fmod takes floats in a kernel", fix="use %, which floors")
     if (
         name in ("floor", "ceil", "trunc")
         and len(arguments) == 1
@@ -74,23 +76,31 @@ for _name in ARITY:
         math, _name.removeprefix("t") if "gamma" in _name else _name, None
     ):
         implements(_function)(functools.partial(_from_math, _name, _function))
-    if _name not in ("pow", "fmod") and hasattr(np, _name):
+    if _name != "pow" and hasattr(np, _name):
         implements(getattr(np, _name))(functools.partial(_from_numpy, _name))
 
 
-@implements(math.isnan, np.isnan)
+@implements(np.isnan)
 def isnan(context: Context, value: Value) -> Value:
     return compare(context, "ne", value, value)
 
 
-@implements(math.isinf, np.isinf)
+@implements(np.isinf)
 def isinf(context: Context, value: Value) -> Value:
     return compare(context, "eq", absolute(context, value), math.inf)
 
 
-@implements(math.isfinite, np.isfinite)
+@implements(np.isfinite)
 def isfinite(context: Context, value: Value) -> Value:
     return compare(context, "lt", absolute(context, value), math.inf)
+
+
+def _python_bool(test: Callable[..., Value], context: Context, value: Value) -> Value:
+    return context.call(bool, test(context, value))
+
+
+for _test in (isnan, isinf, isfinite):
+    implements(getattr(math, _test.__name__))(functools.partial(_python_bool, _test))
 
 
 @implements(math.degrees)

@@ -60,6 +60,8 @@ def get_attribute(context: Context, owner: Value, name: str) -> Value:
         return owner.dtype
     if isinstance(owner, Number) and name == "astype":
         return Partial(_astype, (owner,))
+    if name in ("bit_count", "bit_length") and (known := known_integer(owner)) is not None:
+        return getattr(known, name)
     if isinstance(owner, Scalar) and name in ("itemsize", "kind", "name", "type"):
         return {"itemsize": owner.size, "kind": owner.kind.value, "name": owner.name, "type": owner}[name]
     if name == "at" and (item := layout.item_of(owner)):

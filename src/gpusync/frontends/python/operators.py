@@ -42,6 +42,7 @@ BINARY = {
 }
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 SYMBOLS = BINARY | COMPARISONS | {"neg": "-", "pos": "+", "invert": "~"}
+REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 ARITHMETIC = {"add": Op.ADD, "sub": Op.SUB, "mul": Op.MUL, "truediv": Op.DIV}
 BITWISE = {"and_": Op.AND, "or_": Op.OR, "xor": Op.XOR}
 LARGEST_EXPONENT = 4096
@@ -73,10 +74,23 @@ def fold(function: Callable[..., Value], *arguments: Value) -> Value:
     return result
 
 
+def in_place(context: Context, name: str, left: Value, right: Value) -> Value:
+    special = f"__i{name.rstrip('_')}__"
+    if _defines(left, special):
+        return context.call(context.method(left, special), right)
+    return binary(context, name, left, right)
+
+
+def _defines(value: Value, special: str) -> bool:
+    """Whether a record's class has this method in source, and not from `dataclass` or `tuple`."""
+    method = getattr(value.cls, special, None) if isinstance(value, Record) else None
+    return hasattr(method, "__code__") and method.__code__.co_filename != "<string>"  # type: ignore[union-attr]
+
+
 def _on_objects(context: Context, name: str, left: Value, right: Value) -> Value:
     method = name.rstrip("_")
     for owner, other, special in ((left, right, f"__{method}__"), (right, left, f"__r{method}__")):
-        if isinstance(owner, Record) and any(special in vars(c) for c in owner.cls.__mro__ if c is not tuple):
+        if _defines(owner, special):
             return context.call(context.method(owner, special), other)
     sequences = (tuple, str)
     if name == "add" and isinstance(left, sequences) and isinstance(right, sequences):
@@ -116,6 +130,9 @@ def _arithmetic(context: Context, name: str, left: Value, right: Value) -> Value
     elif name == "pow" and weak and dtype.is_integer and (known_integer(right) or 0) < 0:
         dtype, weak = float64, Weak.LITERAL
     a, b = working_operand(builder, left, dtype), working_operand(builder, right, dtype)
+    if name == "sub" and weak is Weak.COUNT and dtype is uint64:
+        # `int(a) - int(b)` is how one asks for a difference that may be negative.
+        dtype, weak = int64, Weak.BITS
     if name in ARITHMETIC:
         result = builder.binary(ARITHMETIC[name], a, b)
     elif name == "pow":
@@ -198,6 +215,10 @@ def unary(context: Context, name: str, value: Value) -> Value:
     builder = context.builder
     if isinstance(value, int | float):
         return fold(getattr(operator, name), int(value) if isinstance(value, bool) else value)
+    if _defines(value, f"__{name}__"):
+        return context.call(context.method(value, f"__{name}__"))
+    if name == "neg" and isinstance(value, Number) and value.weak and value.dtype is uint64:
+        return binary(context, "sub", 0, value)
     if not isinstance(value, Number):
         raise _undefined(name, value)
     dtype = int64 if value.dtype is bool_ and value.weak else value.dtype
@@ -251,6 +272,11 @@ def compare(context: Context, name: str, left: Value, right: Value) -> Value:
         return fold(getattr(operator, name), left, right)
     if is_number(left) and is_number(right):
         return _compare_numbers(builder, name, left, right)
+    for owner, other, special in ((left, right, name), (right, left, REFLECTED[name])):
+        if _defines(owner, f"__{special}__"):
+            return context.call(context.method(owner, f"__{special}__"), other)
+    if name == "eq" and isinstance(left, Record) and isinstance(right, Record) and left.cls is right.cls:
+        left, right = tuple(left.fields.values()), tuple(right.fields.values())
     if name == "ne":
         return negation(builder, compare(context, "eq", left, right))
     if name == "eq" and isinstance(left, tuple) and isinstance(right, tuple):

@@ -80,6 +80,8 @@ def convert(builder: Builder, value: Value, dtype: Scalar, *, wrap: bool = False
     number_type(value)
     if dtype is bool_:
         return Constant(bool_, int(bool(value)))
+    if wrap and isinstance(value, float) and dtype.is_integer:
+        return builder.convert(Constant(float64, value), dtype)
     try:
         literal = float(value) if dtype.is_float else int(value)
     except (OverflowError, ValueError):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
 from gpusync.frontends.python import members, operators, standard, storage
 from gpusync.frontends.python.annotations import declared_type
@@ -13,12 +13,12 @@ from gpusync.frontends.python.choice import Choice
 from gpusync.frontends.python.expressions import OPERATORS, Expressions, refusal
 from gpusync.frontends.python.frame import Frame, Manager, assigned_names
 from gpusync.frontends.python.loops import Counter
-from gpusync.frontends.python.values import Range, Record, Value, describe
-from gpusync.frontends.python.variables import Label, State, Unreachable, merge
+from gpusync.frontends.python.managers import With
+from gpusync.frontends.python.values import Range, Value, describe
+from gpusync.frontends.python.variables import Label, Unreachable
 from gpusync.ir.ops import Op
-from gpusync.ir.program import Block, Constant, Register
+from gpusync.ir.program import Block
 from gpusync.ir.source import CompileError
-from gpusync.ir.types import uint32
 
 
 class Statements:
@@ -83,9 +83,13 @@ class Statements:
             self.expressions.assign(target, value)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
-        if isinstance(node.target, ast.Name) and (
-            type_ := declared_type(self.frame.definition, node.annotation)
-        ):
+        annotation: object = node.annotation
+        if isinstance(annotation, ast.Name | ast.Attribute):
+            # It may be a parameter, or an array's dtype. A name that only type checkers know is no error.
+            with suppress(CompileError):
+                annotation = self.expressions.evaluate(annotation)
+        type_ = declared_type(self.frame.definition, annotation)
+        if isinstance(node.target, ast.Name) and type_:
             self.variables.declared[node.target.id] = type_
         if node.value:
             self._assign([node.target], node.value)
@@ -113,7 +117,7 @@ class Statements:
         old = read()
         operand = evaluate(node.value)
         self.frame.locate(node)
-        new = operators.binary(context, OPERATORS[type(node.op)], old, operand)
+        new = operators.in_place(context, OPERATORS[type(node.op)], old, operand)
         self.frame.locate(target)
         write(new)
 
@@ -160,20 +164,11 @@ class Statements:
 
     visit_Break = visit_Continue = _jump
 
-    @contextmanager
-    def _jumps(self, jumps: dict[type[ast.stmt], Callable[[], None]]) -> Iterator[None]:
-        outer = self.frame.jumps
-        self.frame.jumps = outer | jumps
-        try:
-            yield
-        finally:
-            self.frame.jumps = outer
-
     def _pass(self, node: ast.For | ast.While, done: Label) -> None:
         """One pass through a loop's body, up to where `continue` leads."""
         end, go_to = Label(), self.variables.go_to
         with (
-            self._jumps({ast.Break: lambda: go_to(done), ast.Continue: lambda: go_to(end)}),
+            self.frame.jumping({ast.Break: lambda: go_to(done), ast.Continue: lambda: go_to(end)}),
             suppress(Unreachable),
         ):
             self.run(node.body)
@@ -186,13 +181,12 @@ class Statements:
     ) -> None:
         """A loop at run time. `one_pass` starts at its head, and ends by jumping back there."""
         variables, head = self.variables, Block()
-        variables.forget(assigned_names(node))
-        before = dict(variables.state)
+        before = variables.open_loop(head, assigned_names(node))
         self.builder.jump(head)
         self.builder.start(head)
         with suppress(Unreachable):
             one_pass(head)
-            variables.close_loop(before, exits)
+            variables.close_loop(head, before, exits)
 
     def visit_While(self, node: ast.While) -> None:
         exhausted, done = Label(), Label()
@@ -241,65 +235,15 @@ class Statements:
         self._with(node, node.items)
 
     def _with(self, node: ast.With, items: list[ast.withitem]) -> None:
-        """A jump out of the block is noted in a register, and made once the manager has finished."""
         if not items:
             self.run(node.body)
             return
-        builder, variables = self.builder, self.variables
-        pending = Register(uint32)
-        ways_out: list[type[ast.stmt] | None] = []
-        ends: list[State] = []
-
-        def leave(end: Label, way: type[ast.stmt] | None) -> None:
-            if way not in ways_out:
-                ways_out.append(way)
-            builder.move(pending, Constant(uint32, ways_out.index(way)))
-            variables.go_to(end)
 
         def block(entered: Value) -> None:
-            end, variables.state = Label(), dict(before)
-            jumps = {way: functools.partial(leave, end, way) for way in self.frame.jumps}
-            with self._jumps(dict(jumps)), suppress(Unreachable):
-                if items[0].optional_vars:
-                    self.expressions.assign(items[0].optional_vars, entered)
-                self._with(node, items[1:])
-                leave(end, None)
-            variables.land(end)
-            if changing:
-                self.frame.locate(node)
-                variables.close_loop(before, ())
-            ends.append(variables.state)
+            if items[0].optional_vars:
+                self.expressions.assign(items[0].optional_vars, entered)
+            self._with(node, items[1:])
 
-        manager = entered = self.expressions.evaluate(items[0].context_expr)
+        manager = self.expressions.evaluate(items[0].context_expr)
         self.frame.locate(items[0].context_expr)
-        if isinstance(manager, Record) and hasattr(manager.cls, "__enter__"):
-            entered = self.context.call(self.context.method(manager, "__enter__"))
-        elif not isinstance(manager, Manager):
-            fix = "use a record with __enter__ and __exit__, or a helper that yields"
-            raise CompileError(f"{describe(manager)} is no context manager", fix=fix)
-        # A manager that yields may run the block in a loop.
-        changing = assigned_names(node) if isinstance(entered, Manager) else frozenset()
-        variables.forget(changing)
-        before = variables.state
-        if isinstance(entered, Manager):
-            entered.run(block)
-        else:
-            block(entered)
-        variables.state = merge(ends or [before])
-        variables.forget(changing)
-        self.frame.locate(items[0].context_expr)
-        if isinstance(manager, Record) and (
-            hasattr(manager.cls, "__exit__") or not isinstance(entered, Manager)
-        ):
-            self.context.call(self.context.method(manager, "__exit__"), None, None, None)
-        self._make_pending_jump(pending, ways_out)
-
-    def _make_pending_jump(self, pending: Register, ways_out: list[type[ast.stmt] | None]) -> None:
-        jumps = [(code, self.frame.jumps[way]) for code, way in enumerate(ways_out) if way]
-        last = jumps.pop()[1] if jumps and None not in ways_out else None
-        for code, jump in jumps:
-            with self.builder.when(self.builder.compare("eq", pending, code)):
-                jump()
-        if last:
-            last()
-            raise Unreachable
+        With(self.frame, node, block).run(manager)

@@ -98,6 +98,18 @@ def join(left: StaticType, right: StaticType) -> StaticType:
     return left
 
 
+def leaves(type_: StaticType) -> Iterator[StaticType]:
+    if isinstance(type_, GroupType):
+        for item in type_.items:
+            yield from leaves(item)
+    else:
+        yield type_
+
+
+def origins(type_: StaticType) -> set[Origin]:
+    return {origin for leaf in leaves(type_) if isinstance(leaf, ArrayType) for origin in leaf.origins}
+
+
 def register_types(type_: StaticType) -> list[Type]:
     if isinstance(type_, NumberType):
         return [type_.dtype]

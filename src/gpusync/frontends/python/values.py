@@ -16,7 +16,7 @@ import numpy as np
 from gpusync.ir import layout, types
 from gpusync.ir.program import Constant
 from gpusync.ir.program import Value as Operand
-from gpusync.ir.source import CompileError
+from gpusync.ir.source import CompileError, Span
 from gpusync.ir.types import SCALARS, Scalar, Space
 
 Value = Any
@@ -51,6 +51,8 @@ class Origin(NamedTuple):
     name: str
     space: Space
     """Global for the kernel's arguments, and for nothing else."""
+    declared: Span | None = None
+    """For an array that would be new each time this place runs."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -175,7 +177,7 @@ def describe(value: Value) -> str:
     """A value's type, for a message."""
     if isinstance(value, Number):
         name = value.dtype.name.rstrip("0123456789") if value.weak else value.dtype.name
-        return f"a run-time {name}"
+        return f"a {'constant' if isinstance(value.operand, Constant) else 'run-time'} {name}"
     if isinstance(value, Array):
         return f"a {len(value.shape)}-dimensional array of {value.dtype}"
     if isinstance(value, Record):

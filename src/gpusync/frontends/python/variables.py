@@ -85,6 +85,8 @@ class Binding(NamedTuple):
     description: str
     certain: bool = True
     """Whether every path has assigned it."""
+    heads: frozenset[Block] = frozenset()
+    """The loops from whose heads the value may have come, and so from an earlier pass."""
 
 
 CONFLICT = object()
@@ -113,6 +115,7 @@ class Variables:
         self._registers: dict[Hashable, tuple[StaticType, list[Register]]] = {}
         self._has_value: dict[str, Register] = {}
         self._generations: dict[str, int] = {}
+        self._read_from: set[tuple[Block, str]] = set()
         self._serial = itertools.count(1)
 
     def begin(self, names: Iterable[str]) -> None:
@@ -172,31 +175,48 @@ class Variables:
             raise self._conflict(name, binding.description)
         if binding.value is not IN_REGISTERS:
             return binding.value
+        self._read_from.update((head, name) for head in binding.heads)
         if not binding.certain and name in self._has_value:
             with builder.when(builder.compare("eq", self._has_value[name], 0)):
                 builder.emit(Op.FAIL, mode="unbound", text=(f"{name} is read before it is assigned",))
         type_, registers = self._registers[name, binding.family]
         return storage.assemble(type_, (builder.value(Op.MOVE, held.type, held) for held in registers))
 
-    def forget(self, names: Iterable[str]) -> None:
+    def open_loop(self, head: Block, names: Iterable[str]) -> State:
         """Before a loop that assigns these variables: their values must come from their registers."""
         for name in names:
-            if name in self.state:
-                self.state[name] = self.state[name]._replace(value=IN_REGISTERS)
+            if binding := self.state.get(name):
+                self.state[name] = binding._replace(value=IN_REGISTERS, heads=binding.heads | {head})
+        return dict(self.state)
 
-    def close_loop(self, earlier: State, exits: Iterable[Label]) -> None:
+    def close_loop(self, head: Block, earlier: State, exits: Iterable[Label]) -> None:
         """At the jump back to a loop's head, from which its body was compiled for the `earlier` state."""
-        new = {name: _either(binding, None) for name, binding in self.state.items() if name not in earlier}
+        new, changed = {}, {}
+        for name, now in self.state.items():
+            before, carried = earlier.get(name), (head, name) in self._read_from
+            if before is None:
+                new[name] = _either(now, None)
+            elif before.family is not CONFLICT and now.family != before.family:
+                how = f"{before.description} before this block, which may repeat, and {now.description} in it"
+                if carried:
+                    raise self._conflict(name, how)
+                changed[name] = Binding(CONFLICT, IN_REGISTERS, how)
+            elif carried and self._is_declared_since(head, self._registers[name, now.family][0]):
+                message = f"{name} carries an array into the next pass, which declares the same memory again"
+                raise CompileError(message, fix="declare two arrays before the loop, and swap them")
+        # A pass may leave before it assigns what the pass before it did.
         for label in exits:
-            # A pass may leave before it assigns what the pass before it did.
-            label.states = [new | state for state in label.states]
-        for name, before in earlier.items():
-            now = self.state[name]
-            if before.family is not CONFLICT and now.family != before.family:
-                raise self._conflict(
-                    name,
-                    f"{before.description} before this block, which may repeat, and {now.description} in it",
-                )
+            for state in label.states:
+                state |= {name: binding for name, binding in new.items() if name not in state}
+                state |= {
+                    name: x for name, x in changed.items() if name in state and head in state[name].heads
+                }
+
+    def _is_declared_since(self, head: Block, type_: StaticType) -> bool:
+        places = {origin.declared for origin in storage.origins(type_)} - {None}
+        blocks = self.builder.function.blocks
+        inside = (x for block in blocks[blocks.index(head) :] for x in block.instructions) if places else ()
+        return any(x.variable and x.variable.span in places for x in inside)
 
     def go_to(self, label: Label) -> None:
         label.states.append(dict(self.state))
@@ -243,7 +263,8 @@ def _either(left: Binding | None, right: Binding | None) -> Binding:
             CONFLICT, IN_REGISTERS, f"{left.description} on one path and {right.description} on another"
         )
     same = left.value is right.value or identity(left.value) == identity(right.value)
-    return left._replace(value=left.value if same else IN_REGISTERS, certain=left.certain and right.certain)
+    value = left.value if same else IN_REGISTERS
+    return left._replace(value=value, certain=left.certain and right.certain, heads=left.heads | right.heads)
 
 
 def unlike(name: str, description: str) -> CompileError:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import ClassVar
 
+from gpusync.ir.flow import loops
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Constant, Function, Instruction, Program, Register
 from gpusync.ir.types import Order, Pointer, Scope, Space, float32
@@ -17,7 +18,6 @@ from gpusync.targets.amdgpu.chips import Chip
 from gpusync.targets.amdgpu.waves import SLEEP_STEP, identity
 from gpusync.targets.gpu import GpuEmitter
 from gpusync.targets.llvm_text import ORDERING, scalar, suffix
-from gpusync.targets.loops import loops
 
 SYNC_SCOPE = {
     Scope.THREAD: 'syncscope("singlethread")',

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpusync.ir.builder import Builder
+from gpusync.ir.flow import loops
 from gpusync.ir.ops import ALL_LANES, Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register, Value
 from gpusync.ir.rewrite import Rule, rewrite
 from gpusync.ir.types import Pointer, Space, Type, bool_, uint32, uint64
 from gpusync.targets.amdgpu.log import Writer
-from gpusync.targets.loops import loops
 
 LAUNCH_PARAMETERS: tuple[Type, ...] = (Pointer(Space.GLOBAL), uint32, uint32)
 """The log, the number of this kernel's first message, and the bytes of dynamic shared memory."""

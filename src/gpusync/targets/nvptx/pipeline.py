@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 
+from gpusync.ir.flow import loops
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Program
 from gpusync.ir.types import Pointer, Space
 from gpusync.targets.llvm import Machine
 from gpusync.targets.llvm_text import scalar
-from gpusync.targets.loops import loops
 from gpusync.targets.nvptx.chips import Chip
 from gpusync.targets.nvptx.emitter import NvptxEmitter
 from gpusync.targets.nvptx.libdevice import libdevice

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from gpusync.ir.flow import loops
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Block, Function, Instruction, Program, Value
 from gpusync.ir.types import Space
-from gpusync.targets.loops import loops
 
 REGISTER_BYTES = 255 * 4
 FULL_UNROLL = '!{!"llvm.loop.unroll.full"}'

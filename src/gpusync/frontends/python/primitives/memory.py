@@ -28,7 +28,7 @@ LARGEST = {Space.SHARED: 1 << 20, Space.LOCAL: 1 << 18}
 
 
 def _declare(context: Context, variable: Variable, dtype: Scalar, shape: tuple[Operand, ...]) -> Array:
-    origins = frozenset([Origin(variable.name, variable.space)])
+    origins = frozenset([Origin(variable.name, variable.space, variable.span if variable.size else None)])
     return arrays.contiguous_array(
         context.builder, context.builder.address_of(variable), dtype, shape, origins
     )
