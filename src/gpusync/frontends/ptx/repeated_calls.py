@@ -19,8 +19,7 @@ def share_out(function: Function) -> None:
     """Where a call lacks an access, and the others have enough of it for all, each gets its own in turn."""
     inlined = [
         (instruction, frames)
-        for block in function.blocks
-        for instruction in block.instructions
+        for instruction in function.instructions()
         if (frames := _library_frames(instruction.span))
     ]
     calls: dict[Hashable, dict[Span, Span]] = defaultdict(dict)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -73,12 +74,8 @@ class Symbols:
         self.inner_variables: dict[tuple[str, int, str], Variable] = {}
         """Those declared inside functions, by function, line and name."""
         self._variables: dict[str, Variable] = {}
-        self.function_addresses = {
-            name: _FUNCTION_ADDRESSES + 16 * number
-            for number, name in enumerate(
-                [*index.functions, *sorted(index.declared - index.functions.keys())]
-            )
-        }
+        functions = [*index.functions, *sorted(index.declared - index.functions.keys())]
+        self.function_addresses = dict(zip(functions, itertools.count(_FUNCTION_ADDRESSES, 16)))
 
     def _header(self, function: str) -> Header:
         text, line = self.index.functions[function].header

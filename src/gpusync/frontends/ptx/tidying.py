@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from collections import Counter
 
-from gpusync.ir.ops import Effect, Op
+from gpusync.ir.dead_code import remove_dead_code
+from gpusync.ir.ops import Op
 from gpusync.ir.program import Block, Function
 
 
 def tidy(function: Function) -> None:
     _merge_blocks(function, _count_entries(function))
-    _drop_unused(function)
+    remove_dead_code(function)
 
 
 def _count_entries(function: Function) -> Counter[Block]:
@@ -37,16 +38,3 @@ def _merge_blocks(function: Function, entries: Counter[Block]) -> None:
         else:
             kept.append(block)
     function.blocks = kept
-
-
-def _drop_unused(function: Function) -> None:
-    uses = Counter(id(operand) for instruction in function.instructions() for operand in instruction.operands)
-    for block in reversed(function.blocks):
-        kept = []
-        for instruction in reversed(block.instructions):
-            if instruction.op.effect is Effect.PURE and not uses[id(instruction.results[0])]:
-                for operand in instruction.operands:
-                    uses[id(operand)] -= 1
-            else:
-                kept.append(instruction)
-        block.instructions = kept[::-1]

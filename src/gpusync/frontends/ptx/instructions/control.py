@@ -42,13 +42,9 @@ def branch_by_index(op: Operation, index: Operand, table: Operand) -> None:
 
 
 def _bits(passed: Slot | Parameter | Num) -> Num:
-    value = (
-        passed.read()
-        if isinstance(passed, Slot)
-        else passed.bits
-        if isinstance(passed, Parameter)
-        else passed
-    )
+    if isinstance(passed, Parameter):
+        return passed.bits
+    value = passed.read() if isinstance(passed, Slot) else passed
     return (value if value.type is bool_ else value.unsigned).to(uint64)
 
 

@@ -85,11 +85,8 @@ def multiply(product: Product, registers: Sequence[Num]) -> list[Num]:
 def _multiply(product: Product, *registers: Num) -> list[Num]:
     code, halves = registers[0].code, product.m // 8
     stretches = product.k * product.left.bits // registers[0].type.bits // 4
-    a, b, c = (
-        registers[: halves * stretches],
-        registers[halves * stretches :][:stretches],
-        registers[(halves + 1) * stretches :],
-    )
+    a, rest = registers[: halves * stretches], registers[halves * stretches :]
+    b, c = rest[:stretches], rest[stretches:]
     first_of_group, quarter = lane(code) & 28, lane(code) & 3
     rows = [_gather(a[half::halves], first_of_group, product.left) for half in range(halves)]
     columns = [_gather(b, (quarter * 2 + side) * 4, product.right) for side in range(2)]
@@ -128,12 +125,8 @@ def _dot(product: Product, addend: Num, *elements: Num) -> list[Num]:
     format_ = product.result.format or F32
     terms = [(addend.to(float64), _exponent(addend, format_))]
     for x, y in pairs:
-        terms.append(
-            (
-                x.to(float64) * y.to(float64),
-                _exponent(x, product.left.format) + _exponent(y, product.left.format),
-            )
-        )
+        exponent = _exponent(x, product.left.format) + _exponent(y, product.left.format)
+        terms.append((x.to(float64) * y.to(float64), exponent))
     top = functools.reduce(Num.max, (term.eq(0).pick(-400, exponent) for term, exponent in terms))
     scale = power_of_two(ALIGNED_BITS - top.min(400))
     total = sum(((term * scale).math("trunc") for term, _ in terms), scale.like(0)) / scale

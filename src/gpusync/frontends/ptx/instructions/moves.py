@@ -29,10 +29,8 @@ def move(op: Operation, d: Operand, a: Operand) -> None:
         values = [value for source in op.vector(a, count) for value in op.elements(source, type_)]
         op.write_all(op.vector(d, count), values, type_)
     elif len(sources) > 1:
-        parts, wholes = (
-            [op.read(source, _part(type_, len(sources))) for source in sources],
-            -(-type_.bits // 64),
-        )
+        parts = [op.read(source, _part(type_, len(sources))) for source in sources]
+        wholes = 2 if type_.bits == 128 else 1
         op.write_all([d], join_each(parts, len(parts) // wholes), type_)
     elif len(destinations) > 1:
         part = _part(type_, len(destinations))

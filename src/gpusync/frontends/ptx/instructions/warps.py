@@ -25,10 +25,8 @@ def _ballot(mask: Num, vote: Num) -> Num:
 
 def from_lane(value: Num, source: Num) -> Num:
     """A shuffle of the whole warp, of a value of 32 or 64 bits."""
-    everyone = value.code.constant(uint64, ALL_LANES)
-    return value.code.compute(Op.SHUFFLE, value.unsigned.type, everyone, value.unsigned, source).view(
-        value.type
-    )
+    everyone, bits = value.code.constant(uint64, ALL_LANES), value.unsigned
+    return value.code.compute(Op.SHUFFLE, bits.type, everyone, bits, source).view(value.type)
 
 
 def _write_pair(op: Operation, operand: Operand, value: Num, truth: Num) -> None:
@@ -75,13 +73,8 @@ def match(op: Operation, d: Operand, a: Operand, members: Operand) -> None:
 
 @means("redux sync add|min|max u32|s32", "redux sync and|or|xor b32")
 def reduce(op: Operation, d: Operand, a: Operand, members: Operand) -> None:
-    value = op.read(a)
-    op.write(
-        d,
-        op.code.compute(
-            Op.LANE_REDUCE, value.type, _mask(op, members), value, mode=op.form.which(REDUCTIONS)
-        ),
-    )
+    value, mode = op.read(a), op.form.which(REDUCTIONS)
+    op.write(d, op.code.compute(Op.LANE_REDUCE, value.type, _mask(op, members), value, mode=mode))
 
 
 @means("elect sync")
