@@ -8,6 +8,7 @@ from itertools import islice
 
 import pytest
 
+from gpusync.checker.engine.codes import Staleness
 from gpusync.checker.run import Schedule, execution, run, schedules
 from gpusync.ir.ops import ALL_LANES, Op
 from gpusync.ir.program import Constant
@@ -194,6 +195,17 @@ def test_pruning_a_list_keeps_every_lane(silent):
     )
     (race,) = run(written(text), Schedule()).faults
     assert race.first.thread.lane == silent
+
+
+def test_a_lane_that_has_exited_passes_nothing_on():
+    text = "0.0:write x; 0.0:sync 5; 0.0:store f; 0.1:await f; 0.1:sync 6; 0.1:read x"
+    assert all(run(written(text), each).faults for each in islice(schedules(), 2))
+
+
+def test_an_update_that_lands_early_is_observed_through_the_next():
+    subject = written("0.0:add f; 1.0:add f=0; 2.0:await f; 2.0:read f")
+    result = run(subject, Schedule(staleness=Staleness.OLDEST))
+    assert result.ok and result.stale_loads == 3
 
 
 def test_a_long_list_of_stores_is_checked_again_once_it_grows():

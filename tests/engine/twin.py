@@ -116,6 +116,10 @@ class Twin:
 
     def _arrive(self, arrival):
         given = self._arrivals[arrival.event.meeting]
+        if arrival.site.kind is SiteKind.LOOP:
+            # It has exited. The log counts it in later meetings, at which it learnt nothing.
+            given += [last.before for last in self._own[arrival.thread][-1:]]
+            return
         if arrival.site.kind is not SiteKind.CLUSTER_ARRIVE or arrival.site.order.releases:
             given.append(dict(self._knows[arrival.thread]))
             return

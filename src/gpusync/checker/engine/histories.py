@@ -87,7 +87,8 @@ def insert(machine: Machine, location: Location, older: Entry, value: U64) -> En
     else:
         location.oldest = entry
     if entry.newer:
-        entry.newer.older, entry.newer.supersedes = entry, False
+        # An update after it now reads it, and stale.py has seen to it that the two are mutual.
+        entry.newer.older, entry.newer.linked, entry.newer.supersedes = entry, entry.newer.is_update, False
     else:
         location.newest = entry
     location.depth += 1

@@ -83,7 +83,7 @@ def _is_in_step(thread: Thread, group: U64, has_just_come: Bool) -> Bool:
 
 @function
 def _order_memory(machine: Machine, warp: Warp, members: U64) -> None:
-    """Members that have exited count, as they do at a barrier."""
+    """Members that have exited give what they did, as at a barrier, but learn nothing."""
     first = warp.threads[lowest(members & warp.live)]
     log_meeting(first, members)
     clock: U32 = 0
@@ -96,7 +96,7 @@ def _order_memory(machine: Machine, warp: Warp, members: U64) -> None:
         while lanes:
             clock = join(machine, clock, snapshot(warp.threads[lowest(lanes)]))
             lanes &= lanes - 1
-    teach(warp, members, clock)
+    teach(warp, members & warp.live, clock)
 
 
 @function(inline=False)

@@ -47,7 +47,8 @@ def _fits_after(thread: Thread, site: Site, entry: Entry, operand: U64, expected
         return True
     sends_message = site.releases or thread.fenced != 0 or thread.released != 0
     keeps_value = site.kind != SiteKind.ATOMIC_STORE and updated(site, entry.value, operand) == entry.value
-    return keeps_value and not sends_message and is_mutual(thread, site.scope, entry.newer)
+    stays_linked = (entry.newer.linked or entry.site == NOBODY) and is_mutual(thread, site.scope, entry.newer)
+    return keeps_value and not sends_message and stays_linked
 
 
 @function
