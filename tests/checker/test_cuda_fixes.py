@@ -78,7 +78,7 @@ def test_one_new_fence_is_not_taken_for_part_of_the_statement_that_another_follo
     [
         ("int", "for (int i = threadIdx.x; i < n; i += blockDim.x) out[0] += min(i, 1);", 127),
         ("float", "out[0] -= 2u;", -128),
-        ("unsigned long long", "out[0] -= 2u;", 2**64 - 128),
+        ("size_t", "out[0] -= 2u;", 2**64 - 128),
     ],
 )
 def test_an_update_that_is_made_atomic_compiles_and_keeps_its_sum(tmp_path, type_, statement, total):

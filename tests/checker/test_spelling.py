@@ -91,6 +91,8 @@ CHANGES = [
      "f.load(cuda::memory_order_acquire);", "give the atomic on line 4 `cuda::thread_scope_device`"),
     ("cuda", LOAD, "seq_cst block", "seq_cst device",
      "atomicAdd(x, f.load());", "give the atomic on line 4 `cuda::thread_scope_device`"),
+    ("cuda", LOAD, "relaxed system", "acquire system",
+     "while (!*flag) f.fetch_add(g(0), cuda::memory_order_relaxed);", None),
     ("cuda", LOAD, "relaxed system", "acquire system", "while (!*flag) {}", None),
     ("cuda", LOAD, "relaxed device", "acquire device",
      'asm("ld.relaxed.gpu.b32 %0, [%1];");', 'asm("ld.acquire.gpu.b32 %0, [%1];");'),
@@ -126,6 +128,8 @@ def test_another_order_or_scope(tmp_path, language, op, old, new, line, expected
         ("add", "count++;", "atomicAdd(&count, 1);"),
         ("add", "*p -= 1;", "atomicSub(p, 1);"),
         ("add", "*p++;", None),
+        ("add", "* p += 1;", None),
+        ("add", "*(float*)p += 1;", None),
         ("add", "for (; i < n; i += s) x[0] += f(i, 1);", "for (; i < n; i += s) atomicAdd(&x[0], f(i, 1));"),
         ("add", "s.x[0] += 1;", None),
         ("add", "x[0] |= 1;", None),
@@ -189,3 +193,10 @@ def test_the_statements_around_a_line_of_cpp(tmp_path, line, expected):
     path.write_text(CPP)
     statements = [place.statement for place in places_around(Span(str(path), line))]
     assert [(each.first, each.last, each.form, each.alone) for each in statements] == expected
+
+
+def test_no_statement_goes_into_a_comment(tmp_path):
+    path = tmp_path / "k.cu"
+    path.write_text("void k() {\n  a(); /* one\n  two */\n  b();\n  /* three\n  four */ c();\n}\n")
+    alone = [places_around(Span(str(path), line))[0].statement.alone for line in (2, 4, 6)]
+    assert alone == [False, True, False]

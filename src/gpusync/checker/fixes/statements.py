@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -122,20 +121,26 @@ _CPP_FORMS = {
 }
 
 
-def _cpp_tokens(text: str) -> Iterator[tuple[str, int]]:
+def _cpp_tokens(text: str) -> tuple[list[tuple[str, int]], set[int]]:
+    """Each with its line; and the lines that end inside a comment."""
+    tokens, commented = [], set[int]()
     line, position = 1, 0
     for token in _CPP_TOKEN.finditer(text):
         line += text.count("\n", position, token.start())
         position = token.start()
         if not token["skip"]:
-            yield token[0], line
+            tokens.append((token[0], line))
+        elif token[0].startswith("/*") and (more := token[0].count("\n")):
+            commented.update(range(line, line + more))
+    return tokens, commented
 
 
 class _CppReader:
     """Follows braces, semicolons and the control keywords. It reads both arms of an `#if`."""
 
     def __init__(self, text: str) -> None:
-        self._tokens = [("", 0), *_cpp_tokens(text), ("", -1)]
+        tokens, self._commented = _cpp_tokens(text)
+        self._tokens = [("", 0), *tokens, ("", -1)]
         self._position = 1
 
     @property
@@ -180,7 +185,8 @@ class _CppReader:
         before, first, last, after = (
             self._tokens[position][1] for position in (start - 1, start, self._position - 1, self._position)
         )
-        return Statement(first, last, form, bodies, alone=before != first and last != after)
+        alone = before != first and last != after and self._commented.isdisjoint([first - 1, last])
+        return Statement(first, last, form, bodies, alone)
 
     def _controlled(self) -> list[Statement]:
         if self._next == "{":

@@ -14,10 +14,20 @@ from gpusync.ir.types import Order, Scope, Type, float32, float64, int64, uint64
 _BARRIERS = {Op.BARRIER: "__syncthreads", Op.SYNC_LANE: "__syncwarp"}
 _FENCE = r"\b__threadfence(_block|_system)?\(\)"
 _ATOMIC = r"\b(atomic[A-Z][A-Za-z]+)(_block|_system)?\b"
+_PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 _TARGET = r"(?:^|(?<=[\s;{)]))(\w+(?:\[[^;=]*\])*|\*\w+(?!\+\+|--))"
 """What a simple assignment changes."""
-_VALUE = r"((?:[^;,()]|\((?:[^;()]|\((?:[^;()]|\([^;()]*\))*\))*\))+)"
+_VALUE = rf"((?:[^;,()]|{_PARENTHESES})+)"
 """What it assigns. Its parentheses balance, so the step of a `for` is no assignment."""
+_BEFORE_STATEMENT = re.compile(rf"(^|[;{{}}]|\belse|\bdo|\b(if|for|while)\s*{_PARENTHESES})\s*$")
+_METHODS = {
+    "load": (Op.ATOMIC_LOAD,),
+    "store": (Op.ATOMIC_STORE,),
+    "compare_exchange": (Op.ATOMIC_CAS,),
+    **dict.fromkeys(["exchange", "fetch_"], (Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)),
+    "atomic_thread_fence": (Op.FENCE,),
+}
+"""By the start of its name, what a libcu++ call gives its order to."""
 _WITHOUT_ATOMIC_SUB: dict[Type | None, str] = {
     float32: "float",
     float64: "double",
@@ -55,7 +65,7 @@ class Cuda(Language):
         swaps: list[tuple[re.Match[str], str]] = []
         if edit.new.order is not edit.old.order:
             order = self.only(_ORDER.format(word(edit.old.order)))
-            if order is None:
+            if order is None or not self._orders(order, edit.op):
                 return self._elsewhere(edit) if edit.op is Op.FENCE else None
             swaps.append((order, order[1] + word(edit.new.order)))
         if edit.new.scope is not edit.old.scope:
@@ -64,6 +74,11 @@ class Cuda(Language):
                 return self._at_declaration(edit) or self._elsewhere(edit)
             swaps.append((scope, scope[1] + word(edit.new.scope)))
         return self.swap(*swaps)
+
+    def _orders(self, order: re.Match[str], op: Op) -> bool:
+        """False if the order is an argument of another kind of access on the line."""
+        call = re.search(r"(\w+)\s*\([^(]*$", re.sub(_PARENTHESES, "", self.line[: order.start()]))
+        return all(op in ops for name, ops in _METHODS.items() if call and call[1].startswith(name))
 
     def _at_declaration(self, edit: Edit) -> Spelling | None:
         """Only to widen a scope, which can do the variable's other uses no harm."""
@@ -100,13 +115,15 @@ class Cuda(Language):
         operators = (
             "[-+]" if edit.mode == "add" else re.escape({"or": "|", "xor": "^", "and": "&"}[edit.mode])
         )
-        update = self.only(rf"{_TARGET}\s*(?:({operators})=\s*{_VALUE}|({operators})\4)(?=;)")
+        update = self._whole_statement(rf"{_TARGET}\s*(?:({operators})=\s*{_VALUE}|({operators})\4)(?=;)")
         if update is None:
             return None
         name, value = "Sub" if "-" in (update[2], update[4]) else edit.mode.title(), update[3] or "1"
         if name == "Sub" and edit.type in _WITHOUT_ATOMIC_SUB:
             name, value = "Add", f"-({_WITHOUT_ATOMIC_SUB[edit.type]})({value})"
-        text = f"atomic{name}{_suffix(edit.new.scope)}({_address(update[1])}, {value})"
+        # The 64-bit atomics take only this type: not `size_t`, and not `long long`.
+        cast = "(unsigned long long*)" if edit.type in (int64, uint64) else ""
+        text = f"atomic{name}{_suffix(edit.new.scope)}({cast}{_address(update[1])}, {value})"
         return self.swap((update, text))
 
     def atomic(self, edit: Edit) -> Spelling | None:
@@ -115,10 +132,15 @@ class Cuda(Language):
             return None
         if edit.op is Op.LOAD:
             return Spelling(f"make the read on line {self.at.line} volatile or atomic")
-        store = self.only(rf"{_TARGET}\s*=(?!=)\s*{_VALUE}(?=;)")
+        store = self._whole_statement(rf"{_TARGET}\s*=(?!=)\s*{_VALUE}(?=;)")
         if store is None:
             return None
         return self.swap((store, f"atomicExch{_suffix(edit.new.scope)}({_address(store[1])}, {store[2]})"))
+
+    def _whole_statement(self, pattern: str) -> re.Match[str] | None:
+        """The pattern's one match, unless that is only the end of a statement, as in `*(int*)p += 1`."""
+        match = self.only(pattern)
+        return match if match and _BEFORE_STATEMENT.search(self.line[: match.start()]) else None
 
 
 def _address(target: str) -> str:
