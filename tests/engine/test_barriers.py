@@ -186,6 +186,19 @@ def test_a_thread_that_exits_has_arrived_at_its_cluster_barrier():
     assert all(each.ok for each in every_run(script.subject()))
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_an_exit_releases_nothing_of_the_barrier_that_it_opens(reverse):
+    script = Script(2, 2, cluster=2)
+    with script.only(1, 3):
+        script.builder.emit(Op.EXIT)
+    with script.only(0):
+        script.access(Op.STORE, 0)
+    for op in (Op.BARRIER, Op.CLUSTER_ARRIVE, Op.CLUSTER_WAIT):
+        script.builder.emit(op)
+    script.access(Op.LOAD, 0)
+    assert [fault.kind for fault in run(script.subject(), Schedule(reverse=reverse)).faults] == ["race"]
+
+
 @pytest.mark.parametrize("size", [1, 4])
 @pytest.mark.parametrize(("reader", "is_complete"), [(0, False), (1, False), (0, True), (1, True)])
 def test_nothing_is_ordered_after_a_copy_in_flight(reader, is_complete, size):

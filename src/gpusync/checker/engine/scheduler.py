@@ -135,11 +135,12 @@ def _exit(machine: Machine, thread: Thread) -> None:
     warp.live &= ~thread.bit
     if not warp.live:
         block.live_warps &= ~(u64(1) << warp.index)
+    # The cluster first, since the thread knows nothing of the meetings that its exit completes.
+    if machine.has_cluster_barriers:
+        clusters.after_exit(machine, thread)
     if warp.meeting:
         lanes.after_exit(machine, warp)
     if warp.at_barrier or block.open_barriers:
         barriers.after_exit(machine, block, warp)
-    if machine.has_cluster_barriers:
-        clusters.after_exit(machine, thread)
     if not block.live_warps:
         retire(machine, block)
