@@ -14,6 +14,8 @@ FAULTS = {
     "barrier": ("race", {"tile write", "tile read"}, "`tile["),
     "streams": ("race", {"fill", "sum"}, "no event or sync between the write by kernel `fill` and the read"),
     "early_event": ("race", {"fill", "sum"}, "`data[0]`"),
+    "cleared": ("race", {"zero", "bump"}, "the write by kernel `zero` and the write by kernel `bump`"),
+    "restarted": ("race", {"restart", "bump"}, "the write by kernel `restart`"),
     "non_blocking": ("race", {"memset", "sum"}, "a write by a memset"),
     "per_thread": ("race", {"fill", "sum"}, "no event or sync"),
     "copy": ("race", {"copy", "sum"}, "a write by a copy of `data[63]`"),
@@ -68,6 +70,13 @@ def test_use_after_free_shows_the_allocation_and_the_free(run):
     assert named_lines(finding, "link") == {"free"} and "data" in named_lines(finding, "call")
 
 
+def test_cuda_free_does_not_wait_for_the_default_stream_to_finish_with_pooled_memory(sources, tmp_path):
+    built = build(Recipe.parse([str(sources / "pooled.cu")]), calls.NAMES, tmp_path)
+    (finding,) = execute(built, ["pooled"], Settings(), Choices()).findings
+    assert named_lines(finding) == {"fill", "free"}
+    assert execute(built, ["pooled", "fixed"], Settings(), Choices()).ok
+
+
 def test_a_crash_keeps_the_findings_so_far(run):
     report = run("crash")
     assert [each.kind for each in report.findings] == ["race"]
@@ -83,6 +92,7 @@ def test_a_crash_keeps_the_findings_so_far(run):
         ("waits_for_stream", "Unless stream 2 is to write it"),
         ("host_string", "printf is given a bad pointer"),
         ("fork", "forked"),
+        ("captured_event", "a capture that has ended"),
     ],
 )
 def test_what_cannot_be_called_clean(run, capfd, name, reason):

@@ -86,7 +86,12 @@ class Footprint:
 
     @functools.cached_property
     def digest(self) -> bytes:
-        return hashlib.sha1(b"|".join(column.tobytes() for column in (*self.reads, *self.writes))).digest()
+        """Equal for two that conflict with the same footprints."""
+        digest = hashlib.sha1(bytes([self.orders]))
+        for writes, is_atomic, runs in self.sides:
+            digest.update(f"{writes} {is_atomic} {len(runs.starts)} ".encode())
+            digest.update(runs.starts.tobytes() + runs.ends.tobytes())
+        return digest.digest()
 
     @functools.cached_property
     def sides(self) -> list[_Side]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Hashable
@@ -31,7 +32,8 @@ from gpusync.programs.wording import HostWording
 T = TypeVar("T")
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
-_NON_BLOCKING = frozenset(["cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority"])
+_PASSES_LEGACY_STREAM = re.compile(r"cudaStreamCreateWith|cudaMalloc\w*Async")
+"""What can run beside the default stream: a non-blocking stream, and `cudaFree` of stream-ordered memory."""
 
 
 @dataclass
@@ -73,7 +75,7 @@ class Runtime:
         self.streams = Streams(process, self._race)
         self.guard = HostGuard(process, self.memory, self.streams)
         self.launches = Launches(self.memory, self.wording, settings, choices)
-        self._has_non_blocking_streams = bool(built.imports & _NON_BLOCKING)
+        self._passes_legacy_stream = any(map(_PASSES_LEGACY_STREAM.match, built.imports))
 
         self.request = Request("", 0, (), ())
         """The one being served."""
@@ -136,7 +138,7 @@ class Runtime:
 
     def may_race(self, stream: Stream) -> bool:
         """Whether anything can ever run beside work in this stream."""
-        return stream is not self.streams.legacy or self._has_non_blocking_streams or self.memory.has_mapped
+        return stream is not self.streams.legacy or self._passes_legacy_stream or self.memory.has_mapped
 
     def submit(self, stream: Stream, what: str, run: Callable[[Stream], Footprint | None]) -> None:
         def mirrored(actual: Stream) -> Footprint | None:

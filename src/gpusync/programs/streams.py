@@ -65,7 +65,7 @@ class Stream:
     finished: int = 0
     """As far as the host knows."""
     pending: dict[bytes, Issued] = field(default_factory=dict, repr=False)
-    """By footprint. Of work that touches the same bytes, the latest stands for the rest."""
+    """By footprint. Of work that touches the same bytes in the same way, the latest stands for the rest."""
     capture: Capture | None = None
 
 
@@ -155,20 +155,26 @@ class Streams:
 
     def wait_for(self, event: Event, stream: Stream) -> None:
         if event.capture:
+            if not self._recording(event.capture):
+                raise NotModelled("the program waits for an event of a capture that has ended")
             latest = stream.capture.latest if stream.capture else frozenset()
             stream.capture = Capture(event.capture.nodes, event.capture.latest | latest)
             self._captured.add(stream)
         else:
             self.follow(stream, event.clock)
 
-    def end_capture(self, origin: Stream) -> None:
-        """Of every stream that has joined this one's."""
-        assert origin.capture
-        nodes = origin.capture.nodes
-        for stream in (origin, *self._captured):
-            if stream.capture and stream.capture.nodes is nodes:
-                stream.capture = None
-                self._captured.discard(stream)
+    def begin_capture(self, stream: Stream) -> None:
+        stream.capture = Capture([], frozenset())
+        self._captured.add(stream)
+
+    def end_capture(self, capture: Capture) -> None:
+        for stream in self._recording(capture):
+            stream.capture = None
+            self._captured.remove(stream)
+
+    def _recording(self, capture: Capture) -> list[Stream]:
+        """The streams whose work goes into the same graph."""
+        return [each for each in self._captured if each.capture and each.capture.nodes is capture.nodes]
 
     def synchronize(self, clock: Clock) -> None:
         """The host waits for all this."""

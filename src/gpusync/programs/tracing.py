@@ -109,7 +109,8 @@ class FastKernel:
             with Code.continuing(builder, self._routines) as code:
                 address = code.address(instruction.operands[0])
                 number = code.constant(uint64, self._number(touch) if self._traces else 0)
-                (allowed,) = code.call(self._allow, address, number, site.space, size, site.may_write)
+                way = site.may_write, touch.is_atomic
+                (allowed,) = code.call(self._allow, address, number, site.space, size, *way)
                 with code.when((~allowed).value):
                     code.fail("bounds", f"an access of {size} bytes is misaligned, or in no allocation")
         builder.append(instruction)
@@ -119,7 +120,9 @@ class FastKernel:
             self._touches.append(touch)
         return self._touches.index(touch) if touch in self._touches else 1 + touch.is_atomic
 
-    def _allow(self, address: Num, touch: Num, space: Space, size: int, writes: bool) -> list[Num]:
+    def _allow(
+        self, address: Num, touch: Num, space: Space, size: int, writes: bool, is_atomic: bool
+    ) -> list[Num]:
         code = address.code
         valid = code.variable(code.constant(bool_, False))
         if space is not Space.SHARED:
@@ -129,7 +132,8 @@ class FastKernel:
             valid.assign((address < end) & (address + size <= end) & (address & size - 1).eq(0))
             if self._traces:
                 with code.when(valid.value):
-                    _mark(self._tracer.writes if writes else self._tracer.reads, offset, size, touch)
+                    marks = self._tracer.writes if writes else self._tracer.reads
+                    _mark(marks, offset, size, touch, is_atomic)
         own = code.constant(bool_, False)
         if space is not Space.GLOBAL:
             own |= code.compute(Op.IS_SHARED, bool_, code.pointer(address))
@@ -140,9 +144,15 @@ class FastKernel:
         return [valid | own & (address & size - 1).eq(0)]
 
 
-def _mark(marks: _Marks, offset: Num, size: int, touch: Num) -> None:
-    code = offset.code
-    pattern = (touch * 0x0101_0101_0101_0101).to(UNSIGNED[8 * min(size, 8)])
-    for part in range(0, size, 8):
-        code.do(Op.STORE, code.pointer(offset + (marks.bytes.address + part)), pattern)
+def _mark(marks: _Marks, offset: Num, size: int, touch: Num, is_atomic: bool) -> None:
+    """A plain access conflicts with more than an atomic one does, so an atomic marks only unmarked bytes."""
+    code, step = offset.code, 1 if is_atomic else min(size, 8)
+    pattern = (touch * 0x0101_0101_0101_0101).to(UNSIGNED[8 * step])
+    for part in range(0, size, step):
+        mark = code.pointer(offset + (marks.bytes.address + part))
+        if is_atomic:
+            with code.when(Num(code, code.load(uint8, mark)).eq(0).value):
+                code.do(Op.STORE, mark, pattern)
+        else:
+            code.do(Op.STORE, mark, pattern)
     code.do(Op.STORE, code.pointer((offset >> _CHUNK_BITS) + marks.chunks.address), code.constant(uint8, 1))

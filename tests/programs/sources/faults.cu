@@ -13,6 +13,13 @@ __global__ void sum(const int* in, int* out) { atomicAdd(out, in[threadIdx.x]); 
 __global__ void set(int* out, int value) { *out = value; }
 __global__ void poke(int* data, const int* index) { data[*index] = 1; }  // poke
 __global__ void spread(int* out, const int* stride) { out[threadIdx.x * *stride] = threadIdx.x; }  // spread
+__global__ void zero(int* out) { *out = 0; }  // zero
+__global__ void bump(int* out) { atomicAdd(out, 1); }  // bump
+__global__ void restart(int* out) {
+  *out = 0;  // restart
+  __syncthreads();
+  atomicAdd(out, 1);
+}
 __global__ void say(const char* text) { printf("%s\n", text); }
 __global__ void demand(bool holds) { assert(holds); }  // demand
 __global__ void await(volatile int* flag) { while (!*flag) {} }  // await
@@ -61,6 +68,13 @@ int main(int count, char** words) {
     if (fixed) cudaEventRecord(event, one);
     cudaStreamWaitEvent(two, event);
     sum<<<1, N, 0, two>>>(data, other);
+  }
+  if (is("cleared") || is("restarted")) {
+    is("cleared") ? zero<<<1, 1, 0, one>>>(data) : restart<<<1, 1, 0, one>>>(data);
+    if (fixed) cudaEventRecord(event, one);
+    bump<<<1, 1, 0, one>>>(data);
+    cudaStreamWaitEvent(two, event);
+    bump<<<1, 1, 0, two>>>(data);
   }
   if (is("non_blocking")) {
     cudaMemset(other, 0, 4);  // memset
@@ -174,6 +188,14 @@ int main(int count, char** words) {
     poke<<<1, 1>>>(data, other);
     cudaMemcpy(host, data + (1 << 30) - 1, 4, cudaMemcpyDeviceToHost);
     if (*host != fixed) return 1;
+  }
+  if (is("captured_event")) {
+    cudaGraph_t graph;
+    cudaStreamBeginCapture(one, cudaStreamCaptureModeGlobal);
+    cudaEventRecord(event, one);
+    cudaStreamEndCapture(one, &graph);
+    cudaStreamWaitEvent(two, event);
+    reverse<<<1, N, 0, two>>>(data, false);
   }
   if (is("host_string")) say<<<1, 1>>>((char*)16);
   if (is("texture")) cudaDestroyTextureObject(0);  // texture

@@ -36,7 +36,7 @@ class Executable:
 def begin_capture(runtime: Runtime, stream: Stream) -> None:
     require(stream is not runtime.streams.legacy, "cudaErrorStreamCaptureUnsupported")
     require(not stream.capture, "cudaErrorIllegalState")
-    stream.capture = Capture([], frozenset())
+    runtime.streams.begin_capture(stream)
 
 
 @covers("cudaStreamEndCapture")
@@ -44,7 +44,7 @@ def end_capture(runtime: Runtime, stream: Stream, out: int) -> None:
     if not stream.capture:
         raise CudaError("cudaErrorIllegalState")
     nodes, latest = stream.capture
-    runtime.streams.end_capture(stream)
+    runtime.streams.end_capture(stream.capture)
     joined = latest.union(*(node.after for node in nodes))
     require(len(joined) == len(nodes), "cudaErrorStreamCaptureUnjoined")
     runtime.hand_out(out, Graph(nodes))
