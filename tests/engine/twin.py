@@ -71,6 +71,7 @@ class Twin:
         self._observers = defaultdict(int)
         self._histories = defaultdict(list)
         self._arrivals = defaultdict(list)
+        self._fences_passed_on = defaultdict(list)
         self._seq_cst_fences = []
         fences = [
             site for site in subject.sites if site.kind is SiteKind.FENCE and site.order is Order.SEQ_CST
@@ -90,6 +91,9 @@ class Twin:
         elif kind is EventKind.PASS:
             for arrival in self._arrivals[operation.event.meeting]:
                 self._learn(operation.thread, arrival)
+            for fence in self._fences_passed_on[operation.event.meeting]:
+                if in_scope(fence, operation):
+                    self._follow(fence, operation)
         else:
             self._order(operation)
 
@@ -123,9 +127,8 @@ class Twin:
         if arrival.site.kind is not SiteKind.CLUSTER_ARRIVE or arrival.site.order.releases:
             given.append(dict(self._knows[arrival.thread]))
             return
-        for fence in self._own[arrival.thread]:
-            if fence.is_fence and fence.releases and fence.site.scope >= Scope.CLUSTER:
-                given.append({space: fence.before[space] * fence.orders(space) for space in SPACES})
+        fences = [each for each in self._own[arrival.thread] if each.is_fence and each.releases]
+        self._fences_passed_on[arrival.event.meeting] += fences
 
     def _order(self, operation):
         thread = operation.thread
