@@ -179,3 +179,36 @@ def test_the_command_to_edit_spells_out_a_structs_fields(module):
     assert text == "(float32[1024],float64:1.0,(1024,int64:1024),1.0,bool:1)"
     job = parse_value(text, np.random.default_rng(0))
     assert gs.check(module["work"][1, 1], job, np.zeros(1, np.int32)).ok
+
+
+FIELDS = """
+struct Mixed { float scale; int count; double shift; };
+__global__ void read_fields(Mixed m, double* out) { out[0] = m.scale, out[1] = m.count, out[2] = m.shift; }
+struct Indexed { long long step; double* out; };
+__global__ void read_by_index(const __grid_constant__ Indexed s, int at) { *s.out = ((long long*)&s)[at]; }
+"""
+
+
+@pytest.fixture(scope="module")
+def structs(tmp_path_factory):
+    path = tmp_path_factory.mktemp("fields") / "fields.cu"
+    path.write_text(FIELDS)
+    return gs.load(path)
+
+
+def test_an_integer_is_converted_for_a_field_that_is_read_as_a_float(structs):
+    out = np.zeros(3)
+    structs["read_fields"][1, 1]((2, 3, -4), out)
+    assert out.tolist() == [2, 3, -4]
+
+
+def test_an_integer_too_large_for_its_field_is_refused(module):
+    out, count = np.zeros(1, np.float32), np.zeros(1, np.int32)
+    with pytest.raises(gs.LaunchError, match="does not fit in 32 bits"):
+        module["work"][1, 1]((out, 1.0, (2**40, 0), 0.5, False), count)
+
+
+def test_a_negative_integer_fills_a_field_of_unknown_width(structs):
+    out = np.zeros(1)
+    structs["read_by_index"][1, 1]((-5, out), 0)
+    assert out[0] == -5

@@ -64,6 +64,13 @@ def test_a_relaxed_lock_is_flagged_at_its_python_line():
     assert (clean.outputs[1] == 4).all()
 
 
+def test_a_configuration_with_a_hook_is_refused_by_name():
+    tuned = triton.runtime.Autotuner.__new__(triton.runtime.Autotuner)
+    tuned.fn, tuned.configs = total, [triton.Config({"BLOCK": 64}, pre_hook=print)]
+    with pytest.raises(gs.LaunchError, match="has a pre_hook"):
+        gs.check(tuned[(1,)], np.zeros(1, np.float32), np.zeros(1, np.float32), 1, 1.0)
+
+
 def test_autotuning_is_refused_by_name():
     tuned = triton.runtime.Autotuner.__new__(triton.runtime.Autotuner)
     tuned.fn, tuned.configs = total, [triton.Config({"BLOCK": 64}), triton.Config({"BLOCK": 128})]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpusync.frontends.ptx.module import Module
+from gpusync.ir.types import SCALARS, Scalar
 from gpusync.runtime.device import Device, LaunchError
 from gpusync.runtime.retention import synchronize
 from gpusync.targets.cpu.variables import MODULE_MEMORY
@@ -39,13 +40,15 @@ class Image(Module):
         first = re.search(r"\.loc\s+(\d{1,9})\s+(\d{1,9})", self._index.functions[kernel].body.text)
         return (self._index.files.get(int(first[1]), ""), int(first[2])) if first else None
 
-    def parameter_loads(self, kernel: str, parameter: str) -> dict[int, int]:
-        """The width in bytes of each field that a kernel reads straight from a parameter, by offset."""
-        pattern = rf"ld\.param(?:\.v(\d))?\.[bfsu](\d+)\s[^;\[]*\[{re.escape(parameter)}(?:\+(\d+))?\]"
-        loads: dict[int, int] = {}
-        for count, bits, offset in re.findall(pattern, self._index.functions[kernel].body.text):
-            width = int(bits) // 8
-            loads |= {int(offset or 0) + place * width: width for place in range(int(count or 1))}
+    def parameter_loads(self, kernel: str, parameter: str) -> dict[int, Scalar]:
+        """The type in which a kernel reads each field straight from a parameter, by offset."""
+        pattern = (
+            rf"ld\.param(?:\.v(\d))?\.([bfsu])(8|16|32|64)\s[^;\[]*\[{re.escape(parameter)}(?:\+(\d+))?\]"
+        )
+        loads: dict[int, Scalar] = {}
+        for count, kind, bits, offset in re.findall(pattern, self._index.functions[kernel].body.text):
+            dtype = SCALARS[f"{'float' if kind == 'f' else 'int'}{bits}"]
+            loads |= {int(offset or 0) + place * dtype.size: dtype for place in range(int(count or 1))}
         return loads
 
     def loaded(self, device: Any) -> tuple[CudaGpu, Any]:

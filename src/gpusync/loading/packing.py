@@ -36,8 +36,8 @@ class Packer:
         self.addresses: dict[str, int] = {}
         """By name, the offsets of pointers that were given as bare addresses."""
 
-    def add(self, parameter: Declaration, value: Any, loads: Mapping[int, int]) -> None:
-        """`loads` has the width of each read that the kernel is known to make of a struct, by its offset."""
+    def add(self, parameter: Declaration, value: Any, loads: Mapping[int, Scalar]) -> None:
+        """`loads` has the type of each read that the kernel is known to make of a struct, by its offset."""
         name, slot = parameter.name, parameter.slot
         try:
             if is_array(value):
@@ -83,7 +83,7 @@ class Packer:
             if any(data[offset : offset + POINTER_BYTES]):
                 self.addresses[name] = parameter.slot.offset + offset
 
-    def _struct(self, parameter: Declaration, value: object, loads: Mapping[int, int]) -> bytes:
+    def _struct(self, parameter: Declaration, value: object, loads: Mapping[int, Scalar]) -> bytes:
         """A Python number has no size. It takes the one that the kernel reads, or else the one that fits."""
         size, name = parameter.slot.size, parameter.name
         if size == 1 and not _fields(name, value):
@@ -100,11 +100,12 @@ class Packer:
                 f"its fields do not add up to the {size} bytes of `{parameter}`; "
                 "give every field, and each number its NumPy type, as in np.int64(n)"
             )
-        chosen = candidates[0]
-        if any(other.floats != chosen.floats for other in candidates):
+        if any(other.floats != candidates[0].floats for other in candidates):
             raise TypeError(
                 "a field could be a float or a double; give it its NumPy type, as in np.float32(x)"
             )
+        # Where an int may be followed by padding or be twice as wide, the wide one is right for both.
+        *_, chosen = (other for other in candidates if other.offsets == candidates[0].offsets)
         for field, offset, array in chosen.arrays:
             chosen.bytes[offset : offset + POINTER_BYTES] = self._pointer(
                 field, parameter.slot.offset + offset, array
@@ -115,10 +116,11 @@ class Packer:
 class _Layout:
     """A struct laid out as C would, with a default width for Python's ints and for its floats."""
 
-    def __init__(self, loads: Mapping[int, int], ints: int, floats: int) -> None:
+    def __init__(self, loads: Mapping[int, Scalar], ints: int, floats: int) -> None:
         self.bytes = bytearray()
         self.arrays: list[tuple[str, int, object]] = []
         self.floats: list[int] = []
+        self.offsets: list[int] = []
         self._loads = loads
         self._defaults = {int: ints, float: floats}
 
@@ -133,6 +135,7 @@ class _Layout:
             return alignment
         data, alignment = self._leaf(value)
         self._pad(alignment)
+        self.offsets.append(len(self.bytes))
         if is_array(value):
             self.arrays.append((name, len(self.bytes), value))
         self.bytes += data
@@ -147,14 +150,21 @@ class _Layout:
             return bytes([value]), 1
         if not isinstance(value, int | float):
             return _raw(value), ctypes.alignment(value) if _is_ctypes(value) else 1
-        kind = float if isinstance(value, float) else int
-        read = (width for width in (1, 2, 4, 8) if self._loads.get(align(len(self.bytes), width)) == width)
-        width = next((width for width in read if kind is int or width >= 4), self._defaults[kind])
-        if kind is float:
-            self.floats.append(width)
-            return _number(value, types.float32 if width == 4 else types.float64), width
-        width = width if int(value).bit_length() <= 8 * width else 8
-        return _number(value, types.SIGNED[8 * width]), width
+        if isinstance(value, int):
+            width = self._defaults[int] if value.bit_length() <= 32 else 8
+            dtype = self._next_read(1, 2, 4, 8) or types.SIGNED[8 * width]
+        else:
+            read = self._next_read(4, 8)
+            self.floats.append(read.size if read else self._defaults[float])
+            dtype = types.float32 if self.floats[-1] == 4 else types.float64
+        return _number(value, dtype), dtype.size
+
+    def _next_read(self, *widths: int) -> Scalar | None:
+        """The kernel's read of the next field, if it has one of these widths."""
+        for width in widths:
+            if (dtype := self._loads.get(align(len(self.bytes), width))) and dtype.size == width:
+                return dtype
+        return None
 
     def _pad(self, alignment: int) -> None:
         self.bytes += bytes(-len(self.bytes) % alignment)

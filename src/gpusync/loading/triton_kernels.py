@@ -70,6 +70,11 @@ class TritonKernel(LoadedKernel):
                     f"gs.check({self.name}.fn[grid], ..., **config.all_kwargs())"
                 )
             for config in configs:
+                if config.pre_hook:
+                    raise LaunchError(
+                        f"{self.name}'s configuration has a pre_hook, which is not modelled; do its work "
+                        f"first, and use {self.name}.fn[grid] with **config.all_kwargs()"
+                    )
                 keywords |= config.all_kwargs()
             for name, heuristic in getattr(wrapper, "values", {}).items():
                 keywords[name] = heuristic(dict(zip(wrapper.arg_names, args, strict=False)) | keywords)
