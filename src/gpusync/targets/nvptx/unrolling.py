@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gpusync.ir.flow import loops
+from gpusync.ir.flow import loops, reachable
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Block, Function, Instruction, Program, Value
 from gpusync.ir.types import Space
@@ -37,6 +37,7 @@ def _is_small_local(instruction: Instruction) -> bool:
 
 def _indexing_loops(function: Function) -> Iterator[tuple[Block, set[Block]]]:
     """The loops that step a register from which a place in a small local array is computed."""
+    # For each register, the values from which arithmetic computes it.
     sources: dict[Value, set[Value]] = defaultdict(set)
     for instruction in function.instructions():
         if instruction.op.effect is Effect.PURE:
@@ -49,21 +50,11 @@ def _indexing_loops(function: Function) -> Iterator[tuple[Block, set[Block]]]:
     for header, body in bodies.items():
         indices: set[Value] = set()
         for instruction in (each for block in body for each in block.instructions):
-            if instruction.op is Op.OFFSET and _origins(instruction.operands[0], sources) & arrays:
-                indices |= _origins(instruction.operands[1], sources)
+            if instruction.op is Op.OFFSET and reachable(instruction.operands[:1], sources) & arrays:
+                indices |= reachable(instruction.operands[1:], sources)
         own = body.difference(*(inner for inner in bodies.values() if inner < body))
         assigned = {result for block in own for each in block.instructions for result in each.results}
         outside = set(function.blocks) - body
         carried = {result for block in outside for each in block.instructions for result in each.results}
         if indices & assigned & carried:
             yield header, body
-
-
-def _origins(value: Value, sources: dict[Value, set[Value]]) -> set[Value]:
-    """A value, and all from which arithmetic alone leads to it."""
-    found, pending = {value}, [value]
-    while pending:
-        new = sources[pending.pop()] - found
-        found |= new
-        pending += new
-    return found
