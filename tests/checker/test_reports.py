@@ -199,3 +199,34 @@ def test_checking_covers_other_threads():
         thread.start()
         thread.join()
     assert len(checks.report.launches) == 1
+
+
+def test_an_access_that_a_fix_makes_atomic_gets_the_scope_of_all_its_races(tmp_path):
+    body = """
+        if gs.block_id() == 0 or gs.atomic_load(flags, 0, "acquire") == 0:
+            out[0] += 1
+        gs.sync_threads()
+        gs.atomic_store(flags, 0, 1, "release")
+    """
+    path = written(tmp_path, body, 2, 2)
+    (finding,) = check(path).findings
+    assert finding.fix == 'use `gs.atomic_add(out, 0, 1, "relaxed", "device")` on line 7'
+    assert finding.verified and check(changed(tmp_path, path, finding.changes)).ok
+
+
+def test_dekkers_fence_on_the_wrong_memory_is_what_gets_fixed(tmp_path):
+    body = """
+        gs.atomic_store(flags, gs.thread_id(), 1, "relaxed")
+        gs.fence("seq_cst", "block", "shared")
+        if gs.atomic_load(flags, 1 - gs.thread_id(), "relaxed") == 0:
+            out[0] += 1
+    """
+    path = written(tmp_path, body, 1, 2)
+    (finding,) = check(path).findings
+    assert "a fence on the wrong memory" in finding.message
+    assert finding.verified and check(changed(tmp_path, path, finding.changes)).ok
+
+
+def test_a_misaligned_vector_is_not_blamed_on_the_arrays_length(tmp_path):
+    (finding,) = check(written(tmp_path, "out[0] = gs.load_vector(data, 1, 4)[0]", 1)).findings
+    assert finding.fix == "align the address to the size of the whole access"

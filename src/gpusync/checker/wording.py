@@ -132,7 +132,10 @@ class Wording:
             return self._bad_access(fault)
         marks = [(fault.at.site, f"in {self._some(fault.at, fault.count)}")]
         if fault.kind == "bounds":
-            return _Draft(fault.message, marks, range_hint(self._subject.program, self._subject.geometry))
+            hint = _BAD_ACCESSES[Reason.MISALIGNED][1] if "is not aligned" in fault.message else ""
+            return _Draft(
+                fault.message, marks, hint or range_hint(self._subject.program, self._subject.geometry)
+            )
         draft = _Draft(f"assertion failed: {fault.message}" if fault.message else "assertion failed", marks)
         if gaps and gaps[0].missing is not Missing.LANES:
             draft.notes.append(f"with {_lacks(gaps)}, an atomic load may return an older value")

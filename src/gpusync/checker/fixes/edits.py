@@ -106,6 +106,13 @@ class Edit:
     def inserts(self) -> bool:
         return self.action in (Action.BEFORE, Action.AFTER)
 
+    @property
+    def final_op(self) -> Op:
+        """Of the instruction once the edit is made."""
+        if self.action is Action.ATOMIC:
+            return Op.ATOMIC_LOAD if self.op is Op.LOAD else Op.ATOMIC_STORE
+        return Op.ATOMIC_UPDATE if self.action is Action.UPDATE else self.op
+
     def names(self, instruction: Instruction) -> bool:
         """Whether the instruction comes from the text that this edit changes."""
         if instruction.op is not self.op or written_at(instruction.span) != self.at:
@@ -120,7 +127,7 @@ def combine(edits: Iterable[Edit]) -> tuple[Edit, ...]:
         for number, earlier in enumerate(combined):
             builds_on = edit.action is Action.SET and edit.old == earlier.new
             repeats = (edit.action, edit.old) == (earlier.action, earlier.old)
-            if (edit.at, edit.op) == (earlier.at, earlier.op) and (builds_on or repeats):
+            if (edit.at, edit.final_op) == (earlier.at, earlier.final_op) and (builds_on or repeats):
                 combined[number] = replace(earlier, new=earlier.new.join(edit.new))
                 break
         else:
@@ -200,6 +207,7 @@ def _change(program: Program, edit: Edit) -> Program:
 
     def rule(builder: Builder, instruction: Instruction) -> None:
         named, op, operands = edit.names(instruction), instruction.op, instruction.operands
+        order, scope, space = edit.new
         if instruction in old_values:
             # With a neutral value for the old one, what is stored is the update's operand.
             for result in instruction.results:
@@ -208,16 +216,14 @@ def _change(program: Program, edit: Edit) -> Program:
         elif not named:
             builder.append(instruction)
         elif edit.action is Action.UPDATE:
-            builder.emit(Op.ATOMIC_UPDATE, *operands[:2], mode=edit.mode, scope=edit.new.scope)
+            builder.emit(Op.ATOMIC_UPDATE, *operands[:2], mode=edit.mode, order=order, scope=scope)
         elif edit.action is Action.ATOMIC:
-            atomic = Op.ATOMIC_LOAD if op is Op.LOAD else Op.ATOMIC_STORE
-            builder.append(replace(instruction, op=atomic, order=edit.new.order, scope=edit.new.scope))
+            builder.append(replace(instruction, op=edit.final_op, order=order, scope=scope))
         elif op is Op.LANE_MASK:
             builder.append(replace(instruction, op=Op.BALLOT, operands=(everyone, Constant(bool_, 1))))
         elif edit.action is Action.WHOLE_WARP:
             builder.append(replace(instruction, operands=(everyone, *operands[1:])))
-        elif op is not Op.FENCE or edit.new.order is not Order.RELAXED:
-            order, scope, space = edit.new
+        elif op is not Op.FENCE or order is not Order.RELAXED:
             space = space if op is Op.FENCE else instruction.space
             builder.append(replace(instruction, order=order, scope=scope, space=space))
 

@@ -188,6 +188,8 @@ def _store_buffering(trace: Trace, load: int) -> Gaps:
             gaps.append(Gap(Missing.SEQ_CST, site, level, fence=fence))
         elif fence.scope < level:
             gaps.append(Gap(Missing.SCOPE, site, level, fence=fence))
+        elif Space.GENERIC not in (fence.space, site.space) and fence.space is not site.space:
+            gaps.append(Gap(Missing.SPACE, site, level, fence=fence))
     return tuple(dict.fromkeys(gaps))
 
 

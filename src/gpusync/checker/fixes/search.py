@@ -217,7 +217,7 @@ def _as_closed(gap: Gap, edit: Edit) -> list[Gap]:
     raised = {
         Missing.RELEASE: new.order.releases > old.order.releases,
         Missing.ACQUIRE: new.order.acquires > old.order.acquires,
-        Missing.SCOPE: new.scope > old.scope,
+        Missing.SCOPE: new.scope > old.scope and edit.final_op is edit.op,
     }
     if gap.missing is Missing.ORDER and edit.op is not Op.FENCE:
         return [gap._replace(missing=missing) for missing in raised if raised[missing]]

@@ -86,7 +86,8 @@ class _Commentary(Shown):
                 [(Style.STRONG, "nothing is tuned until the kernel checks clean")],
             ]
         if not tuning.verdicts:
-            return [[(Style.STRONG, "nothing to tune: the kernel has no atomics or fences of its own")]]
+            why = "the kernel has no atomic or fence of its own with a fixed order and scope"
+            return [[(Style.STRONG, f"nothing to tune: {why}")]]
         lines: list[Line] = []
         for verdict in tuning.verdicts:
             was, now = f"{verdict.order}, {verdict.scope}", f"{verdict.new_order}, {verdict.new_scope}"

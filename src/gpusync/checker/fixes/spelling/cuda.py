@@ -116,7 +116,7 @@ class Cuda(Language):
             "[-+]" if edit.mode == "add" else re.escape({"or": "|", "xor": "^", "and": "&"}[edit.mode])
         )
         update = self._whole_statement(rf"{_TARGET}\s*(?:({operators})=\s*{_VALUE}|({operators})\4)(?=;)")
-        if update is None:
+        if update is None or edit.new.order is not Order.RELAXED:
             return None
         name, value = "Sub" if "-" in (update[2], update[4]) else edit.mode.title(), update[3] or "1"
         if name == "Sub" and edit.type in _WITHOUT_ATOMIC_SUB:
