@@ -92,6 +92,7 @@ def test_a_crash_keeps_the_findings_so_far(run):
         ("waits_for_stream", "Unless stream 2 is to write it"),
         ("host_string", "printf is given a bad pointer"),
         ("fork", "forked"),
+        ("late_assert", "a kernel failed in a run that was not checked"),
         ("captured_event", "a capture that has ended"),
     ],
 )

@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from gpusync.checker.run.rules import Rules
+from gpusync.ir.program import align
 from gpusync.loading.nvcc import capability
 
 MEMORY_BYTES = 16 << 30
+SHARED_GRANULE = 128
+"""A block's shared memory is given out in multiples of this."""
 REGISTERS = 32
 """For a thread. With so few, they never limit how many blocks fit."""
 
@@ -87,5 +90,13 @@ def attribute(rules: Rules, name: str) -> int:
 
 def blocks_per_multiprocessor(rules: Rules, threads: int, shared_bytes: int) -> int:
     reserved, warps = reserved_shared_bytes(rules), -(-threads // rules.lanes)
-    by_memory = (rules.limits.shared_bytes + reserved) // max(1, -(-(shared_bytes + reserved) // 128) * 128)
+    by_memory = (rules.limits.shared_bytes + reserved) // max(
+        1, align(shared_bytes + reserved, SHARED_GRANULE)
+    )
     return min(rules.capacity.blocks, rules.capacity.threads // (warps * rules.lanes), by_memory)
+
+
+def shared_bytes_each(rules: Rules, blocks: int) -> int:
+    """The most that each of so many blocks on one multiprocessor can have."""
+    reserved = reserved_shared_bytes(rules)
+    return (rules.limits.shared_bytes + reserved) // blocks // SHARED_GRANULE * SHARED_GRANULE - reserved

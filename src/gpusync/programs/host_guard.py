@@ -10,6 +10,7 @@ import itertools
 import mmap
 from collections.abc import Iterator
 
+from gpusync.ir.program import align
 from gpusync.programs.footprints import Access, Footprint, Runs
 from gpusync.programs.memory import PAGE, READ_WRITE, Memory
 from gpusync.programs.process import Process
@@ -63,7 +64,7 @@ class HostGuard:
                 # A system call fails on a protected page, so one that a long buffer shares is left open.
                 block = self._memory.holding(start)
                 assert block
-                first = block.address if block.size <= PAGE else -(-start // PAGE) * PAGE
+                first = block.address if block.size <= PAGE else align(start, PAGE)
                 last = block.end if block.size <= PAGE or end == block.end else end // PAGE * PAGE
                 if first < last:
                     yield _NO_ACCESS if side.writes else mmap.PROT_READ, first, last

@@ -19,7 +19,7 @@ from gpusync.checker.report import Explored, Report
 from gpusync.checker.run import Subject
 from gpusync.checker.run.exploring import FEWEST_SCHEDULES
 from gpusync.checker.run.memory import Bytes, Place
-from gpusync.checker.run.results import BadAccess, Failure, Hang, Run
+from gpusync.checker.run.results import BadAccess, Failure, Hang, Race, Run
 from gpusync.checker.run.rules import rules_for
 from gpusync.loading import names
 from gpusync.programs.errors import NotModelled
@@ -77,6 +77,8 @@ class _History:
     explored: Explored | None = None
     known: set[Hashable] = field(default_factory=set)
     """The faults that have been reported, with their echoes."""
+    has_failed: bool = False
+    """Whether any of them was more than a race, and so would also stop a run that is not checked."""
     follows_pointers: bool = False
     """Whether it has reached memory that its parameters do not point at."""
 
@@ -131,7 +133,7 @@ class Launches:
         except KernelFailed:
             # It has had part of its effect, but the checker will most likely meet the fault too.
             effect = self._check(launch, request, Depth.FEW, traces=False)
-            if not history.known:
+            if not history.has_failed:
                 raise
             return effect
         history.depths[depth] += 1
@@ -226,7 +228,9 @@ class Launches:
         """The first launch speaks for the kernel, with whatever a later one adds."""
         (latest,), first = inspection.report.launches, history.explored
         history.depths[Depth.FULL if inspection.subject.is_simple else depth] += 1
-        history.known |= {identity(fault) for run in inspection.exploration.runs for fault in run.faults}
+        faults = [fault for run in inspection.exploration.runs for fault in run.faults]
+        history.known.update(map(identity, faults))
+        history.has_failed |= not all(isinstance(fault, Race) for fault in faults)
         if not first or (latest.limit and not first.limit):
             history.explored = latest
         else:

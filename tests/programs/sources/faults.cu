@@ -20,6 +20,10 @@ __global__ void restart(int* out) {
   __syncthreads();
   atomicAdd(out, 1);
 }
+__global__ void tally(int* count, int* seen) {
+  *seen = threadIdx.x;  // gpusync: allow race: any thread will do
+  if (!threadIdx.x) assert(++*count != 7);
+}
 __global__ void say(const char* text) { printf("%s\n", text); }
 __global__ void demand(bool holds) { assert(holds); }  // demand
 __global__ void await(volatile int* flag) { while (!*flag) {} }  // await
@@ -160,6 +164,9 @@ int main(int count, char** words) {
       else set<<<1, 1>>>(other, value);
       is("late_overrun") ? poke<<<1, 1>>>(data, other) : spread<<<1, N>>>(data, other);
     }
+  }
+  if (is("late_assert")) {
+    for (int i = 0; i < 7; i++) tally<<<1, 2>>>(data, other);
   }
   if (is("handshake")) {
     publish<<<1, 1, 0, one>>>(data, other);

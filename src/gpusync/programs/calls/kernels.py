@@ -205,10 +205,7 @@ def active_blocks(runtime: Runtime, out: int, kernel: Kernel, threads: Int, dyna
 @covers("cudaOccupancyAvailableDynamicSMemPerBlock")
 def available_shared_bytes(runtime: Runtime, out: int, kernel: Kernel, blocks: Int) -> None:
     require(blocks > 0)
-    reserved = device.reserved_shared_bytes(runtime.rules)
-    share = (
-        (runtime.rules.limits.shared_bytes + reserved) // blocks // 128 * 128 - reserved - kernel.shared_bytes
-    )
+    share = device.shared_bytes_each(runtime.rules, blocks) - kernel.shared_bytes
     runtime.put(out, "Q", max(0, min(share, kernel.most_dynamic_bytes)))
 
 
@@ -236,13 +233,9 @@ def get_attributes(runtime: Runtime, out: int, kernel: Kernel) -> None:
         "binaryVersion": capability(runtime.rules.name),
         "maxDynamicSharedSizeBytes": kernel.most_dynamic_bytes,
         "preferredShmemCarveout": kernel.attributes.get("cudaFuncAttributePreferredSharedMemoryCarveout", -1),
-        **dict(
-            zip(
-                ("requiredClusterWidth", "requiredClusterHeight", "requiredClusterDepth"),
-                cluster,
-                strict=True,
-            )
-        ),
+        "requiredClusterWidth": cluster[0],
+        "requiredClusterHeight": cluster[1],
+        "requiredClusterDepth": cluster[2],
     }
     runtime.memory.write(out, runtime.header.packed("cudaFuncAttributes", values))
 
