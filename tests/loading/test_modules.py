@@ -212,3 +212,12 @@ def test_a_negative_integer_fills_a_field_of_unknown_width(structs):
     out = np.zeros(1)
     structs["read_by_index"][1, 1]((-5, out), 0)
     assert out[0] == -5
+
+
+def test_a_cupy_kernel_in_a_folder_whose_name_is_no_c_string(tmp_path, monkeypatch):
+    (folder := tmp_path / 'a"b\\x').mkdir()
+    monkeypatch.chdir(folder)
+    code = 'extern "C" __global__ void clash(int* out) { *out = blockIdx.x; }'
+    raw = type("RawKernel", (), {"__module__": "cupy", "code": code, "name": "clash", "options": ()})
+    (finding,) = gs.check(gs.load(raw())[2, 1], np.zeros(1, np.int32)).findings
+    assert finding.locations[0].text == code

@@ -7,6 +7,7 @@ import functools
 import inspect
 import linecache
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -91,8 +92,8 @@ def _adapted(adapter: Callable[[Any, str], Kernel], value: object, arch: str) ->
 
 @functools.lru_cache(maxsize=64)
 def _cupy_kernel(code: str, name: str, build: nvcc.Build) -> Kernel:
-    # nvcc makes a file's name absolute.
-    file = _remembered(code, "RawKernel", os.getcwd())
+    # nvcc makes a file's name absolute, and writes it into the PTX with no escapes.
+    file = _remembered(code, "RawKernel", re.sub(r'["\\\n]', "_", os.getcwd()))
     return Module(functools.partial(build.ptx, f'#line 1 "{file}"\n{code}', name), file, code)[name]
 
 
