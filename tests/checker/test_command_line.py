@@ -113,6 +113,7 @@ def test_a_script_runs_with_every_launch_checked(tmp_path):
     ("script", "status", "text"),
     [
         ("fill[4, 1](x, 1)\nsys.exit()", 0, "clean"),
+        ("fill[4, 1](x, 1)\ntry: fill[4, 1](x, x)\nexcept Exception: pass", 2, "could not be checked"),
         ("fill[4, 1](x, 1)\nsys.exit(4)", 2, "exited with 4"),
         ("fill[4, 1](x, 1)\n1 / 0", 2, "ZeroDivisionError"),
         ("pick[4, 1](x)\n1 / 0", 1, "error[race]"),

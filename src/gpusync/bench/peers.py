@@ -52,7 +52,7 @@ class Script:
     file: str | Path
     """In benchmarks/, unless it is absolute."""
     function: str
-    """Takes a `Timer` and the numbers of a case, and returns seconds."""
+    """Takes a timer from `timing` and the numbers of a case, and returns seconds."""
     needs: tuple[str, ...] = ()
     cold: bool = False
     """Time `timing._cold_start` in place of the cases."""

@@ -15,9 +15,6 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
-Timer = Callable[[Callable[[], object], Callable[[], object]], float]
-"""Given `run` and `wait`, the seconds that one `run` takes."""
-
 SAMPLES = 5
 SAMPLE_SECONDS = 0.01
 

@@ -16,7 +16,7 @@ from gpusync.checker.api import Checks, take_effect
 from gpusync.checker.inspection import Inspection, Settings
 from gpusync.cli.array_specs import FORMS, parse_value
 from gpusync.cli.kernel_files import Entry, kernels_in
-from gpusync.cli.scripts import as_program, users_code
+from gpusync.cli.scripts import ScriptError, as_program, users_code
 from gpusync.loading.names import NameNotFound
 from gpusync.loading.nvcc import Build
 from gpusync.runtime.launch import Plan, diverted
@@ -56,8 +56,14 @@ class Request:
             return
         checks = Checks(settings, follow_device=self.target is None)
 
+        refusals: list[Exception] = []
+
         def handle(plan: Plan) -> None:
-            inspection = checks.inspect(plan)
+            try:
+                inspection = checks.inspect(plan)
+            except Exception as error:
+                refusals.append(error)
+                raise
             seen(inspection)
             stopped = any(finding.kind not in ("race", "lane") for finding in inspection.report.findings)
             if stopped or inspection.report.inconclusive:
@@ -71,6 +77,9 @@ class Request:
             diverted(handle),
         ):
             runpy.run_path(str(self.path), run_name="__main__")
+        if refusals:
+            # The script caught it and went on, so without this the launch would pass for checked.
+            raise ScriptError(f"a launch in {self.path} could not be checked:\n{refusals[0]}")
         if not checks.report.launches:
             raise ValueError(
                 f"{self.path} launched no kernel, so nothing was checked. To launch one from here, name it:\n"

@@ -110,6 +110,14 @@ class Program:
         named = (instruction.variable for instruction in self.instructions())
         return list(dict.fromkeys(variable for variable in named if variable and variable.space is space))
 
+    def module_variables(self) -> tuple[Variable, ...]:
+        """The global variables that the code names, and those that their initial values point at."""
+        found = self.variables(Space.GLOBAL)
+        for variable in found:
+            pointed_at = dict.fromkeys(symbol for _, symbol in variable.addresses)
+            found += [each for each in pointed_at if isinstance(each, Variable) and each not in found]
+        return tuple(found)
+
 
 class Traits(NamedTuple):
     """What a front end needs to know of a target."""

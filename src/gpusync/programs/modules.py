@@ -7,7 +7,6 @@ import os
 import struct
 from dataclasses import dataclass
 
-from gpusync.checker.run.copies import module_variables
 from gpusync.checker.run.memory import Bytes
 from gpusync.ir.program import Program, Variable
 from gpusync.ir.types import Space
@@ -51,7 +50,7 @@ class Kernel(Entry):
 
     def _placed_program(self, cooperative: bool) -> Program:
         program = self.program(cooperative)
-        for variable in module_variables(program):
+        for variable in program.module_variables():
             self._modules.place(variable)
         return program
 

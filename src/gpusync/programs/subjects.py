@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusync.checker.run.copies import module_variables
 from gpusync.checker.run.memory import Allocation, Bytes, Label
 from gpusync.ir.program import Program
 from gpusync.loading import names
@@ -39,7 +38,7 @@ class Launch(NamedTuple):
 def named_blocks(launch: Launch, memory: Memory) -> list[Block]:
     """Those that its parameters may point at, and its variables: all that most kernels reach."""
     words = struct.unpack_from(f"{len(launch.parameters) // 8}Q", launch.parameters)
-    variables = map(MODULE_MEMORY.address_of, module_variables(launch.program))
+    variables = map(MODULE_MEMORY.address_of, launch.program.module_variables())
     blocks = dict.fromkeys(map(memory.near, (*words, *variables)))
     return [block for block in blocks if block and not block.freed]
 

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from gpusync.checker.run.memory import Allocation, Bytes, Label, label_of
 from gpusync.frontends.python.signature import ArrayUse
 from gpusync.ir.program import Program, Variable
-from gpusync.ir.types import Space
 from gpusync.runtime.call import BoundArray, Call
 from gpusync.runtime.transfers import elements, read_bytes, write_bytes
 from gpusync.runtime.views import View, numpy_dtype
@@ -85,7 +84,7 @@ def copy_memory(call: Call, uses: Sequence[ArrayUse], program: Program) -> Copie
         allocations.append(Allocation(address, contents, tuple(labels), is_written or None))
         start += SPACING * (1 + (high - low) // (SPACING // 2))
 
-    variables = module_variables(program)
+    variables = program.module_variables()
     allocations += map(allocation_of, variables)
     return Copies(
         tuple(allocations), call.relocated(addresses), tuple(parts[i] for i in sorted(parts)), variables
@@ -104,18 +103,6 @@ def _overlapping(arrays: Sequence[BoundArray]) -> list[list[int]]:
             groups.append([index])
         end = max(end, high)
     return sorted(map(sorted, groups))
-
-
-def module_variables(program: Program) -> tuple[Variable, ...]:
-    """The global variables that a program names, and those that their initial values point at."""
-    found = dict.fromkeys(program.variables(Space.GLOBAL))
-    pending = list(found)
-    while pending:
-        for _, symbol in pending.pop().addresses:
-            if isinstance(symbol, Variable) and symbol not in found:
-                found[symbol] = None
-                pending.append(symbol)
-    return tuple(found)
 
 
 def allocation_of(variable: Variable) -> Allocation:

@@ -46,7 +46,7 @@ class _Memory(NamedTuple):
 
 def guarded(program: Program, parameter_bytes: int, arrays: int) -> Program:
     """A copy that takes the extents of so many arrays after its parameters, and fails at a bad access."""
-    memory = _Memory(parameter_bytes, arrays, _with_those_pointed_to(program.variables(Space.GLOBAL)))
+    memory = _Memory(parameter_bytes, arrays, program.module_variables())
     routines: dict[Hashable, Function] = {}
 
     def guard(builder: Builder, instruction: Instruction) -> None:
@@ -57,14 +57,6 @@ def guarded(program: Program, parameter_bytes: int, arrays: int) -> Program:
 
     result = rewrite(program, lambda function, builder: guard)
     return Program(result.kernel, [*result.helpers, *routines.values()])
-
-
-def _with_those_pointed_to(variables: list[Variable]) -> tuple[Variable, ...]:
-    for variable in variables:
-        variables += [
-            each for _, each in variable.addresses if isinstance(each, Variable) and each not in variables
-        ]
-    return tuple(variables)
 
 
 def _check(code: Code, memory: _Memory, access: Instruction) -> None:
