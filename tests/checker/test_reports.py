@@ -230,3 +230,13 @@ def test_dekkers_fence_on_the_wrong_memory_is_what_gets_fixed(tmp_path):
 def test_a_misaligned_vector_is_not_blamed_on_the_arrays_length(tmp_path):
     (finding,) = check(written(tmp_path, "out[0] = gs.load_vector(data, 1, 4)[0]", 1)).findings
     assert finding.fix == "align the address to the size of the whole access"
+
+
+@pytest.mark.parametrize("target", ["sm_90", "gfx942"])
+@pytest.mark.parametrize("before", ["pass", "gs.sync_threads()", "gs.sync_lane()"])
+def test_lanes_may_store_one_value_but_each_races_with_anothers_next_store(tmp_path, target, before):
+    body = "{}\nout[0] = 1\nif gs.thread_id() == {}:\n    out[0] = 5"
+    for lane in (0, 7, 31):
+        (finding,) = check(written(tmp_path, body.format(before, lane), 1, 32), target=target).findings
+        assert finding.kind == "race" and finding.verified
+    assert check(written(tmp_path, body.format(before, 32), 1, 32), target=target).ok

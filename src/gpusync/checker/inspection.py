@@ -136,6 +136,7 @@ class SubjectInspection:
             limit = stop.message + (f" (at {Location.of(stop.site.span)})" if stop.site else "")
         finished = not exploration.failing and not limit
         one_was_enough = len(exploration.runs) == 1 and self.settings.schedules is None
+        forgot_stores = exploration.runs[0].has_same_value_stores
         unreached = self._unreached() if finished else []
         return Explored(
             self.name,
@@ -145,7 +146,7 @@ class SubjectInspection:
             runs=len(exploration.runs),
             stale_runs=sum(run.schedule.is_stale for run in exploration.runs),
             seed=self.settings.seed,
-            exhaustive=finished and (self.subject.is_simple or one_was_enough),
+            exhaustive=finished and not forgot_stores and (self.subject.is_simple or one_was_enough),
             blocks_needed=exploration.blocks_at_once if finished else 1,
             unreached=tuple(Location.of(site.span) for site in unreached),
             limit=limit,

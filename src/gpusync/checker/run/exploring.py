@@ -111,10 +111,14 @@ def explore(
 
 
 def _needed(subject: Subject, first: Run) -> int:
-    """A run with no fault that left its threads no choice stands for every schedule."""
+    """A run with no fault that left its threads no choice stands for every schedule.
+
+    Of the lanes that store one value, though, a run remembers only the last. Its own next store then races
+    with nothing, so the reversed schedule is needed too.
+    """
     had_choice = any(depends_on_schedule(subject.sites[index]) for index in first.reached)
     if not (first.faults or had_choice or subject.geometry.clustered):
-        return 1
+        return 2 if first.has_same_value_stores else 1
     strong = [site.kind for site in subject.sites if site.is_strong]
     is_intricate = len(strong) > 2 and not READS.isdisjoint(strong)
     cost = first.steps + SET_UP_STEPS

@@ -159,3 +159,7 @@ class Run:
     @property
     def ok(self) -> bool:
         return not self.faults and self.inconclusive is None
+
+    @property
+    def has_same_value_stores(self) -> bool:
+        return any(isinstance(note, Race) for note in self.notes)
