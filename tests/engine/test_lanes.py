@@ -220,3 +220,23 @@ def test_lockstep_orders_no_memory():
 
     race = only_fault(subject_of(kernel, 1, 64, zeros(), target="gfx942"))
     assert race.first.thread.lane ^ race.second.thread.lane == 33
+
+
+@pytest.mark.parametrize("target", AMD)
+def test_a_wave_cannot_gather_at_a_barrier_from_two_rounds_of_a_loop(target):
+    @gs.kernel
+    def in_turn():
+        for turn in range(2):
+            if gs.thread_id() % 2 == turn:
+                gs.sync_threads()
+
+    @gs.kernel
+    def leaving_in_turn(out):
+        for turn in range(4):
+            if gs.thread_id() % 4 == turn:
+                break
+            gs.sync_threads()
+        gs.atomic_add(out, 0, 1)
+
+    assert only_fault(subject_of(in_turn, 1, 128, target=target)).reason is Reason.DIFFERENT_BARRIERS
+    assert faults_of(subject_of(leaving_in_turn, 1, 128, zeros(), target=target)) == ()

@@ -27,6 +27,11 @@ def arrive(machine: Machine, thread: Thread) -> None:
     warp = thread.warp
     if thread.wait == Wait.BARRIER:
         thread.operand, thread.mask, thread.value = 0, 0, 0
+    if warp.overtaken & warp.at_barrier:
+        # A wave makes a barrier once, with the lanes that are there. This one has come a round later.
+        other = warp.threads[lowest(warp.overtaken & warp.at_barrier)]
+        _disagree(thread, Reason.DIFFERENT_BARRIERS, other, other.site)
+        return
     warp.at_barrier |= thread.bit
     if warp.at_barrier == warp.live:
         _arrive_warp(machine, thread.block, warp)
@@ -64,7 +69,7 @@ def _arrive_warp(machine: Machine, block: Block, warp: Warp) -> None:
         leaving = select(warp.threads, warp.live, lambda thread: thread.wait == Wait.NAMED_ARRIVE)
     barrier.arrive(warp.index, _count(first), votes)
     forget_paths(machine, warp)
-    warp.at_barrier, warp.asleep = 0, warp.live & ~leaving
+    warp.at_barrier, warp.overtaken, warp.asleep = 0, 0, warp.live & ~leaving
     if warp.asleep:
         barrier.sleepers |= u64(1) << warp.index
     if leaving:

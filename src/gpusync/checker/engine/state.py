@@ -148,7 +148,7 @@ class Warp(Struct):
     meeting: U64
     """At a lane operation with a mask."""
     overtaken: U64
-    """Of `meeting`: in lockstep, the rest of the wave has gone past."""
+    """Of `meeting` and `at_barrier`: in lockstep, the rest of the wave has gone past."""
     gathering: U64
     """At a LANE_MASK."""
     at_barrier: U64

@@ -100,7 +100,8 @@ def _step_wave(machine: Machine, warp: Warp) -> None:
             group |= thread.bit
         lanes &= lanes - 1
     warp.held &= ~group
-    warp.overtaken |= _before(warp, warp.meeting, earliest)
+    # Lanes that are still meeting may yet come to the barrier, so the wave has not passed it.
+    warp.overtaken |= _before(warp, warp.meeting or warp.at_barrier, earliest)
     if warp.threads[lowest(group)].wait == Wait.LANE_MASK:
         answer(warp.threads, group, group)
     _start(machine, warp, group)
