@@ -1,3 +1,5 @@
+import runpy
+
 import numpy as np
 import pytest
 
@@ -69,6 +71,16 @@ def test_a_configuration_with_a_hook_is_refused_by_name():
     tuned.fn, tuned.configs = total, [triton.Config({"BLOCK": 64}, pre_hook=print)]
     with pytest.raises(gs.LaunchError, match="has a pre_hook"):
         gs.check(tuned[(1,)], np.zeros(1, np.float32), np.zeros(1, np.float32), 1, 1.0)
+
+
+def test_a_copy_of_a_kernel_is_reported_in_its_own_file(tmp_path):
+    source = (
+        "import triton, triton.language as tl\n@triton.jit\ndef k(x):\n    tl.store(x, tl.program_id(0))\n"
+    )
+    for path in (tmp_path / "first.py", tmp_path / "second.py"):
+        path.write_text(source)
+        (finding,) = gs.check(runpy.run_path(str(path))["k"][(2,)], np.zeros(1, np.int32)).findings
+        assert finding.locations[0].file == str(path)
 
 
 def test_autotuning_is_refused_by_name():

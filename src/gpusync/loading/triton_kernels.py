@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import hashlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -122,10 +124,12 @@ class TritonKernel(LoadedKernel):
         options, types, constants, attributes = self._function._pack_args(
             self._backend, keywords, bound, specialisation, options
         )
+        source = ASTSource(self._function, types, constants, attributes)
+        # Triton's cache leaves out the file, so a copy of a kernel would get the original's source positions.
+        key = f"{source.hash()}-{os.path.abspath(self.definition.span.file)}"
+        source.hash = lambda: hashlib.sha256(os.fsencode(key)).hexdigest()
         try:
-            return compile(
-                ASTSource(self._function, types, constants, attributes), self._target, vars(options)
-            ), types
+            return compile(source, self._target, vars(options)), types
         except CompilationError as error:
             raise CompileError(f"Triton could not compile {self.name}:\n{error}") from error
 
