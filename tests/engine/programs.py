@@ -5,7 +5,6 @@ Uniform ones race almost always. Chains of hand-offs are nearly correct, which i
 
 import struct
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 
@@ -257,4 +256,4 @@ def varied(subject, draw):
             # As in OpenCL, the seq_cst fences that name a space are a block's.
             is_limited = site.kind is SiteKind.FENCE and site.space is not Space.GENERIC
             changes[site.index] = order, Scope.BLOCK if is_limited and order is Order.SEQ_CST else scope
-    return replace(subject.overridden(changes), fences_order=draw.random() < 0.9)
+    return subject.overridden(changes)

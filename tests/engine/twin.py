@@ -77,7 +77,7 @@ class Twin:
             site for site in subject.sites if site.kind is SiteKind.FENCE and site.order is Order.SEQ_CST
         ]
         self._fence_scopes = {min(site.scope, Scope.DEVICE) for site in fences} - {Scope.THREAD}
-        self.is_stale = run.schedule.is_stale and (subject.fences_order or not self._fence_scopes)
+        self.is_stale = run.schedule.is_stale
         for index, event in enumerate(run.log):
             self._step(Operation(index, event, self.operations[event.source] if event.source >= 0 else None))
 
@@ -165,9 +165,9 @@ class Twin:
                     yield release
 
     def _place_in_fence_order(self, fence):
-        forces = not self.is_stale and self.subject.fences_order
+        forces = not self.is_stale
         as_run = self._fence_scopes - {Scope.DEVICE} if forces else self._fence_scopes
-        for earlier in self._seq_cst_fences if self.subject.fences_order else ():
+        for earlier in self._seq_cst_fences:
             apart, reach = earlier.thread.distance(fence.thread), min(earlier.site.scope, fence.site.scope)
             if any(apart <= scope <= reach for scope in as_run):
                 self._follow(earlier, fence)

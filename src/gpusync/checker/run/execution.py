@@ -129,11 +129,9 @@ class Execution:
         )
         machine.has_cluster_barriers = table.has_cluster_barriers
         machine.has_seq_cst_fences = table.seq_cst_levels != 0
-        if subject.fences_order:
-            forced = 0 if schedule.is_stale else table.seq_cst_levels & 1 << Scope.DEVICE
-            machine.forces_order, machine.ordered_levels = forced != 0, table.seq_cst_levels & ~forced
-        # It is through happens-before that seq_cst fences rule out stale values, as they do in C++ too.
-        machine.is_stale = schedule.is_stale and (subject.fences_order or not table.seq_cst_levels)
+        forced = 0 if schedule.is_stale else table.seq_cst_levels & 1 << Scope.DEVICE
+        machine.forces_order, machine.ordered_levels = forced != 0, table.seq_cst_levels & ~forced
+        machine.is_stale = schedule.is_stale
         # A write that an update has read is dropped with the history, yet a narrow atomic may race with it.
         machine.history = HISTORY if schedule.is_stale or table.has_narrow_scopes else 1
         machine.least_credit = LEAST_CREDIT

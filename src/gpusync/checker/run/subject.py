@@ -39,8 +39,6 @@ class Subject:
     most_resident: int | None = None
     """How many blocks can run at once, if not what the target holds."""
     overrides: Mapping[Instruction, tuple[Order, Scope]] = field(default_factory=dict, repr=False)
-    fences_order: bool = True
-    """Whether seq_cst fences happen before each other, as in PTX. In C++ they do not."""
     step_limit: int | None = None
     """A run is inconclusive after so many steps in which no thread ends. The default takes seconds."""
     copies: Copies | None = field(default=None, repr=False)
