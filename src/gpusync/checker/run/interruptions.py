@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gpusync.ir.builder import Builder
-from gpusync.ir.flow import CallGraph, back_edges, predecessors, reachable
+from gpusync.ir.flow import CallGraph, back_edges, loops
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Block, Function, Instruction, Program
 from gpusync.ir.rewrite import rewrite
@@ -34,15 +34,6 @@ def with_interruptions(program: Program, lockstep: bool) -> Program:
             0, Instruction(Op.SUSPEND, span=function.span, mode=WHEN_OUT_OF_FUEL)
         )
     return program
-
-
-def loops(function: Function) -> dict[Block, set[Block]]:
-    """The blocks of each loop, by its head."""
-    before = predecessors(function)
-    bodies: dict[Block, set[Block]] = {}
-    for tail, head in back_edges(function):
-        bodies.setdefault(head, {head}).update(reachable([tail], before, [head]))
-    return bodies
 
 
 def _add_latches(function: Function, eventful: set[Function]) -> None:

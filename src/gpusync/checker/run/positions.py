@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpusync.checker.run.interruptions import loops
+from gpusync.ir.flow import loops
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Block, Function, Instruction, Program
 
