@@ -128,3 +128,42 @@ KERNEL(stop_flag) {
   for (int item = global_id(); item < 256 && !*stop; item += 32)
     if (item == 77) *stop = 1;
 }
+
+// grid=4 block=8 out0=0
+KERNEL(any_match_from_a_work_queue) {
+  for (int item; (item = atomicAdd(flags, 1)) < 400;)
+    if (item == 3 || item == 390) *(volatile int*)data = item;
+}
+
+// grid=4 block=8 out0=100
+KERNEL(last_block_resets_the_work_queue) {
+  while (atomicAdd(data, 1) < 100) atomicAdd(out, 1);
+  if (atomicAdd(flags, 1) == 31) *(volatile int*)data = 0;
+}
+
+// grid=3 block=1 out0=1
+KERNEL(holders_of_a_lock_raise_one_flag) {
+  while (atomicCAS(flags, 0, 1)) {}
+  *(volatile int*)out = 1;
+  atomicExch(flags, 0);
+}
+
+// grid=3 block=32 out0=-96
+KERNEL(warps_share_a_bound_and_a_work_queue) {
+  for (int item = 0;;) {
+    if (threadIdx.x == 0) item = atomicAdd(flags, 1);
+    if ((item = __shfl_sync(~0u, item, 0)) >= 97) return;
+    int cost = -(item * 37 % 97);
+    if (threadIdx.x == item % 32 && cost < *(volatile int*)out) atomicMin(out, cost);
+  }
+}
+
+// grid=4 block=1 out0=0
+KERNEL(look_back_with_a_peek) {
+  volatile int* sums = data;
+  int b = blockIdx.x, sum = 0;
+  if (b > 0)
+    while (!(sum = sums[b - 1])) {}
+  if (b > 1 && sums[b - 2]) out[b] = 1;
+  sums[b] = sum + 1;
+}

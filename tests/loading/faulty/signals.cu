@@ -135,6 +135,86 @@ KERNEL(maximum_by_compare_and_swap) {
   out[0] = *(volatile int*)data;
 }
 
+// grid=4 block=32 finds=race out0=10 mended
+KERNEL(ticket_passed_on_by_a_shuffle) {
+  volatile int* partial = data;
+  int ticket = 0;
+  if (threadIdx.x == 0) {
+    partial[blockIdx.x] = blockIdx.x + 1;
+    FENCE();
+    ticket = atomicAdd(flags, 1);
+  }
+  if (__shfl_sync(~0u, ticket, 0) != gridDim.x - 1) return;
+  if (threadIdx.x < gridDim.x) atomicAdd(out, partial[threadIdx.x]);
+}
+
+// grid=2 block=32 finds=race out0=7 mended
+KERNEL(flag_passed_on_by_a_vote) {
+  volatile int *message = data, *ready = flags;
+  if (blockIdx.x == 0) {
+    if (threadIdx.x) return;
+    *message = 7;
+    FENCE();
+    *ready = 1;
+  } else {
+    while (!__any_sync(~0u, threadIdx.x == 0 && *ready)) {}
+    if (threadIdx.x == 9) out[0] = *message;
+  }
+}
+
+// grid=4 block=64 finds=race out0=10 mended
+KERNEL(ticket_kept_in_global_memory) {
+  volatile int* partial = data;
+  if (threadIdx.x == 0) {
+    partial[blockIdx.x] = blockIdx.x + 1;
+    FENCE();
+    out[1 + blockIdx.x] = atomicAdd(flags, 1);
+  }
+  __syncthreads();
+  if (out[1 + blockIdx.x] == gridDim.x - 1 && threadIdx.x < gridDim.x) atomicAdd(out, partial[threadIdx.x]);
+}
+
+// grid=2 block=1 finds=race out0=0 mended
+KERNEL(unlock_after_only_reading) {
+  volatile int* pair = data;
+  while (atomicCAS(flags, 0, 1)) {}
+  __threadfence();
+  if (blockIdx.x == 0) {
+    out[0] = pair[0] + pair[1];
+    FENCE();
+    atomicExch(flags, 0);
+  } else {
+    pair[0] = 1, pair[1] = -1;
+    __threadfence();
+    *(volatile int*)flags = 0;
+  }
+}
+
+// grid=2 block=1 finds=race out0=2 mended
+KERNEL(two_stores_behind_a_signal) {
+  volatile int *result = out, *ready = flags;
+  if (blockIdx.x == 0) {
+    *result = 1;
+    FENCE();
+    *ready = 1;
+  } else {
+    while (!*ready) {}
+    *result = 2;
+  }
+}
+
+// grid=5 block=1 finds=race out0=4 mended
+KERNEL(total_that_a_monitor_polls) {
+  volatile int* total = data;
+  if (blockIdx.x == 4) {
+    while (*total < 2) {}
+    return;
+  }
+  atomicAdd(data, 1);
+  FENCE();
+  if (atomicAdd(flags, 1) == 3) out[0] = *total;
+}
+
 // grid=4 block=64 finds=race out0=256 mended
 KERNEL(volatile_counter) {
   volatile int* counter = out;

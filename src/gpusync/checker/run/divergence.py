@@ -2,35 +2,41 @@
 
 A barrier for a whole block may stand in conditional code only if its threads all decide alike (PTX ISA 9.1,
 section 9.7.13.1). That they reach one instruction is not enough: they must reach it in the same round of each
-loop. A thread may also skip a barrier and exit, which every target allows. But in lockstep it then runs the
-code after the branch only once the rest of its wave is through the barrier.
+loop. A thread may also skip a barrier and exit, which every target allows. But in lockstep, all that it does
+after the branch may come only once the rest of its wave is through the barrier.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
+from typing import NamedTuple
 
 from gpusync.checker.run.hooks import hooks
-from gpusync.ir.attributes import Comparison, SuspendKind
+from gpusync.ir.attributes import SuspendKind
 from gpusync.ir.builder import Builder
 from gpusync.ir.flow import CallGraph, Test, loops, predecessors, reachable
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register, Value
 from gpusync.ir.rewrite import Rule, rewrite
-from gpusync.ir.types import bool_, uint32
+from gpusync.ir.types import bool_, uint64
 from gpusync.targets.cpu.records import THREAD
 
-MOST_ROUNDS = 1024
-"""A count stops here, so that the state of a loop that never ends can still come round again."""
-_ZERO = Constant(uint32, 0)
+_ROUND_BITS = 64
+_NOTHING = Constant(uint64, 0)
+
+
+def _is_aligned(instruction: Instruction) -> bool:
+    """Whether this is a barrier that all the lanes of a warp must reach together."""
+    if instruction.op is not Op.NAMED_BARRIER:
+        return instruction.op is Op.BARRIER
+    return instruction.operands[3] != Constant(bool_, False)
 
 
 def _is_block_barrier(instruction: Instruction) -> bool:
-    if instruction.op is not Op.NAMED_BARRIER:
-        return instruction.op is Op.BARRIER
-    _, count, _, is_aligned = instruction.operands
-    return count == Constant(count.type, 0) and is_aligned != Constant(bool_, False)
+    """Whether all the block's warps must reach it together too. If it has a count, they need not."""
+    counts = instruction.operands[1:2] if instruction.op is Op.NAMED_BARRIER else ()
+    return _is_aligned(instruction) and all(count == Constant(count.type, 0) for count in counts)
 
 
 def _or_call(program: Program, test: Test) -> Test:
@@ -43,76 +49,123 @@ def _blocks_with(function: Function, test: Test) -> set[Block]:
     return {block for block in function.blocks if any(map(test, block.instructions))}
 
 
-class _Loop:
+class _Loop(NamedTuple):
     """A loop that holds a barrier, and that a thread can go round without waiting at any."""
 
-    def __init__(self, head: Block, body: set[Block], latches: set[Block]) -> None:
-        self.head, self.body, self.latches = head, body, latches
-        self.rounds = Register(uint32)
-        """How many rounds the thread has begun since it entered the loop or last passed a barrier."""
-        self.step = Register(uint32)
-        """1 if the thread has come to the loop's head from one of `latches`, and otherwise 0."""
+    head: Block
+    body: set[Block]
+    latches: set[Block]
+    """The blocks from which a jump to the head begins a new round."""
 
 
-def _skipping_loops(function: Function, may_wait: Test) -> list[_Loop]:
-    holders = _blocks_with(function, may_wait)
-    if not holders:
-        return []
-    waits, found = _blocks_with(function, _is_block_barrier), []
-    for head, body in loops(function).items():
-        # The body of a loop that has several ways in reaches back to the function's start.
-        if holders.isdisjoint(body) or function.blocks[0] in body - {head}:
-            continue
-        in_round = {block: body.intersection(block.successors) - {head} for block in body}
-        # An inner loop may share this head. Its rounds are told apart, since no barrier leads to their end.
-        latches = {block for block in reachable(holders & body, in_round) if head in block.successors}
-        if latches & (reachable([head], in_round, stops=waits) - waits):
-            found.append(_Loop(head, body, latches))
-    return found
+def _skipping_loops(function: Function, kinds: Iterable[tuple[Test, Test]]) -> list[_Loop]:
+    """Each kind of barrier has two tests: whether an instruction is one, and whether it may lead to one."""
+    found: dict[Block, _Loop] = {}
+    for is_barrier, may_wait in kinds:
+        holders, waits = _blocks_with(function, may_wait), _blocks_with(function, is_barrier)
+        for head, body in loops(function).items() if holders else ():
+            # The body of a loop that has several ways in reaches back to the function's start.
+            if head in found or holders.isdisjoint(body) or function.blocks[0] in body - {head}:
+                continue
+            in_round = {block: body.intersection(block.successors) - {head} for block in body}
+            # An inner loop may share this head. Its rounds do not count, since no barrier leads to their end.
+            latches = {block for block in reachable(holders & body, in_round) if head in block.successors}
+            if latches & (reachable([head], in_round, stops=waits) - waits):
+                found[head] = _Loop(head, body, latches)
+    return list(found.values())
 
 
 def with_rounds(program: Program) -> Program:
-    """Keep the thread's `rounds` at each barrier: the sum of the counts of the loops that it is in."""
-    may_wait = _or_call(program, _is_block_barrier)
-    counted = {function: _skipping_loops(function, may_wait) for function in program.functions}
-    if not any(counted.values()):
-        return program
-    return rewrite(program, lambda function, _builder: _counting(function, counted[function], may_wait))
+    """Keep in the thread's `rounds`, at each barrier, the count of each loop that the thread is in."""
+    kinds = [(test, _or_call(program, test)) for test in (_is_block_barrier, _is_aligned)]
+    counted = {function: _skipping_loops(function, kinds) for function in program.functions}
+    return rewrite(program, _Rounds(program, counted).rule_for) if any(counted.values()) else program
 
 
-def _counting(function: Function, counted: list[_Loop], may_wait: Test) -> Rule:
-    places = ((block, index) for block in function.blocks for index in range(len(block.instructions)))
+class _Rounds:
+    """The counts are bit fields, one for each depth of nesting, with the outermost loop's lowest.
 
-    def add_rounds(builder: Builder, rounds: Value) -> None:
-        builder.emit(Op.CALL_ADDRESS, Constant(RAW, hooks().add_rounds), THREAD, rounds)
+    They are in no register, so the state of a loop that never ends still comes round again.
+    """
 
-    def rule(builder: Builder, instruction: Instruction) -> None:
-        block, index = next(places)
-        for loop in counted:
-            if block is loop.head and index == 0:
-                is_full = builder.compare(Comparison.EQ, loop.rounds, MOST_ROUNDS)
-                more = builder.binary(Op.ADD, loop.rounds, loop.step)
-                builder.move(loop.rounds, builder.select(is_full, loop.rounds, more))
-            if instruction.targets and loop.head in block.successors:
-                builder.move(loop.step, Constant(uint32, int(block in loop.latches)))
-                if block not in loop.body:
-                    builder.move(loop.rounds, _ZERO)
-        around = (
-            [loop for loop in counted if block in loop.body] if may_wait(block.instructions[index]) else []
-        )
-        for loop in around:
-            add_rounds(builder, loop.rounds)
-        builder.append(instruction)
-        for loop in around:
-            add_rounds(builder, builder.binary(Op.SUB, _ZERO, loop.rounds))
-            if _is_block_barrier(instruction):
-                builder.move(loop.rounds, _ZERO)
+    def __init__(self, program: Program, counted: dict[Function, list[_Loop]]) -> None:
+        self._counted, self._may_wait = counted, _or_call(program, _is_aligned)
+        self._calls = {
+            function: [
+                (block, each.callee)
+                for block in function.blocks
+                for each in block.instructions
+                if each.callee
+            ]
+            for function in program.functions
+        }
+        self._callees = {function: [callee for _, callee in calls] for function, calls in self._calls.items()}
+        self._outside = dict.fromkeys(program.functions, 0)
+        """For each function, the most loops that its callers may be in."""
+        pending = list(program.functions)
+        while pending:
+            caller = pending.pop()
+            for block, callee in self._calls[caller]:
+                depth = (
+                    self._outside[caller] if self._recurses(caller, callee) else self._depth(caller, block)
+                )
+                if depth > self._outside[callee]:
+                    self._outside[callee] = depth
+                    pending.append(callee)
+        deepest = max(self._depth(function, loop.head) for function in counted for loop in counted[function])
+        self._width = _ROUND_BITS // deepest
 
-    return rule
+    def _recurses(self, caller: Function, callee: Function) -> bool:
+        return caller in reachable([callee], self._callees)
+
+    def _depth(self, function: Function, block: Block) -> int:
+        return self._outside[function] + sum(block in loop.body for loop in self._counted[function])
+
+    def _fields(self, depth: int) -> Constant:
+        """The mask of the outermost counts."""
+        return Constant(uint64, (1 << depth * self._width) - 1)
+
+    def rule_for(self, function: Function, entry: Builder) -> Rule:
+        places = ((block, index) for block in function.blocks for index in range(len(block.instructions)))
+        # A jump to a loop's head says what to add there, and which counts to keep.
+        changes = [(loop, Register(uint64), Register(uint64)) for loop in self._counted[function]]
+
+        def prepare(builder: Builder, source: Block | None, targets: Container[Block]) -> None:
+            for loop, step, kept in changes:
+                if loop.head in targets:
+                    outer = self._depth(function, loop.head) - 1
+                    builder.move(step, Constant(uint64, (source in loop.latches) << outer * self._width))
+                    builder.move(kept, self._fields(outer + (source in loop.body)))
+
+        def rule(builder: Builder, instruction: Instruction) -> None:
+            block, index = next(places)
+            original = block.instructions[index]
+            for loop, step, kept in changes:
+                if block is loop.head and index == 0:
+                    _count(builder, step, kept)
+            prepare(builder, block, original.targets)
+            if not self._may_wait(original):
+                builder.append(instruction)
+                return
+            fields = self._fields(self._depth(function, block))
+            before = _count(builder, _NOTHING, fields)
+            builder.append(instruction)
+            if original.callee and self._recurses(function, original.callee):
+                _count(builder, _NOTHING, _NOTHING)
+                _count(builder, before, fields)
+
+        prepare(entry, None, function.blocks[:1])
+        return rule
+
+
+def _count(builder: Builder, step: Value, kept: Value) -> Value:
+    before = Register(uint64)
+    builder.emit(Op.CALL_ADDRESS, Constant(RAW, hooks().count_rounds), THREAD, step, kept, results=(before,))
+    return before
 
 
 def _ways_out(program: Program) -> set[Block]:
-    """The blocks where lanes that have skipped the kernel's last barrier or warp sync join the others."""
+    """The blocks where lanes skip the kernel's last barrier or warp sync, and where they join the others."""
     kernel = program.kernel
     syncs = _blocks_with(kernel, _or_call(program, lambda each: each.op in (Op.BARRIER, Op.SYNC_LANE)))
     if not syncs:
@@ -129,6 +182,8 @@ def _ways_out(program: Program) -> set[Block]:
         if skipping := set(block.successors) - syncing:
             passed = reachable(reachable(block.successors, after) & syncs, after) - meeting
             joins |= reachable(skipping, after, stops=passed) & passed
+            # A compiler may put either arm of the branch first, so the arm that skips waits as well.
+            joins |= reachable(skipping, after, stops=set(after) - meeting) - meeting
     return joins & leading_to(lambda effect: effect is Effect.MEMORY)
 
 

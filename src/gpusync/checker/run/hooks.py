@@ -24,7 +24,7 @@ class Hooks(NamedTuple):
     fence: int
     read_timer: int
     cross_call: int
-    add_rounds: int
+    count_rounds: int
     waits_in_vain: int
     keep_values: int
     report_stray_print: int
@@ -46,7 +46,7 @@ def hooks() -> Hooks:
         fences.fence,
         timer.read_timer,
         warps.cross_call,
-        barriers.add_rounds,
+        barriers.count_rounds,
         watchdogs.waits_in_vain,
         faults.keep_values,
         faults.report_stray_print,

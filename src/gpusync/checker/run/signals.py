@@ -9,6 +9,7 @@ the fault. If conflicts remain, the algorithm has to cope with any order. This i
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
@@ -19,11 +20,10 @@ from gpusync.checker.run.options import Options
 from gpusync.checker.run.results import Conflict, Race, Run
 from gpusync.checker.run.runs import execute
 from gpusync.checker.run.schedules import Schedule
-from gpusync.checker.run.site_table import relies_on_value
+from gpusync.checker.run.site_table import only_stores, relies_on_value
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.subject import Subject
-from gpusync.checker.run.tasks import KernelTask
-from gpusync.checker.run.value_flow import value_flow
+from gpusync.checker.run.value_flow import ValueFlow, value_flow
 from gpusync.ir.attributes import AccessKind
 from gpusync.ir.flow import reachable
 from gpusync.ir.types import Order, Scope, Space
@@ -65,9 +65,14 @@ class Signals:
     def judge(self) -> list[tuple[Race, Run]]:
         """The races and notes, each with a run that shows it. Those that lack a fence come first."""
         found: dict[Pair, Reason] = {}
-        for pair in self._seen:
-            if reason := self._is_handover(pair) and self._judge_handover(pair):
-                found[pair] = reason
+        for rule in (self._judge_handover, self._judge_beside_poll):
+            for pair in self._seen:
+                if pair not in found and (reason := rule(pair)):
+                    found[pair] = reason
+        # The fences that a read lacks will most likely order the writes too.
+        for pair in () if Reason.UNFENCED in found.values() else self._seen:
+            if pair not in found and self._judge_overwrite(pair) is Reason.UNFENCED:
+                found[pair] = Reason.UNFENCED
         for pair in self._seen:
             if pair not in found and self._is_message_test(pair):
                 found[pair] = Reason.UNFENCED
@@ -78,18 +83,68 @@ class Signals:
         return [(decode_conflict(self._subject.layout, each, reason), at) for each, at, reason in shown]
 
     def _is_handover(self, pair: Pair) -> bool:
-        """Whether a value is relied on that another thread wrote, and signals may be what orders the two."""
-        conflict = self._seen[pair][0]
-        return conflict.first_writes and relies_on_value(self._sites[pair[1]]) and self._may_be_guarded(pair)
+        """Whether a value is relied on that another thread wrote."""
+        return self._seen[pair][0].first_writes and relies_on_value(self._sites[pair[1]])
 
     def _judge_handover(self, pair: Pair) -> Reason | None:
-        schedule = self._seen[pair][1].schedule
+        if not self._is_handover(pair):
+            return None
+        return self._lack(pair, self._steers, lambda concurrent: not self._rivals(pair, concurrent))
+
+    def _judge_beside_poll(self, pair: Pair) -> Reason | None:
+        """That one load polls some data does not excuse another, which takes whatever it finds."""
+        load = self._sites[pair[1]]
+        if not self._is_handover(pair) or Use.ONLY_READS not in load.use or _decides(load):
+            return None
+
+        def is_only_polled(concurrent: set[Pair]) -> bool:
+            rivals = self._rivals(pair, concurrent)
+            return all(pair[1] not in each and self._is_polled(each) for each in rivals) and bool(rivals)
+
+        return self._lack(pair, self._waits, is_only_polled)
+
+    def _judge_overwrite(self, pair: Pair) -> Reason | None:
+        """A write may overtake an earlier read or write, which then finds or leaves the wrong value."""
+        first, second = (self._sites[index] for index in pair)
+        if self._is_handover(pair):
+            return None
+
+        data = self._sharing_data(pair)
+
+        def is_guarded(concurrent: set[Pair]) -> bool:
+            return all(map(data.isdisjoint, concurrent))
+
+        if not is_guarded(self._concurrent) or any(Use.POLLED in self._sites[each].use for each in data):
+            return None
+        if self._are_stores(pair):
+            if any(flow.store_one_constant(first.instruction, second.instruction) for flow in self._flows):
+                return None
+        # A signal that waits for the first access's value cannot overtake it (PTX ISA 8.10.4, no thin air).
+        if any(
+            first.instruction in flow.uses and flow.gates_a_write(first.instruction) for flow in self._flows
+        ):
+            return None
+        return self._lack(pair, self._waits, is_guarded)
+
+    def _lack(self, pair: Pair, is_signal: Test, is_guarded: Callable[[set[Pair]], bool]) -> Reason | None:
+        """What a pair lacks, if the signals would order it under every schedule that is tried."""
+        takes_all = is_signal == self._steers
+        if not is_guarded(self._concurrent):
+            return None
+        if not (takes_all or any(is_signal(self._sites[index]) for index in self._reached)):
+            return None
+        conflict, result = self._seen[pair]
+        # Lanes that meet only each other in a shuffle have no signal to pass on.
+        by_lanes = conflict.distance > Scope.WARP
         if any(_is_volatile(self._sites[index]) for index in pair):
-            if not _count(self._probe(schedule, _nothing, _steers), pair):
+            if not _count(self._probe(result.schedule, _nothing, self._steers, by_lanes), pair):
                 return Reason.DEPENDENT
-        for each in (schedule, *PROBES):
-            self._concurrent.update(conflict.pair for conflict in self._probe(each, _everything, _steers))
-            if not self._may_be_guarded(pair):
+        for each in (result.schedule, *PROBES):
+            left = {conflict.pair for conflict in self._probe(each, _everything, is_signal, by_lanes)}
+            # What only some of the signals leave unordered says nothing about other data.
+            if takes_all:
+                self._concurrent |= left
+            if not is_guarded(self._concurrent | left):
                 return None
         return Reason.UNFENCED
 
@@ -101,7 +156,7 @@ class Signals:
             return False
         ran, data = self._ran(pair), self._sharing_data(pair)
         stores = [site for site in ran if site.is_strong and site.may_write]
-        steers_between = any(map(_steers, ran)) and not self._are_two_loads_in_a_row(ran)
+        steers_between = any(map(_decides, ran)) and not self._are_two_loads_in_a_row(ran)
         if steers_between or any(self._feeds(load, site) for site in stores):
             return False
 
@@ -129,7 +184,7 @@ class Signals:
     def _is_volatile_as_plain(self, pair: Pair) -> bool:
         """Whether a volatile load takes a value that a concurrent volatile store changes, as mere data."""
         sites = [self._sites[index] for index in pair]
-        if not all(map(_is_volatile, sites)) or self._may_be_guarded(pair):
+        if not all(map(_is_volatile, sites)) or self._are_stores(pair) or self._may_be_guarded(pair):
             return False
         load, store = sorted(sites, key=lambda site: site.kind)
         sharing = [self._sites[index] for index in self._sharing_data(pair)]
@@ -148,13 +203,24 @@ class Signals:
         )
 
     def _may_be_guarded(self, pair: Pair) -> bool:
+        return not self._rivals(pair, self._concurrent)
+
+    def _rivals(self, pair: Pair, concurrent: set[Pair]) -> list[Pair]:
+        """The concurrent pairs on the same data, in which a value is read."""
         data = self._sharing_data(pair)
-        return not any(first in data for first, _ in self._concurrent)
+        return [each for each in concurrent if each[0] in data and not self._are_stores(each)]
+
+    def _are_stores(self, pair: Pair) -> bool:
+        return all(only_stores(self._sites[index]) for index in pair)
+
+    def _is_polled(self, pair: Pair) -> bool:
+        return any(Use.POLLED in self._sites[index].use for index in pair)
 
     def _sharing_data(self, pair: Pair) -> set[int]:
         """The sites that conflict with these, directly or not, and a compiler's copies of their loads."""
-        edges: set[tuple[Hashable, Hashable]] = {*self._seen, *self._concurrent}
-        for index in {index for each in (*self._seen, *self._concurrent) for index in each}:
+        pairs = {each for each in (*self._seen, *self._concurrent) if not self._are_stores(each)}
+        edges: set[tuple[Hashable, Hashable]] = {*pairs}
+        for index in {index for each in pairs for index in each}:
             if (site := self._sites[index]).kind is SiteKind.ATOMIC_LOAD:
                 edges.add((index, (site.span, site.use)))
         links: dict[Hashable, list[Hashable]] = defaultdict(list)
@@ -171,17 +237,34 @@ class Signals:
         return [self._sites[index] for index in own if index in self._reached]
 
     def _feeds(self, load: Site, store: Site) -> bool:
-        programs = {task.program for task in self._subject.tasks if isinstance(task, KernelTask)}
-        return any(value_flow(program).feeds(load.instruction, store.instruction) for program in programs)
+        return any(flow.feeds(load.instruction, store.instruction) for flow in self._flows)
 
-    def _probe(self, schedule: Schedule, releases: Test, acquires: Test) -> tuple[Conflict, ...]:
-        """The conflicts that are left if some strong writes release and some strong reads acquire."""
+    @functools.cached_property
+    def _flows(self) -> list[ValueFlow]:
+        return list(map(value_flow, {task.program for task in self._subject.kernels}))
+
+    def _steers(self, site: Site) -> bool:
+        """Whether later accesses depend on the value that the site reads."""
+        return _decides(site) or (bool(site.use) and any(site.instruction in f.steering for f in self._flows))
+
+    def _waits(self, site: Site) -> bool:
+        return bool(site.use) and any(site.instruction in flow.waiting for flow in self._flows)
+
+    def _probe(
+        self, schedule: Schedule, releases: Test, acquires: Test, by_lanes: bool = False
+    ) -> tuple[Conflict, ...]:
+        """The conflicts that are left if some strong writes release and some strong reads acquire.
+
+        With `by_lanes`, shuffles and votes order memory as a warp sync does.
+        """
         changes = {}
         for site in self._sites:
             if site.is_strong:
                 order = _raised(site, site.may_write and releases(site), site.may_read and acquires(site))
                 if order is not site.order:
                     changes[site.index] = order, site.scope
+            elif by_lanes and site.kind is SiteKind.LANE_OPERATION:
+                changes[site.index] = Order.SEQ_CST, site.scope
         key = schedule, frozenset(changes.items())
         if key not in self._probed:
             execution = execute(self._subject.overridden(changes), schedule, Options(), None)
@@ -206,8 +289,8 @@ def _is_volatile(site: Site) -> bool:
     return site.instruction.attribute is AccessKind.VOLATILE
 
 
-def _steers(site: Site) -> bool:
-    """Whether later accesses depend on the value that the site reads."""
+def _decides(site: Site) -> bool:
+    """Whether a branch or an address is computed from the value that the site reads."""
     return bool(site.use & (Use.DECIDES | Use.ADDRESSES))
 
 

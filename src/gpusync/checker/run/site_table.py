@@ -124,6 +124,11 @@ def _change(site: Site) -> int:
     return Change.UPDATE + Update[site.instruction.attribute_as(AtomicOp).name]
 
 
+def only_stores(site: Site) -> bool:
+    """Whether a strong access leaves a value of its own, whatever was there."""
+    return _change(site) == Change.STORE
+
+
 def relies_on_value(site: Site) -> bool:
     """Whether it matters which value a strong access finds, and no compare-and-swap checks that value."""
     change = _change(site)

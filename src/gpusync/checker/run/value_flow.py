@@ -1,18 +1,19 @@
 """Work out from a program's text what becomes of the value that each strong access reads.
 
 Values are followed through registers, calls, shuffles and the shared and local variables, without regard to
-the order of instructions. They are not followed through global memory. No input can change the answers.
+the order of instructions. Only `steering` follows them through global memory. No input changes the answers.
 """
 
 from __future__ import annotations
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from gpusync.checker.engine.state.codes import Use
+from gpusync.checker.run.origins import pointer_origins
 from gpusync.ir.attributes import AtomicOp
-from gpusync.ir.flow import loops, reachable
+from gpusync.ir.flow import loops, post_dominators, reachable
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register, Value, Variable
 from gpusync.ir.source import NOWHERE
@@ -52,6 +53,80 @@ class ValueFlow:
     def feeds(self, read: Instruction, store: Instruction) -> bool:
         """Whether what the store writes may be computed from the value of the read."""
         return not self._behind(store.operands[1:]).isdisjoint(read.results)
+
+    def store_one_constant(self, first: Instruction, second: Instruction) -> bool:
+        values = {self._origin(value) for store in (first, second) for value in store.operands[1:]}
+        return len(values) == 1 and isinstance(values.pop(), Constant)
+
+    @functools.cached_property
+    def steering(self) -> set[Instruction]:
+        """The reads on whose values later accesses depend, even if they are kept in global memory first."""
+        sources: dict[Hashable, list[Hashable]] = defaultdict(list)
+        for holder, holders in self._sources.items():
+            sources[holder] += holders
+        origins = pointer_origins(self._program)
+        for each in self._instructions:
+            for origin in origins.get(each.operands[0], ()) if each.op in _ACCESSES else ():
+                sources[origin] += each.operands[1:]
+                for result in each.results:
+                    sources[result].append(origin)
+        steered = (each for each in self._instructions if each.op in _ACCESSES or each.op in _BRANCHES)
+        behind = reachable((each.operands[0] for each in steered), sources)
+        return {read for read in self._reads if Use.DECIDES in self.uses[read] or behind & {*read.results}}
+
+    @functools.cached_property
+    def waiting(self) -> set[Instruction]:
+        """The reads with which a thread waits for a flag or a lock, or learns that it is the last.
+
+        The others that decide a branch take items from a queue or search a table, and order threads by luck.
+        """
+        deciding = {read for read, use in self.uses.items() if Use.DECIDES in use}
+        moving = set()
+        for _, inside in self._loops():
+            carried = self._carried(inside)
+            for read in deciding.intersection(inside):
+                is_ticket = read.op is Op.ATOMIC_UPDATE and read.attribute is not AtomicOp.EXCHANGE
+                if is_ticket or not self._behind(read.operands[:1]).isdisjoint(carried):
+                    moving.add(read.span)
+        return {read for read in deciding if Use.POLLED in self.uses[read] or read.span not in moving}
+
+    def gates_a_write(self, read: Instruction) -> bool:
+        """Whether a strong write may have to wait for the read's value, or for a branch that it decides."""
+        starts: set[Holder] = set(read.results)
+        while True:
+            ahead = reachable(starts, self._users)
+            decided = [
+                each
+                for branch, region in self._regions.items()
+                if branch.operands[0] in ahead
+                for each in region
+            ]
+            using = [each for each in self._instructions if not ahead.isdisjoint(each.operands)]
+            if any(each.op in _STRONG_WRITES for each in (*using, *decided)):
+                return True
+            if any(each.op in _BRANCHES and each in self._regions[each] for each in using):
+                return True  # All that follows a loop depends on its end.
+            starts = ahead.union(*(each.results for each in decided))
+            if starts == ahead:
+                return False
+
+    @functools.cached_property
+    def _regions(self) -> dict[Instruction, list[Instruction]]:
+        """For each branch, the instructions that run or not as it decides."""
+        regions = {}
+        for function in self._program.functions:
+            onward = {
+                block: {each for each in block.successors if each.instructions[-1].op is not Op.FAIL}
+                for block in function.blocks
+            }
+            later = post_dominators(onward)
+            for block in function.blocks:
+                if block.instructions[-1].op in _BRANCHES:
+                    joins = later.get(block, frozenset()) - {block}
+                    arms = reachable(onward[block], onward, stops=joins) - joins
+                    inside = [each for arm in arms for each in arm.instructions]
+                    regions[block.instructions[-1]] = list(self._with_callees(inside))
+        return regions
 
     def _behind(self, values: Iterable[Value]) -> set[Holder]:
         """The holders from which any of the values may be computed."""
@@ -131,7 +206,7 @@ class ValueFlow:
         # A compiler peels the first round off a loop, so a poll may have a copy outside the loop.
         polled = {self._word(read) for read in self._polls()}
         for read in self._reads:
-            if self._word(read) in polled:
+            if Use.DECIDES in self.uses[read] and self._word(read) in polled:
                 self.uses[read] |= Use.POLLED
 
     def _picks_other_values(self, read: Instruction, selections: list[Instruction]) -> bool:
@@ -169,24 +244,32 @@ class ValueFlow:
         """
         if not any(Use.DECIDES in use for use in self.uses.values()):
             return
+        for body, inside in self._loops():
+            reads = [each for each in inside if Use.DECIDES in self.uses.get(each, Use(0))]
+            if not reads:
+                continue
+            exits = (block.instructions[-1] for block in body if not body.issuperset(block.successors))
+            deciding = self._behind(value for exit in exits for value in exit.operands)
+            carried = self._carried(inside)
+            polls = [
+                read
+                for read in reads
+                if not deciding.isdisjoint(read.results)
+                and self._behind(read.operands[:1]).isdisjoint(carried)
+            ]
+            if all(each in polls for each in inside if each.op in _STRONG_WRITES):
+                yield from (poll for poll in polls if Use.VALIDATED not in self.uses[poll])
+
+    def _loops(self) -> Iterator[tuple[set[Block], list[Instruction]]]:
+        """The blocks of each loop, and all the instructions that it may run."""
         for function in self._program.functions:
             for body in loops(function).values():
-                inside = [each for block in body for each in self._with_callees(block.instructions)]
-                reads = [each for each in inside if Use.DECIDES in self.uses.get(each, Use(0))]
-                if not reads:
-                    continue
-                exits = (block.instructions[-1] for block in body if not body.issuperset(block.successors))
-                deciding = self._behind(value for exit in exits for value in exit.operands)
-                assigned = Counter(result for each in set(inside) for result in each.results)
-                carried = {each for each, times in assigned.items() if times < len(self._copied[each])}
-                polls = [
-                    read
-                    for read in reads
-                    if not deciding.isdisjoint(read.results)
-                    and self._behind(read.operands[:1]).isdisjoint(carried)
-                ]
-                if all(each in polls for each in inside if each.op in _STRONG_WRITES):
-                    yield from (poll for poll in polls if Use.VALIDATED not in self.uses[poll])
+                yield body, [each for block in body for each in self._with_callees(block.instructions)]
+
+    def _carried(self, loop: list[Instruction]) -> set[Register]:
+        """The registers that are assigned both in the loop and outside it."""
+        assigned = Counter(result for each in set(loop) for result in each.results)
+        return {each for each, times in assigned.items() if times < len(self._copied[each])}
 
     def _with_callees(self, instructions: list[Instruction]) -> Iterator[Instruction]:
         yield from instructions

@@ -19,6 +19,7 @@ from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import u64
 from gpusync.ir.layout import U32, U64, Bool
 from gpusync.ir.types import Scope
+from gpusync.runtime.cpu.lanes import lowest, select
 
 
 @function
@@ -41,8 +42,10 @@ def check(thread: Thread, site: Site, writes: Bool, location: Location) -> None:
 
 @function
 def _is_sought(site: Site, other: Site) -> Bool:
-    """Accesses of one kind, such as two additions, may come in either order."""
-    matters = site.change != other.change and (site.relies_on_value or other.relies_on_value)
+    """Updates of one kind, such as two additions, may come in either order. Two stores may not."""
+    matters = site.change == Change.STORE
+    if site.change != other.change:
+        matters = site.relies_on_value or other.relies_on_value
     return matters and not site.settled & _bit(other)
 
 
@@ -89,7 +92,9 @@ def _record(thread: Thread, site: Site, writes: Bool, other: Site, number: U32, 
 @function
 def _says_all(thread: Thread, site: Site, other: Site, number: U32) -> Bool:
     """Only a load and a store can be a fault when concurrent, and its fix depends on the widest distance."""
-    if site.is_polled or other.is_polled or max(site.kind, other.kind) > SiteKind.ATOMIC_STORE:
+    if site.is_polled or other.is_polled or site.kind == other.kind:
+        return True
+    if max(site.kind, other.kind) > SiteKind.ATOMIC_STORE:
         return True
     return distance(thread, number) >= (Scope.BLOCK if site.region.area == Area.SHARED else Scope.DEVICE)
 
@@ -98,9 +103,19 @@ def _says_all(thread: Thread, site: Site, other: Site, number: U32) -> Bool:
 def _may_follow_signal(thread: Thread, other: U32) -> Bool:
     """If this is false, no choice of orders for the atomics would put the other thread's access first."""
     block, grid = thread.block, thread.grid
-    if thread.has_signal or thread.clock != grid.start_clock or not is_in_grid(grid, other):
+    if thread.has_signal or thread.is_told or thread.clock != grid.start_clock or not is_in_grid(grid, other):
         return True
     return _block_has_signal(thread) and block.signalled_at <= max(block.floor, thread.warp.floor)
+
+
+@function
+def pass_on_signal(thread: Thread, group: U64) -> None:
+    """A shuffle or a vote orders nothing, but it may tell all its lanes of a signal that one has seen."""
+    threads = thread.warp.threads
+    if _block_has_signal(thread) and select(threads, group, lambda each: each.has_signal | each.is_told):
+        while group:
+            threads[lowest(group)].is_told = True
+            group &= group - 1
 
 
 @function

@@ -144,8 +144,8 @@ class Thread(abi.Thread):
     arrivals: U32
     """How often the thread has arrived at its cluster's barrier."""
     timer_reads: U32
-    rounds: U32
-    """At a barrier, how many rounds of the loops around it the thread has gone. See run/divergence.py."""
+    rounds: U64
+    """At a barrier, the round that the thread is in of each loop around it. See run/divergence.py."""
     has_left: Bool
     """Whether the thread has been among its warp's `leaving`."""
     waits_in_vain: Bool
@@ -157,6 +157,8 @@ class Thread(abi.Thread):
     """Whether the thread has polled since it last changed memory. If it has not, `polls_made` is void."""
     has_signal: Bool
     """Whether the thread has used a value that another thread's strong write left."""
+    is_told: Bool
+    """Whether the thread has been in a shuffle or a vote with a lane that had a signal."""
     has_woken: Bool
     """Whether the thread has woken others, and must now let them go first."""
     must_wait: Bool
@@ -207,7 +209,7 @@ class Barrier(barriers.Barrier):
     first: Thread
     """The first thread to arrive, and `first_site` is where it was."""
     first_site: U32
-    first_rounds: U32
+    first_rounds: U64
     is_uncounted: Bool
     clock: U32
     """What the warps that arrived without waiting knew."""

@@ -39,9 +39,11 @@ def arrive(world: World, thread: Thread) -> None:
 
 
 @function(inline=False)
-def add_rounds(thread: Thread, rounds: U32) -> None:
-    """The kernel adds a loop's count of rounds before a barrier or a call, and takes it away afterwards."""
-    thread.rounds += rounds
+def count_rounds(thread: Thread, step: U64, kept: U64) -> U64:
+    """Add to the thread's counts of rounds, clear those that are not `kept`, and give the counts before."""
+    before = thread.rounds
+    thread.rounds = before + step & kept
+    return before
 
 
 @function(inline=False)
@@ -115,7 +117,7 @@ def _lanes_agree(warp: Warp, first: Thread) -> Bool:
             return _disagree(thread, Reason.DIFFERENT_BARRIERS, first, first.site)
         if _count(thread) != _count(first):
             return _disagree(thread, Reason.DIFFERENT_COUNTS, first, first.site)
-        if is_aligned and not thread.mask and thread.rounds != first.rounds:
+        if is_aligned and thread.rounds != first.rounds:
             return _disagree(thread, Reason.DIFFERENT_ROUNDS, first, first.site)
         others &= others - 1
     return True

@@ -9,6 +9,7 @@ from __future__ import annotations
 from gpusync.checker.engine.faults import refuse, report, stop
 from gpusync.checker.engine.order.clocks import lanes_clock, snapshot
 from gpusync.checker.engine.order.tries import join
+from gpusync.checker.engine.shadow.conflicts import pass_on_signal
 from gpusync.checker.engine.state.codes import NOBODY, Junk, Reason
 from gpusync.checker.engine.state.log import log_collective, site_at
 from gpusync.checker.engine.state.tables import Site
@@ -59,7 +60,12 @@ def _try_to_complete(world: World, thread: Thread, has_just_come: Bool) -> None:
     exchange(warp.threads, group, 0)
     if thread.wait == Wait.SYNC_LANE:
         _order_memory(world, warp, thread.mask & warp.present)
-    elif thread.wait == Wait.SHUFFLE:
+    elif site_at(thread).is_seq_cst:
+        # run/signals.py asks what would be ordered if this passed on the order with the value.
+        _order_memory(world, warp, group)
+    else:
+        pass_on_signal(thread, group)
+    if thread.wait == Wait.SHUFFLE:
         _give_junk(world, warp, group)
     if group == warp.live:
         forget_paths(world, warp)

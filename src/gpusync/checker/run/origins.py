@@ -1,0 +1,48 @@
+"""Work out from a program's text which arrays in global memory each pointer may point into."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from gpusync.checker.run.instrument import parameter_offsets
+from gpusync.ir.flow import reachable
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Program, Value
+from gpusync.ir.types import Space
+
+LOADED = "loaded"
+"""The origin of all the pointers that were themselves read from memory."""
+_KEEPING = {
+    **dict.fromkeys([Op.MOVE, Op.CONVERT, Op.BITCAST, Op.OFFSET, Op.SUB], slice(1)),
+    **dict.fromkeys([Op.ADD, Op.AND], slice(2)),
+    Op.SELECT: slice(1, 3),
+}
+"""The operands into whose array an operation's result may point."""
+
+
+def pointer_origins(program: Program) -> dict[Value, list[Hashable]]:
+    """An origin is a global variable, the offset of one of the kernel's parameters, or LOADED."""
+    starts: dict[Hashable, list[Value]] = defaultdict(list)
+    onward: dict[Value, list[Value]] = defaultdict(list)
+    for function in program.functions:
+        in_parameters = parameter_offsets(function)
+        for each in function.instructions():
+            if each.variable and each.variable.space is Space.GLOBAL:
+                starts[each.variable] += each.results
+            elif each.op is Op.LOAD and each.results[0].type.size == 8:
+                starts[in_parameters.get(each.operands[0], LOADED)] += each.results
+            elif each.op in _KEEPING:
+                for operand in each.operands[_KEEPING[each.op]]:
+                    onward[operand] += each.results
+            elif each.callee:
+                passed = [(each.operands, each.callee.parameters)]
+                ends = (end for end in each.callee.instructions() if end.op is Op.RETURN)
+                for values, targets in (*passed, *((end.operands, each.results) for end in ends)):
+                    for value, target in zip(values, targets, strict=False):
+                        onward[value].append(target)
+    origins: dict[Value, list[Hashable]] = defaultdict(list)
+    for origin, registers in starts.items():
+        for pointer in reachable(registers, onward):
+            origins[pointer].append(origin)
+    return origins
