@@ -9,10 +9,13 @@ from tests.support import slow
 
 UNSET = "uninitialised", {"add"}
 FAULTS = {
-    **dict.fromkeys(["kernel", "upload", "moved", "copied", "kernel_overlapping"], UNSET),
+    **dict.fromkeys(["kernel", "upload", "moved", "copied", "kernel_overlapping", "left-unset"], UNSET),
+    **{name: ("uninitialised", {name}) for name in ("conditional", "picked")},
     **dict.fromkeys(["speculated", "speculated_overlapping"], ("race", {"carry write", "carry read"})),
     **dict.fromkeys(["widened", "widened_overlapping"], ("race", {"gather", "scatter"})),
     **dict.fromkeys(["stray", "stray_overlapping"], ("bounds", {"next"})),
+    "spare": ("race", {"spare"}),
+    "again": ("race", {"spare", "again"}),
     "printed-race": ("race", {"shown write", "shown read"}),
     "printed-stray": ("bounds", {"shown read"}),
     "printed-unset": ("uninitialised", {"shown read"}),
@@ -73,3 +76,10 @@ def test_libraries_may_carry_the_unset_part_of_a_tile_or_a_word(sources, tmp_pat
     assert run().ok
     found = [(each.kind, named_lines(each)) for each in run("more").findings]
     assert found == [("uninitialised", {name}) for name in ("scan", "narrow", "product")]
+
+
+@slow
+def test_cubs_stores_may_race_on_a_slot_that_nobody_uses(sources, tmp_path):
+    run = runner(tmp_path, sources / "spare_slot.cu")
+    assert run().ok
+    assert [(each.kind, named_lines(each)) for each in run("kept").findings] == [("race", {"scatter"})]

@@ -154,7 +154,7 @@ class SubjectInspection:
             limit = stop.message + (f" (at {Location.of(stop.site.span)})" if stop.site else "")
         finished = not (exploration.failing or self.unfolding.exploration.failing or limit)
         one_was_enough = len(exploration.runs) == 1 and self.settings.schedules is None
-        forgot_stores = exploration.runs[0].has_same_value_stores
+        forgot_stores = exploration.runs[0].has_excused_stores
         distinct = {(task.name, task.geometry): task for task in subject.kernels}
         return [
             Explored(

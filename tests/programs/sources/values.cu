@@ -2,6 +2,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "cub/scatter.cuh"
+
 __global__ void fill(int* out) { out[threadIdx.x] = 1; }
 __global__ void move(const int* in, int* out) { out[threadIdx.x] = in[threadIdx.x]; }
 __global__ void add(const int* in, int* out) { out[threadIdx.x] = in[threadIdx.x] + 1; }  // add
@@ -44,6 +46,34 @@ __global__ void shown(const int* in, int* out, bool waits, int index) {
   if (threadIdx.x == 0) printf("%d %f %d\n", out[63], 1.0, in[index]);  // shown read
 }
 
+// nvcc makes each update unconditional, and adds or subtracts 0 or multiplies by 1 where its condition is false.
+__global__ void conditional(const int* in, const int* x, int* out, int k) {
+  int t = threadIdx.x, v = in[t];  // conditional
+  if (x[t] > k) v++;
+  if (x[t] == 9) v -= k;
+  if (x[t] == 8) v *= k;
+  if (x[t] == 7) v *= 2;
+  if (x[t] < 0) v++;
+  if (x[t] & 4) v++;
+  out[t] = v;
+}
+
+__global__ void picked(const int* in, const int* x, int* out, int n) {
+  int t = threadIdx.x, v = in[t], zero = *(volatile const int*)x;  // picked
+  if (t < n) v += zero;
+  out[t] = v;
+}
+
+// The last lanes all store to one slot. The very last then stores again, which leaves no trace of the others.
+__global__ void spare(int* out, int kept, bool again) {
+  __shared__ int slots[32];
+  int t = threadIdx.x;
+  scatter(slots, min(t, 20), t);  // spare
+  if (again && t == 31) *(volatile int*)&slots[20] = 0;  // again
+  __syncwarp();
+  if (t < kept) out[t] = slots[t];
+}
+
 int main(int count, char** words) {
   auto is = [&](const char* name) { return !strcmp(words[1], name); };
   bool fixed = count > 2;
@@ -65,6 +95,11 @@ int main(int count, char** words) {
     else cudaMemcpy(other, fresh, 256, cudaMemcpyDeviceToDevice);
     add<<<1, 64 - fixed>>>(other, out);
   }
+  if (is("conditional")) conditional<<<1, 64>>>(fresh, zeros, out, fixed ? 1 : -1);
+  if (is("picked")) picked<<<1, 64>>>(fresh, zeros, out, !fixed);
+  if (is("left-unset")) conditional<<<1, 64>>>(fixed ? zeros : fresh, zeros, other, 1), add<<<1, 64>>>(other, out);
+  if (is("spare")) spare<<<1, 32>>>(out, 21 - fixed, false);
+  if (is("again")) spare<<<1, fixed ? 21 : 32>>>(out, 21, true);
   if (is("speculated")) speculated<<<1, 64>>>(zeros, out, fixed ? 0 : 40);
   if (is("widened")) {
     fixed ? widened<false><<<1, 16>>>((float4*)zeros) : widened<true><<<1, 16>>>((float4*)zeros);

@@ -51,7 +51,9 @@ def report(thread: Thread, site: Site, reason: U32, other_site: U32, other: U32,
 def report_race(
     thread: Thread, site: Site, writes: Bool, other_site: U32, other: U32, other_writes: Bool, address: U64
 ) -> None:
-    if site.region.is_trusted:
+    world = thread.world
+    are_counted_stores = writes and other_writes and site.is_counted and world.sites[other_site].is_counted
+    if site.region.is_trusted or (are_counted_stores and world.tracking.is_discarded):
         return
     fault = report(thread, site, Reason.RACE, other_site, other, unique_address(thread, address))
     if fault:

@@ -189,10 +189,23 @@ def loaded(thread: Thread, index: U32) -> U32:
     )
 
 
+@function
+def _with_racing_store(thread: Thread, site: Site, taint: U32) -> U32:
+    """A store to memory that keeps no taints counts as used."""
+    world, whole = thread.world, bits_of(site.size)
+    if site.region.area != Area.SHARED or not site.region.to_defined:
+        world.tracking.used[world.tracking.loads - 1] = 1
+        return taint
+    own = _loaded_from(thread, site, Source.RACY, whole, world.tracking.loads - 1)
+    return _joined(world, taint, own, whole, False)
+
+
 @function(inline=False)
 def stored(thread: Thread, index: U32, taint: U32, place: U32) -> None:
     """The thread has just stored an element with this taint."""
     world, site = thread.world, thread.grid.sites[index]
+    if site.is_counted and not thread.is_stopped:
+        taint = _with_racing_store(thread, site, taint)
     if thread.is_stopped or not _bits(world, taint):
         return
     region, address = site.region, thread.accessed

@@ -149,12 +149,12 @@ def _has_chained_dependents(subject: Subject) -> bool:
 def _needed(subject: Subject, first: Run) -> int:
     """Say how many schedules are needed. One is enough if it had no fault and left its threads no choice.
 
-    When several lanes store one value, though, a run remembers only the last lane. That lane's next store
-    then races with nothing, so the reversed schedule is needed too.
+    When several lanes' stores race harmlessly, though, a run remembers only the last lane. That lane's
+    next store then races with nothing, so the reversed schedule is needed too.
     """
     had_choice = any(depends_on_schedule(subject.sites[index]) for index in first.reached)
     if not (first.faults or had_choice or subject.is_clustered or _has_chained_dependents(subject)):
-        return 2 if first.has_same_value_stores else 1
+        return 2 if first.has_excused_stores else 1
     strong = [site.kind for site in subject.sites if site.is_strong]
     is_intricate = len(strong) > 2 and not READS.isdisjoint(strong)
     cost = first.steps + SET_UP_STEPS

@@ -230,12 +230,16 @@ class Run:
     defined: tuple[Bytes | None, ...] = field(default=(), repr=False)
     """Which bits of each output have been written, as in `Allocation.defined`."""
     unused: tuple[Fault, ...] = ()
-    """What would have been faults, if the values of their loads had been used."""
+    """What would have been faults, if their values had been used."""
 
     @property
     def ok(self) -> bool:
         return not self.faults and self.inconclusive is None
 
     @property
-    def has_same_value_stores(self) -> bool:
-        return any(note.reason is Reason.SAME_VALUE for note in self.notes)
+    def has_excused_stores(self) -> bool:
+        """Whether stores raced harmlessly, with one value or with values that nobody used."""
+        are_unused = (
+            isinstance(each, Race) and each.first_writes and each.second_writes for each in self.unused
+        )
+        return any(are_unused) or any(note.reason is Reason.SAME_VALUE for note in self.notes)

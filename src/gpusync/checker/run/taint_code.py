@@ -11,13 +11,15 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from gpusync.checker.engine.state.taints import Rule
+from gpusync.checker.run.conditional_updates import ConditionalUpdates
 from gpusync.checker.run.hooks import hooks
 from gpusync.checker.run.instrument import Instrumentation, parameter_offsets
 from gpusync.ir import rewrite
+from gpusync.ir.attributes import Comparison
 from gpusync.ir.builder import Builder
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Constant, Function, Instruction, Program, Register, Value
-from gpusync.ir.types import Pointer, Type, bool_, uint32, uint64
+from gpusync.ir.types import Pointer, Space, Type, bool_, uint32, uint64
 from gpusync.targets.cpu.abi import Wait
 
 CLEAN = Constant(uint32, 0)
@@ -37,6 +39,7 @@ class TaintInstrumentation(Instrumentation):
         self.uses: list[Instruction] = []
         """The instructions that may use a value, by the number that a fault gives."""
         self._taints = {register: Register(uint32) for register in _may_be_tainted(program)}
+        self._updates = ConditionalUpdates(program)
 
     def _enter(self, function: Function, builder: Builder) -> rewrite.Rule:
         rule = super()._enter(function, builder)
@@ -60,11 +63,12 @@ class TaintInstrumentation(Instrumentation):
             results = ()
         elif op.effect is Effect.PURE:
             if any(operand in self._taints for operand in operands):
-                self._derived[results[0]] = self._derive(instruction)
+                self._derived[results[0]] = self._unless_copied(instruction, self._derive(instruction))
         elif op not in _HARMLESS:
             for operand in _deciding(instruction):
                 if operand in self._taints:
                     self._hook(hooks().use, None, self._taints[operand], self._place())
+        self._updates.assign(builder, self._instruction)
         super()._lower(builder, instruction)
         # A result may be one of the operands, so its taint changes last.
         for result in filter(self._taints.__contains__, results):
@@ -109,6 +113,15 @@ class TaintInstrumentation(Instrumentation):
             taint = self._apply(Rule.ANY_BIT, taint, other)
         return taint
 
+    def _unless_copied(self, instruction: Instruction, taint: Value) -> Value:
+        """An update whose condition is false passes its operand's taint on as it is."""
+        for kept, other, is_copy in self._updates.copies(self.builder, instruction):
+            is_plain = self.builder.compare(Comparison.EQ, self._taint(other), CLEAN)
+            taint = self.builder.select(
+                self.builder.binary(Op.AND, is_copy, is_plain), self._taint(kept), taint
+            )
+        return taint
+
     def _decided_by(self, control: Value, taint: Value) -> Value:
         """A suspect condition or shift count makes the whole result suspect."""
         if control == CLEAN:
@@ -120,8 +133,8 @@ class TaintInstrumentation(Instrumentation):
         self._derived[result] = self._hook(hooks().loaded, uint32, site)
 
     def after_store(self, site: Value, value: Value) -> None:
-        if value in self._taints:
-            self._hook(hooks().stored, None, site, self._taints[value], self._place())
+        if value in self._taints or may_discard(self._instruction):
+            self._hook(hooks().stored, None, site, self._taint(value), self._place())
 
     def after_access(self, site: Value, value: Value | None, result: Register | None) -> None:
         old = self._hook(
@@ -145,6 +158,12 @@ class TaintInstrumentation(Instrumentation):
         word = super().request(instruction, wait, **fields)
         self._derived[instruction.results[0]] = builder.convert(builder.binary(Op.SHR, word, 32), uint32)
         return word
+
+
+def may_discard(store: Instruction) -> bool:
+    """Whether this is a library's plain store. CUB sends the items that it drops to one spare shared slot."""
+    is_plain = store.op is Op.STORE and store.attribute is None
+    return is_plain and store.span.library and store.operands[0].type != Pointer(Space.GLOBAL)
 
 
 def _width(type_: Type) -> int:

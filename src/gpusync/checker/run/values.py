@@ -2,7 +2,7 @@
 
 A load is suspect if it races, strays just outside its array, or reads bytes that nobody wrote. Compilers add
 such loads to correct code and drop the values. So the run is made again with taints, and only a load whose
-value is used is a fault.
+value is used is a fault. So it is for a library's stores that race with each other in shared memory.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from gpusync.checker.run.layout import Layout
 from gpusync.checker.run.options import Options
 from gpusync.checker.run.results import BadAccess, Fault, Inconclusive, Race, Run, Step, UnsetUse
 from gpusync.checker.run.sites import Site
+from gpusync.checker.run.taint_code import may_discard
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Block, Instruction, Program, Value
 from gpusync.ir.types import Pointer, Space
@@ -42,13 +43,17 @@ def judge_values(
     result, options = _without_unused_strays(layout, execute, options, fast)
     result, options, is_whole = _without_unused_races(layout, execute, options, result)
     racing = {step.site.index for step in _racing_loads(result)}  # A read that also races is only a race.
+    uses: list[UnsetUse] = []
     if settled is not None and result.unset_sites.difference(settled, racing):
         unset_only = replace(options, counted=frozenset(), most_steps=result.steps)
         tracked = execute(_tracking(unset_only, MOST_TAINTS))
-        result = _with_unset(result, [use for use in _unset_uses(tracked) if use.at.site.index not in racing])
+        found = (use for use in _unset_uses(tracked) if use.at.site.index not in racing)
+        uses = [use for use in found if not _is_librarys_own(use)]
         if _is_whole(tracked):
             result = replace(result, defined=tracked.defined())
         is_whole &= _is_whole(tracked)
+    if uses or racing & result.unset_sites:
+        result = _with_races_first(result, uses)
     if result.ok and not is_whole:
         message = "there are too many loads that race or find unset memory to follow all their values"
         result = replace(result, inconclusive=Inconclusive(Limit.MEMORY, None, message))
@@ -86,7 +91,7 @@ def _without_unused_races(
 
     A word remembers only a thread's last read, so leaving one out may bare another that has to be judged too.
     """
-    while racing := {site.index for site in _doubtful(layout, _racing_loads(run))} - options.counted:
+    while racing := _doubtful_sites(layout, run) - options.counted:
         counting = replace(options, counted=options.counted | racing)
         if _are_soon_confirmed(execute, counting, run):
             break
@@ -98,6 +103,17 @@ def _without_unused_races(
         if not _is_whole(tracked):
             return run, options, False
     return run, options, True
+
+
+def _doubtful_sites(layout: Layout, run: Run) -> set[int]:
+    """The sites whose races are harmless if their values are not used."""
+    sites = list(_doubtful(layout, _racing_loads(run)))
+    for race in run.faults:
+        if isinstance(race, Race) and race.place.space is Space.SHARED:
+            pair = race.first.site, race.second.site
+            if all(may_discard(site.instruction) for site in pair):
+                sites += pair
+    return {site.index for site in sites}
 
 
 def _are_soon_confirmed(execute: Pass, options: Options, run: Run) -> bool:
@@ -198,9 +214,7 @@ def _is_librarys_own(use: UnsetUse) -> bool:
     return is_scratch and only_steers and site.span.library and use.use.span.library
 
 
-def _with_unset(run: Run, uses: list[UnsetUse]) -> Run:
+def _with_races_first(run: Run, uses: list[UnsetUse]) -> Run:
     """Unset values may follow from races, and other faults from them."""
-    if not (own := [use for use in uses if not _is_librarys_own(use)]):
-        return run
     races = [fault for fault in run.faults if isinstance(fault, Race)]
-    return replace(run, faults=(*races, *own, *(each for each in run.faults if not isinstance(each, Race))))
+    return replace(run, faults=(*races, *uses, *(each for each in run.faults if not isinstance(each, Race))))

@@ -48,7 +48,7 @@ def load(thread: Thread, index: U32, vector: U64, offset: U64) -> U64:
 
 @function
 def _is_used(world: World) -> Bool:
-    """Count a load, and say whether an earlier pass has shown that its value is used."""
+    """Count an access, and say whether an earlier pass has shown that its value is used."""
     tracking = world.tracking
     tracking.loads += 1
     return tracking.loads <= tracking.judged_loads and tracking.used[tracking.loads - 1] != 0
@@ -68,6 +68,8 @@ def store(thread: Thread, index: U32, vector: U64, offset: U64, value: U64) -> N
     note_write(site, target)
     if old != value:
         note_change(thread, region, old, value)
+    if site.is_counted:
+        world.tracking.is_discarded = not _is_used(world)
     if region.area == Area.LOCAL:
         return
     if world.log.entries:

@@ -17,7 +17,7 @@ class Source(IntEnum):
     STRAY = 2
     """It was loaded from just outside an array."""
     RACY = 3
-    """It was loaded at a site where some load races."""
+    """It was loaded at a site where some load races, or stored at one where a library's stores race."""
 
 
 class Straying(IntEnum):
@@ -58,7 +58,7 @@ class Taint(Struct):
     """With `right`, the taints that a DERIVED one came from. For any other, the load's site and thread."""
     right: U32
     detail: U64
-    """The address that was loaded or, for a RACY load, its number."""
+    """The address that was loaded or, for a RACY access, its number."""
     source: U8
     is_unset_copy: Bool
     """Whether all the suspect bits are unset ones that have only been moved about."""
@@ -75,12 +75,14 @@ class Tracking(Struct):
     count: U32
     room: U32
     used: Ptr[U8]
-    """For each load at a counted site, in the order of the run, whether its value is used."""
+    """For each access at a counted site, in the order of the run, whether its value is used."""
     loads: U64
-    """How many such loads there have been."""
+    """How many such accesses there have been."""
     judged_loads: U64
     """How many of them an earlier pass has judged."""
     unset: U64
     """The bits of the last load that nobody had written."""
+    is_discarded: Bool
+    """Whether nobody uses the value of the last store at a counted site."""
     has_strayed: Bool
     """Whether the last load was from outside its array."""
