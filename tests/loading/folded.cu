@@ -1,4 +1,4 @@
-// Kernels whose shared variables nvcc's optimiser removes. Each is faulty unless FIXED is defined.
+// Kernels whose shared variables or stores nvcc's optimiser removes. Each is faulty unless FIXED is defined.
 #ifdef FIXED
 #define MEET() __syncthreads()
 #else
@@ -39,6 +39,41 @@ __global__ void waived(int* out) {
   __shared__ int s;
   s = threadIdx.x;  // gpusync: allow race: each thread reads back only its own value
   out[threadIdx.x] = s;
+}
+
+#ifdef FIXED
+#define WORD threadIdx.x
+#else
+#define WORD 0
+#endif
+
+__global__ void cancelled(int* out) {
+  out[WORD] += 1;
+  out[WORD] -= 1;
+}
+
+__global__ void put_back(int* out) {
+  int old = out[WORD];
+  out[WORD] = threadIdx.x;
+  out[WORD] = old;
+}
+
+__device__ void enter(int& depth) { depth++; }
+__device__ void leave(int& depth) { depth--; }
+
+__global__ void cancelled_in_helpers(int* out) {
+  enter(out[WORD]);
+  leave(out[WORD]);
+}
+
+__global__ void cancelled_on_one_line(int* out) { out[WORD] ^= 1; out[WORD] ^= 1; out[64 + threadIdx.x] = 1; }
+
+__global__ void merged(int* out) {
+  int sums[2] = {};
+  for (int i = 0; i < 8; i++) sums[i % 2] += i;
+  out[threadIdx.x] = 0;
+  out[threadIdx.x] += sums[0];
+  out[threadIdx.x] += sums[1];
 }
 
 #ifdef PROGRAM

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import gpusync as gs
+from gpusync.frontends.ptx.module import PtxModule
 from gpusync.loading import nvcc
+from gpusync.loading.lost_stores import lines_without_stores
 from gpusync.loading.second_build import cuda_file
 from tests.programs.test_agents import runner
 
@@ -31,6 +33,20 @@ def test_a_removed_race_is_one_finding_with_its_fix(kernel):
     assert finding.kind == "race" and finding.verified and "__syncthreads()" in finding.diff, finding
     assert not finding.caveat
     assert check(load("FIXED"), kernel).ok
+
+
+@pytest.mark.parametrize("kernel", ["cancelled", "put_back", "cancelled_in_helpers", "cancelled_on_one_line"])
+def test_stores_to_global_memory_that_cancel_out_still_race(kernel):
+    findings = check(load(), kernel).findings
+    assert {each.kind for each in findings} == {"race"}
+    assert "optimiser removes the store" in " ".join(findings[0].notes)
+    assert check(load("FIXED"), kernel).ok
+
+
+def test_stores_that_are_only_merged_need_no_second_build():
+    module = PtxModule(load().ptx)
+    (symbol,) = (each for each in module.kernels if "merged" in each)
+    assert not lines_without_stores(module.program(symbol), None)
 
 
 def test_a_kernel_on_one_line_is_told_to_put_a_barrier_between_its_statements(tmp_path):

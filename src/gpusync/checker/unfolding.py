@@ -1,4 +1,4 @@
-"""Look for faults on the shared variables that nvcc has optimised away, in a build that keeps them.
+"""Look for faults on the shared variables and stores that nvcc has optimised away, in a build that has them.
 
 The optimised build is what runs, so it is the judge of everything else.
 """
@@ -14,14 +14,20 @@ from gpusync.checker.fixes.recompiling import in_place_of, with_programs
 from gpusync.checker.fixes.search import Diagnosis, Ignore
 from gpusync.checker.report.findings import Finding
 from gpusync.checker.run import Exploration, Subject
+from gpusync.checker.run.origins import LOADED, pointer_origins
 from gpusync.checker.run.results import SURVIVED, BadAccess, Fault, Race, UnsetUse
 from gpusync.checker.run.tasks import KernelTask
 from gpusync.checker.source import Location
+from gpusync.ir.flow import reachable
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Instruction
 from gpusync.ir.types import Space
 from gpusync.loading.edited.files import CannotRecompileError, Unfolded
 
-_NOTE = "nvcc's optimiser removes `{}`, so this fault of the source was found in a build without optimisation"
-_NO_BUILD = "races on shared variables that nvcc's optimiser removes were not looked for, since {}"
+_NOTE = "nvcc's optimiser removes {}, so this fault of the source was found in a build without optimisation"
+_NO_BUILD = "races on accesses that nvcc's optimiser removes were not looked for, since {}"
+
+_STORE = "the store on line {}"
 
 _in_place_of = functools.lru_cache(maxsize=64)(in_place_of)
 
@@ -31,8 +37,33 @@ def _lines(fault: Fault) -> Hashable:
     return fault.kind, frozenset(step.site.span.user[:2] for step in steps_of(fault))
 
 
+@functools.lru_cache(maxsize=64)
+def _lost_stores(build: Unfolded) -> frozenset[tuple[str, int]]:
+    """The lines of the stores to global memory that are on the build's `lines`, or are called from them."""
+    if not build.lines:
+        return frozenset()
+    program, origins = build.program, pointer_origins(build.program)
+    steps = [
+        each for each in program.instructions() if any(at[:2] in build.lines for at in each.span.stack())
+    ]
+    callees = {
+        function: [each.callee for each in function.instructions() if each.callee]
+        for function in program.functions
+    }
+    called = reachable((each.callee for each in steps if each.callee), callees)
+    steps += (each for function in called for each in function.instructions())
+    own = {each for each in program.kernel.instructions() if not each.span.caller}
+
+    def is_global(store: Instruction) -> bool:
+        """In a helper, a pointer that was read from memory is mostly a reference to a local variable."""
+        return any(origin != LOADED or store in own for origin in origins.get(store.operands[0], ()))
+
+    stores = (each for each in steps if each.op is Op.STORE and not each.span.library)
+    return frozenset(each.span[:2] for each in stores if is_global(each))
+
+
 class Unfolding:
-    """The second build's part in one check. It has no `subject` if no kernel has lost a variable."""
+    """The second build's part in one check. It has no `subject` if no kernel has lost anything."""
 
     def __init__(self, first: Subject, checked: Exploration) -> None:
         self.notes: list[str] = []
@@ -46,7 +77,10 @@ class Unfolding:
         for index, task in enumerate(first.tasks):
             try:
                 if isinstance(task, KernelTask) and task.unfold and (build := task.unfold()):
-                    self._builds[index] = build
+                    # A store that was merged with another has its races in the first build already.
+                    stores = frozenset() if checked.failing else _lost_stores(build)
+                    if build.lost or stores:
+                        self._builds[index] = build._replace(lines=stores)
             except CannotRecompileError as error:
                 self.notes.append(_NO_BUILD.format(error))
         if self._builds:
@@ -61,44 +95,49 @@ class Unfolding:
             programs[task.program] = _in_place_of(task.program, build.program)
         return with_programs(replace(first, tasks=tuple(tasks)), programs)
 
-    def variable(self, fault: Fault) -> str:
-        """The lost variable that a fault is on, or an empty string."""
+    def removed(self, fault: Fault) -> str:
+        """The lost variable or store that a fault is on, in words, or an empty string."""
         place = fault.place if isinstance(fault, Race | BadAccess | UnsetUse) else None
         build = self._builds.get(steps_of(fault)[0].thread.task)
-        return (
-            place.name if place and build and place.space is Space.SHARED and place.name in build.lost else ""
-        )
+        if place and build and place.space is Space.SHARED and place.name in build.lost:
+            return f"`{place.name}`"
+        for site, thread in steps_of(fault) if isinstance(fault, Race) else ():
+            if (build := self._builds.get(thread.task)) and site.may_write and site.span[:2] in build.lines:
+                return _STORE.format(site.span.line)
+        return ""
 
     def explore(self, explore: Callable[[Subject, Ignore], Exploration], ignores: Ignore) -> None:
         if self.subject:
-            self.exploration = explore(self.subject, lambda fault: not self.variable(fault) or ignores(fault))
+            self.exploration = explore(self.subject, lambda fault: not self.removed(fault) or ignores(fault))
 
     @property
     def shown(self) -> list[Diagnosis]:
-        """Each fault that a run had on a lost variable, with no fix."""
+        """Each fault that a run had on what was lost, with no fix."""
         if not self.subject:
             return []
         faults = ((fault, run) for run in self.exploration.runs for fault in run.faults)
-        return [Diagnosis(fault, self.subject, run) for fault, run in faults if self.variable(fault)]
+        return [Diagnosis(fault, self.subject, run) for fault, run in faults if self.removed(fault)]
 
     def noted(self, finding: Finding, fault: Fault) -> Finding:
-        name = self.variable(fault)
+        name = self.removed(fault)
         return replace(finding, notes=(*finding.notes, _NOTE.format(name))) if name else finding
 
     @property
     def limit(self) -> str:
-        """Why the lost variables are not wholly checked, if they are not."""
+        """Why what was lost is not wholly checked, if it is not."""
         if not self.subject or self.exploration.failing:
             return ""
         expected = {*SURVIVED, *(fault.kind for fault in self._first_faults)}
-        faults = (fault for run in self.exploration.runs for fault in run.faults if not self.variable(fault))
+        faults = (fault for run in self.exploration.runs for fault in run.faults if not self.removed(fault))
         if stop := self.exploration.inconclusive:
             why, site = stop.message, stop.site
         elif fault := next((each for each in faults if each.kind not in expected), None):
             why, site = f"a fault of the kind `{fault.kind}` stops it", steps_of(fault)[0].site
         else:
             return ""
-        lost = ", ".join(sorted({f"`{name}`" for build in self._builds.values() for name in build.lost}))
+        variables = {f"`{name}`" for build in self._builds.values() for name in build.lost}
+        stores = {_STORE.format(line) for build in self._builds.values() for _, line in build.lines}
+        lost = ", ".join(sorted(variables | stores))
         at = f" (at {Location.of(site.span)})" if site else ""
         return f"nvcc's optimiser removes {lost}, and in the build without optimisation {why}{at}"
 
@@ -114,7 +153,7 @@ class Unfolding:
         known = {_lines(fault) for fault in self._first_faults if not ignores(fault)}
 
         def is_ignored(fault: Fault) -> bool:
-            return ignores(fault) or not (self.variable(fault) or _lines(fault) in known)
+            return ignores(fault) or not (self.removed(fault) or _lines(fault) in known)
 
         taken = known & set(map(_lines, run.faults))
         kept = [diagnosis for diagnosis in first if _lines(diagnosis.fault) not in taken]

@@ -1,4 +1,4 @@
-"""Find the shared variables that nvcc's optimiser has removed from a kernel, and a program that has them."""
+"""Find the shared variables and stores that nvcc has removed from a kernel, and a program that has them."""
 
 from __future__ import annotations
 
@@ -8,38 +8,45 @@ from collections.abc import Callable
 
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.frontends.ptx.variables import readable
+from gpusync.ir.program import Program
 from gpusync.ir.source import CompileError
 from gpusync.loading.edited.files import CannotRecompileError, Rebuild, Unfolded
 from gpusync.loading.edited.ptx import edited_program, lasting_name, same_kernel
+from gpusync.loading.lost_stores import lines_without_stores
 from gpusync.loading.shapes import with_shapes
 
 
 class SecondModule:
     """A module's twin from the build without optimisation, which is made when it is first needed."""
 
-    def __init__(self, first: PtxModule, rebuild: Rebuild) -> None:
-        self._first, self._rebuild = first, rebuild
-        self.unfolded: Callable[[str, bool, str | None], Unfolded | None] = functools.cache(self._unfolded)
-        """Raises CannotRecompileError if there is no telling whether the kernel has lost a variable."""
+    def __init__(self, first: PtxModule, rebuild: Rebuild, may_lose_variables: Callable[[], bool]) -> None:
+        self._first, self._rebuild, self._may_lose_variables = first, rebuild, may_lose_variables
+        self.unfolded: Callable[[str, Program, bool, str | None], Unfolded | None] = functools.cache(
+            self._unfolded
+        )
+        """Raises CannotRecompileError if there is no telling whether the kernel has lost anything."""
 
     @functools.cached_property
     def _module(self) -> PtxModule | None:
         text = self._rebuild(())
         return PtxModule(text, f"{self._first.file}, unoptimised", like=self._first) if text else None
 
-    def _unfolded(self, symbol: str, cooperative: bool, source: str | None) -> Unfolded | None:
+    def _unfolded(
+        self, symbol: str, first: Program, cooperative: bool, source: str | None
+    ) -> Unfolded | None:
+        lines = lines_without_stores(first, source)
         try:
-            if not (module := self._module):
+            if not (lines or self._may_lose_variables()) or not (module := self._module):
                 return None
             twin = same_kernel(self._first, symbol, module)
             lost = _lost(module.shared_variables(twin), self._first.shared_variables(symbol))
-            if not lost:
+            if not (lost or lines):
                 return None
             program = with_shapes(module.program(twin, cooperative), source)
         except CompileError as error:
             raise CannotRecompileError(error.message.splitlines()[0].rstrip(":")) from None
         recompile = functools.partial(edited_program, module, self._rebuild, twin, cooperative)
-        return Unfolded(program, frozenset(map(readable, lost)), recompile)
+        return Unfolded(program, frozenset(map(readable, lost)), lines, recompile)
 
 
 def _lost(written: set[str], kept: set[str]) -> list[str]:

@@ -71,8 +71,9 @@ class Entry:
         return edited_program(self.module, self.image.rebuild, self.symbol, cooperative, files)
 
     def unfolded(self, cooperative: bool) -> Unfolded | None:
-        second = self.image.second
-        return second.unfolded(self.symbol, cooperative, self.source) if second else None
+        if not (second := self.image.second):
+            return None
+        return second.unfolded(self.symbol, self.program(cooperative), cooperative, self.source)
 
     def packed_size(self, arrays: int) -> int:
         """The bytes of the kernel's parameters, followed by the extents of that many arrays."""

@@ -37,7 +37,9 @@ class Module:
 
     def _compiled(self, cuda: CudaSource, instances: Sequence[str]) -> Image:
         module, named = PtxModule(cuda.first(instances), f"<PTX of {self.file}>"), tuple(instances)
-        second = SecondModule(module, lambda files: cuda.second(files, named))
+        second = SecondModule(
+            module, lambda files: cuda.second(files, named), lambda: cuda.may_lose_variables
+        )
         return Image(module, lambda files: cuda.edited(files, named), second)
 
     @property

@@ -1,8 +1,8 @@
-"""Compile CUDA C++ a second time, without the optimiser that may remove a shared variable with its races.
+"""Compile CUDA C++ a second time, without the optimiser that may remove accesses with their races.
 
 `if (t == 0) s = 42; out[t] = s;` compiles to a constant. nvcc can do that only to a variable whose every use
 it sees, which is a `__shared__` one that is not `extern`. While a variable stays, so do its last stores, and
-those race wherever the removed accesses would have.
+those race wherever the removed accesses would have. lost_stores.py finds the exception.
 """
 
 from __future__ import annotations
@@ -59,15 +59,13 @@ class CudaSource:
     def may_lose_variables(self) -> bool:
         texts = (self._text, *self._build.defines, *self._build.flags, *self._users_texts.values())
         declaring = (text for text in texts if "__shared__" in text)
-        return not self._build.is_debug and any(
-            "__shared__" in _CANNOT_BE_FOLDED.sub("", t) for t in declaring
-        )
+        return any("__shared__" in _CANNOT_BE_FOLDED.sub("", text) for text in declaring)
 
     def second(self, files: Files = (), instances: tuple[str, ...] = ()) -> str:
-        """The PTX without optimisation, or an empty text if that could show nothing more."""
+        """The PTX without optimisation, or an empty text if the first build had none either."""
         if files:
             return self.edited_second(files, instances)
-        outcome = self._second(instances) if self.may_lose_variables else ""
+        outcome = "" if self._build.is_debug else self._second(instances)
         if isinstance(outcome, CannotRecompileError):
             raise outcome
         return outcome

@@ -29,11 +29,13 @@ Rebuild = Callable[[Files], str]
 
 
 class Unfolded(NamedTuple):
-    """A kernel that has lost shared variables to nvcc's optimiser, as a build without optimisation has it."""
+    """A kernel that may have lost accesses to nvcc's optimiser, as a build without optimisation has it."""
 
     program: Program
     lost: frozenset[str]
-    """The names of those variables."""
+    """The names of the shared variables that it has lost."""
+    lines: frozenset[tuple[str, int]]
+    """The files and lines on which it may have lost a store."""
     recompile: Recompile
 
 

@@ -145,7 +145,8 @@ class Modules:
         module = PtxModule(linking.linked([unit.ptx for unit in units]), linking.FILE)
         edited = functools.partial(self._sources.ptx, module, units[0].is_relocatable)
         unoptimised = functools.partial(self._sources.unoptimised, module, units[0].is_relocatable)
-        image = Image(module, edited, SecondModule(module, unoptimised))
+        may_lose = functools.partial(self._sources.may_lose_variables, module, units[0].is_relocatable)
+        image = Image(module, edited, SecondModule(module, unoptimised, may_lose))
         for (unit, symbol), first in self._managed.items():
             if unit in units and first:
                 self.place(first, gpu)

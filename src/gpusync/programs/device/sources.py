@@ -28,15 +28,17 @@ class DeviceSources:
                 return text
         raise CannotRecompileError(_ELSEWHERE)
 
+    def may_lose_variables(self, module: PtxModule, is_relocatable: bool) -> bool:
+        named = [] if is_relocatable else self._named_by(module)
+        return any(source.may_lose_variables for source in named or self._sources.values())
+
     def unoptimised(self, module: PtxModule, is_relocatable: bool, files: Files) -> str:
-        """As `ptx`, or an empty text if the module cannot have lost a variable to the optimiser."""
-        if not any(source.may_lose_variables for source in self._sources.values()):
-            return ""
+        """As `ptx`, or an empty text if the module has no such build."""
         if is_relocatable:
             return self._linked(lambda source: source.second(files) or source.edited_second(files, ()))
-        sources = self._named_by(module) or self._likeliest_first(module)
-        texts = (source.second(files) for source in sources if source.may_lose_variables)
-        return next((text for text in texts if _kernels(PtxModule(text)) >= _kernels(module)), "")
+        sources = self._named_by(module) or self._sources.values()
+        texts = (each.second(files) for each in sorted(sources, key=lambda each: not each.may_lose_variables))
+        return next((text for text in texts if text and _kernels(PtxModule(text)) >= _kernels(module)), "")
 
     def _linked(self, compile_: Callable[[CudaSource], str]) -> str:
         if self._has_objects:
