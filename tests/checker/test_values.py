@@ -85,6 +85,20 @@ def in_a_later_block(out, fills):
     out[gs.global_id()] = tile[gs.thread_id()] + 1
 
 
+@gs.function(inline=False)
+def last_of(count):
+    own = gs.local_array(4, gs.int32)
+    for index in range(count):
+        own[index] = index
+    return own[3] + 1
+
+
+@gs.kernel
+def in_a_second_call(out, fills):
+    first = last_of(4)
+    out[gs.global_id()] = first + last_of(4 if fills else 3)
+
+
 @pytest.mark.parametrize("target", ["sm_90", "gfx942"])
 @pytest.mark.parametrize(
     "kernel",
@@ -97,6 +111,7 @@ def in_a_later_block(out, fills):
         some_bits,
         as_an_index,
         in_a_later_block,
+        in_a_second_call,
     ],
     ids=lambda kernel: kernel.name,
 )

@@ -14,6 +14,7 @@ FAULTS = {
     **dict.fromkeys(["speculated", "speculated_overlapping"], ("race", {"carry write", "carry read"})),
     **dict.fromkeys(["widened", "widened_overlapping"], ("race", {"gather", "scatter"})),
     **dict.fromkeys(["stray", "stray_overlapping"], ("bounds", {"next"})),
+    **{name + how: UNSET for name in ("moved", "copied") for how in ("+filled", "+beside", "+filled+beside")},
     "spare": ("race", {"spare"}),
     "again": ("race", {"spare", "again"}),
     "printed-race": ("race", {"shown write", "shown read"}),

@@ -76,10 +76,12 @@ __global__ void spare(int* out, int kept, bool again) {
 
 int main(int count, char** words) {
   auto is = [&](const char* name) { return !strcmp(words[1], name); };
-  bool fixed = count > 2;
+  bool fixed = count > 2, is_filled = strstr(words[1], "+filled"), is_beside = strstr(words[1], "+beside");
+  words[1][strcspn(words[1], "+")] = 0;
   int *fresh, *other, *zeros, *out, host[64] = {};
   cudaMalloc(&fresh, 256), cudaMalloc(&other, 256), cudaMalloc(&zeros, 256), cudaMalloc(&out, 256);
   cudaMemset(zeros, 0, 256);
+  cudaDeviceSynchronize();
   if (strstr(words[1], "overlapping")) {
     cudaStream_t apart;
     cudaStreamCreateWithFlags(&apart, cudaStreamNonBlocking);
@@ -90,9 +92,14 @@ int main(int count, char** words) {
   if (is("kernel")) fill<<<1, 63 + fixed>>>(fresh), add<<<1, 64>>>(fresh, out);
   if (is("upload")) cudaMemcpy(fresh, host, 255 + fixed, cudaMemcpyHostToDevice), add<<<1, 64>>>(fresh, out);
   if (is("moved") || is("copied")) {
+    if (is_filled) cudaMemset(other, 0, 256), cudaDeviceSynchronize();
+    cudaStream_t apart;
+    cudaStreamCreateWithFlags(&apart, cudaStreamNonBlocking);
+    if (is_beside) fill<<<1, 1, 0, apart>>>(zeros);
     fill<<<1, 63>>>(fresh);
     if (is("moved")) move<<<1, 64>>>(fresh, other);
     else cudaMemcpy(other, fresh, 256, cudaMemcpyDeviceToDevice);
+    cudaDeviceSynchronize();
     add<<<1, 64 - fixed>>>(other, out);
   }
   if (is("conditional")) conditional<<<1, 64>>>(fresh, zeros, out, fixed ? 1 : -1);

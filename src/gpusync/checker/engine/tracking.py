@@ -215,6 +215,8 @@ def stored(thread: Thread, index: U32, taint: U32, place: U32) -> None:
         poke(host_address(thread, region, address) + region.to_defined, site.size, ~_bits(world, taint))
         for byte in range(i64(site.size) if region.area != Area.GLOBAL else 0):
             taints_at(thread, region, address)[byte] = taint
+    elif region.area == Area.GLOBAL:
+        world.tracking.has_dropped_unset = True
 
 
 @function(inline=False)

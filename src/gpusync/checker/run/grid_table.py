@@ -124,7 +124,10 @@ class GridTable:
         grid.previous = self._address(task.previous)
         is_copy = task.device != HOST
         loads = [step for step in task.steps if is_copy and step.instruction.op is Op.LOAD]
-        loaded = self.loaded[self.count] = np.empty(sum(step.size * step.rows for step in loads), np.uint8)
+        size = sum(step.size * step.rows for step in loads)
+        stays_on_device = bool(loads) and len(loads) < len(task.steps)
+        loaded = np.zeros(size << stays_on_device, np.uint8)
+        self.loaded[self.count] = loaded[:size]
         ends = {Op.LOAD: loaded.ctypes.data, Op.STORE: loaded.ctypes.data}
         for command, step in zip(commands, task.steps, strict=True):
             command.kind, command.site = step.kind, self._layout.script_site(step.instruction)
@@ -136,4 +139,5 @@ class GridTable:
                 command.buffer = step.data.ctypes.data
             elif step.kind is CommandKind.RANGE and is_copy and step.operand is None:
                 command.buffer = ends[step.instruction.op]
+                command.marks = (command.buffer + size) * stays_on_device
                 ends[step.instruction.op] += step.size * step.rows

@@ -21,6 +21,7 @@ class Hooks(NamedTuple):
     load: int
     store: int
     access: int
+    forget_locals: int
     fence: int
     read_timer: int
     cross_call: int
@@ -43,6 +44,7 @@ def hooks() -> Hooks:
         plain.load,
         plain.store,
         definedness.access,
+        definedness.forget_locals,
         fences.fence,
         timer.read_timer,
         warps.cross_call,

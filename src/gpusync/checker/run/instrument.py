@@ -57,6 +57,8 @@ class Instrumentation(Lowering):
         if size := self._locals[function][1]:
             self._stack = self._thread.get("stack")
             self._thread.set("stack", builder.binary(Op.ADD, self._stack, size))
+            if function is not self.program.kernel:
+                self._hook(hooks().forget_locals, None, self._bits(self._stack), Constant(uint64, size))
         return rule
 
     @property

@@ -229,6 +229,8 @@ class Run:
     """The sites at which a kernel read bytes that nobody wrote, whether or not it used them."""
     defined: tuple[Bytes | None, ...] = field(default=(), repr=False)
     """Which bits of each output have been written, as in `Allocation.defined`."""
+    has_dropped_unset: bool = False
+    """Whether unset bytes were copied to an allocation in which all bytes count as set."""
     unused: tuple[Fault, ...] = ()
     """What would have been faults, if their values had been used."""
 

@@ -140,6 +140,8 @@ class Launches:
             self.effort.history(launch).follows_pointers = True
             return self._check(work, launch, plan, may_be_helped)
         first = runs[0]
+        if first.has_dropped_unset and [block for block in blocks if block.keep_definedness()]:
+            return self._check(work, launch, plan, may_be_helped)
         if may_be_helped and _polls_global_memory(runs[-1]):
             return None
         verdict = self._record(inspection, {0: launch}, [plan])
@@ -210,6 +212,8 @@ class Launches:
             elif not (new or has_stopped) and _lacks_host_writes(inspection, episode, live):
                 inspection.exploration, self._notes = _as_explored(episode, live, run), (_UNSEEN_WRITES,)
             self._record(inspection, episode.launches, plans)
+            if run.unset_sites and not has_stopped and (first := inspection.exploration.runs[0]).unset_sites:
+                live.follow_unset(first, is_last)
             findings = [*inspection.report.findings, *inspection.report.waived]
             fresh -= {identity(fault) for each in inspection.exploration.runs for fault in each.unused}
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -23,13 +23,15 @@ from gpusync.checker.run.layout import Layout
 from gpusync.checker.run.memory import Bytes
 from gpusync.checker.run.results import Fault, Run
 from gpusync.checker.run.rules import Rules
+from gpusync.checker.run.runs import run
 from gpusync.checker.run.tasks import KernelTask, ScriptTask, Task
 from gpusync.ir.program import Instruction
 from gpusync.ir.types import Scope
 from gpusync.programs.device.memory import Block, Memory
 from gpusync.programs.device.subjects import Tasks, granted_gpus, pieces, read_arguments
+from gpusync.programs.device.unchecked import has_unset_source
 from gpusync.programs.device.wording import HostWording
-from gpusync.programs.device.work import Launch, Work
+from gpusync.programs.device.work import Copy, Launch, Work
 from gpusync.programs.errors import NotModelled
 
 EPISODE_LAUNCHES = 64
@@ -104,6 +106,8 @@ class LiveWorld:
             self._launches[len(self._recorded)] = work.action
             read_arguments(work.action, self._memory)
         elif isinstance(task, ScriptTask):
+            if isinstance(work.action, Copy) and has_unset_source(work.action, self._memory):
+                self.keep_definedness([self._memory.near(work.action.target.address)])
             self._bytes += sum(step.data.nbytes for step in task.steps if step.data is not None)
         self.indices[work] = len(self.works)
         self._unfinished.append(len(self.works))
@@ -219,6 +223,38 @@ class LiveWorld:
             is_partial=not is_last or self.is_inexact,
         )
         return Episode(subject, self._launches, first)
+
+    def keep_definedness(self, blocks: Iterable[Block | None]) -> None:
+        """As `Block.keep_definedness`, for blocks that this world may be using."""
+        self._catch_up()
+        execution = self.execution
+        for block in (
+            block for block in blocks if block in self.pieces and block and block.keep_definedness()
+        ):
+            for index, piece in zip(
+                self.pieces[block], pieces(block, [self._wording.label(block)]), strict=True
+            ):
+                assert piece.defined is not None
+                self.layout.allocations[index] = replace(
+                    self.layout.allocations[index], defined=piece.defined
+                )
+                execution.regions[index].to_defined = piece.defined.ctypes.data - piece.contents.ctypes.data
+                if execution.regions[index].copy:
+                    execution.await_copy(index)
+                else:
+                    execution.copies[index] = np.concatenate([execution.copies[index], piece.defined])
+
+    def follow_unset(self, replay: Run, is_last: bool) -> None:
+        """A live run follows no values, so learn from a replay where its kernels have copied unset bytes."""
+        if replay.has_dropped_unset:
+            self.keep_definedness(list(self.pieces))
+            replay = run(self.episode(is_last).subject, replay.schedule)
+        kept = [self.layout.allocations[index] for indices in self.pieces.values() for index in indices]
+        # A replay that has left other values may have put the unset bytes elsewhere too.
+        if replay.ok and all(map(np.array_equal, (each.contents for each in kept), replay.outputs)):
+            for allocation, defined in zip(kept, replay.defined, strict=True):
+                if allocation.defined is not None and defined is not None:
+                    np.bitwise_and(allocation.defined, defined, out=allocation.defined)
 
     def host_memory_differs(self, replay: Run) -> bool:
         """Whether a replay of this episode left other values in mapped memory than the program sees."""

@@ -102,6 +102,13 @@ class Block:
     def is_pooled(self) -> bool:
         return self.pool is not None
 
+    def keep_definedness(self) -> bool:
+        """Start again to note which bits are set, since unset ones are to be copied in. False if no need."""
+        if self.defined is not None or self.kind is not Kind.DEVICE:
+            return False
+        self.defined = np.full(self.size, 0xFF, np.uint8)
+        return True
+
     def is_reachable(self, gpu: int, peers: Collection[int]) -> bool:
         """Whether a kernel may access it, from a GPU that has enabled access to these peers."""
         return self.gpu in (None, gpu) or (gpu in self.pool.peers if self.pool else self.gpu in peers)

@@ -81,17 +81,31 @@ def transfer(action: Copy | Fill, memory: Memory, process: Process) -> None:
         deliver(box, data, process)
 
 
-def _define(action: Copy | Fill, memory: Memory) -> None:
-    """What was unset in a copy's source stays so, unless its target is already known to be all set."""
-    box, block = action.target, memory.near(action.target.address)
-    assert block
-    if block.defined is None:
-        return
+def _source_marks(action: Copy | Fill, memory: Memory) -> Bytes | None:
+    """The definedness of what a copy reads, if any is kept."""
     if isinstance(action, Copy) and isinstance(action.source, Box):
         origin = memory.near(action.source.address)
         if origin and origin.defined is not None:
-            _strided(box, block, block.defined)[...] = _strided(action.source, origin, origin.defined)
-            return
+            return _strided(action.source, origin, origin.defined)
+    return None
+
+
+def has_unset_source(action: Copy | Fill, memory: Memory) -> bool:
+    marks = _source_marks(action, memory)
+    return marks is not None and bool(marks.min(initial=0xFF) != 0xFF)
+
+
+def _define(action: Copy | Fill, memory: Memory) -> None:
+    """What was unset in a copy's source stays so."""
+    box, block = action.target, memory.near(action.target.address)
+    assert block
+    if block.defined is None and has_unset_source(action, memory):
+        block.keep_definedness()
+    if block.defined is None:
+        return
+    if (marks := _source_marks(action, memory)) is not None:
+        _strided(box, block, block.defined)[...] = marks
+        return
     if math.prod(box.extent) == block.size:
         block.defined = None
     else:

@@ -27,7 +27,7 @@ from gpusync.checker.engine.state.tables import Command, Site
 from gpusync.checker.engine.state.world import Location, Thread
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, u32, u64
-from gpusync.ir.layout import U8, Bool
+from gpusync.ir.layout import U8, U64, Bool
 from gpusync.targets.cpu.abi import Wait
 
 BYTES_PER_STEP = 4096
@@ -93,12 +93,25 @@ def _access_range(thread: Thread, site: Site, command: Command) -> Bool:
         else:
             pattern = repeated >> 8 * (column % WORD) & (u64(1) << 8 * size) - 1
             plain.store(thread, command.site, address, 0, pattern)
+        if command.marks and not thread.is_stopped:
+            _carry_definedness(thread, site, address, command.marks + done)
         done, column = done + size, column + size
         if column == command.size:
             row, column = row + 1, 0
     thread.fuel -= i64(done - thread.grid.bytes_done) // WORD
     thread.grid.bytes_done = done
     return done == total
+
+
+@function
+def _carry_definedness(thread: Thread, site: Site, address: U64, marks: U64) -> None:
+    """What was unset in a copy's source stays so in its target."""
+    if site.region.to_defined:
+        kept = host_address(thread, site.region, address) + site.region.to_defined
+        if site.kind == SiteKind.LOAD:
+            poke(marks, site.size, ~peek(kept, site.size))
+        else:
+            poke(kept, site.size, ~peek(marks, site.size))
 
 
 @function

@@ -8,7 +8,8 @@ from __future__ import annotations
 from gpusync.checker.engine.regions import host_address, peek, poke
 from gpusync.checker.engine.shadow import atomics
 from gpusync.checker.engine.shadow.updates import has_result
-from gpusync.checker.engine.state.codes import SiteKind
+from gpusync.checker.engine.state.codes import LOCALS_AT, SiteKind
+from gpusync.checker.engine.state.pools import fill
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Thread
 from gpusync.frontends.python.definitions import function
@@ -36,6 +37,16 @@ def note_read(thread: Thread, site: Site, target: U64) -> None:
 def note_write(site: Site, target: U64) -> None:
     if site.region.to_defined:
         poke(target + site.region.to_defined, site.size, u64(EVERY_BIT))
+
+
+@function(inline=False)
+def forget_locals(thread: Thread, start: U64, size: U64) -> None:
+    """A function's local variables start unset, whatever an earlier call has left on the stack."""
+    offset, room = start - LOCALS_AT, u64(thread.grid.stack_bytes)
+    if offset + size <= room:
+        fill(thread.locals + room + offset, 0, size)
+        if thread.world.tracking.taints:
+            fill(thread.locals + 2 * room + 4 * offset, 0, 4 * size)
 
 
 @function(inline=False)

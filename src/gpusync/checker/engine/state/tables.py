@@ -121,6 +121,8 @@ class Command(Struct):
 
     If it is 0, a store repeats `operand`.
     """
+    marks: U64
+    """For a copy on the device, where a bit is kept for each unset bit of `buffer`, and otherwise 0."""
     operand: U64
     expected: U64
     """What a compare-and-swap compares with."""

@@ -84,5 +84,7 @@ class Tracking(Struct):
     """The bits of the last load that nobody had written."""
     is_discarded: Bool
     """Whether nobody uses the value of the last store at a counted site."""
+    has_dropped_unset: Bool
+    """Whether unset bytes have been copied to an allocation that keeps no definedness."""
     has_strayed: Bool
     """Whether the last load was from outside its array."""
