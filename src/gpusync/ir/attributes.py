@@ -48,6 +48,8 @@ class AtomicOp(Attribute):
     """PTX's wrapping increment: 0 if the old value is at least the operand, else the old value plus 1."""
     DEC = "dec"
     """PTX's wrapping decrement: the operand if the old value is 0 or above it, else the old value minus 1."""
+    MBARRIER = "mbarrier"
+    """The sum, as an mbarrier's word, which `ir.mbarriers.settled` may then take to its next phase."""
 
 
 class Reduction(Attribute):
@@ -110,10 +112,31 @@ class AccessKind(Attribute):
     """The atomic access was written as `ld.volatile` or `st.volatile`."""
     NONCOHERENT = "noncoherent"
     """The load is `ld.global.nc`, which need not see any write that is made during the launch."""
-    COPY_ISSUE = "copy_issue"
-    """The store begins an asynchronous copy's write, which is in flight and is ordered before nothing."""
-    COPY_COMPLETE = "copy_complete"
-    """The store ends an asynchronous copy's write, at the wait that covers the copy."""
+    MBARRIER = "mbarrier"
+    """The store makes an mbarrier of its word or, if that is zero, ends one.
+
+    The atomic load tests whether the phase is over whose parity is its second operand, and acquires if it is.
+    """
+    TENSOR_MAP = "tensor_map"
+    """The load is a tensor copy's, of its descriptor, and goes through the tensor-map proxy."""
+
+
+class Completion(Attribute):
+    READS = "reads"
+    """The wait is only for the operations' reads, as `cp.async.bulk.wait_group.read` is."""
+
+
+class ProxyFence(Attribute):
+    """A fence that orders earlier accesses before later ones which reach memory in another way."""
+
+    ASYNC = "async"
+    """`fence.proxy.async`, from the generic proxy to the async proxy."""
+    MAP_RELEASE = "map_release"
+    """With a later MAP_ACQUIRE of its address, this orders the writes to a tensor map before its use."""
+    MAP_ACQUIRE = "map_acquire"
+    TENSOR_BEFORE = "tensor_before"
+    """`tcgen05.fence::before_thread_sync`, and TENSOR_AFTER is `tcgen05.fence::after_thread_sync`."""
+    TENSOR_AFTER = "tensor_after"
 
 
 class BarrierKind(Attribute):
@@ -123,6 +146,10 @@ class BarrierKind(Attribute):
     """The thread arrives, and waits for the others."""
     ARRIVE = "arrive"
     """The thread arrives, and goes on at once."""
+    MEET = "meet"
+    """The thread waits for the others, but no memory is ordered. A warpgroup does so to commit its `wgmma`."""
+    WGMMA_FENCE = "wgmma_fence"
+    """As MEET, at a `wgmma.fence`."""
 
 
 class FailureKind(Attribute):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, cast
 
 from gpusync.ir.attributes import Attribute, Comparison, FailureKind, MathFunction
@@ -19,7 +19,7 @@ from gpusync.ir.folding import FoldingBuilder
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Register, Value, Variable
 from gpusync.ir.source import NOWHERE
-from gpusync.ir.types import SIGNED, UNSIGNED, Pointer, Scalar, Space, float32, int64, uint64
+from gpusync.ir.types import SIGNED, UNSIGNED, Agent, Pointer, Scalar, Space, float32, int64, uint64
 
 
 class Place(NamedTuple):
@@ -215,6 +215,7 @@ class Code(FoldingBuilder):
     def __init__(self, function: Function, routines: dict[Hashable, Function]) -> None:
         super().__init__(function)
         self.routines = routines
+        self._agent = Agent.NONE
 
     @classmethod
     @contextmanager
@@ -273,6 +274,20 @@ class Code(FoldingBuilder):
             yield counter
             counter.assign(counter + step)
 
+    @contextmanager
+    def acting_for(self, agent: Agent) -> Iterator[None]:
+        """Give the agent the accesses that are written in the `with` block, and in the routines that it calls."""
+        first, written, blocks = self.block, len(self.block.instructions), len(self.function.blocks)
+        outer, self._agent = self._agent, agent
+        try:
+            yield
+        finally:
+            self._agent = outer
+        later = (each for block in self.function.blocks[blocks:] for each in block.instructions)
+        for each in (*first.instructions[written:], *later):
+            if "agent" in each.op.fields and not each.agent and each.operands[0].type != Pointer(Space.LOCAL):
+                each.agent = agent
+
     def call(self, routine: Callable[..., Sequence[Num]], *arguments: Any, sited: bool = False) -> list[Num]:
         """Call `routine` as a function of its own, written once for each choice of its non-Num arguments.
 
@@ -280,13 +295,15 @@ class Code(FoldingBuilder):
         position, so that a report can name the caller's line.
         """
         span = self.span if sited else NOWHERE
-        key = (routine, span, *(each.type if isinstance(each, Num) else each for each in arguments))
+        agent = self._agent if sited else Agent.NONE
+        key = (routine, span, agent, *(each.type if isinstance(each, Num) else each for each in arguments))
         if key not in self.routines:
             code = Code(Function(routine.__name__.lstrip("_"), span=span), self.routines)
             code.span = span
             inner = [Num(code, Register(each.type)) if isinstance(each, Num) else each for each in arguments]
             code.function.parameters = [cast(Register, each.value) for each in inner if isinstance(each, Num)]
-            results = routine(*inner)
+            with code.acting_for(agent) if agent else nullcontext():
+                results = routine(*inner)
             code.do(Op.RETURN, *results)
             code.function.results = tuple(result.type for result in results)
             self.routines[key] = code.function

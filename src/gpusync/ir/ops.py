@@ -25,11 +25,13 @@ from gpusync.ir.attributes import (
     Axis,
     BarrierKind,
     Comparison,
+    Completion,
     CutKind,
     FailureKind,
     Invariance,
     LoopKind,
     MathFunction,
+    ProxyFence,
     Reduction,
     ShuffleDirection,
     Storage,
@@ -38,6 +40,9 @@ from gpusync.ir.attributes import (
 from gpusync.ir.types import Order
 
 ALL_LANES = (1 << 64) - 1
+WARPGROUP = 128
+"""The threads in a warpgroup."""
+WARPGROUP_BARRIERS = 16
 
 
 class Effect(Enum):
@@ -94,6 +99,7 @@ class Op(Enum):
         "number, number -> bool | bool, bool -> bool",
         "Whether the relation {attribute} holds.",
         Comparison,
+        Completion,
     )
     SELECT = Effect.PURE, "bool, any, any -> any", "The second operand if the first is true, else the third."
     CONVERT = (
@@ -116,17 +122,22 @@ class Op(Enum):
     LOAD = (
         Effect.MEMORY,
         "pointer -> any+",
-        "A plain load. Several results are one vector, which is aligned to its whole size.",
+        "A plain load, by any {agent}. Several results are one vector, which is aligned to its whole size.",
         AccessKind | Invariance | None,
     )
     STORE = (
         Effect.MEMORY,
         "pointer, any+ ->",
-        "A plain store. Several values are one vector, which is aligned to its whole size.",
+        "A plain store, by any {agent}. Several values are one vector, which is aligned to its whole size.",
         AccessKind | None,
     )
 
-    ATOMIC_LOAD = Effect.MEMORY, "pointer -> integer+", "A load with {order} and {scope}.", AccessKind | None
+    ATOMIC_LOAD = (
+        Effect.MEMORY,
+        "pointer -> integer+ | pointer, parity: uint64 -> uint64",
+        "A load with {order} and {scope}.",
+        AccessKind | None,
+    )
     ATOMIC_STORE = (
         Effect.MEMORY,
         "pointer, integer+ ->",
@@ -136,7 +147,7 @@ class Op(Enum):
     ATOMIC_UPDATE = (
         Effect.MEMORY,
         "pointer, scalar -> scalar | pointer, scalar ->",
-        "A read-modify-write with {order} and {scope}, which gives the old value. "
+        "A read-modify-write with {order} and {scope}, by any {agent}, which gives the old value. "
         "With no result it is PTX's `red`, whose read never acquires.",
         AtomicOp,
     )
@@ -144,7 +155,8 @@ class Op(Enum):
         Effect.MEMORY,
         "pointer, expected: integer, new: integer -> integer"
         " | pointer, expected: uint64, uint64, new: uint64, uint64 -> uint64, uint64",
-        "A compare-and-swap with {order} and {scope}, which gives the old value. A failure only acquires.",
+        "A compare-and-swap with {order} and {scope}, by any {agent}, which gives the old value. "
+        "A failure only acquires.",
     )
     FENCE = Effect.MEMORY, "->", "Orders accesses to {space}, with {scope} and an {order} above relaxed."
     MEMORY_FENCE = Effect.MEMORY, "->", "Waits for every pending access, and is an acq_rel system fence."
@@ -203,7 +215,8 @@ class Op(Enum):
     CALL = Effect.MEMORY, "... -> ...", "Calls {callee}."
 
     # Only the PTX front end emits this group, so only the CPU target and the checker lower it. The same holds
-    # for an `AccessKind`, for an atomic load or store of a vector, and for the 128-bit ATOMIC_CAS.
+    # for an `AccessKind` or an `Agent`, for an mbarrier, for an atomic load or store of a vector, and for the
+    # 128-bit ATOMIC_CAS.
     PARAMETERS = Effect.PURE, "-> ptr.generic", "The address of the launch's packed parameters."
     SHARED_WINDOW = (
         Effect.PURE,
@@ -221,7 +234,8 @@ class Op(Enum):
         Effect.CONVERGENT,
         "name: uint32, threads: uint32, vote: bool, aligned: bool -> uint32 | uint32, uint32, bool, bool ->",
         "A barrier for that many threads, or for the whole block if `threads` is 0. BARRIER has the name 0. "
-        "A thread that waits gets the number of true votes, and one that only arrives gets no result.",
+        "A thread that synchronizes gets the number of true votes, and any other gets no result. "
+        "The names from WARPGROUP_BARRIERS on are for a block's warpgroups, in order.",
         BarrierKind,
     )
     CLUSTER_ARRIVE = (
@@ -239,6 +253,26 @@ class Op(Enum):
         Effect.MEMORY,
         "->",
         "Lets dependent grids start, once every block has done this or has ended. It orders no accesses.",
+    )
+    ASYNC_BEGIN = (
+        Effect.MEMORY,
+        "-> | mbarrier: pointer ->",
+        "Starts the next operation of an {agent} that does not complete in groups. Its accesses follow. "
+        "An update of an mbarrier by the same agent signals their completion.",
+    )
+    ASYNC_COMMIT = Effect.MEMORY, "->", "Makes a group of the {agent}'s accesses that are in none yet."
+    ASYNC_WAIT = (
+        Effect.MEMORY,
+        "newest: uint32 ->",
+        "Waits for all the {agent}'s groups but so many of the newest. "
+        "If a warp or a warpgroup shares the groups, its threads must have met since it made their accesses.",
+        Completion | None,
+    )
+    PROXY_FENCE = (
+        Effect.MEMORY,
+        "-> | tensor_map: pointer ->",
+        "The fence {attribute}, for accesses to {space}.",
+        ProxyFence,
     )
     PRINTF = Effect.MEMORY, "format: ptr.generic, arguments: ptr.generic ->", "C's `vprintf`."
 

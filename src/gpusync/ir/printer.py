@@ -107,9 +107,10 @@ class FunctionPrinter:
         parts += [json.dumps(instruction.symbol)] if instruction.symbol else []
         parts += map(self._value, instruction.operands)
         parts += map(self.label, instruction.targets)
-        for field in ("order", "scope", "space"):
+        for field in ("order", "scope", "space", "agent"):
             member = getattr(instruction, field)
-            if field in instruction.op.fields or member is not getattr(_DEFAULTS, field):
+            is_named = field in instruction.op.fields and field != "agent"
+            if is_named or member is not getattr(_DEFAULTS, field):
                 parts.append(f"{field}={member.name.lower()}")
         if instruction.text:
             parts.append(f"text={json.dumps(instruction.text, ensure_ascii=False)}")

@@ -12,9 +12,11 @@ from typing import NamedTuple, TypeVar
 from gpusync.ir.attributes import Attribute
 from gpusync.ir.ops import Op
 from gpusync.ir.source import NOWHERE, Span
-from gpusync.ir.types import Order, Scope, Space, Type
+from gpusync.ir.types import Agent, Order, Scope, Space, Type
 
 Family = TypeVar("Family", bound=Attribute)
+TENSOR_MEMORY = "tensor memory"
+"""The name of the shared variable that stands for a block's tensor memory."""
 
 
 @dataclass(eq=False, slots=True)
@@ -68,6 +70,7 @@ class Instruction:
     order: Order = Order.RELAXED
     scope: Scope = Scope.SYSTEM
     space: Space = Space.GENERIC
+    agent: Agent = Agent.NONE
     targets: tuple[Block, ...] = ()
     callee: Function | None = None
     variable: Variable | None = None

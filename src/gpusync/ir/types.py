@@ -125,3 +125,30 @@ class Scope(IntEnum):
     CLUSTER = 3
     DEVICE = 4
     SYSTEM = 5
+
+
+class Agent(IntEnum):
+    """A kind of asynchronous operation, which accesses memory at any time between its issue and its wait.
+
+    Code compares ranges of these, so their order matters. From BULK_TRACKED on they use the async proxy.
+    """
+
+    NONE = 0
+    """The thread makes the access itself."""
+    COPY = 1
+    """`cp.async`, which completes in its thread's groups, or on an mbarrier."""
+    REMOTE = 2
+    """`st.async` or `red.async`, whose bytes an mbarrier counts."""
+    BULK_TRACKED = 3
+    """A bulk or tensor copy, or a cancellation's response, whose bytes an mbarrier counts."""
+    BULK_GROUPED = 4
+    """A bulk or tensor copy that completes in its thread's bulk groups: its reads first, then its writes."""
+    WGMMA = 5
+    """A `wgmma.mma_async`, which completes in its warpgroup's groups."""
+    TENSOR_LOAD = 6
+    """A `tcgen05.ld`. It and a `tcgen05.st` complete in their warp's groups, each kind apart."""
+    TENSOR_STORE = 7
+    TENSOR_MMA = 8
+    """A `tcgen05.mma`. It and the next two complete together, when a `tcgen05.commit` arrives."""
+    TENSOR_COPY = 9
+    TENSOR_SHIFT = 10

@@ -21,7 +21,7 @@ from gpusync.ir.types import Order, Pointer, Scalar, Type, float32
 
 Types = tuple[Type, ...]
 
-_OPTIONAL_FIELDS = ("order", "scope", "space", "targets", "callee", "variable", "text", "symbol")
+_OPTIONAL_FIELDS = ("order", "scope", "space", "agent", "targets", "callee", "variable", "text", "symbol")
 _optional_values = attrgetter(*_OPTIONAL_FIELDS)
 _UNSET = _optional_values(Instruction(Op.MOVE))
 _ORDERS = VALID_ORDERS | {
@@ -32,11 +32,11 @@ _ORDERS = VALID_ORDERS | {
 _ACCESS_KINDS = {
     AccessKind.VOLATILE: (Op.ATOMIC_LOAD, Op.ATOMIC_STORE),
     AccessKind.NONCOHERENT: (Op.LOAD,),
-    AccessKind.COPY_ISSUE: (Op.STORE,),
-    AccessKind.COPY_COMPLETE: (Op.STORE,),
+    AccessKind.MBARRIER: (Op.STORE, Op.ATOMIC_LOAD),
+    AccessKind.TENSOR_MAP: (Op.LOAD,),
 }
 _ON_INTEGERS = (
-    *(AtomicOp.AND, AtomicOp.OR, AtomicOp.XOR, AtomicOp.INC, AtomicOp.DEC),
+    *(AtomicOp.AND, AtomicOp.OR, AtomicOp.XOR, AtomicOp.INC, AtomicOp.DEC, AtomicOp.MBARRIER),
     *(Reduction.AND, Reduction.OR, Reduction.XOR),
 )
 _WIDEST_ATOMIC = 16
@@ -171,7 +171,9 @@ def _local_fault(op: Op, attribute: object, order: Order, operands: Types, resul
     if attribute in _ON_INTEGERS and operands[1] not in CLASSES["integer"]:
         return f"{name}.{attribute} needs integers"
     if op is Op.NAMED_BARRIER and bool(results) != (attribute is BarrierKind.SYNC):
-        return "a named barrier has a result if, and only if, the thread waits at it"
+        return "a named barrier has a result if, and only if, the thread synchronizes at it"
+    if op is Op.ATOMIC_LOAD and (len(operands) == 2) != (attribute is AccessKind.MBARRIER):
+        return "an atomic load has a parity if, and only if, it tests an mbarrier"
     if op is Op.CONVERT and operands[0] in CLASSES["half"] and results[0] is not float32:
         return "a 16-bit float converts only to float32"
     if op is Op.BITCAST and _bits(operands[0]) != _bits(results[0]):

@@ -15,7 +15,7 @@ from gpusync.checker.run.results import BarrierFault, Failure, Hang, Race, Run, 
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.tasks import KernelTask, Task
 from gpusync.checker.source import source_line, written_at
-from gpusync.ir.attributes import AccessKind, AtomicOp
+from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.ops import Op
 from gpusync.ir.source import Span
 from gpusync.ir.types import Scope, Space
@@ -40,10 +40,7 @@ def _flag_hint(race: Race) -> str:
 
 
 def is_unfinished_copy(race: Race) -> bool:
-    return (
-        race.first.site.instruction.attribute is AccessKind.COPY_ISSUE
-        or race.first.thread == race.second.thread
-    )
+    return bool(race.first.site.instruction.agent) or race.first.thread == race.second.thread
 
 
 def is_too_narrow(race: Race) -> bool:

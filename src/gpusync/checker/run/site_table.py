@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpusync.checker.engine.state import tables
-from gpusync.checker.engine.state.codes import Area, Change, Copy, Number, Role, SiteKind, Update, Use
+from gpusync.checker.engine.state.codes import Area, Change, Number, Role, SiteKind, Update, Use
 from gpusync.checker.run.sites import Site, accessed_values
 from gpusync.ir.attributes import AccessKind, AtomicOp, Attribute, FailureKind, SuspendKind
 from gpusync.ir.ops import Op
@@ -21,10 +21,6 @@ AREAS = {
     Space.GLOBAL: Area.GLOBAL,
     Space.SHARED: Area.SHARED,
     Space.LOCAL: Area.LOCAL,
-}
-COPIES: dict[Attribute | None, Copy] = {
-    AccessKind.COPY_ISSUE: Copy.ISSUE,
-    AccessKind.COPY_COMPLETE: Copy.COMPLETE,
 }
 ROLES: dict[Attribute | None, Role] = {
     FailureKind.ASSERT: Role.ASSERTION,
@@ -101,7 +97,6 @@ def _describe(site: Site, record: Any) -> None:
     if site.is_access:
         values = accessed_values(instruction)
         record.extent = site.size * len(values)
-        record.copy = COPIES.get(instruction.attribute, Copy.NONE)
         record.is_noncoherent = instruction.attribute is AccessKind.NONCOHERENT
         record.update = Update.EXCHANGE
         if instruction.op is Op.ATOMIC_UPDATE:

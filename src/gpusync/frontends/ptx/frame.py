@@ -10,7 +10,7 @@ from gpusync.frontends.ptx.linker import Instance, Linker
 from gpusync.frontends.ptx.syntax import Declaration, Malformed, Name, Unsupported, Vector
 from gpusync.frontends.ptx.types import PtxType
 from gpusync.ir.numbers import Code, Num, Place
-from gpusync.ir.program import Block, Register, Value, Variable
+from gpusync.ir.program import Block, Register, Variable
 from gpusync.ir.source import Span
 from gpusync.ir.types import UNSIGNED, Scalar, Space, bool_, uint64
 
@@ -93,8 +93,6 @@ class Frame:
         """The function's results that are returned as values, and not through a pointer."""
         self.locals: Variable | None = None
         """The function's first `.local` variable. Compilers put all of a function's locals in one."""
-        self.queue: Value | None = None
-        """Points to the thread's queue of asynchronous copies."""
 
     def declare(self, declaration: Declaration, span: Span) -> None:
         scope, name = self.scopes[-1], declaration.name

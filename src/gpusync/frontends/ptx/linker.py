@@ -21,7 +21,6 @@ from gpusync.ir.types import Pointer, Space, uint64
 
 LOCAL = Pointer(Space.LOCAL)
 ALIGNED_BARRIER = re.compile(r"bar\.(?!warp)|barrier\.(?!cluster).*aligned")
-ASYNC_COPY = re.compile(r"cp\.async\.(?!bulk)")
 MOST_COPIED_STATEMENTS = 200_000
 """Past this, calls share their callees, and findings in those lack the path of calls."""
 
@@ -46,8 +45,6 @@ class Linker:
     def __init__(self, symbols: Symbols, kernel: str, cooperative: bool) -> None:
         self.symbols = symbols
         self.cooperative = cooperative
-        self.copies_async = symbols.reaches(kernel, ASYNC_COPY)
-        """If so, each function's last parameter points to its thread's queue of copies."""
         self.routines: dict[Hashable, Function] = {}
         self.kernel = Instance(kernel, Function(kernel, span=self._start(kernel, None)), None, None)
         self.untranslated = [self.kernel]
@@ -88,10 +85,9 @@ class Linker:
         return [*map(passed_size, header.results)], [*map(passed_size, header.parameters)]
 
     def _declare(self, name: str, caller: Span | None) -> Function:
-        """Its parameters are pointers to the large results, the arguments, and perhaps the queue."""
+        """Its parameters are pointers to the large results, and then the arguments."""
         results, arguments = self.signature(name)
         parameters = [Register(LOCAL) for size in results if size > 8]
         parameters += [Register(LOCAL if size > 8 else uint64) for size in arguments]
-        parameters += [Register(LOCAL)] if self.copies_async else []
         returned = tuple(uint64 for size in results if size == 8)
         return Function(name[:64], parameters, returned, span=self._start(name, caller))

@@ -66,8 +66,6 @@ class _Translation:
         declared = signature(frame.symbols, frame.instance.name)
         for parameter in declared.parameters:
             frame.scopes[-1].symbols[parameter.name] = Place(parameters, declared.size, parameter.offset)
-        if frame.linker.copies_async:
-            frame.queue = instructions.copies.new_queue(code)
 
     def _enter_function(self) -> None:
         frame = self.frame
@@ -82,7 +80,6 @@ class _Translation:
                 frame.scopes[-1].symbols[parameter.name] = Place(next(passed), passed_size(parameter))
             else:
                 instructions.control.receive(self._small(parameter), Num(self.code, next(passed)))
-        frame.queue = next(passed, None)
 
     def _small(self, declaration: Declaration) -> Slot | Parameter:
         self.frame.declare(declaration, self.code.span)

@@ -8,8 +8,9 @@ from __future__ import annotations
 from gpusync.frontends.python.intrinsics import i64
 from gpusync.frontends.python.primitives import popcount
 from gpusync.ir.layout import I64, U64, Struct
+from gpusync.ir.ops import WARPGROUP, WARPGROUP_BARRIERS
 
-BARRIERS = 16
+BARRIERS = WARPGROUP_BARRIERS + 1024 // WARPGROUP
 
 
 class Barrier(Struct):

@@ -11,10 +11,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gpusync.ir.attributes import FailureKind
-from gpusync.ir.ops import Op
+from gpusync.ir.ops import WARPGROUP_BARRIERS, Op
 from gpusync.ir.program import Instruction
 from gpusync.ir.source import Span
-from gpusync.runtime.cpu.barriers import BARRIERS
 from gpusync.runtime.cpu.state import Cluster, Job, Notice, Warp, Worker
 from gpusync.runtime.device import DeviceError
 from gpusync.targets.cpu.abi import Block, Launch, Thread, Wait
@@ -49,7 +48,7 @@ def handle(sites: Sequence[Instruction], address: int) -> None:
         problem = OUTSIDE_MASK.format(thread.lane, hex(thread.mask))
         raise ValueError(_located(problem, site.span, thread))
     if worker.notice == Notice.BAD_BARRIER:
-        problem = f"there is no barrier {thread.operand}: a block has 0 to {BARRIERS - 1}"
+        problem = f"there is no barrier {thread.operand}: a block has 0 to {WARPGROUP_BARRIERS - 1}"
         raise ValueError(_located(problem, site.span, thread))
     try:
         text = message(site, worker.values, _read)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, replace
 
+from gpusync.ir import numbers
 from gpusync.ir.attributes import AtomicOp, Comparison, FailureKind, Reduction, Storage, SuspendKind
+from gpusync.ir.mbarriers import settled
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Instruction, Program, Traits, Value
 from gpusync.ir.types import SIGNED, UNSIGNED, Pointer, Space, bfloat16, float16, uint64
@@ -148,10 +150,15 @@ class _RunLowering(Lowering):
     def lower_atomic_update(self, instruction: Instruction) -> Value | None:
         """Update shared memory with a plain load and store.
 
-        A block stays on one core, which switches threads only where they suspend, so the update is still
+        A cluster stays on one core, which switches threads only where they suspend, so the update is still
         atomic.
         """
         builder, (pointer, value) = self.builder, instruction.operands
+        if instruction.attribute is AtomicOp.MBARRIER:
+            with numbers.Code.continuing(builder, {}) as code:
+                word = numbers.Num(code, code.load(uint64, pointer))
+                code.store(pointer, settled(word + numbers.Num(code, value)).value)
+            return word.value
         op = PLAIN_UPDATES.get(instruction.attribute_as(AtomicOp))
         if pointer.type != Pointer(Space.SHARED) or op is None or value.type in (float16, bfloat16):
             builder.append(instruction)

@@ -232,6 +232,11 @@ class Lowering:
     def lower_launch_dependents(self, instruction: Instruction) -> None:
         """Nothing: a dependent grid may start early, but need not."""
 
+    def lower_async_wait(self, instruction: Instruction) -> None:
+        """Nothing: an asynchronous operation makes its accesses at once, and there is only one proxy."""
+
+    lower_async_begin = lower_async_commit = lower_proxy_fence = lower_async_wait
+
     def request(self, instruction: Instruction, wait: Wait, **fields: Value | int) -> Value:
         """Write a request into the thread's record, stop, and give the scheduler's answer."""
         thread = this_thread(self.builder)
@@ -246,7 +251,7 @@ class Lowering:
 
     def lower_named_barrier(self, instruction: Instruction) -> Value:
         name, threads, vote, _ = instruction.operands
-        wait = Wait.NAMED_SYNC if instruction.attribute is BarrierKind.SYNC else Wait.NAMED_ARRIVE
+        wait = Wait.NAMED_ARRIVE if instruction.attribute is BarrierKind.ARRIVE else Wait.NAMED_SYNC
         return self.request(instruction, wait, operand=name, mask=threads, value=vote)
 
     def lower_cluster_arrive(self, instruction: Instruction) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gpusync.frontends.ptx.addresses import SHARED_SPACES
 from gpusync.frontends.ptx.forms import Form, means
 from gpusync.frontends.ptx.instructions.floats import format_of
 from gpusync.frontends.ptx.instructions.memory import ORDERS, SCOPE, SCOPES, SHARED, SPACES
@@ -12,7 +13,7 @@ from gpusync.frontends.ptx.rounding import NATIVE_HALVES, flush, narrow, widen
 from gpusync.frontends.ptx.syntax import SINK, Operand
 from gpusync.frontends.ptx.types import F32
 from gpusync.frontends.ptx.variables import VECTORS
-from gpusync.ir.attributes import AtomicOp
+from gpusync.ir.attributes import AtomicOp, ProxyFence
 from gpusync.ir.numbers import Num, join_each
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Value
@@ -155,6 +156,25 @@ def shared_fence(op: Operation) -> None:
     op.code.do(Op.FENCE, order=op.form.choose(ORDERS, Order.RELEASE), scope=Scope.CLUSTER, space=Space.SHARED)
 
 
-@means(f"fence proxy async {{global|{SHARED}}}", "fence|membar proxy alias")
-def proxy_fence(op: Operation) -> None:
-    """Every modelled access goes through the generic proxy, so there is nothing to order."""
+@means(f"fence|membar proxy async {{global|{SHARED}}}")
+def async_proxy_fence(op: Operation) -> None:
+    spaces = {"global": Space.GLOBAL, **dict.fromkeys(SHARED_SPACES, Space.SHARED)}
+    op.code.do(Op.PROXY_FENCE, attribute=ProxyFence.ASYNC, space=op.form.choose(spaces, Space.GENERIC))
+
+
+@means(
+    "fence proxy async::generic acquire sync_restrict::shared::cluster cluster",
+    "fence proxy async::generic release sync_restrict::shared::cta cluster",
+)
+def shared_proxy_fence(op: Operation) -> None:
+    """The proxy fence comes after an acquire, and before a release, so that either covers what it should."""
+    if "acquire" in op.form:
+        shared_fence(op)
+    op.code.do(Op.PROXY_FENCE, attribute=ProxyFence.ASYNC, space=Space.SHARED)
+    if "release" in op.form:
+        shared_fence(op)
+
+
+@means("fence|membar proxy alias")
+def alias_fence(op: Operation) -> None:
+    """No modelled memory has two addresses, so there is nothing to order."""

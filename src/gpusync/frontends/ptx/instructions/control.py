@@ -124,7 +124,7 @@ def _call(op: Operation, name: str, results: Sequence[Passed], arguments: Sequen
         place_pointer(code, each) if isinstance(each, Place) else _bits(each).value
         for each in (*(result for result in results if isinstance(result, Place)), *arguments)
     ]
-    returned = code.values(Op.CALL, callee.results, *operands, *filter(None, [frame.queue]), callee=callee)
+    returned = code.values(Op.CALL, callee.results, *operands, callee=callee)
     _deliver(
         [result for result in results if not isinstance(result, Place)], [Num(code, r) for r in returned]
     )
