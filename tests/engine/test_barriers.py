@@ -9,7 +9,7 @@ from gpusync.checker.run import Schedule, run
 from gpusync.ir.attributes import AccessKind, BarrierKind, Comparison
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Constant
-from gpusync.ir.types import Order, Pointer, Scope, Space, int64, uint32, uint64
+from gpusync.ir.types import Agent, Order, Pointer, Scope, Space, int64, uint32, uint64
 from tests.engine.programs import Script
 from tests.engine.support import every_run, faults_of, only_fault, subject_of, zeros
 
@@ -72,7 +72,7 @@ def test_counts_must_agree(boundary):
     assert {fault.reason for fault in faults_of(script.subject())} == {Reason.DIFFERENT_COUNTS}
 
 
-@pytest.mark.parametrize(("name", "count", "times"), [(16, 64, 1), (1, 48, 1), (1, 96, 2)])
+@pytest.mark.parametrize(("name", "count", "times"), [(24, 64, 1), (1, 48, 1), (1, 96, 2)])
 def test_barriers_that_cannot_be(name, count, times):
     script = Script(1, 96)
     for _ in range(times):
@@ -126,6 +126,11 @@ def test_a_counted_barrier_leaves_out_the_other_warps(writer, races):
     assert {bool(each.faults) for each in every_run(script.subject())} == {races}
 
 
+def meet_relaxed(script):
+    script.builder.emit(Op.CLUSTER_ARRIVE, order=Order.RELAXED)
+    script.builder.emit(Op.CLUSTER_WAIT)
+
+
 def neighbours_tile(script):
     """In a cluster of two."""
     builder, shared = script.builder, Pointer(Space.SHARED)
@@ -145,6 +150,7 @@ def neighbours_tile(script):
 )
 def test_a_cluster_barrier_hands_over_shared_memory(fence, order, races):
     script = Script(4, 40, cluster=2)
+    meet_relaxed(script)
     with script.only(3, 83):
         script.builder.store(neighbours_tile(script), Constant(uint32, 5))
         if fence:
@@ -160,11 +166,17 @@ def test_a_cluster_barrier_hands_over_shared_memory(fence, order, races):
         assert each.outputs[0][0] == 5
 
 
-def test_shared_memory_ends_with_its_block():
+@pytest.mark.parametrize("missing", [None, Reason.BLOCK_NOT_STARTED, Reason.BLOCK_EXITED])
+def test_shared_memory_lasts_only_as_long_as_its_block(missing):
     script = Script(2, 1, cluster=2)
+    if missing is not Reason.BLOCK_NOT_STARTED:
+        meet_relaxed(script)
     with script.only(0):
         script.builder.store(neighbours_tile(script), Constant(uint32, 5))
-    assert only_fault(script.subject()).reason is Reason.BLOCK_EXITED
+    if missing is not Reason.BLOCK_EXITED:
+        meet_relaxed(script)
+    fresh = [each for each in every_run(script.subject()) if not each.schedule.is_stale]
+    assert {tuple(fault.reason for fault in each.faults) for each in fresh} == {(missing,) if missing else ()}
 
 
 @pytest.mark.parametrize("ops", [[Op.CLUSTER_WAIT], [Op.CLUSTER_ARRIVE] * 2])
@@ -205,9 +217,10 @@ def test_an_exit_releases_nothing_of_the_barrier_that_it_opens(reverse):
 def test_nothing_is_ordered_after_a_copy_in_flight(reader, is_complete, size):
     script = Script(1, 2)
     with script.only(0):
-        for kind in [AccessKind.COPY_ISSUE, AccessKind.COPY_COMPLETE][: 1 + is_complete]:
-            for offset in range(0, 4, size):
-                script.access(Op.STORE, offset, size, shared=True, attribute=kind)
+        for offset in range(0, 4, size):
+            script.access(Op.STORE, offset, size, shared=True, agent=Agent.COPY)
+        script.builder.emit(Op.ASYNC_COMMIT, agent=Agent.COPY)
+        script.builder.emit(Op.ASYNC_WAIT, Constant(uint32, 1 - is_complete), agent=Agent.COPY)
     script.builder.emit(Op.BARRIER)
     with script.only(reader):
         script.access(Op.LOAD, 0, size, shared=True)

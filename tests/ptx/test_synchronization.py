@@ -141,12 +141,11 @@ def test_a_gpu_runs_the_clean_protocols_alike(name, hopper):
 
 def test_a_thread_must_wait_even_for_its_own_copy():
     body = TILE + COPY + "ld.shared.b32 %r1, [slot]; st.global.b32 [mine], %r1; cp.async.wait_all;"
-    assert output(body)[0] != 0
     [finding] = checked(body).findings
     assert line_of(module_text(body), "cp.async.ca") in [location.line for location in finding.locations]
 
 
-def test_more_copies_than_the_queue_holds_all_arrive():
+def test_one_wait_covers_any_number_of_copies():
     body = """.shared .b32 tile[256]; mov.u32 %r1, tile; mov.u32 %r2, 0;
     copy: cp.async.ca.shared.global [%r1], [in], 4; add.u32 %r1, %r1, 4; add.u64 in, in, 4;
     add.u32 %r2, %r2, 1; setp.lt.u32 %p1, %r2, 256; @%p1 bra copy; cp.async.wait_all;

@@ -39,6 +39,7 @@ _NOTES = {
         "the volatile data at {} is released but not acquired; CUDA's guide relies on that, but PTX promises "
         "it only with a fence after the signal is seen"
     ),
+    Reason.CONVENTION: "the access at {} relies on a convention that the ISA does not state",
     Reason.ABSENT_SOURCE: "a shuffle at {} reads a lane that takes no part, but the value changes nothing",
 }
 

@@ -230,7 +230,7 @@ class BaseCausalityOrder:
                 self._arrive(event)
             elif event.kind is EventKind.PASS:
                 self._pass(event)
-            else:
+            elif event.kind <= EventKind.LAUNCH_DEPENDENTS:
                 self._task_order(event)
             yield 0
 

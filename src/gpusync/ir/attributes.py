@@ -147,7 +147,7 @@ class BarrierKind(Attribute):
     ARRIVE = "arrive"
     """The thread arrives, and goes on at once."""
     MEET = "meet"
-    """The thread waits for the others, but no memory is ordered. A warpgroup does so to commit its `wgmma`."""
+    """The thread waits for the others, and orders no memory. A warpgroup does so to commit `wgmma`s."""
     WGMMA_FENCE = "wgmma_fence"
     """As MEET, at a `wgmma.fence`."""
 

@@ -276,7 +276,7 @@ class Code(FoldingBuilder):
 
     @contextmanager
     def acting_for(self, agent: Agent) -> Iterator[None]:
-        """Give the agent the accesses that are written in the `with` block, and in the routines that it calls."""
+        """Give the agent the accesses that the `with` block writes, and those of its sited routines."""
         first, written, blocks = self.block, len(self.block.instructions), len(self.function.blocks)
         outer, self._agent = self._agent, agent
         try:

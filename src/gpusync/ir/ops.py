@@ -99,7 +99,6 @@ class Op(Enum):
         "number, number -> bool | bool, bool -> bool",
         "Whether the relation {attribute} holds.",
         Comparison,
-        Completion,
     )
     SELECT = Effect.PURE, "bool, any, any -> any", "The second operand if the first is true, else the third."
     CONVERT = (

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from gpusync.checker.engine.order.clocks import distance
-from gpusync.checker.engine.state.codes import NOBODY, Outcome, Reason
+from gpusync.checker.engine.state.codes import NOBODY, Convention, Outcome, Reason
 from gpusync.checker.engine.state.log import site_at, unique_address
 from gpusync.checker.engine.state.pools import carve, copy_bytes
 from gpusync.checker.engine.state.tables import Fault, Site
 from gpusync.checker.engine.state.world import Thread
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import size_of, u64
-from gpusync.ir.layout import U32, U64, Bool
+from gpusync.ir.layout import U8, U32, U64, Bool
 
 
 @function(inline=False)
@@ -58,6 +58,20 @@ def report_race(
     fault = report(thread, site, Reason.RACE, other_site, other, unique_address(thread, address))
     if fault:
         fault.writes, fault.other_writes = writes, other_writes
+
+
+@function
+def report_by_convention(
+    thread: Thread, site: Site, reason: U32, convention: U8, other_site: U32, other: U32, detail: U64
+) -> Fault:
+    """As `report`. If a convention allows the case and the rules are not strict, it is only a note."""
+    is_allowed = convention != Convention.NONE and not thread.world.is_strict
+    fault = report(
+        thread, site, Reason.CONVENTION + convention if is_allowed else reason, other_site, other, detail
+    )
+    if fault:
+        fault.convention = convention
+    return fault
 
 
 @function(inline=False)

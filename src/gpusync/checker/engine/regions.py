@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from gpusync.checker.engine.faults import refuse, report, report_race
-from gpusync.checker.engine.order.clocks import GLOBAL, SHARED, covers, precedes_grid
+from gpusync.checker.engine.order.clocks import covers, precedes_grid, shared_part
+from gpusync.checker.engine.order.views import FENCED_GLOBAL, FENCED_SHARED, GLOBAL, MAPS, TENSOR
 from gpusync.checker.engine.state.cells import BYTE_BITS, Cell
 from gpusync.checker.engine.state.codes import HOST, NOBODY, Area, Outcome, Reason, SiteKind
 from gpusync.checker.engine.state.log import unique_address
@@ -11,8 +12,9 @@ from gpusync.checker.engine.state.pools import copy_bytes, halt
 from gpusync.checker.engine.state.tables import Region, Site
 from gpusync.checker.engine.state.taints import Straying
 from gpusync.checker.engine.state.world import Grid, Thread, World
+from gpusync.checker.engine.visits import is_remote, note_visit
 from gpusync.frontends.python.definitions import function
-from gpusync.frontends.python.intrinsics import size_of
+from gpusync.frontends.python.intrinsics import size_of, u32
 from gpusync.ir.layout import I64, U8, U16, U32, U64, Bool, Ptr
 
 WORD = 4
@@ -27,6 +29,7 @@ def locate(thread: Thread, site: Site, address: U64) -> Bool:
     Give False if the thread has stopped, or if the site may stray and the vector is not all in an array.
     """
     unusual = (address - site.start >= site.room) | (address & site.extent - 1 != 0) | thread.is_stopped
+    unusual |= site.visitors & thread.rank_bit != 0
     return not unusual or _search(thread, site, address)
 
 
@@ -38,7 +41,7 @@ def _search(thread: Thread, site: Site, address: U64) -> Bool:
     site.reached = True
     region = private_region(grid, address)
     if address - region.start >= region.size and world.region_count:
-        region = _last_from(world.regions, world.region_count, address)
+        region = global_region(world, address)
     writes = site.kind != SiteKind.LOAD and site.kind != SiteKind.ATOMIC_LOAD
     reason = _objection(thread, site, region, address, writes)
     if reason == Reason.OUT_OF_RANGE and site.straying and _is_near(thread, site, address):
@@ -54,10 +57,12 @@ def _search(thread: Thread, site: Site, address: U64) -> Bool:
         world.has_mapped_atomics = True
 
     site.region, site.start, site.room = region, region.start, region.size - site.extent + 1
-    site.space = SHARED if grid.splits_spaces and region.area == Area.SHARED else GLOBAL
+    site.space, site.visitors = _space(thread, site, region), 0
+    if region.area == Area.SHARED:
+        site.visitors = ~(u32(1) << region.rank)
+        if is_remote(thread, region):
+            note_visit(thread, site, region, address)
     # A site with no room searches again at each access, since the answer may differ by thread or by moment.
-    if region.area == Area.SHARED and grid.cluster_blocks > 1:
-        site.room = 0
     if region.lifetime.what and not precedes_grid(thread, region.lifetime.thread):
         site.room = 0
         check_lifetime(thread, site, writes, address)
@@ -67,11 +72,20 @@ def _search(thread: Thread, site: Site, address: U64) -> Bool:
 
 
 @function
+def _space(thread: Thread, site: Site, region: Region) -> U8:
+    if not site.is_async_proxy:
+        return shared_part(thread) if region.area == Area.SHARED else GLOBAL
+    if region.area == Area.SHARED:
+        return TENSOR if region.is_tensor_memory else FENCED_SHARED
+    return MAPS if site.reads_map else FENCED_GLOBAL
+
+
+@function
 def _is_near(thread: Thread, site: Site, address: U64) -> Bool:
     world, grid, beyond = thread.world, thread.grid, address + NEAR
     region = private_region(grid, beyond)
     if beyond - region.start >= region.size + 2 * NEAR and world.region_count:
-        region = _last_from(world.regions, world.region_count, beyond)
+        region = global_region(world, beyond)
     is_live = region.size != 0 and not region.is_freed
     return is_live and beyond - region.start < region.size + 2 * NEAR and address & site.extent - 1 == 0
 

@@ -36,9 +36,11 @@ from gpusync.checker.run.results import (
     Fault,
     Hang,
     LaneFault,
+    MbarrierFault,
     Race,
     Run,
     Step,
+    Unawaited,
     UnsetUse,
     Waiting,
 )
@@ -84,10 +86,22 @@ _BAD_ACCESSES = {
         "is to the memory of another GPU, with no peer access",
         "call `cudaDeviceEnablePeerAccess` for that GPU first, or copy the data",
     ),
+    Reason.BLOCK_NOT_STARTED: (
+        "is to the shared memory of a block that may not have started",
+        "have the cluster meet at its barrier first",
+    ),
     Reason.BLOCK_EXITED: (
-        "is to the shared memory of a block that has ended",
+        "is to the shared memory of a block that may have ended",
         "have the cluster meet at its barrier before any of its blocks ends",
     ),
+}
+_MBARRIER_FAULTS = {
+    Reason.NO_MBARRIER: "this word is not an initialised mbarrier",
+    Reason.MBARRIER_OVERWRITTEN: "this overwrites an mbarrier that has not been invalidated",
+    Reason.PHASE_NOT_AWAITED: "this arrives in a phase of an mbarrier before any wait for the last one",
+    Reason.TOO_MANY_ARRIVALS: "this makes more arrivals at an mbarrier than are pending",
+    Reason.REMOTE_WAIT: "a thread can wait only on the mbarriers of its own block",
+    Reason.UNAWAITED: "a block may end while this operation on its shared memory is in flight",
 }
 
 
@@ -184,6 +198,10 @@ class Wording:
             return self._bad_access(fault)
         if isinstance(fault, UnsetUse):
             return self._unset(fault)
+        if isinstance(fault, MbarrierFault | Unawaited):
+            return _Draft(
+                _MBARRIER_FAULTS[fault.reason], [(fault.at.site, self._some(fault.at, fault.count))]
+            )
         task = self._task(fault.at)
         marks = [(fault.at.site, f"in {self._some(fault.at, fault.count)}")]
         if fault.kind == "bounds":

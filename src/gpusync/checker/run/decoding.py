@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpusync.checker.engine.state import tables
-from gpusync.checker.engine.state.codes import NOBODY, Limit, Outcome, Reason
+from gpusync.checker.engine.state.codes import NOBODY, Cause, Convention, Limit, Outcome, Reason
 from gpusync.checker.run.driver import Execution
 from gpusync.checker.run.events import Event, Log
 from gpusync.checker.run.layout import Layout
@@ -22,9 +22,12 @@ from gpusync.checker.run.results import (
     Fault,
     Inconclusive,
     LaneFault,
+    MbarrierFault,
+    Note,
     Race,
     Run,
     Step,
+    Unawaited,
 )
 from gpusync.checker.run.schedules import CHOICE
 from gpusync.checker.run.stuck import why_stuck
@@ -39,7 +42,14 @@ BARRIER_REASONS = (
     Reason.DIFFERENT_COUNTS,
     Reason.BAD_BARRIER,
 )
-NOTES = (Reason.SAME_VALUE, Reason.ABSENT_SOURCE)
+MBARRIER_REASONS = (
+    Reason.NO_MBARRIER,
+    Reason.MBARRIER_OVERWRITTEN,
+    Reason.PHASE_NOT_AWAITED,
+    Reason.TOO_MANY_ARRIVALS,
+    Reason.REMOTE_WAIT,
+)
+NOTES = (Reason.SAME_VALUE, Reason.ABSENT_SOURCE, Reason.CONVENTION)
 CONFLICTS = (Reason.CONCURRENT, Reason.AFTER_SIGNAL)
 NOT_MODELLED = (FailureKind.UNSUPPORTED, FailureKind.RECURSION)
 """Kinds of failure that say nothing against the kernel."""
@@ -50,13 +60,13 @@ EVENT.names = Event._fields
 def decode_run(execution: Execution) -> Run:
     state, scheduler = execution.world, execution.scheduler
     faults: list[Fault] = []
-    notes: list[Race | LaneFault] = []
+    notes: list[Note] = []
     diverged = state.outcome in (Outcome.STUCK, Outcome.OUT_OF_STEPS) and _host_awaits_value(execution)
     inconclusive = None if diverged else _limit_hit(execution)
     records = list(fault_records(execution))
     decoded = [decode_fault(execution.layout, record) for record in records if record.reason not in CONFLICTS]
     for fault in _merged(decoded):
-        if isinstance(fault, Race | LaneFault) and fault.reason in NOTES:
+        if isinstance(fault, Note) and fault.reason in NOTES:
             notes.append(fault)
         elif isinstance(fault, Failure) and fault.at.site.instruction.attribute in NOT_MODELLED:
             inconclusive = Inconclusive(Limit.UNSUPPORTED, fault.at.site, fault.message)
@@ -137,14 +147,33 @@ def decode_fault(layout: Layout, record: Any) -> Fault:
     if record.reason in CONFLICTS:
         return decode_conflict(layout, _conflict(record), Reason(record.reason))
     sites, name = layout.sites, layout.thread
-    reason, at = Reason(record.reason), Step(sites[record.site], name(record.thread))
+    reason, convention = Reason(min(record.reason, Reason.CONVENTION)), Convention(record.convention)
+    at = Step(sites[record.site], name(record.thread))
     other = None if record.other_site == NOBODY else Step(sites[record.other_site], name(record.other_thread))
-    if reason in (Reason.RACE, Reason.SAME_VALUE):
+    if reason in (Reason.UNAWAITED, Reason.CONVENTION) and not other:
+        return Unawaited(at, layout.place(record.detail, at.thread), record.count, reason, convention)
+    if reason in MBARRIER_REASONS:
+        return MbarrierFault(at, reason, layout.place(record.detail, at.thread), other, record.count)
+    if reason in (Reason.RACE, Reason.SAME_VALUE, Reason.CONVENTION):
         place = layout.place(record.detail, at.thread)
         assert other and place
-        first_writes, writes = (record.other_writes, record.writes) if reason is Reason.RACE else (True, True)
-        are_equal = bool(first_writes and not record.differs)
-        return Race(other, at, first_writes, writes, place, record.count, record.event, reason, are_equal)
+        first_writes, writes = (
+            (record.other_writes, record.writes) if reason is not Reason.SAME_VALUE else (True, True)
+        )
+        are_equal = bool(first_writes and not record.differs and not other.site.instruction.agent)
+        return Race(
+            other,
+            at,
+            first_writes,
+            writes,
+            place,
+            record.count,
+            record.event,
+            reason,
+            are_equal,
+            Cause(record.cause),
+            convention,
+        )
     if reason in LANE_REASONS:
         lane = at.thread.lane if reason is Reason.NOT_IN_MASK else name(record.other_thread).lane
         return LaneFault(at, reason, record.detail % (1 << layout.rules.lanes), lane, other, record.count)
@@ -162,7 +191,11 @@ def _merged(faults: list[Fault]) -> list[Fault]:
         if not isinstance(fault, Race):
             merged[index] = fault
             continue
-        key = fault.reason, frozenset([fault.first.site.index, fault.second.site.index])
+        key = (
+            fault.reason,
+            fault.reason is Reason.CONVENTION and fault.convention,
+            frozenset([fault.first.site.index, fault.second.site.index]),
+        )
         earlier = merged.get(key)
         if isinstance(earlier, Race):
             widest = max(earlier, fault, key=lambda race: race.distance)

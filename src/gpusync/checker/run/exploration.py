@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gpusync.checker.engine.state.codes import Reason, SiteKind
-from gpusync.checker.run.results import Fault, Inconclusive, LaneFault, Race, Run
+from gpusync.checker.run.results import Fault, Inconclusive, LaneFault, Note, Race, Run
 from gpusync.checker.run.runs import run
 from gpusync.checker.run.schedules import NO_PATH, Schedule, schedules
 from gpusync.checker.run.signals import Signals
@@ -62,12 +62,13 @@ class Exploration:
         return widest
 
     @property
-    def notes(self) -> list[Race | LaneFault]:
-        """The first note at each site."""
-        found: dict[int, Race | LaneFault] = {}
+    def notes(self) -> list[Note]:
+        """The first note at each site, and for each convention."""
+        found: dict[object, Note] = {}
         for each in self.runs:
             for note in each.notes:
-                found.setdefault((note.second if isinstance(note, Race) else note.at).site.index, note)
+                site = (note.second if isinstance(note, Race) else note.at).site
+                found.setdefault((site.index, isinstance(note, LaneFault) or note.convention), note)
         return list(found.values())
 
     @property

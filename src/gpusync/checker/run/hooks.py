@@ -6,10 +6,10 @@ import functools
 from typing import NamedTuple
 
 from gpusync.checker.engine import faults, tracking
-from gpusync.checker.engine.order import fences
+from gpusync.checker.engine.order import agents, fences, proxies
 from gpusync.checker.engine.schedule import scheduler, watchdogs
 from gpusync.checker.engine.shadow import definedness, plain
-from gpusync.checker.engine.sync import barriers
+from gpusync.checker.engine.sync import barriers, mbarriers
 from gpusync.checker.engine.threads import timer, warps
 from gpusync.runtime import native
 
@@ -23,6 +23,12 @@ class Hooks(NamedTuple):
     access: int
     forget_locals: int
     fence: int
+    set_mbarrier: int
+    use_mbarrier: int
+    begin: int
+    commit: int
+    wait: int
+    proxy_fence: int
     read_timer: int
     cross_call: int
     count_rounds: int
@@ -46,6 +52,12 @@ def hooks() -> Hooks:
         definedness.access,
         definedness.forget_locals,
         fences.fence,
+        mbarriers.set_mbarrier,
+        mbarriers.use_mbarrier,
+        mbarriers.begin,
+        agents.commit,
+        agents.wait,
+        proxies.proxy_fence,
         timer.read_timer,
         warps.cross_call,
         barriers.count_rounds,

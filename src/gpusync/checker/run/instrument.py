@@ -12,20 +12,33 @@ from typing import TypeVar
 from gpusync.checker.engine.state import world
 from gpusync.checker.engine.state.codes import LOCALS_AT, PARAMETERS_AT, SHARED_STRIDE, Stop
 from gpusync.checker.run.hooks import hooks
-from gpusync.checker.run.sites import accessed_values
+from gpusync.checker.run.sites import accessed_values, is_mbarrier
 from gpusync.ir.attributes import Comparison, Invariance, SuspendKind
 from gpusync.ir.builder import Builder
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import Op
-from gpusync.ir.program import Constant, Function, Instruction, Program, Register, Value, Variable, align
+from gpusync.ir.program import (
+    TENSOR_MEMORY,
+    Constant,
+    Function,
+    Instruction,
+    Program,
+    Register,
+    Value,
+    Variable,
+    align,
+)
 from gpusync.ir.rewrite import Rule
-from gpusync.ir.types import UNSIGNED, Pointer, Space, Type, bool_, int32, uint32, uint64
+from gpusync.ir.types import UNSIGNED, Agent, Pointer, Space, Type, bool_, int32, uint32, uint64
 from gpusync.targets.cpu.abi import SHARED_ALIGNMENT, Wait
+from gpusync.targets.cpu.kernel import CpuTarget
 from gpusync.targets.cpu.operations import Lowering
 from gpusync.targets.cpu.records import PARAMETERS, THREAD, Record, stop
 from gpusync.targets.cpu.variables import MODULE_MEMORY
 
 DYNAMIC_SHARED_ROOM = 256 * 1024
+DESCRIPTOR_REACH = 1 << 18
+_DESCRIBED = (Agent.WGMMA, Agent.TENSOR_MMA, Agent.TENSOR_COPY)
 RECURSION_ROOM = 32 * 1024
 """The extra stack for the local variables of recursive calls."""
 BRANCH_FACTOR = 0x9E37_79B1
@@ -37,7 +50,7 @@ class Instrumentation(Lowering):
 
     def __init__(self, program: Program, lockstep: bool, parameter_bytes: int) -> None:
         super().__init__(program, MODULE_MEMORY.address_of)
-        self.shared_offsets = _spread(program.variables(Space.SHARED))
+        self.shared_offsets = _spread(program)
         self.gathers_locals = False
         self._lockstep = lockstep
         self._parameter_bytes = parameter_bytes
@@ -100,8 +113,9 @@ class Instrumentation(Lowering):
 
     def lower_store(self, instruction: Instruction) -> None:
         site, address = self.site(instruction), self._bits(instruction.operands[0])
+        store = hooks().set_mbarrier if is_mbarrier(instruction) else hooks().store
         for offset, value in _elements(instruction.operands[1:]):
-            self._hook(hooks().store, None, site, address, offset, self._bits(value))
+            self._hook(store, None, site, address, offset, self._bits(value))
             self.after_store(site, value)
 
     def after_load(self, site: Value, result: Register) -> None:
@@ -114,10 +128,12 @@ class Instrumentation(Lowering):
         pass
 
     def lower_atomic_load(self, instruction: Instruction) -> None:
-        """The elements of a vector are accessed in one step."""
+        """A vector's elements are accessed in one step, and so are those of an asynchronous reduction."""
         site, operands = self.site(instruction), instruction.operands[1:]
+        access = hooks().use_mbarrier if is_mbarrier(instruction) else hooks().access
         self._thread.set("accessed", self._bits(instruction.operands[0]))
-        self._pause(site, Stop.ACCESS)
+        if is_mbarrier(instruction) or not instruction.agent:
+            self._pause(site, Stop.ACCESS)
         address = self._thread.get("accessed")
         if instruction.op is Op.ATOMIC_CAS and len(instruction.results) == 2:
             self._swap_pair(instruction, site, address)
@@ -126,7 +142,7 @@ class Instrumentation(Lowering):
         values = operands[-1:] if instruction.op is Op.ATOMIC_CAS else operands
         for index, (offset, _) in enumerate(_elements(accessed_values(instruction))):
             operand = self._bits(values[index]) if values else Constant(uint64, 0)
-            old = self._hook(hooks().access, uint64, site, address, offset, operand, expected)
+            old = self._hook(access, uint64, site, address, offset, operand, expected)
             result = instruction.results[index] if instruction.results else None
             self.after_access(site, values[index] if values else None, result)
             if result:
@@ -159,6 +175,21 @@ class Instrumentation(Lowering):
         self._hook(hooks().fence, None, site)
 
     lower_memory_fence = lower_fence
+
+    def lower_async_begin(self, instruction: Instruction) -> None:
+        self._hook(hooks().begin, None, self.site(instruction), self._address_if_any(instruction))
+
+    def lower_async_commit(self, instruction: Instruction) -> None:
+        self._hook(hooks().commit, None, self.site(instruction))
+
+    def lower_async_wait(self, instruction: Instruction) -> None:
+        self._hook(hooks().wait, None, self.site(instruction), instruction.operands[0])
+
+    def lower_proxy_fence(self, instruction: Instruction) -> None:
+        self._hook(hooks().proxy_fence, None, self.site(instruction), self._address_if_any(instruction))
+
+    def _address_if_any(self, instruction: Instruction) -> Value:
+        return self._bits(instruction.operands[0]) if instruction.operands else Constant(uint64, 0)
 
     def lower_grid_wait(self, instruction: Instruction) -> None:
         self._pause(self.site(instruction), Stop.GRID_WAIT)
@@ -234,16 +265,25 @@ def _elements(values: tuple[V, ...]) -> list[tuple[Value, V]]:
     return [(Constant(uint64, index * value.type.size), value) for index, value in enumerate(values)]
 
 
-def _spread(variables: list[Variable]) -> dict[Variable, int]:
-    """Shared variables as far apart as they can be, so that no overrun of one lands in another."""
-    sized = [variable for variable in variables if variable.size is not None]
-    room = SHARED_STRIDE - DYNAMIC_SHARED_ROOM - sum(align(v.size or 0, SHARED_ALIGNMENT) for v in sized)
-    gap = room // (len(sized) + 2) // SHARED_ALIGNMENT * SHARED_ALIGNMENT
-    offsets, end = {}, 0
+def _spread(program: Program) -> dict[Variable, int]:
+    """Shared variables as far apart as they can be, so that no overrun of one lands in another.
+
+    If matrix descriptors may name them, they must all lie within the reach of those.
+    """
+    variables = program.variables(Space.SHARED)
+    sized = [each for each in variables if each.size is not None and each.name != TENSOR_MEMORY]
+    if any(instruction.agent in _DESCRIBED for instruction in program.instructions()):
+        room = DESCRIPTOR_REACH - CpuTarget.limits.shared_bytes
+    else:
+        room = SHARED_STRIDE // 2 - DYNAMIC_SHARED_ROOM - sum(variable.size or 0 for variable in sized)
+    gap = room // (len(sized) + 2)
+    granule = min(SHARED_ALIGNMENT, 1 << max(gap // 2, 1).bit_length() - 1)
+    offsets, end = {each: SHARED_STRIDE // 2 for each in variables if each.name == TENSOR_MEMORY}, 0
     for variable in sized:
-        offsets[variable] = end + gap
-        end += gap + align(variable.size or 0, SHARED_ALIGNMENT)
-    return {variable: offsets.get(variable, end + gap) for variable in variables}
+        offsets[variable] = align(end + gap - granule, max(granule, variable.alignment))
+        end = offsets[variable] + (variable.size or 0)
+    dynamic = align(end + gap - granule, SHARED_ALIGNMENT)
+    return {variable: offsets.get(variable, dynamic) for variable in variables}
 
 
 def _stack(function: Function, alignment: int) -> tuple[dict[Variable, int], int]:

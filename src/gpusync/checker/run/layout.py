@@ -27,7 +27,7 @@ from gpusync.checker.run.threads import Numbering, ThreadId
 from gpusync.checker.run.value_flow import value_flow
 from gpusync.checker.run.workspace import CELL
 from gpusync.ir.ops import Op
-from gpusync.ir.program import Instruction
+from gpusync.ir.program import TENSOR_MEMORY, Instruction
 from gpusync.ir.types import Order, Scope, Space
 from gpusync.runtime.device import Geometry
 from gpusync.targets.cpu.abi import FRAME_ALIGNMENT
@@ -201,6 +201,7 @@ def _regions(ranges: list[Range], shared_bytes: int) -> Any:
             region.shadow = shared_bytes + (each.offset // WORD - each.start // WORD) * CELL
             region.records_reads, region.is_trusted = True, each.labels[0].name in TRUSTED
             region.is_scratch = each.labels[0].name in SCRATCH
+            region.is_tensor_memory = each.labels[0].name == TENSOR_MEMORY
             defined = shared_bytes + shared_bytes // WORD * CELL
             region.to_defined = 0 if region.is_trusted or each.counts_as_set else defined
             region.taints = defined + shared_bytes + 4 * (each.offset - each.start)

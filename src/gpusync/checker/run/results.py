@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpusync.checker.engine.state.codes import Limit, Reason
+from gpusync.checker.engine.state.codes import Cause, Convention, Limit, Reason
 from gpusync.checker.run.events import Log
 from gpusync.checker.run.memory import Bytes, Place
 from gpusync.checker.run.schedules import Schedule
@@ -44,6 +44,9 @@ class Race:
     reason: Reason = Reason.RACE
     are_equal: bool = False
     """Whether the later access always stored the value that was there already."""
+    cause: Cause = Cause.UNORDERED
+    convention: Convention = Convention.NONE
+    """The convention that allows the race, if any does. Only under strict rules is it then a fault."""
     kind = "race"
 
     @property
@@ -95,6 +98,32 @@ class BarrierFault:
     kind = "barrier"
 
 
+@dataclass(frozen=True)
+class MbarrierFault:
+    at: Step
+    reason: Reason
+    """NO_MBARRIER, MBARRIER_OVERWRITTEN, PHASE_NOT_AWAITED, TOO_MANY_ARRIVALS or REMOTE_WAIT."""
+    place: Place | None
+    other: Step | None
+    """The initialisation of an overwritten mbarrier, or the update that completed an unawaited phase."""
+    count: int
+    kind = "barrier"
+
+
+@dataclass(frozen=True)
+class Unawaited:
+    """An asynchronous operation on a block's shared memory, which may still be in flight when it ends."""
+
+    at: Step
+    """The operation's signal to its mbarrier or, for a bulk store, its read."""
+    place: Place | None
+    count: int
+    reason: Reason = Reason.UNAWAITED
+    convention: Convention = Convention.NONE
+    other = None
+    kind = "race"
+
+
 class Waiting(NamedTuple):
     """The threads that are stuck at one site."""
 
@@ -139,11 +168,11 @@ class Hang:
 
 @dataclass(frozen=True)
 class BadAccess:
-    """An access that the engine refused. Its thread goes no further."""
+    """An access that is not allowed. Its thread goes no further, unless the memory happens to be there."""
 
     at: Step
     reason: Reason
-    """OUT_OF_RANGE, MISALIGNED, WRONG_SPACE, READ_ONLY, BLOCK_EXITED or NO_PEER_ACCESS."""
+    """OUT_OF_RANGE, MISALIGNED, WRONG_SPACE, READ_ONLY, NO_PEER_ACCESS, BLOCK_EXITED or BLOCK_NOT_STARTED."""
     address: int
     place: Place | None
     """The address relative to the nearest array, if any array is near."""
@@ -181,7 +210,8 @@ class UnsetUse:
 SURVIVED = ("race", "lane", "uninitialised")
 """The kinds of fault after which every thread goes on, so that a run still has its results."""
 
-Fault = Race | LaneFault | BarrierFault | Hang | BadAccess | Failure | UnsetUse
+Note = Race | LaneFault | Unawaited
+Fault = Note | BarrierFault | MbarrierFault | Hang | BadAccess | Failure | UnsetUse
 
 
 class Inconclusive(NamedTuple):
@@ -199,8 +229,8 @@ class Run:
 
     Later faults may be echoes of the first.
     """
-    notes: tuple[Race | LaneFault, ...]
-    """The harmless findings, which are SAME_VALUE and any ABSENT_SOURCE that made no difference."""
+    notes: tuple[Note, ...]
+    """The harmless findings: SAME_VALUE, CONVENTION, and any ABSENT_SOURCE that made no difference."""
     inconclusive: Inconclusive | None
     reached: dict[int, Scope]
     """The index of each site that ran, with the widest distance between two threads that communicated there.

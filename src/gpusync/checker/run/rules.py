@@ -49,6 +49,8 @@ class Rules:
     """The traits to compile with. Every lane operation is a primitive, and indices are checked."""
     limits: Limits
     capacity: Capacity
+    is_strict: bool = False
+    """Whether only the ISA counts, and none of the conventions that NVIDIA's own code relies on."""
 
     @property
     def lanes(self) -> int:

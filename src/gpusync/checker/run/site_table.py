@@ -9,12 +9,21 @@ from typing import Any
 import numpy as np
 
 from gpusync.checker.engine.state import tables
-from gpusync.checker.engine.state.codes import Area, Change, Number, Role, SiteKind, Update, Use
-from gpusync.checker.run.sites import Site, accessed_values
-from gpusync.ir.attributes import AccessKind, AtomicOp, Attribute, FailureKind, SuspendKind
+from gpusync.checker.engine.state.codes import Area, Change, Number, Queue, Role, SiteKind, Update, Use
+from gpusync.checker.run.sites import Site, accessed_values, is_mbarrier
+from gpusync.ir.attributes import (
+    AccessKind,
+    AtomicOp,
+    Attribute,
+    BarrierKind,
+    Completion,
+    FailureKind,
+    ProxyFence,
+    SuspendKind,
+)
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Constant
-from gpusync.ir.types import Order, Scalar, Scope, Space, bfloat16, bool_
+from gpusync.ir.types import Agent, Order, Scalar, Scope, Space, bfloat16, bool_
 
 AREAS = {
     Space.GENERIC: Area.ANY,
@@ -28,6 +37,18 @@ ROLES: dict[Attribute | None, Role] = {
     FailureKind.UNSUPPORTED: Role.REFUSAL,
     FailureKind.RECURSION: Role.REFUSAL,
     SuspendKind.WAY_OUT: Role.WAY_OUT,
+    BarrierKind.WGMMA_FENCE: Role.WGMMA_FENCE,
+    **{fence: Role[fence.name] for fence in ProxyFence if fence is not ProxyFence.ASYNC},
+}
+QUEUES = {
+    Agent.COPY: Queue.COPIES,
+    Agent.REMOTE: Queue.TRACKED,
+    Agent.BULK_TRACKED: Queue.TRACKED,
+    Agent.BULK_GROUPED: Queue.BULK_WRITES,
+    Agent.WGMMA: Queue.WGMMA,
+    Agent.TENSOR_LOAD: Queue.TENSOR_LOADS,
+    Agent.TENSOR_STORE: Queue.TENSOR_STORES,
+    **dict.fromkeys([Agent.TENSOR_MMA, Agent.TENSOR_COPY, Agent.TENSOR_SHIFT], Queue.TENSOR_CORE),
 }
 _SITE = np.dtype(tables.Site.ctype())
 
@@ -57,9 +78,14 @@ class SiteTable:
         self.seq_cst_levels = self._levels(site for site in fences if site.order is Order.SEQ_CST)
         self.splits_spaces = any(site.space is not Space.GENERIC for site in fences)
         self.has_acquire_fences = any(map(_acquires, fences))
+        if any(site.instruction.attribute is ProxyFence.TENSOR_AFTER for site in sites):
+            self.levels |= 1 << Scope.BLOCK | 1 << Scope.CLUSTER | 1 << Scope.DEVICE
+            self.has_acquire_fences = True
         self.has_cluster_barriers = any(site.kind is SiteKind.CLUSTER_ARRIVE for site in sites)
         self.has_strong_reads = any(site.may_read and site.kind is not SiteKind.REDUCTION for site in strong)
-        self.narrowest = min((site.scope for site in strong), default=Scope.SYSTEM)
+        self.narrowest = min(
+            (site.scope for site in strong if not is_mbarrier(site.instruction)), default=Scope.SYSTEM
+        )
 
         widest_acquire = max(map(self._acquire_reach, strong), default=0)
         narrowest_release = min((self._release_reach(site) for site in strong if site.may_write), default=0)
@@ -94,7 +120,16 @@ def _describe(site: Site, record: Any) -> None:
     record.role = ROLES.get(instruction.attribute, Role.OTHER)
     is_named = instruction.op is Op.NAMED_BARRIER
     record.is_aligned = not is_named or instruction.operands[3] != Constant(bool_, False)
+    if agent := instruction.agent:
+        is_read = site.kind is SiteKind.LOAD or instruction.attribute is Completion.READS
+        record.agent = agent
+        record.queue = Queue.BULK_READS if agent is Agent.BULK_GROUPED and is_read else QUEUES[agent]
     if site.is_access:
+        record.is_mbarrier, record.reads_map = (
+            is_mbarrier(instruction),
+            instruction.attribute is AccessKind.TENSOR_MAP,
+        )
+        record.is_async_proxy = agent >= Agent.BULK_TRACKED and not record.is_mbarrier
         values = accessed_values(instruction)
         record.extent = site.size * len(values)
         record.is_noncoherent = instruction.attribute is AccessKind.NONCOHERENT

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from gpusync.checker.engine.state.codes import SiteKind, Use
-from gpusync.ir.attributes import BarrierKind
+from gpusync.ir.attributes import AccessKind, AtomicOp, BarrierKind
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Constant, Instruction, Value
 from gpusync.ir.source import Span
@@ -30,6 +30,7 @@ KINDS = {
     Op.LANE_MASK: SiteKind.LANE_MASK,
     Op.GRID_WAIT: SiteKind.GRID_WAIT,
     Op.LAUNCH_DEPENDENTS: SiteKind.LAUNCH_DEPENDENTS,
+    **{op: SiteKind[op.name] for op in (Op.ASYNC_BEGIN, Op.ASYNC_COMMIT, Op.ASYNC_WAIT, Op.PROXY_FENCE)},
     Op.FAIL: SiteKind.FAIL,
     Op.PRINT: SiteKind.PRINT,
     Op.PRINTF: SiteKind.PRINT,
@@ -84,6 +85,10 @@ class Site:
         return self.is_access and self.kind not in (SiteKind.STORE, SiteKind.ATOMIC_STORE)
 
 
+def is_mbarrier(instruction: Instruction) -> bool:
+    return instruction.attribute in (AccessKind.MBARRIER, AtomicOp.MBARRIER)
+
+
 def accessed_values(instruction: Instruction) -> tuple[Value, ...]:
     """What an access loads or stores: one value, or the elements of a vector."""
     return instruction.results or instruction.operands[1:]
@@ -95,6 +100,10 @@ def site_of(instruction: Instruction, index: int) -> Site:
         kind = SiteKind.REDUCTION
     elif kind is SiteKind.BARRIER and instruction.attribute is BarrierKind.ARRIVE:
         kind = SiteKind.BARRIER_ARRIVE
+    elif instruction.attribute in (BarrierKind.MEET, BarrierKind.WGMMA_FENCE):
+        return Site(
+            index, SiteKind.LANE_OPERATION, Order.RELAXED, Scope.BLOCK, instruction.space, 0, instruction
+        )
     order, scope = IMPLIED.get(instruction.op, (instruction.order, instruction.scope))
     if kind is SiteKind.CLUSTER_ARRIVE:
         scope = Scope.CLUSTER
@@ -108,7 +117,7 @@ def site_of(instruction: Instruction, index: int) -> Site:
 
 def depends_on_schedule(site: Site) -> bool:
     """Whether what a race-free kernel does here may differ from one schedule to another."""
-    if site.instruction.op is Op.NAMED_BARRIER:
+    if site.instruction.op is Op.NAMED_BARRIER and site.kind is not SiteKind.LANE_OPERATION:
         count = site.instruction.operands[1]
         return site.kind is SiteKind.BARRIER_ARRIVE or count != Constant(count.type, 0)
     return (

@@ -7,14 +7,46 @@ the threads under it did up to that tick. A block that has passed a barrier is t
 grid that has finished.
 
 What a thread knows through barriers and whole-warp syncs is in the floors of its own `Block` and `Warp`, so a
-lone kernel that has nothing else never builds a trie.
+lone kernel that has nothing else never builds a trie. views.py lists the tries of which a clock is made, and
+agents.py has the epochs of asynchronous accesses.
 """
 
 from __future__ import annotations
 
-from gpusync.checker.engine.order.tries import FANOUT, NEVER, child, draft, join, node, with_child
+from gpusync.checker.engine.order.tries import (
+    FANOUT,
+    NEVER,
+    child,
+    draft,
+    join,
+    lookup,
+    node,
+    with_child,
+    with_floor,
+)
+from gpusync.checker.engine.order.views import (
+    FENCED_GLOBAL,
+    FENCED_SHARED,
+    GLOBAL,
+    MAPS,
+    SHARED,
+    TENSOR,
+    VIEWS,
+    View,
+    view,
+    view_of,
+)
 from gpusync.checker.engine.state.cells import Epochs
-from gpusync.checker.engine.state.codes import DIGIT_BITS, LANE_BITS, NOBODY, Area
+from gpusync.checker.engine.state.codes import (
+    ASYNCHRONOUS,
+    DIGIT_BITS,
+    IN_ASYNC_PROXY,
+    LANE_BITS,
+    NOBODY,
+    PLACE_BITS,
+    QUEUE_BITS,
+    Area,
+)
 from gpusync.checker.engine.state.world import Grid, Thread, Warp, World
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, u32
@@ -23,9 +55,7 @@ from gpusync.ir.layout import I64, U8, U32, U64, Bool
 from gpusync.ir.types import Scope
 from gpusync.runtime.cpu.lanes import lowest
 
-# The children of a clock's root, which every join carries along. The first two order the accesses to an
-# address space; unless some fence names a space, GLOBAL serves for both. fences.py explains the last two.
-GLOBAL, SHARED, PAST, DUE = range(4)
+MAP_KEY_BITS = 24
 
 
 @function
@@ -61,13 +91,83 @@ def grid_of(world: World, thread: U32) -> Grid:
 @function
 def covers(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
     """Whether what the thread `other` did at `tick` happened before the present of `thread`."""
+    return (
+        _covers_plainly(thread, space, other, tick)
+        if space <= SHARED
+        else _covers_across(thread, space, other, tick)
+    )
+
+
+@function
+def _covers_plainly(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
     differing = thread.number ^ other
     if differing >> thread.grid.shifts[Scope.BLOCK] == 0:
-        if tick <= thread.block.floor or (differing == 0 and tick != NEVER):
+        if tick <= thread.block.floor or (differing == 0 and tick < ASYNCHRONOUS):
             return True
         if differing >> LANE_BITS == 0 and tick <= thread.warp.floor:
             return True
-    return thread.clock != 0 and _has_floor(thread.world, thread.clock, space, other, tick, 0)
+    return thread.clock != 0 and trie_covers(
+        thread.world, child(thread.world, thread.clock, space), other, tick
+    )
+
+
+@function(inline=False)
+def _covers_across(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
+    """The present access is not an ordinary one, so only a fence of its own kind orders it after others."""
+    world = thread.world
+    if space == MAPS:
+        maps = view(world, thread.clock, View.MAPS_ACQUIRED)
+        acquired = lookup(world, maps, map_key(thread, thread.accessed), MAP_KEY_BITS)
+        return covers_grid(world, thread.clock, other) or trie_covers(world, acquired, other, tick)
+    if space != TENSOR:
+        return clock_covers(thread, thread.clock, space, other, tick)
+    if tick < ASYNCHRONOUS:
+        return _covers_plainly(thread, shared_part(thread), other, tick)
+    return trie_covers(world, thread.tensor_known, other, tick)
+
+
+@function
+def clock_covers(thread: Thread, clock: U32, space: U8, other: U32, tick: U32) -> Bool:
+    """An operation in the async proxy ends with a proxy fence of its own (PTX ISA 9.7.9.25.2)."""
+    part = generic_part(thread, space) if tick >= IN_ASYNC_PROXY else space
+    return trie_covers(thread.world, child(thread.world, clock, part), other, tick)
+
+
+@function
+def shared_part(thread: Thread) -> U8:
+    return SHARED if thread.grid.splits_spaces else GLOBAL
+
+
+@function
+def generic_part(thread: Thread, space: U8) -> U8:
+    """The part of a clock that would order an ordinary access to the same memory."""
+    return GLOBAL if space == GLOBAL or space == FENCED_GLOBAL or space == MAPS else shared_part(thread)
+
+
+@function
+def map_key(thread: Thread, address: U64) -> U32:
+    """Each block acquires each tensor map for itself. A map is aligned to 64 bytes."""
+    return u32(address >> 6) + (thread.number >> thread.grid.shifts[Scope.BLOCK]) * 0x9E37_79B1
+
+
+@function
+def has_block_signal(thread: Thread) -> Bool:
+    """A block's memory is used again for later blocks, so `signalled` may name a thread of an earlier one."""
+    signalled = thread.block.signalled
+    return signalled != 0 and (signalled - 1 ^ thread.number) >> thread.grid.shifts[Scope.BLOCK] == 0
+
+
+@function(inline=False)
+def trie_covers(world: World, trie: U32, other: U32, tick: U32) -> Bool:
+    """Under each thread's node is a map from its queues to how far they have got."""
+    shift = world.number_bits
+    while trie and node(world, trie).floor < tick:
+        shift -= DIGIT_BITS
+        if shift < 0:
+            queue = lookup(world, trie, tick >> PLACE_BITS, QUEUE_BITS) if tick >= ASYNCHRONOUS else u32(0)
+            return queue != 0 and node(world, queue).floor >= tick % (1 << PLACE_BITS)
+        trie = child(world, trie, other >> shift & FANOUT - 1)
+    return trie != 0
 
 
 @function
@@ -79,19 +179,19 @@ def precedes_grid(thread: Thread, other: U32) -> Bool:
 @function
 def covers_grid(world: World, clock: U32, thread: U32) -> Bool:
     """Whether the clock covers all that the grid of this thread ever did."""
-    return clock != 0 and _has_floor(world, clock, GLOBAL, thread, NEVER, LANE_BITS)
+    return clock != 0 and _covers_warp(world, clock, GLOBAL, thread, NEVER)
 
 
 @function(inline=False)
-def _has_floor(world: World, clock: U32, space: U8, other: U32, tick: U32, last_shift: I64) -> Bool:
-    """Look along the path to the thread `other`, down to the node for its number above `last_shift`."""
+def _covers_warp(world: World, clock: U32, space: U8, other: U32, tick: U32) -> Bool:
+    """Look along the path to the thread `other`, down to the node for its warp."""
     trie = child(world, clock, space)
     shift = world.number_bits
     while trie:
         if node(world, trie).floor >= tick:
             return True
         shift -= DIGIT_BITS
-        if shift < last_shift:
+        if shift < LANE_BITS:
             break
         trie = child(world, trie, other >> shift & FANOUT - 1)
     return False
@@ -105,23 +205,25 @@ def _is_in_block(thread: Thread, epochs: Epochs) -> Bool:
 @function
 def block_covers(thread: Thread, space: U8, epochs: Epochs) -> Bool:
     """Whether the thread's whole block knew of the epochs' whole warp at the block's last barrier."""
+    if space > SHARED:
+        return False
     if _is_in_block(thread, epochs):
         return epochs.tick <= thread.block.floor
-    return _has_floor(thread.world, thread.block.clock, space, epochs.thread, epochs.tick, LANE_BITS)
+    return _covers_warp(thread.world, thread.block.clock, space, epochs.thread, epochs.tick)
 
 
 @function
 def first_uncovered(thread: Thread, space: U8, epochs: Epochs) -> U32:
     """One of the threads whose epoch did not happen before the present of `thread`, or NOBODY."""
-    if _is_in_block(thread, epochs) and epochs.tick <= thread.block.floor:
+    if _is_in_block(thread, epochs) and epochs.tick <= thread.block.floor and space <= SHARED:
         return NOBODY
     return first_uncovered_of(thread, space, epochs, epochs.lanes)
 
 
 @function(inline=False)
 def first_uncovered_of(thread: Thread, space: U8, epochs: Epochs, lanes: U32) -> U32:
-    are_several = lanes & lanes - 1 != 0
-    if are_several and _has_floor(thread.world, thread.clock, space, epochs.thread, epochs.tick, LANE_BITS):
+    are_several = lanes & lanes - 1 != 0 and space <= SHARED
+    if are_several and _covers_warp(thread.world, thread.clock, space, epochs.thread, epochs.tick):
         return NOBODY
     while lanes:
         other = epochs.thread + u32(trailing_zeros(lanes))
@@ -176,6 +278,14 @@ def _spaces(world: World) -> I64:
 
 
 @function
+def with_generic_parts(world: World, clock: U32, trie: U32) -> U32:
+    """The clock, with this trie to order the ordinary accesses to every space."""
+    for space in range(_spaces(world)):
+        clock = with_child(world, clock, space, trie)
+    return clock
+
+
+@function
 def _with_own_epoch(thread: Thread, clock: U32, last_shift: I64) -> U32:
     world = thread.world
     clock = draft(world, clock)
@@ -209,22 +319,23 @@ def _raise_floors(thread: Thread, trie: U32, last_shift: I64) -> U32:
 
 @function(inline=False)
 def with_whole_grid(world: World, clock: U32, grid: Grid) -> U32:
-    """The clock, made to cover all that the grid's threads ever do."""
+    """The clock, made to cover all that the grid's threads ever do. A grid's end fences every proxy."""
     for space in range(_spaces(world)):
         trie = child(world, clock, space)
         for index in range(grid.ranges):
             first = grid.first_thread + (u32(index) << grid.range_shift)
             trie = _with_range(world, trie, first, world.number_bits, grid.range_shift)
         clock = with_child(world, clock, space, trie)
+    clock = draft(world, clock)
+    parts = node(world, clock).children
+    parts[FENCED_GLOBAL], parts[FENCED_SHARED], parts[VIEWS] = parts[GLOBAL], 0, 0
     return clock
 
 
 @function(inline=False)
 def _with_range(world: World, trie: U32, first: U32, shift: I64, range_shift: I64) -> U32:
     if shift == range_shift:
-        leaf = draft(world, 0)
-        node(world, leaf).floor = NEVER
-        return leaf
+        return with_floor(world, NEVER)
     shift -= DIGIT_BITS
     digit = first >> shift & FANOUT - 1
     below = _with_range(world, child(world, trie, digit), first, shift, range_shift)
@@ -236,4 +347,6 @@ def limited_to(world: World, clock: U32, area: U8) -> U32:
     """What is left of a clock when it goes through a fence on one address space."""
     if area == Area.ANY:
         return clock
+    if area == Area.TENSOR:
+        return view_of(world, View.TENSOR, view(world, clock, View.TENSOR))
     return with_child(world, clock, GLOBAL if area == Area.SHARED else SHARED, 0)

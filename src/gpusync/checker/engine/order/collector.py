@@ -8,7 +8,7 @@ from __future__ import annotations
 from gpusync.checker.engine.order.tries import FANOUT, REMEMBERED_JOINS, node
 from gpusync.checker.engine.state.cells import Joined, Node
 from gpusync.checker.engine.state.pools import fill, free, index_in
-from gpusync.checker.engine.state.world import Cluster, Grid, Location, World
+from gpusync.checker.engine.state.world import Arrivals, Cluster, Grid, Location, World
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, size_of
 from gpusync.ir.layout import U32
@@ -59,6 +59,11 @@ def _mark_cluster(world: World, cluster: Cluster) -> None:
     _mark(world, cluster.arriving)
     _mark(world, cluster.arrived)
     _mark(world, cluster.departed)
+    mbarrier = cluster.mbarriers
+    while mbarrier:
+        _mark_arrivals(world, mbarrier.arriving)
+        _mark_arrivals(world, mbarrier.arrived)
+        mbarrier = mbarrier.next
     for rank in range(cluster.grid.cluster_blocks):
         block = cluster.blocks[rank]
         _mark(world, block.clock)
@@ -71,6 +76,14 @@ def _mark_cluster(world: World, cluster: Cluster) -> None:
             _mark(world, thread.pending)
             _mark(world, thread.released)
             _mark(world, thread.observed)
+            _mark(world, thread.tensor_known)
+
+
+@function
+def _mark_arrivals(world: World, arrivals: Arrivals) -> None:
+    _mark(world, arrivals.released)
+    _mark(world, arrivals.by_peers)
+    _mark(world, arrivals.landed)
 
 
 @function

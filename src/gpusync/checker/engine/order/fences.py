@@ -13,9 +13,10 @@ scope.
 
 from __future__ import annotations
 
-from gpusync.checker.engine.order.clocks import DUE, PAST, learn, limited_to, snapshot
+from gpusync.checker.engine.order.clocks import learn, limited_to, snapshot
 from gpusync.checker.engine.order.releases import acquire, give, group_of, levels_within, release, take
 from gpusync.checker.engine.order.tries import child, join, join_at, lookup, with_child
+from gpusync.checker.engine.order.views import DUE, PAST
 from gpusync.checker.engine.state.codes import EventKind
 from gpusync.checker.engine.state.log import log_event
 from gpusync.checker.engine.state.tables import Site

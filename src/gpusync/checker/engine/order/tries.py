@@ -25,7 +25,7 @@ REMEMBERED_JOINS = RECENT_JOINS + COSTLY_JOINS
 COSTLY = 32
 """A join is costly if it takes more than so many joins of nodes."""
 NEVER = 0xFFFF_FFFF
-"""The tick of an access that is still in flight, and the floor of a finished grid, which alone covers it."""
+"""The floor of a finished grid, which covers even its asynchronous accesses."""
 
 
 @function
@@ -56,6 +56,14 @@ def with_child(world: World, trie: U32, digit: I64, subtree: U32) -> U32:
         return trie
     made = draft(world, trie)
     node(world, made).children[digit] = subtree
+    return made
+
+
+@function
+def with_floor(world: World, floor: U32) -> U32:
+    """A trie of one node."""
+    made = draft(world, 0)
+    node(world, made).floor = floor
     return made
 
 

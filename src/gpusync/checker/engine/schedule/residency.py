@@ -19,7 +19,7 @@ from gpusync.checker.engine.state.world import EDITIONS, Block, Cluster, Grid, T
 from gpusync.checker.engine.threads.choices import choose
 from gpusync.checker.engine.threads.queues import make_room, push_back, push_front
 from gpusync.frontends.python.definitions import function
-from gpusync.frontends.python.intrinsics import i64, size_of, u64
+from gpusync.frontends.python.intrinsics import i64, size_of, u32, u64
 from gpusync.frontends.python.primitives import static_range
 from gpusync.ir.layout import I64, U32, U64, Ptr
 from gpusync.ir.ops import ALL_LANES
@@ -55,6 +55,9 @@ def retire(world: World, block: Block) -> None:
     if cluster.live_blocks:
         return
     wipe(world, Cell.at(block.storage + u64(grid.shared_bytes)), grid.shared_bytes // WORD)
+    while cluster.mbarriers:
+        mbarrier, cluster.mbarriers = cluster.mbarriers, cluster.mbarriers.next
+        mbarrier.next, cluster.spare_mbarriers = cluster.spare_mbarriers, mbarrier
     cluster.next_free, grid.free_clusters.first = grid.free_clusters.first, cluster
     grid.finished += 1
     admit(world, grid)
@@ -83,7 +86,7 @@ def _build_cluster(world: World, grid: Grid) -> Cluster:
         block.cluster_shared, block.shared = SHARED_AT, SHARED_AT + rank * SHARED_STRIDE
         block.warps = first_warp[rank * grid.block_warps]
         block.threads = first_thread[rank * grid.block_threads]
-        _build_block(world, grid, block)
+        _build_block(world, grid, block, u32(1) << rank)
     for index in range(threads):
         first_thread[index].frame = frames + u64(index * grid.frame_bytes)
         first_thread[index].locals = stacks + u64(index * stack_bytes)
@@ -102,7 +105,7 @@ def _marks(world: World, size: I64) -> I64:
 
 
 @function
-def _build_block(world: World, grid: Grid, block: Block) -> None:
+def _build_block(world: World, grid: Grid, block: Block, rank_bit: U32) -> None:
     for index in range(grid.block_warps):
         warp = block.warps[index]
         warp.threads, warp.index = block.threads[index * grid.lanes], index
@@ -111,7 +114,7 @@ def _build_block(world: World, grid: Grid, block: Block) -> None:
     for index in range(grid.block_threads):
         thread = block.threads[index]
         thread.world, thread.block, thread.warp = world, block, block.warps[index // grid.lanes]
-        thread.lane = index % grid.lanes
+        thread.lane, thread.rank_bit = index % grid.lanes, rank_bit
         thread.bit = u64(1) << thread.lane
         thread.id[0], thread.id[1], thread.id[2] = (
             index % width,
@@ -151,13 +154,14 @@ def _place(grid: Grid, block: Block, cluster: I64, rank: I64) -> None:
 def _start_block(grid: Grid, block: Block, number: U32) -> None:
     block.launch, block.tick, block.floor, block.clock = grid, 1, 0, grid.start_clock
     block.has_learnt = block.has_started = block.has_waited = block.has_launched_dependents = False
+    block.cluster_passes = 0
     for slot in static_range(EDITIONS):
         block.cleared[slot] = 0
     block.live_warps = u64(ALL_LANES) >> 64 - grid.block_warps
     for index in range(grid.block_warps):
         warp = block.warps[index]
         warp.live = warp.running = warp.present
-        warp.floor = 0
+        warp.floor = warp.fenced_at = 0
     for index in range(grid.block_threads):
         thread = block.threads[index]
         thread.grid, thread.number = grid, number | thread.warp.index << LANE_BITS | thread.lane

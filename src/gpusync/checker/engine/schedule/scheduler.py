@@ -5,6 +5,7 @@ A step is one synchronization event and all the plain code after it, up to just 
 
 from __future__ import annotations
 
+from gpusync.checker.engine import visits
 from gpusync.checker.engine.order.collector import collect
 from gpusync.checker.engine.schedule import grids, hangs, watchdogs
 from gpusync.checker.engine.schedule.residency import retire
@@ -153,6 +154,8 @@ def _exit(world: World, thread: Thread) -> None:
     warp, block = thread.warp, thread.block
     hangs.note_progress(world)
     world.scheduler.live_threads -= 1
+    if thread.has_operations:
+        visits.check_thread_exit(thread)
     warp.live &= ~thread.bit
     leaving.release_if_last(warp)
     if not warp.live:
@@ -172,6 +175,8 @@ def _exit(world: World, thread: Thread) -> None:
 @function(inline=False)
 def _end_block(world: World, last: Thread) -> None:
     block, grid = last.block, last.grid
+    if block.cluster.mbarriers or grid.cluster_blocks > 1:
+        visits.check_block_exit(last)
     grids.collect_clocks(world, block)
     last.site = grid.entry_site
     grids.launch_dependents(last)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gpusync.checker.engine.order.agents import epoch_of
 from gpusync.checker.engine.order.clocks import covers, distance
 from gpusync.checker.engine.order.fences import force_order
 from gpusync.checker.engine.order.tries import join
@@ -37,7 +38,7 @@ def access(thread: Thread, index: U32, vector: U64, offset: U64, operand: U64, e
         return old
 
     cells = cell_at(thread, region, thread.accessed)
-    location = _location(thread, site, cells)
+    location = location_of(thread, site, cells)
     source = (
         choose_write(thread, site, location, operand, expected)
         if thread.world.strategy.is_stale
@@ -66,7 +67,7 @@ def _put(thread: Thread, site: Site, target: U64, old: U64, value: U64) -> None:
 
 
 @function
-def _location(thread: Thread, site: Site, cells: Cell) -> Location:
+def location_of(thread: Thread, site: Site, cells: Cell) -> Location:
     world, address = thread.world, thread.accessed
     location = locations.find(overflow_of(world, cells), address, site.size)
     if not location:
@@ -126,7 +127,8 @@ def _add_read(thread: Thread, site: Site, location: Location, source: Write, mor
     if source:
         modification_order.add_reader(thread, site, source, morally_strong)
     what = what_of(site.index, ALL_BYTES)
-    records.add(thread, location.loads, thread.number, thread.block.tick, what, False)
+    number, tick = epoch_of(thread, site)
+    records.add(thread, location.loads, number, tick, what, False)
 
 
 @function
@@ -136,11 +138,11 @@ def _add_write(thread: Thread, site: Site, location: Location, write: Write, mor
     Only a morally strong update continues the release sequence of the write before.
     """
     world, before = thread.world, write.older
-    write.thread, write.tick, write.site = thread.number, thread.block.tick, site.index
-    write.event, write.is_seq_cst = world.log.last_event, site.is_seq_cst
+    write.thread, write.tick = epoch_of(thread, site)
+    write.site, write.event, write.is_seq_cst = site.index, world.log.last_event, site.is_seq_cst
     write.is_update = site.kind != SiteKind.ATOMIC_STORE
     write.linked = write.is_update and morally_strong
-    write.release_clock = patterns.compose(thread, site, location)
+    write.release_clock = 0 if site.agent else patterns.compose(thread, site, location)
     if write.linked:
         write.release_clock = join(world, write.release_clock, before.release_clock)
     elif before and before.site != NOBODY:

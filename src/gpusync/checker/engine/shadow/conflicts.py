@@ -7,7 +7,13 @@ of accesses stands for its two sites, so an access is compared with only the lat
 from __future__ import annotations
 
 from gpusync.checker.engine.faults import report
-from gpusync.checker.engine.order.clocks import covers, distance, first_uncovered, is_in_grid
+from gpusync.checker.engine.order.clocks import (
+    covers,
+    distance,
+    first_uncovered,
+    has_block_signal,
+    is_in_grid,
+)
 from gpusync.checker.engine.shadow.modification_order import MOST_READERS_ASKED, is_ordered
 from gpusync.checker.engine.shadow.records import site_of, what_of
 from gpusync.checker.engine.state.cells import ALL_BYTES, Epoch, Write
@@ -36,7 +42,7 @@ def check(thread: Thread, site: Site, writes: Bool, location: Location) -> None:
     # Having seen another thread's write, this thread may take what it does next to be ordered after it.
     if site.is_used and newest and (newest.thread != thread.number or newest.linked):
         thread.has_signal = True
-        if not _block_has_signal(thread):
+        if not has_block_signal(thread):
             thread.block.signalled, thread.block.signalled_at = thread.number + 1, thread.block.tick
 
 
@@ -105,24 +111,17 @@ def _may_follow_signal(thread: Thread, other: U32) -> Bool:
     block, grid = thread.block, thread.grid
     if thread.has_signal or thread.is_told or thread.clock != grid.start_clock or not is_in_grid(grid, other):
         return True
-    return _block_has_signal(thread) and block.signalled_at <= max(block.floor, thread.warp.floor)
+    return has_block_signal(thread) and block.signalled_at <= max(block.floor, thread.warp.floor)
 
 
 @function
 def pass_on_signal(thread: Thread, group: U64) -> None:
     """A shuffle or a vote orders nothing, but it may tell all its lanes of a signal that one has seen."""
     threads = thread.warp.threads
-    if _block_has_signal(thread) and select(threads, group, lambda each: each.has_signal | each.is_told):
+    if has_block_signal(thread) and select(threads, group, lambda each: each.has_signal | each.is_told):
         while group:
             threads[lowest(group)].is_told = True
             group &= group - 1
-
-
-@function
-def _block_has_signal(thread: Thread) -> Bool:
-    """A block's memory is used again for later blocks, so `signalled` may name a thread of an earlier one."""
-    signalled = thread.block.signalled
-    return signalled != 0 and (signalled - 1 ^ thread.number) >> thread.grid.shifts[Scope.BLOCK] == 0
 
 
 @function

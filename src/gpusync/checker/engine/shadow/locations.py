@@ -6,16 +6,18 @@ from it.
 
 from __future__ import annotations
 
-from gpusync.checker.engine.faults import report_race
+from gpusync.checker.engine.faults import report
 from gpusync.checker.engine.order.clocks import distance
 from gpusync.checker.engine.regions import WORD
 from gpusync.checker.engine.shadow import records
 from gpusync.checker.engine.shadow.modification_order import discard, is_morally_strong, is_ordered, shorten
+from gpusync.checker.engine.shadow.races import judge
 from gpusync.checker.engine.state.cells import Write
-from gpusync.checker.engine.state.codes import NOBODY
+from gpusync.checker.engine.state.codes import NOBODY, Reason
+from gpusync.checker.engine.state.log import unique_address
 from gpusync.checker.engine.state.pools import free, index_in, new
 from gpusync.checker.engine.state.tables import Site
-from gpusync.checker.engine.state.world import Location, Overflow, Thread, World
+from gpusync.checker.engine.state.world import Location, Mbarrier, Overflow, Thread, World
 from gpusync.checker.engine.threads.parking import wake_waiters
 from gpusync.frontends.python.definitions import function
 from gpusync.ir.layout import U8, U32, U64, Bool
@@ -92,10 +94,19 @@ def check_others(
         is_here = overlaps(thread, site, location) and max(start, location.start) // WORD == word // WORD
         if is_here and location is not own:
             _check(thread, site, writes, location, Scope.THREAD)
+            if writes and location.mbarrier:
+                _report_overwritten(thread, site, location)
             if writes:
                 replaces = not own and start <= location.start and location.start + location.size <= end
                 _overwrite(thread, location, replaces)
         location = following(location, word)
+
+
+@function(inline=False)
+def _report_overwritten(thread: Thread, site: Site, location: Location) -> None:
+    mbarrier, location.mbarrier = location.mbarrier, Mbarrier.at(0)
+    address = unique_address(thread, location.start)
+    report(thread, site, Reason.MBARRIER_OVERWRITTEN, mbarrier.site, mbarrier.thread, address)
 
 
 @function(inline=False)
@@ -107,19 +118,19 @@ def _check(thread: Thread, site: Site, writes: Bool, location: Location, reach: 
     while write and write.site != NOBODY:
         observed = observed or is_ordered(thread, site.space, write)
         if not observed and not is_morally_strong(thread, reach, write):
-            report_race(thread, site, writes, write.site, write.thread, True, address)
+            judge(thread, site, writes, write.site, write.thread, write.tick, True, address)
         observed = observed and write.linked
         write = write.older
     write = location.narrow
     if write and not observed and not is_morally_strong(thread, reach, write):
         if not is_ordered(thread, site.space, write):
-            report_race(thread, site, writes, write.site, write.thread, True, address)
+            judge(thread, site, writes, write.site, write.thread, write.tick, True, address)
 
     races = 0
     write = location.kept
     while write and races < records.RACES_SOUGHT:
         if not is_morally_strong(thread, reach, write) and not is_ordered(thread, site.space, write):
-            report_race(thread, site, writes, write.site, write.thread, True, address)
+            judge(thread, site, writes, write.site, write.thread, write.tick, True, address)
             races += 1
         write = write.older
         thread.world.scheduler.steps += 1

@@ -6,18 +6,17 @@ race. They stay short because the lanes of a warp share one record.
 
 from __future__ import annotations
 
-from gpusync.checker.engine.faults import report_race
 from gpusync.checker.engine.order.clocks import (
     block_covers,
     covers_grid,
     distance,
     first_uncovered,
-    first_uncovered_of,
     grid_of,
     is_in_grid,
 )
+from gpusync.checker.engine.shadow.races import judge_lanes
 from gpusync.checker.engine.state.cells import ALL_BYTES, BYTE_BITS, Epoch, Epochs, Record, Records
-from gpusync.checker.engine.state.codes import NOBODY, SiteKind
+from gpusync.checker.engine.state.codes import ASYNCHRONOUS, NOBODY, PLACE_BITS, SiteKind
 from gpusync.checker.engine.state.pools import free, reuse
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import EDITIONS, START_CLOCKS, Grid, Thread, World
@@ -147,13 +146,19 @@ def _reverse(records: Records) -> None:
 
 @function
 def _prune(world: World, records: Records) -> None:
-    """Keep each thread's first record at each site. A hash collision in `seen` only leaves a duplicate."""
+    """Keep each thread's first record at each site, and in each queue, since queues complete in any order.
+
+    A hash collision in `seen` only leaves a duplicate.
+    """
     world.prunings += 1
     record = records.first
     while record:
-        seen = world.seen[(record.thread // RECORD_LANES * 3 + record.what * 0x9E3779B1) % SEEN_SLOTS]
-        if seen.pruning != world.prunings or seen.thread != record.thread or seen.what != record.what:
+        queue = record.tick >> PLACE_BITS if record.tick >= ASYNCHRONOUS else u32(0)
+        seen = world.seen[(record.thread // RECORD_LANES * 3 + record.what * 0x9E3779B1 + queue) % SEEN_SLOTS]
+        is_same = seen.thread == record.thread and seen.what == record.what and seen.queue == queue
+        if seen.pruning != world.prunings or not is_same:
             seen.pruning, seen.thread, seen.what, seen.lanes = world.prunings, record.thread, record.what, 0
+            seen.queue = queue
         record.lanes &= ~seen.lanes
         seen.lanes |= record.lanes
         record = record.next
@@ -203,12 +208,9 @@ def check_plain(
     races = 0
     record = records.first
     while record and races < RACES_SOUGHT:
-        if record.what & touched:
-            other = first_uncovered(thread, site.space, record)
-            if other != NOBODY:
-                address = first_byte(word, record.what & touched)
-                report_race(thread, site, writes, site_of(record), other, are_writes, address)
-                races += 1
+        if record.what & touched and first_uncovered(thread, site.space, record) != NOBODY:
+            address = first_byte(word, record.what & touched)
+            races += judge_lanes(thread, site, writes, record, record.lanes, are_writes, address)
         record = record.next
     thread.world.scheduler.steps += records.count >> 4
 
@@ -228,10 +230,7 @@ def check_strong(
     record = records.first
     while record and races < RACES_SOUGHT:
         lanes = record.lanes & ~_lanes_within(thread, record, min(reach, world.sites[site_of(record)].scope))
-        other = first_uncovered_of(thread, site.space, record, lanes)
-        if other != NOBODY:
-            report_race(thread, site, writes, site_of(record), other, are_writes, address)
-            races += 1
+        races += judge_lanes(thread, site, writes, record, lanes, are_writes, address)
         record = record.next
     world.scheduler.steps += records.count >> 4
 
@@ -260,7 +259,7 @@ def _is_cleared(thread: Thread, space: U8, records: Records) -> Bool:
 def _lanes_within(thread: Thread, epochs: Epochs, scope: U8) -> U32:
     """Give the record's lanes that are within `scope` of the thread.
 
-    The lanes are in one warp, so only THREAD scope could tell them apart, and a thread never races with
-    itself.
+    The lanes are in one warp, so only THREAD scope could tell them apart, and a thread's own accesses are
+    covered.
     """
     return epochs.lanes if scope and distance(thread, epochs.thread) <= scope else 0

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from gpusync.checker.engine.faults import report, report_race
+from gpusync.checker.engine.order.agents import epoch_of
 from gpusync.checker.engine.order.clocks import covers, first_uncovered, is_in_grid
-from gpusync.checker.engine.order.tries import NEVER
 from gpusync.checker.engine.regions import WORD
 from gpusync.checker.engine.shadow import locations, records
+from gpusync.checker.engine.shadow.races import judge, judge_lanes
 from gpusync.checker.engine.shadow.records import first_byte, site_of, what_of
 from gpusync.checker.engine.state.cells import ALL_BYTES, Cell, Epoch, Record
-from gpusync.checker.engine.state.codes import LANE_BITS, NOBODY, Copy, Reason
+from gpusync.checker.engine.state.codes import ASYNCHRONOUS, LANE_BITS, NOBODY, Reason
 from gpusync.checker.engine.state.log import unique_address
 from gpusync.checker.engine.state.pools import fill, free, index_in, new
 from gpusync.checker.engine.state.tables import Site
@@ -43,14 +44,15 @@ def read_word(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32) -
     if site.is_noncoherent:
         _check_unwritten(thread, site, cell, word, touched)
 
-    read, what, tick = cell.read, what_of(site.index, touched), thread.block.tick
+    read, what = cell.read, what_of(site.index, touched)
+    number, tick = epoch_of(thread, site)
     if read.what & ALL_BYTES:
-        if records.try_merge(read, thread.number, tick, what):
+        if records.try_merge(read, number, tick, what):
             return
         # The new read replaces a read that happened before it, since any later write must follow both.
         if read.what & ALL_BYTES & ~touched or first_uncovered(thread, site.space, read) != NOBODY:
             _spill_read(thread, cell)
-    records.set_epoch(read, thread.number, tick, what)
+    records.set_epoch(read, number, tick, what)
 
 
 @function
@@ -60,7 +62,7 @@ def write_word(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32, 
     `is_same` says that the store left those bytes as they were.
     """
     write, what = cell.write, what_of(site.index, touched)
-    if site.copy == Copy.COMPLETE or is_same:
+    if is_same and not site.agent:
         _excuse_writes(thread, site, cell, word, touched)
     thread.world.is_rewriting = is_same
     check_word(thread, site, True, cell, word, touched, Location.at(0))
@@ -75,8 +77,8 @@ def write_word(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32, 
     if write.what & ALL_BYTES:
         overflow = overflow_of(thread.world, cell)
         records.add(thread, overflow.writes, write.thread, write.tick, write.what, False)
-    write.thread, write.what = thread.number, what
-    write.tick = NEVER if site.copy == Copy.ISSUE else thread.block.tick
+    write.thread, write.tick = epoch_of(thread, site)
+    write.what = what
 
 
 @function
@@ -87,10 +89,9 @@ def check_word(
     if _is_unordered(thread, site, cell.write, touched):
         _race_with_write(thread, site, writes, cell, word, touched)
     if writes and cell.read.what & touched:
-        other = first_uncovered(thread, site.space, cell.read)
-        if other != NOBODY:
-            address = first_byte(word, cell.read.what & touched)
-            report_race(thread, site, True, site_of(cell.read), other, False, address)
+        read = cell.read
+        if first_uncovered(thread, site.space, read) != NOBODY:
+            judge_lanes(thread, site, True, read, read.lanes, False, first_byte(word, read.what & touched))
     if cell.more:
         _check_overflow(thread, site, writes, cell, word, touched, own)
 
@@ -103,9 +104,8 @@ def _is_unordered(thread: Thread, site: Site, write: Epoch, touched: U32) -> Boo
 @function(inline=False)
 def _race_with_write(thread: Thread, site: Site, writes: Bool, cell: Cell, word: U64, touched: U32) -> None:
     write = cell.write
-    report_race(
-        thread, site, writes, site_of(write), write.thread, True, first_byte(word, write.what & touched)
-    )
+    address = first_byte(word, write.what & touched)
+    judge(thread, site, writes, site_of(write), write.thread, write.tick, True, address)
 
 
 @function(inline=False)
@@ -181,13 +181,13 @@ def _excuse_writes(thread: Thread, site: Site, cell: Cell, word: U64, touched: U
 
 @function
 def _is_excused(thread: Thread, site: Site, write: Epoch, other: U32, word: U64) -> Bool:
-    if site.copy == Copy.COMPLETE:
-        return other == thread.number and write.tick == NEVER
+    if write.tick >= ASYNCHRONOUS or covers(thread, site.space, other, write.tick):
+        return False
     if site.region.is_scratch:
-        return write.tick != NEVER and not covers(thread, site.space, other, write.tick)
+        return True
     # Compilers store a value that a whole warp holds by letting every lane store it, so that is no race.
     is_twin = site_of(write) == site.index and (other ^ thread.number) >> LANE_BITS == 0
-    if not is_twin or write.tick == NEVER or covers(thread, site.space, other, write.tick):
+    if not is_twin:
         return False
     report(thread, site, Reason.SAME_VALUE, site.index, other, unique_address(thread, word))
     return True

@@ -73,6 +73,7 @@ class Seen(Struct):
     pruning: U64
     thread: U32
     what: U32
+    queue: U32
     lanes: U32
 
 

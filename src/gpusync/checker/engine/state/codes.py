@@ -33,6 +33,10 @@ class SiteKind(IntEnum):
     GRID_WAIT = 18
     """A programmatic dependent launch waits here until its primary grid has finished."""
     LAUNCH_DEPENDENTS = 19
+    ASYNC_BEGIN = 20
+    ASYNC_COMMIT = 21
+    ASYNC_WAIT = 22
+    PROXY_FENCE = 23
 
 
 class EventKind(IntEnum):
@@ -53,6 +57,15 @@ class EventKind(IntEnum):
     """The thread goes on after the end of its grid's primary."""
     LAUNCH_DEPENDENTS = 9
     """The first thread of its block to do so lets a dependent grid start."""
+    ASYNC_BEGIN = 10
+    """An asynchronous operation starts. The event's value is the address of its mbarrier, if it has one."""
+    ASYNC_COMMIT = 11
+    ASYNC_WAIT = 12
+    """The event's value is how many of the newest groups the thread does not wait for."""
+    PROXY_FENCE = 13
+    """The event's value is the address of the tensor map that it acquires, if it does."""
+    MEET = 14
+    """The threads of a warpgroup wait for each other, and order no memory. The event's thread is one."""
 
 
 class Reason(IntEnum):
@@ -80,7 +93,21 @@ class Reason(IntEnum):
     WRONG_SPACE = 11
     READ_ONLY = 12
     BLOCK_EXITED = 13
-    """An access to the shared memory of another block of the cluster, whose threads have all ended."""
+    """An access to the shared memory of another block of the cluster, whose threads may all have ended."""
+    BLOCK_NOT_STARTED = 17
+    """Likewise, but the other block may not have started."""
+    UNAWAITED = 18
+    """A block ends while an asynchronous operation on its shared memory is in flight."""
+
+    NO_MBARRIER = 19
+    """An mbarrier's operation on a word that has not been initialised as one, or has been invalidated."""
+    MBARRIER_OVERWRITTEN = 20
+    """A write, or another initialisation, to an mbarrier that has not been invalidated."""
+    PHASE_NOT_AWAITED = 21
+    """An arrival in a phase, although no wait for the phase before has passed (PTX ISA 9.7.13.15.4)."""
+    TOO_MANY_ARRIVALS = 22
+    REMOTE_WAIT = 23
+    """A wait on the mbarrier of another block."""
 
     FAILED = 14
     """The thread reached a FAIL instruction."""
@@ -102,6 +129,66 @@ class Reason(IntEnum):
     """Volatile accesses are used as plain ones, and would race if they were. PTX calls this no race."""
     DEPENDENT = 36
     """Only a note: volatile data is released, and its reader depends on the signal but does not acquire."""
+    CONVENTION = 48
+    """Only a note: a `Convention` allows what would be a fault. The engine adds the convention to this."""
+
+
+class Cause(IntEnum):
+    """What a race lacks."""
+
+    UNORDERED = 0
+    IN_FLIGHT = 1
+    """The earlier access is asynchronous, and the later thread does not know that it has completed."""
+    PROXY = 2
+    """The accesses are ordered, but the later is in the async proxy, and no proxy fence is on the way."""
+    MAP_PROXY = 3
+    """Likewise for a tensor map, and its pair of fences."""
+    TENSOR_FENCE = 4
+    """Likewise for tensor memory, and the two `tcgen05.fence`s."""
+
+
+class Convention(IntEnum):
+    """Something that the ISA does not promise, but that NVIDIA's own code, or code like it, relies on."""
+
+    NONE = 0
+    DEPENDENT_READ = 1
+    """A read of released volatile data that depends on the signal needs no acquire."""
+    PEER_FREES = 2
+    """A block-scope arrival at a peer's mbarrier frees shared or tensor memory for asynchronous writes."""
+    PAIR_FILLS = 3
+    """Such an arrival, after a proxy fence, also hands shared memory to `tcgen05.mma` and `tcgen05.cp`."""
+    DEFAULT_WAIT = 4
+    """A block-scope wait sees the asynchronous operations that other blocks complete on its mbarrier."""
+    WGMMA_WAIT = 5
+    """A warpgroup's shared loads before a `wgmma.fence` precede asynchronous writes that follow its wait."""
+    COPY_OPERANDS = 6
+    """`wgmma` and `tcgen05` read what a completed `cp.async` wrote, with no proxy fence."""
+    TENSOR_FENCES = 7
+    """Completed `tcgen05` operations are ordered by ordinary synchronization, with no `tcgen05.fence`."""
+    TENSOR_ORDER = 8
+    """All of one thread's `tcgen05.mma`, `cp` and `shift` run in the order of their issue."""
+    STORE_AT_EXIT = 9
+    """A block's shared memory lasts until its bulk stores have read it."""
+    MAP_WAIT = 10
+    """A wait for all bulk groups also covers the reads of tensor maps by earlier loads."""
+
+
+class Queue(IntEnum):
+    """A series of asynchronous accesses that complete in order. See order/agents.py."""
+
+    COPIES = 0
+    BULK_READS = 1
+    BULK_WRITES = 2
+    WGMMA = 3
+    TENSOR_LOADS = 4
+    TENSOR_STORES = 5
+    TENSOR_CORE = 6
+    TENSOR_ISSUES = 7
+    """The places of TENSOR_CORE, for the operations that are known only to have been issued."""
+    MAP_READS = 8
+    """The places of TRACKED, for the operations that are known only to have read their tensor maps."""
+    TRACKED = 9
+    """From here on there is a queue for each mbarrier of a cluster, and one series of places for them all."""
 
 
 class Limit(IntEnum):
@@ -177,10 +264,12 @@ class Area(IntEnum):
     SHARED = 2
     LOCAL = 3
     PARAMETERS = 4
+    TENSOR = 5
+    """Only what a `tcgen05.fence` orders. The region of tensor memory is a SHARED one."""
 
 
 class Role(IntEnum):
-    """What a FAIL or a pause stands for, where that matters to the scheduler."""
+    """What a FAIL, a pause, a barrier or a proxy fence stands for, where that matters to the engine."""
 
     OTHER = 0
     ASSERTION = 1
@@ -189,14 +278,12 @@ class Role(IntEnum):
     """The thread has reached something that is not modelled."""
     WAY_OUT = 4
     """The lanes of a wave join here after its last barrier. See sync/leaving.py."""
-
-
-class Copy(IntEnum):
-    """A store's part in an asynchronous copy, which nothing is ordered after until it is complete."""
-
-    NONE = 0
-    ISSUE = 1
-    COMPLETE = 2
+    WGMMA_FENCE = 5
+    MAP_RELEASE = 6
+    """This and the roles after it are named after a `ProxyFence`."""
+    MAP_ACQUIRE = 7
+    TENSOR_BEFORE = 8
+    TENSOR_AFTER = 9
 
 
 class Update(IntEnum):
@@ -209,6 +296,7 @@ class Update(IntEnum):
     EXCHANGE = 6
     INC = 7
     DEC = 8
+    MBARRIER = 9
 
 
 class Change(IntEnum):
@@ -300,6 +388,9 @@ DIGIT_BITS = 3
 """A trie's node has a child for each value of a digit."""
 LANE_BITS = 6
 """The low bits of a thread's number that hold its lane, whatever the warp's size."""
+ASYNCHRONOUS, IN_ASYNC_PROXY = 1 << 31, 3 << 30
+"""The tick of an asynchronous access is one of these, above its `Queue` and then its place in that queue."""
+QUEUE_BITS, PLACE_BITS = 9, 21
 NOBODY = 0xFFFF_FFFF
 """Stands for a thread's or a site's number where there is none."""
 MOST_GPUS = 8

@@ -7,7 +7,7 @@ from gpusync.checker.engine.state.tables import LogEntry, Site
 from gpusync.checker.engine.state.world import Thread, Warp, World
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import u64
-from gpusync.ir.layout import U32, U64
+from gpusync.ir.layout import U32, U64, Bool
 from gpusync.ir.types import Scope
 from gpusync.runtime.cpu.lanes import lowest
 
@@ -51,6 +51,17 @@ def log_entry(world: World, thread: U32, site: U32, kind: U32) -> LogEntry:
 def log_event(thread: Thread, site: Site, kind: U32) -> None:
     if thread.world.log.entries:
         log_entry(thread.world, thread.number, site.index, kind)
+
+
+@function
+def log_step(thread: Thread, site: Site, kind: U32, value: U64) -> Bool:
+    """Note an instruction at which the thread does not pause. Give False if the thread has stopped."""
+    if thread.is_stopped:
+        return False
+    site.reached = True
+    if thread.world.log.entries:
+        log_entry(thread.world, thread.number, site.index, kind).value = value
+    return True
 
 
 @function

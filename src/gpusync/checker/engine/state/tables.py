@@ -43,6 +43,7 @@ class Region(Struct):
     """Whether races in the region go unreported."""
     is_scratch: Bool
     """Whether a compiler owns the region, so that stores of one value do not race there."""
+    is_tensor_memory: Bool
 
 
 class Site(Struct):
@@ -79,7 +80,13 @@ class Site(Struct):
     """Whether this load goes through a cache that is for memory which the grid does not write."""
     is_scripted: Bool
     """Whether this is an access by a host thread or a copy. Those always read the newest value."""
-    copy: U8
+    agent: U8
+    queue: U8
+    """The `Queue` of an asynchronous access, or the one that a commit or a wait is for."""
+    is_async_proxy: Bool
+    """Whether the access needs a fence of its own, as those to tensor maps and tensor memory do too."""
+    reads_map: Bool
+    is_mbarrier: Bool
     update: U8
     number: U8
     straying: U8
@@ -95,11 +102,13 @@ class Site(Struct):
     widest: U8
     """The widest distance between two threads of which one read or overwrote the other's write here."""
     space: U8
-    """Which part of a clock orders accesses to `region`. See order/clocks.py."""
+    """Which part of a clock orders accesses to `region`. See order/views.py."""
     region: Region
     """The region that this site last accessed. It holds every address less than `room` past `start`."""
     start: U64
     room: U64
+    visitors: U32
+    """The ranks of the blocks to which that region is another block's shared memory."""
     settled: U64
     """A bit for each site, modulo 64, with which this one has been found to be concurrent."""
     faults: Fault
@@ -155,6 +164,8 @@ class Fault(Struct):
     differs: Bool
     """Whether any case was more than a store of the value that was there already."""
     distance: U8
+    cause: U8
+    convention: U8
 
 
 class LogEntry(Struct):

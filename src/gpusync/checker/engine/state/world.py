@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
+from gpusync.checker.engine.state import codes
 from gpusync.checker.engine.state.cells import Epoch, Joined, Pool, Records, Seen, Write
 from gpusync.checker.engine.state.tables import Choice, Command, Fault, LogEntry, Region, Site
 from gpusync.checker.engine.state.taints import Tracking
@@ -23,6 +24,8 @@ from gpusync.targets.cpu import abi
 POLLS = 4
 EDITIONS = 4
 START_CLOCKS = 64
+MARKS = 64
+"""A wait that leaves more groups pending than this waits for the older ones too, as on a GPU."""
 MOST_VALUES = 64
 """The most values that one PRINT or FAIL can show."""
 
@@ -54,6 +57,7 @@ class Location(Struct):
     stores: Annotated[Records, Inline()]
     loads: Annotated[Records, Inline()]
     waiters: Waiters
+    mbarrier: Mbarrier
     depth: U32
     """How many writes there are from `oldest` to `newest`."""
     retired: U32
@@ -66,6 +70,74 @@ class Location(Struct):
     """The narrowest scope that holds all the threads that have used this location."""
     narrowest: U8
     """The narrowest scope that any of their accesses had."""
+
+
+class Arrivals(Struct):
+    """What an mbarrier's updates have released, in all its phases so far."""
+
+    released: U32
+    by_peers: U32
+    """This and `landed` are the clocks for the `View`s of those names."""
+    landed: U32
+
+
+class Mbarrier(Struct):
+    """What the engine knows of an mbarrier, beside the counts in its word."""
+
+    next: Mbarrier
+    location: Location
+    landing_site: Site
+    """The last operation whose bytes it counted, which the thread `lander` issued in phase `landed_in`."""
+    lander: U32
+    landed_in: U32
+    site: U32
+    """With `thread`, its initialisation."""
+    thread: U32
+    rank: U32
+    queue: U32
+    phases: U32
+    """How many phases have completed. `awaited` is how many had when a wait last passed."""
+    awaited: U32
+    arriving: Annotated[Arrivals, Inline()]
+    arrived: Annotated[Arrivals, Inline()]
+    """What `arriving` was when the last phase completed."""
+    completing_site: U32
+    """With `completer` and `completing_event`, the update that completed the last phase."""
+    completer: U32
+    completing_event: I32
+    last_event: I32
+
+
+class Operations(Struct):
+    """A thread's asynchronous operations. See order/agents.py."""
+
+    closed: Annotated[Ptr[U32], Inline(len(codes.Queue))]
+    """For each queue, the last place that takes no more accesses. `awaited` has the last to be waited for."""
+    awaited: Annotated[Ptr[U32], Inline(len(codes.Queue))]
+    tracking_queue: U32
+    """The queue of the mbarrier that tracks the present operation."""
+    copy_groups: U32
+    store_group: U32
+    """With `store_site` and `store_source`, the last read of shared memory by a bulk store."""
+    store_site: U32
+    store_source: U64
+    copy_marks: Annotated[Ptr[U32], Inline(MARKS)]
+    """The last place in each recent group of copies. An arrival on an mbarrier ends a place, but no group."""
+    wgmma_marks: Annotated[Ptr[U32], Inline(MARKS)]
+    """The warp's `fenced_at` when each recent group was committed."""
+
+
+class Visit(Struct):
+    """A thread's last access to the shared memory of another block."""
+
+    site: Site
+    accessed: U64
+    mbarrier: Mbarrier
+    """The mbarrier that the access updated in its phase `phase`, if it did."""
+    phase: U32
+    tick: U32
+    arrivals: U32
+    """How often the thread had arrived at its cluster's barrier."""
 
 
 class Queue(Struct):
@@ -116,6 +188,11 @@ class Thread(abi.Thread):
     next: Thread
     """The thread after this one in a `Queue`."""
     polls_made: Polls
+    operations: Operations
+    """This is void unless `has_operations` is set, and likewise `visits`, which has one for each rank."""
+    visits: Visit
+    rank_bit: U32
+    """The rank of the thread's block in its cluster, as a mask."""
     stack: U64
     """The address for the local variables of the next function that the thread calls."""
 
@@ -129,6 +206,8 @@ class Thread(abi.Thread):
     """A map from a location to the release clock of the thread's own writes there."""
     observed: U32
     """A map from a location to the release clocks of the writes that the thread has read there."""
+    tensor_known: U32
+    """A trie of the `tcgen05` operations that precede the thread's next one."""
     first_accessed: U32
     """One more than the key of the first location that the thread accessed, and likewise `first_read`."""
     first_read: U32
@@ -146,6 +225,8 @@ class Thread(abi.Thread):
     timer_reads: U32
     rounds: U64
     """At a barrier, the round that the thread is in of each loop around it. See run/divergence.py."""
+    has_operations: Bool
+    has_visited: Bool
     has_left: Bool
     """Whether the thread has been among its warp's `leaving`."""
     waits_in_vain: Bool
@@ -182,6 +263,8 @@ class Warp(Struct):
     index: U32
     floor: U32
     """Each thread of the warp knows all that the others did up to this tick."""
+    fenced_at: U32
+    """The tick of the warp's last `wgmma.fence`."""
     present: U64
     """The lanes that exist. `live` has those that have not exited."""
     live: U64
@@ -233,6 +316,8 @@ class Block(abi.Block):
     """Each thread of the block knows all that the others did up to this tick."""
     clock: U32
     """What all the block's threads knew after its last barrier."""
+    cluster_passes: U32
+    """How many phases of the cluster's barrier some thread of the block has waited for."""
     signalled: U32
     """One more than the number of the block's first thread to have a signal, which was at `signalled_at`."""
     signalled_at: U32
@@ -255,6 +340,8 @@ class Cluster(Struct):
     """The blocks follow each other in memory, and so do their warps and their threads."""
     next: Cluster
     next_free: Cluster
+    mbarriers: Mbarrier
+    spare_mbarriers: Mbarrier
     live_blocks: I64
     absent: I64
     """How many live threads have yet to arrive at the cluster's barrier."""
@@ -504,6 +591,8 @@ class World(Struct):
     host_may_act: Bool
     """Whether the host may yet change what threads wait for, so that their waiting is no hang."""
     prints: Bool
+    is_strict: Bool
+    """Whether no `Convention` holds."""
     splits_spaces: Bool
     """Whether a fence names an address space, so that shared memory needs a clock of its own."""
     has_seq_cst_fences: Bool

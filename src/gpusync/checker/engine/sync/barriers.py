@@ -9,8 +9,8 @@ from __future__ import annotations
 from gpusync.checker.engine.faults import refuse, report, stop
 from gpusync.checker.engine.order.clocks import warp_snapshot
 from gpusync.checker.engine.order.tries import join
-from gpusync.checker.engine.state.codes import NOBODY, EventKind, Reason
-from gpusync.checker.engine.state.log import log_collective, log_lanes, site_at
+from gpusync.checker.engine.state.codes import NOBODY, EventKind, Reason, Role
+from gpusync.checker.engine.state.log import log_collective, log_event, log_lanes, site_at
 from gpusync.checker.engine.state.world import Barrier, Block, Thread, Warp, World
 from gpusync.checker.engine.sync.lanes import forget_paths, teach
 from gpusync.checker.engine.threads.warps import wake
@@ -18,6 +18,7 @@ from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, u64
 from gpusync.frontends.python.primitives import leading_zeros, popcount
 from gpusync.ir.layout import I64, U32, U64, Bool
+from gpusync.ir.ops import WARPGROUP_BARRIERS
 from gpusync.runtime.cpu.barriers import BARRIERS
 from gpusync.runtime.cpu.lanes import answer, lowest, select
 from gpusync.targets.cpu.abi import Wait
@@ -125,10 +126,15 @@ def _lanes_agree(warp: Warp, first: Thread) -> Bool:
 
 @function
 def _agrees(thread: Thread, barrier: Barrier) -> Bool:
-    """Warps may arrive from different sites or rounds, unless both sites are aligned and for the block."""
+    """Warps may arrive from different sites or rounds, unless both sites are aligned and for the block.
+
+    The warps of a warpgroup must also meet at one instruction.
+    """
     if _count(thread) != barrier.threads:
         return _disagree(thread, Reason.DIFFERENT_COUNTS, barrier.first, barrier.first_site)
     site, other = site_at(thread), thread.grid.sites[barrier.first_site]
+    if thread.operand >= WARPGROUP_BARRIERS and site is not other:
+        return _disagree(thread, Reason.DIFFERENT_BARRIERS, barrier.first, barrier.first_site)
     if site.is_aligned and other.is_aligned and not thread.mask and barrier.is_uncounted:
         if site is not other:
             return _disagree(thread, Reason.DIFFERENT_BARRIERS, barrier.first, barrier.first_site)
@@ -159,7 +165,9 @@ def _try_to_open(world: World, block: Block, name: I64) -> None:
     if is_too_large or not barrier.is_complete(block.live_warps, grid.lanes):
         return
     is_for_all = not barrier.threads or i64(popcount(barrier.arrived)) * grid.lanes < barrier.threads
-    if is_for_all and not barrier.clock:
+    if name >= WARPGROUP_BARRIERS:
+        _meet(block, barrier)
+    elif is_for_all and not barrier.clock:
         _order_block(world, block, barrier)
     else:
         _order_warps(world, block, barrier, is_for_all)
@@ -176,6 +184,18 @@ def _try_to_open(world: World, block: Block, name: I64) -> None:
             answer(warp.threads, lanes, votes)
         wake(world, warp, lanes)
         warps ^= u64(1) << index
+
+
+@function
+def _meet(block: Block, barrier: Barrier) -> None:
+    """A warpgroup's meeting orders no memory, but a convention asks what came before its `wgmma.fence`."""
+    site, warps = block.launch.sites[barrier.first_site], barrier.sleepers
+    log_event(barrier.first, site, EventKind.MEET)
+    if site.role == Role.WGMMA_FENCE:
+        while warps:
+            block.warps[lowest(warps)].fenced_at = block.tick
+            warps &= warps - 1
+        block.tick += 1
 
 
 @function

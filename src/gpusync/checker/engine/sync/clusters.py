@@ -95,3 +95,4 @@ def _pass(world: World, thread: Thread) -> None:
     log_lanes(thread.warp, thread.bit, site, EventKind.PASS, cluster.last_collective)
     acquire(thread, site, cluster.arrived)
     thread.must_wait = False
+    thread.block.cluster_passes = max(thread.block.cluster_passes, thread.arrivals)

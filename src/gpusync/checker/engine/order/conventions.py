@@ -1,0 +1,59 @@
+"""Decide whether one of the `Convention`s orders two accesses that the ISA does not.
+
+Each rule is as narrow as the code that is known to rely on it.
+"""
+
+from __future__ import annotations
+
+from gpusync.checker.engine.order.agents import in_queue
+from gpusync.checker.engine.order.clocks import clock_covers, covers, generic_part, learn, trie_covers
+from gpusync.checker.engine.order.tries import with_child
+from gpusync.checker.engine.order.views import DUE, PAST, TENSOR, VIEWS, View, view, view_of
+from gpusync.checker.engine.state.codes import ASYNCHRONOUS, Area, Convention, Queue, SiteKind
+from gpusync.checker.engine.state.tables import Site
+from gpusync.checker.engine.state.world import Thread
+from gpusync.frontends.python.definitions import function
+from gpusync.ir.layout import I64, U8, U32, Bool
+from gpusync.ir.types import Agent
+
+
+@function(inline=False)
+def learn_by_convention(thread: Thread, which: I64, clock: U32) -> None:
+    """Keep a clock that the thread has not acquired. What that knew by convention is passed on as it is."""
+    world = thread.world
+    if clock:
+        own = with_child(world, with_child(world, with_child(world, clock, VIEWS, 0), PAST, 0), DUE, 0)
+        learn(thread, view_of(world, which, own))
+        for other in range(View.LOADS + 1):
+            learn(thread, view_of(world, other, view(world, clock, other)))
+
+
+@function(inline=False)
+def convention_for(thread: Thread, site: Site, writes: Bool, earlier: Site, other: U32, tick: U32) -> U8:
+    """The convention that puts the access of the thread `other` before this one, or NONE."""
+    world, clock, generic = thread.world, thread.clock, generic_part(thread, site.space)
+    space = generic if site.space >= TENSOR else site.space
+    if site.space == TENSOR:
+        if covers(thread, generic, other, tick):
+            return Convention.TENSOR_FENCES
+        if other == thread.number and min(site.agent, earlier.agent) >= Agent.TENSOR_MMA:
+            return Convention.TENSOR_ORDER
+    if tick >= ASYNCHRONOUS and clock_covers(thread, view(world, clock, View.LANDED), space, other, tick):
+        return Convention.DEFAULT_WAIT
+    if earlier.reads_map and earlier.queue == Queue.TRACKED:
+        if covers(thread, generic, other, in_queue(tick, Queue.MAP_READS)):
+            return Convention.MAP_WAIT
+    if not site.is_async_proxy or site.region.area != Area.SHARED:
+        return Convention.NONE
+
+    if writes and tick < ASYNCHRONOUS and earlier.kind == SiteKind.LOAD:
+        if trie_covers(world, view(world, clock, View.LOADS), other, tick):
+            return Convention.WGMMA_WAIT
+    if (writes or site.agent >= Agent.TENSOR_MMA) and clock_covers(
+        thread, view(world, clock, View.PEERS), space, other, tick
+    ):
+        return Convention.PEER_FREES if writes else Convention.PAIR_FILLS
+    is_operand = site.agent >= Agent.WGMMA and not writes
+    if is_operand and earlier.agent == Agent.COPY and covers(thread, generic, other, tick):
+        return Convention.COPY_OPERANDS
+    return Convention.NONE

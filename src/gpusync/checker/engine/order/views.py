@@ -1,0 +1,49 @@
+"""The parts of a vector clock. Each is a child of its root, so every join and release carries them all."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from gpusync.checker.engine.order.tries import child, with_child
+from gpusync.checker.engine.state.world import World
+from gpusync.frontends.python.definitions import function
+from gpusync.ir.layout import I64, U32
+
+GLOBAL, SHARED = 0, 1
+"""What precedes an ordinary access to each space. Unless some fence names a space, GLOBAL serves for both."""
+PAST, DUE = 2, 3
+"""fences.py explains these."""
+FENCED_GLOBAL, FENCED_SHARED = 4, 5
+"""What has also passed a `fence.proxy.async`, and so precedes an access through the async proxy."""
+VIEWS = 6
+"""The children of this part are the `View`s."""
+TENSOR, MAPS = 8, 9
+"""No parts, but a site's `space` if it accesses tensor memory, or reads a tensor map."""
+
+
+class View(IntEnum):
+    """Knowledge that orders only a few kinds of access."""
+
+    PEERS = 0
+    """A clock of the arrivals of other blocks whose scope, or whose wait's scope, was too narrow."""
+    LANDED = 1
+    """Likewise, a clock of the asynchronous operations that other blocks completed on an mbarrier."""
+    LOADS = 2
+    """What warpgroups did before the `wgmma.fence` of a group that has been waited for."""
+    TENSOR = 3
+    """What has passed a `tcgen05.fence::before_thread_sync` or a `tcgen05.commit`."""
+    MAPS_RELEASED = 4
+    """What has passed a release fence to the tensor-map proxy."""
+    MAPS_ACQUIRED = 5
+    """For each tensor map and block, what had been released when that block acquired the map."""
+
+
+@function
+def view(world: World, clock: U32, which: I64) -> U32:
+    return child(world, child(world, clock, VIEWS), which)
+
+
+@function
+def view_of(world: World, which: I64, trie: U32) -> U32:
+    """A clock that holds nothing but this view."""
+    return with_child(world, 0, VIEWS, with_child(world, 0, which, trie))

@@ -1,0 +1,82 @@
+"""Judge two conflicting accesses that happens-before leaves unordered, and report them if they race."""
+
+from __future__ import annotations
+
+from gpusync.checker.engine.faults import report_by_convention, report_race
+from gpusync.checker.engine.order.agents import epoch_of, in_queue
+from gpusync.checker.engine.order.clocks import covers, first_uncovered_of, generic_part, trie_covers
+from gpusync.checker.engine.order.conventions import convention_for
+from gpusync.checker.engine.order.views import MAPS, TENSOR
+from gpusync.checker.engine.state.cells import BYTE_BITS, Epochs
+from gpusync.checker.engine.state.codes import ASYNCHRONOUS, NOBODY, Cause, Queue, Reason, SiteKind
+from gpusync.checker.engine.state.log import unique_address
+from gpusync.checker.engine.state.tables import Site
+from gpusync.checker.engine.state.world import Thread
+from gpusync.frontends.python.definitions import function
+from gpusync.frontends.python.intrinsics import u32
+from gpusync.ir.layout import U8, U32, U64, Bool
+from gpusync.ir.types import Agent
+
+
+@function(inline=False)
+def judge_lanes(
+    thread: Thread, site: Site, writes: Bool, past: Epochs, lanes: U32, past_writes: Bool, address: U64
+) -> Bool:
+    """Report a race with the first of these lanes that has one, and say whether any did."""
+    while (other := first_uncovered_of(thread, site.space, past, lanes)) != NOBODY:
+        if judge(thread, site, writes, past.what >> BYTE_BITS, other, past.tick, past_writes, address):
+            return True
+        lanes &= ~u32(1) << other - past.thread
+    return False
+
+
+@function(inline=False)
+def judge(
+    thread: Thread,
+    site: Site,
+    writes: Bool,
+    other_site: U32,
+    other: U32,
+    tick: U32,
+    other_writes: Bool,
+    address: U64,
+) -> Bool:
+    """Say whether the access races with what the thread `other` did at `tick`, which it does not cover."""
+    if not site.agent and tick < ASYNCHRONOUS:
+        report_race(thread, site, writes, other_site, other, other_writes, address)
+        return True
+    earlier = thread.world.sites[other_site]
+    if site.space == TENSOR and _is_pipelined(thread, site, earlier, other, tick):
+        return False
+    convention = convention_for(thread, site, writes, earlier, other, tick)
+    unique = unique_address(thread, address)
+    fault = report_by_convention(thread, site, Reason.RACE, convention, other_site, other, unique)
+    if fault:
+        fault.writes, fault.other_writes = writes, other_writes
+        fault.cause = _cause(thread, site, other, tick)
+    return not convention or thread.world.is_strict
+
+
+@function
+def _is_pipelined(thread: Thread, site: Site, earlier: Site, other: U32, tick: U32) -> Bool:
+    """Whether two `tcgen05` accesses are made in the order of their issue (PTX ISA 9.7.16.6.2)."""
+    if min(site.agent, earlier.agent) < Agent.TENSOR_MMA:
+        return False
+    if other != thread.number:
+        if not trie_covers(thread.world, thread.tensor_known, other, in_queue(tick, Queue.TENSOR_ISSUES) - 1):
+            return False
+    elif tick == epoch_of(thread, site)[1]:
+        return True
+    if site.agent == Agent.TENSOR_MMA:
+        # An `mma` overwrites its own reads of its accumulator, so a read that is left was of an operand.
+        return earlier.agent != Agent.TENSOR_MMA or earlier.kind == SiteKind.STORE
+    return earlier.agent == (Agent.TENSOR_SHIFT if site.agent == Agent.TENSOR_COPY else Agent.TENSOR_MMA)
+
+
+@function
+def _cause(thread: Thread, site: Site, other: U32, tick: U32) -> U8:
+    if not covers(thread, generic_part(thread, site.space), other, tick):
+        return Cause.IN_FLIGHT if tick >= ASYNCHRONOUS else Cause.UNORDERED
+    return (
+        Cause.TENSOR_FENCE if site.space == TENSOR else Cause.MAP_PROXY if site.space == MAPS else Cause.PROXY
+    )
