@@ -165,3 +165,54 @@ def pad_and_leave(data, count):
 def test_lanes_in_lockstep_may_run_the_branch_of_their_exit_after_the_barrier(target, count, kinds):
     subject = subject_of(pad_and_leave, 1, 128, zeros(), count, target=target)
     assert [fault.kind for fault in faults_of(subject)] == kinds
+
+
+@gs.kernel
+def pad_the_last_tile(data, count):
+    tile = gs.shared_array(64, gs.int32)
+    for start in range(0, count, 64):
+        if start + gs.thread_id() >= count:
+            tile[gs.thread_id()] = 0
+            continue
+        tile[gs.thread_id()] = 1
+        gs.sync_threads()
+        data[start + gs.thread_id()] = tile[63 - gs.thread_id()]
+        gs.sync_threads()
+
+
+@pytest.mark.parametrize(
+    ("target", "count", "kinds"), [("gfx942", 100, ["race"]), ("gfx942", 128, []), ("sm_90", 100, [])]
+)
+def test_so_may_lanes_that_could_have_come_to_the_barrier_in_a_later_round(target, count, kinds):
+    subject = subject_of(pad_the_last_tile, 1, 64, zeros(), count, target=target)
+    assert [fault.kind for fault in faults_of(subject)] == kinds
+
+
+@gs.kernel
+def skip_and_meet(data, is_warp, then):
+    if gs.thread_id() < 7:
+        gs.sync_lane() if is_warp else gs.sync_threads()
+    data[gs.thread_id()] = 1
+    if then == 1:
+        gs.sync_threads()
+    elif then == 2:
+        gs.sync_lane()
+    elif then == 3:
+        gs.sync_lane(gs.lane_mask())
+
+
+@pytest.mark.parametrize(
+    ("is_warp", "then", "kinds"),
+    [
+        (0, 0, []),
+        (0, 1, ["barrier"]),
+        (0, 2, ["lane"]),
+        (0, 3, []),
+        (1, 0, []),
+        (1, 1, ["lane"]),
+        (1, 2, ["lane"]),
+    ],
+)
+def test_lanes_in_lockstep_that_skip_a_barrier_must_not_meet_the_others_again(is_warp, then, kinds):
+    subject = subject_of(skip_and_meet, 1, 64, zeros(), is_warp, then, target="gfx942")
+    assert [fault.kind for fault in faults_of(subject)] == kinds

@@ -183,7 +183,7 @@ class SuspendKind(Attribute):
     EVERY_ROUND = "every_round"
     """The lanes of a wave in lockstep wait for each other before they go round a loop again."""
     WAY_OUT = "way_out"
-    """The lanes of a wave in lockstep wait for each other where they join after its last barrier."""
+    """In lockstep, a lane that has skipped a barrier lets the rest of its wave go first."""
     LOWERED = "lowered"
     """The code before this SUSPEND or EXIT has already stored the reason in the thread's `wait`."""
 

@@ -8,13 +8,13 @@ after the branch may come only once the rest of its wave is through the barrier.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from gpusync.checker.run.hooks import hooks
 from gpusync.ir.attributes import SuspendKind
 from gpusync.ir.builder import Builder
-from gpusync.ir.flow import CallGraph, Test, loops, predecessors, reachable
+from gpusync.ir.flow import CallGraph, Test, back_edges, loops, predecessors, reachable
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register, Value
@@ -164,38 +164,54 @@ def _count(builder: Builder, step: Value, kept: Value) -> Value:
     return before
 
 
-def _ways_out(program: Program) -> set[Block]:
-    """The blocks where lanes skip the kernel's last barrier or warp sync, and where they join the others."""
-    kernel = program.kernel
-    syncs = _blocks_with(kernel, _or_call(program, lambda each: each.op in (Op.BARRIER, Op.SYNC_LANE)))
+def _ways_out(function: Function, may_sync: Test, may_access: Test) -> set[Block]:
+    """The blocks from which a lane may go on to access memory while others go to a barrier or a warp sync."""
+    syncs = _blocks_with(function, may_sync)
     if not syncs:
         return set()
-    before, after = predecessors(kernel), {block: block.successors for block in kernel.blocks}
-
-    def leading_to(test: Callable[[Effect], bool]) -> set[Block]:
-        holders = _blocks_with(kernel, _or_call(program, lambda each: test(each.op.effect)))
-        return reachable(holders, before)
-
-    meeting = leading_to(lambda effect: effect is Effect.CONVERGENT)
-    syncing, joins = reachable(syncs, before), set[Block]()
-    for block in syncing:
-        if skipping := set(block.successors) - syncing:
-            passed = reachable(reachable(block.successors, after) & syncs, after) - meeting
-            joins |= reachable(skipping, after, stops=passed) & passed
-            # A compiler may put either arm of the branch first, so the arm that skips waits as well.
-            joins |= reachable(skipping, after, stops=set(after) - meeting) - meeting
-    return joins & leading_to(lambda effect: effect is Effect.MEMORY)
+    before, back = predecessors(function), back_edges(function)
+    in_round = {
+        block: [each for each in before[block] if (each, block) not in back] for block in function.blocks
+    }
+    regions = [reachable([block], edges) for block in syncs for edges in (in_round, before)]
+    regions += (body for body in loops(function).values() if not syncs.isdisjoint(body))
+    skipping = {
+        target
+        for region in regions
+        for block in region
+        if not region.isdisjoint(block.successors)
+        for target in block.successors
+        if target not in region
+    }
+    return skipping & reachable(_blocks_with(function, may_access), before)
 
 
 def with_ways_out(program: Program) -> Program:
-    """Put a pause where the lanes of a wave in lockstep join for the last time."""
-    joins = _ways_out(program)
-    if not joins:
-        return program
-    copy = rewrite(program, lambda _function, _builder: Builder.append)
-    # `rewrite` has put a new entry block before the copies of the original's blocks.
-    for original, block in zip(program.kernel.blocks, copy.kernel.blocks[1:], strict=True):
-        if original in joins:
-            span = block.instructions[0].span
-            block.instructions.insert(0, Instruction(Op.SUSPEND, span=span, attribute=SuspendKind.WAY_OUT))
-    return copy
+    """Have the lanes of a wave in lockstep pause where they skip a barrier or a warp sync."""
+    may_sync = _or_call(program, lambda each: each.op in (Op.BARRIER, Op.SYNC_LANE))
+    may_access = _or_call(program, lambda each: each.op.effect is Effect.MEMORY)
+
+    def rule_for(function: Function, _entry: Builder) -> Rule:
+        starts = (
+            block in ways[function] and not index
+            for block in function.blocks
+            for index in range(len(block.instructions))
+        )
+
+        def rule(builder: Builder, instruction: Instruction) -> None:
+            if next(starts):
+                builder.emit(Op.SUSPEND, attribute=SuspendKind.WAY_OUT)
+            builder.append(instruction)
+
+        return rule
+
+    def may_lead_to_access(each: Instruction) -> bool:
+        return may_access(each) or each.op is Op.RETURN
+
+    ways = {
+        function: _ways_out(
+            function, may_sync, may_access if function is program.kernel else may_lead_to_access
+        )
+        for function in program.functions
+    }
+    return rewrite(program, rule_for) if any(ways.values()) else program

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpusync.ir.attributes import SuspendKind
 from gpusync.ir.flow import loops
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Block, Function, Instruction, Program
@@ -36,6 +37,10 @@ def positions(program: Program, reverse: bool) -> dict[Instruction, int]:
     return found
 
 
+def _is_way_out(block: Block) -> bool:
+    return any(each.attribute is SuspendKind.WAY_OUT for each in block.instructions)
+
+
 def _ordered(entry: Block, region: set[Block], bodies: dict[Block, set[Block]], reverse: bool) -> list[Block]:
     """Reverse postorder, in which each inner loop is at first one node."""
 
@@ -45,6 +50,8 @@ def _ordered(entry: Block, region: set[Block], bodies: dict[Block, set[Block]], 
     def successors(block: Block) -> Iterator[Block]:
         members = inner[block] if block in inner else [block]
         targets = [target for member in members for target in member.successors if target in region]
+        # A compiler may put either arm first, and only a late way out can race with what follows a barrier.
+        targets.sort(key=_is_way_out)
         return iter(targets if reverse else reversed(targets))
 
     inner: dict[Block, list[Block]] = {}

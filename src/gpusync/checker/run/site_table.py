@@ -19,7 +19,6 @@ from gpusync.ir.attributes import (
     Completion,
     FailureKind,
     ProxyFence,
-    SuspendKind,
 )
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Constant
@@ -36,7 +35,6 @@ ROLES: dict[Attribute | None, Role] = {
     FailureKind.TRAP: Role.TRAP,
     FailureKind.UNSUPPORTED: Role.REFUSAL,
     FailureKind.RECURSION: Role.REFUSAL,
-    SuspendKind.WAY_OUT: Role.WAY_OUT,
     BarrierKind.WGMMA_FENCE: Role.WGMMA_FENCE,
     **{fence: Role[fence.name] for fence in ProxyFence if fence is not ProxyFence.ASYNC},
 }

@@ -10,7 +10,7 @@ from gpusync.checker.engine.order.collector import collect
 from gpusync.checker.engine.schedule import grids, hangs, watchdogs
 from gpusync.checker.engine.schedule.residency import retire
 from gpusync.checker.engine.schedule.scripts import resume_script
-from gpusync.checker.engine.state.codes import Outcome, Role, Stop
+from gpusync.checker.engine.state.codes import Outcome, Stop
 from gpusync.checker.engine.state.log import site_at
 from gpusync.checker.engine.state.world import Thread, World
 from gpusync.checker.engine.sync import barriers, clusters, lanes, leaving
@@ -103,8 +103,12 @@ def _step(world: World, thread: Thread) -> None:
     world.scheduler.steps += 1 + (FUEL - thread.fuel) // FUEL_PER_STEP
 
     warp.running &= ~thread.bit
+    if warp.leaving:
+        leaving.release(warp)
     if not thread.is_stopped:
         _serve(world, thread)
+    if warp.held and not warp.running and warp.at_barrier | warp.at_collective:
+        leaving.go_without(world, warp)
     if world.proof.is_under_way:
         hangs.note_move(world, thread)
     settle(world, warp)
@@ -119,9 +123,9 @@ def _serve(world: World, thread: Thread) -> None:
         return
     site = site_at(thread)
     site.reached = True
-    if site.role == Role.WAY_OUT:
-        leaving.arrive(world, thread)
-    elif wait == Stop.ACCESS or wait == Wait.YIELD:
+    if thread.skipped_by and leaving.meets_again(thread, site):
+        return
+    if wait == Stop.ACCESS or wait == Wait.YIELD:
         ready(world, thread)
     elif wait == Wait.BARRIER or wait == Wait.NAMED_SYNC or wait == Wait.NAMED_ARRIVE:
         barriers.arrive(world, thread)
@@ -157,7 +161,6 @@ def _exit(world: World, thread: Thread) -> None:
     if thread.has_operations:
         visits.check_thread_exit(thread)
     warp.live &= ~thread.bit
-    leaving.release_if_last(warp)
     if not warp.live:
         block.live_warps &= ~(u64(1) << warp.index)
     # The cluster comes first, since the thread must not release what it learns from the collectives that its

@@ -269,15 +269,13 @@ class Area(IntEnum):
 
 
 class Role(IntEnum):
-    """What a FAIL, a pause, a barrier or a proxy fence stands for, where that matters to the engine."""
+    """What a FAIL, a barrier or a proxy fence stands for, where that matters to the engine."""
 
     OTHER = 0
     ASSERTION = 1
     TRAP = 2
     REFUSAL = 3
     """The thread has reached something that is not modelled."""
-    WAY_OUT = 4
-    """The lanes of a wave join here after its last barrier. See sync/leaving.py."""
     WGMMA_FENCE = 5
     MAP_RELEASE = 6
     """This and the roles after it are named after a `ProxyFence`."""

@@ -227,8 +227,11 @@ class Thread(abi.Thread):
     """At a barrier, the round that the thread is in of each loop around it. See run/divergence.py."""
     has_operations: Bool
     has_visited: Bool
-    has_left: Bool
-    """Whether the thread has been among its warp's `leaving`."""
+    skipped_by: U64
+    """In lockstep, the lanes that have executed the site `skipped` without this one. See sync/leaving.py."""
+    skipped: U32
+    asked_for_mask: Bool
+    """Whether the thread has since asked which lanes are with it, and so may name any of them."""
     waits_in_vain: Bool
     """Whether the thread has polled while no other thread could go on, and has read nothing new since."""
     has_given_up: Bool
@@ -283,7 +286,7 @@ class Warp(Struct):
     """The lanes that wait at a barrier for other warps."""
     at_cluster: U64
     leaving: U64
-    """In lockstep, the lanes that wait on their way out for the rest of the wave. They are not in `live`."""
+    """In lockstep, the lanes that have skipped the barrier at which the rest wait. They are not in `live`."""
 
 
 class Barrier(barriers.Barrier):

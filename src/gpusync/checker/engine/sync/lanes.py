@@ -101,7 +101,7 @@ def _order_memory(world: World, warp: Warp, members: U64) -> None:
     log_collective(first, members)
     clock: U32 = 0
     lanes = members
-    if members == warp.present:
+    if members == warp.present and not warp.leaving:
         clock = lanes_clock(warp, members)
         warp.floor = first.block.tick
         first.block.tick += 1
