@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import importlib.util
+import itertools
 import os
 import re
 import shutil
@@ -19,7 +20,9 @@ from gpusync.runtime.native import cached
 Defines = Mapping[str, object] | Iterable[str] | str
 Folders = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
 
-_NAMES_ARCHITECTURE = re.compile(r"-(arch|gencode|-gpu-architecture|-generate-code)\b")
+PASSED_ON = re.compile(r"-X\w+|--\w+-options|--?(pre-)?include")
+"""The options whose next word is not nvcc's own to read."""
+_ARCHITECTURE = re.compile(r"--?(arch|gencode|code|gpu-architecture|generate-code|gpu-code)(=|$)")
 _TYPE_HEADERS = {"half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h", r"int\d+_t": "stdint.h"}
 
 
@@ -40,6 +43,7 @@ class Build:
     """What nvcc needs besides the source."""
 
     arch: str = "sm_90"
+    """This yields to the flags, if they name architectures and none is of this GPU."""
     defines: Sequence[str] = ()
     """Each is NAME or NAME=VALUE."""
     includes: Sequence[str | os.PathLike[str]] = ()
@@ -56,9 +60,12 @@ class Build:
         options += [f"-I{os.path.abspath(folder)}" for folder in self.includes]
         response = scratch / "options"
         response.write_bytes(os.fsencode("\n".join(re.sub(r"(\W)", r"\\\1", each) for each in options)))
-        named = any(map(_NAMES_ARCHITECTURE.match, self.flags))
-        command = [find_nvcc(), f'-Xcompiler="@{response}"', *self.flags, *arguments]
-        command += [f"-arch={self.arch}"] * (not named) + ["-lineinfo"] * (not self.is_debug)
+        flags, named = without_architectures(self.flags)
+        is_for_this_gpu = not named or capability(self.arch) in map(capability, named)
+        # Only PTX is wanted. `-arch=sm_90a` would also compile for plain sm_90, which rejects `wgmma`.
+        virtual = architecture(named, self.arch if is_for_this_gpu else None).replace("sm_", "compute_")
+        command = [find_nvcc(), f'-Xcompiler="@{response}"', *flags, *arguments]
+        command += [f"-gencode=arch={virtual},code={virtual}"] + ["-lineinfo"] * (not self.is_debug)
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:
             output = (done.stderr + done.stdout).strip().splitlines()
@@ -134,6 +141,25 @@ def build_of(arch: str, defines: Defines, includes: Folders, flags: Iterable[str
 
 def _in_c(value: object) -> object:
     return int(value) if isinstance(value, bool) else value
+
+
+def without_architectures(words: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The words that choose no architecture, and the architectures that the others name, as in sm_90a."""
+    kept, named, remaining = [], [], iter(words)
+    for word in remaining:
+        if _ARCHITECTURE.match(word):
+            value = word if "=" in word else next(remaining, "")
+            named += [f"sm_{number}" for number in re.findall(r"(?:sm|compute|lto)_(\d+[a-z]?)", value)]
+        else:
+            kept += [word, *itertools.islice(remaining, bool(PASSED_ON.fullmatch(word)))]
+    return kept, named
+
+
+def architecture(named: Sequence[str], gpu: str | None = None) -> str:
+    """What to compile for: of the names for this GPU, or else for the newest, the one with most features."""
+    if gpu:
+        named = [gpu, *(each for each in named if capability(each) == capability(gpu))]
+    return max(named, key=lambda each: (capability(each), "fa".find(each[-1])), default="sm_90")
 
 
 def capability(arch: str) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 
 from gpusync.ir.source import CompileError
 from gpusync.targets.amdgpu import chips as amd
@@ -20,9 +21,11 @@ GPU_TARGETS: dict[str, Target] = {
 
 
 def target_named(name: str) -> Target:
-    if name not in GPU_TARGETS:
+    """sm_90a and sm_100f name the same chips as sm_90 and sm_100."""
+    chip = name[:-1] if re.fullmatch(r"sm_(90a|1\d\d[af])", name) else name
+    if chip not in GPU_TARGETS:
         raise CompileError(f"there is no GPU target {name!r}", fix=f"choose one of {', '.join(GPU_TARGETS)}")
-    return GPU_TARGETS[name]
+    return GPU_TARGETS[chip]
 
 
 @functools.cache

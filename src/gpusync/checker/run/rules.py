@@ -90,4 +90,4 @@ def rules_for(name: str) -> Rules:
     # A shuffle has room for a value's taint only if it moves 32 bits, as on a GPU.
     features = FEATURES - {"shuffle.64"} | target.traits.features & {"lockstep"}
     traits = Traits(target.traits.lanes, features, checks=True)
-    return Rules(name, traits, target.limits, CAPACITIES.get(name, AMPLE))
+    return Rules(target.name, traits, target.limits, CAPACITIES.get(target.name, AMPLE))

@@ -12,7 +12,15 @@ from pathlib import Path
 
 from gpusync.checker.inspection import Progress
 from gpusync.ir.source import CompileError
-from gpusync.loading.nvcc import Build, cached_for, capability, including, listed_includes
+from gpusync.loading.nvcc import (
+    PASSED_ON,
+    Build,
+    architecture,
+    cached_for,
+    including,
+    listed_includes,
+    without_architectures,
+)
 from gpusync.loading.second_build import CudaSource, cuda_file
 from gpusync.programs.process import instrumentation
 from gpusync.programs.process.glue import objects as glue
@@ -23,10 +31,8 @@ COMPILED = (".o", ".a", ".so")
 _LIBRARIES = "cuda|cu|cublas|cublasLt|cufft|curand|cusparse|cusolver|cudnn|nccl|nvrtc"
 _NVIDIA_FUNCTION = re.compile(rf"(__cuda|{_LIBRARIES})[A-Z]\w*", re.ASCII)
 _NVIDIA_LIBRARY = re.compile(rf"-l({_LIBRARIES}|cudart|cudadevrt)(_static)?")
-_ARCHITECTURE = re.compile(r"--?(arch|gencode|code|gpu-architecture|generate-code|gpu-code)(=|$)")
 _OURS_TO_CHOOSE = re.compile(r"--?(o|output-file|cudart|cudadevrt|compress-mode)(=|$)")
 _PHASES = re.compile(r"--?(c|compile|dc|device-c|ptx|cubin|fatbin|lib|shared|E|M|dlink|run|dlto)")
-_PASSED_ON = re.compile(r"-X\w+|--\w+-options|--?(pre-)?include")
 _ADDED = ("-no-compress", "-Xcompiler=-g1")
 """PTX that can be read from the program's memory, and the lines of the host's code."""
 _STATIC = re.compile(r"(?<![^\s,=])--?static(-pie)?(?![^\s,])")
@@ -47,16 +53,16 @@ class Recipe:
     @classmethod
     def parse(cls, words: Sequence[str], arch: str | None = None) -> Recipe:
         """Without `arch`, the newest architecture that the words name, or else sm_90."""
-        sources, compiled, flags, named = [], [], [], []
+        sources, compiled, flags = [], [], []
+        words, named = without_architectures(words)
         remaining = iter(words)
         for word in remaining:
-            if _ARCHITECTURE.match(word) or _OURS_TO_CHOOSE.match(word):
-                value = word if "=" in word else next(remaining, "")
-                if _ARCHITECTURE.match(word):
-                    named += re.findall(r"(?:sm|compute)_(\d+[a-z]?)", value)
+            if _OURS_TO_CHOOSE.match(word):
+                if "=" not in word:
+                    next(remaining, "")
             elif _PHASES.fullmatch(word):
                 raise ValueError(f"{word} cannot be used: gpusync links a whole program, and keeps its PTX")
-            elif _PASSED_ON.fullmatch(word):
+            elif PASSED_ON.fullmatch(word):
                 flags += [word, next(remaining, "")]
             elif not word.startswith("-") and word.endswith((*SOURCES, *COMPILED)):
                 if not os.path.isfile(word):
@@ -69,9 +75,7 @@ class Recipe:
                 flags.append(word)
         if not sources:
             raise ValueError("give the program's sources, as in: gpusync run app.cu -- its arguments")
-        arch = arch or max((f"sm_{number}" for number in named), key=capability, default="sm_90")
-        capability(arch)
-        return cls(tuple(sources), tuple(compiled), tuple(flags), arch)
+        return cls(tuple(sources), tuple(compiled), tuple(flags), architecture(named, arch))
 
 
 @dataclass(frozen=True)
@@ -95,8 +99,7 @@ class Built:
 
 
 def build(recipe: Recipe, covered: Collection[str], scratch: Path, progress: Progress | None = None) -> Built:
-    # Only the PTX is wanted, so a virtual architecture saves assembling it.
-    nvcc = Build(recipe.arch.replace("sm_", "compute_"), flags=(*recipe.flags, *_ADDED))
+    nvcc = Build(recipe.arch, flags=(*recipe.flags, *_ADDED))
     folders = [scratch / str(number) for number in range(len(recipe.sources))]
     objects = [*(str(folder / "unit.o") for folder in folders), *recipe.compiled]
 
