@@ -95,6 +95,7 @@ if TYPE_CHECKING:
     from gpusync.checker.tuning.result import Tuning
     from gpusync.loading.api import load, loads
     from gpusync.loading.module import Module
+    from gpusync.loading.tensor_maps import tensor_map
 else:
     # Loaded on first use, so that a program that only launches kernels does not wait for them.
     _LAZY = {
@@ -103,6 +104,7 @@ else:
         **dict.fromkeys(["CheckError", "Report"], "checker.report.report"),
         **dict.fromkeys(["load", "loads"], "loading.api"),
         "Module": "loading.module",
+        "tensor_map": "loading.tensor_maps",
         "Finding": "checker.report.findings",
         "Tuning": "checker.tuning.result",
     }
@@ -219,6 +221,7 @@ __all__ = [
     "sync_lane",
     "sync_threads",
     "synchronize",
+    "tensor_map",
     "thread_id",
     "threadfence",
     "threadfence_block",

@@ -24,6 +24,7 @@ class Parameter(NamedTuple):
     size: int
     is_struct: bool
     """Whether the parameter is declared as an array of bytes."""
+    alignment: int = 1
 
 
 class Signature(NamedTuple):

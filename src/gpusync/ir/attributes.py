@@ -206,7 +206,7 @@ class LoopKind(Attribute):
     """What is known of the loop that a branch closes."""
 
     BOUNDED = "bounded"
-    """The loop goes over a warp's lanes, so it always ends and needs no fuel."""
+    """The loop goes over a warp's lanes or a matrix's tile, so it always ends and needs no fuel."""
 
 
 class CutKind(Attribute):

@@ -13,13 +13,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, cast
 
-from gpusync.ir.attributes import Attribute, Comparison, FailureKind, MathFunction
+from gpusync.ir.attributes import Attribute, Comparison, FailureKind, LoopKind, MathFunction
 from gpusync.ir.builder import Builder
 from gpusync.ir.folding import FoldingBuilder
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Register, Value, Variable
 from gpusync.ir.source import NOWHERE
-from gpusync.ir.types import SIGNED, UNSIGNED, Agent, Pointer, Scalar, Space, float32, int64, uint64
+from gpusync.ir.types import SIGNED, UNSIGNED, Agent, Pointer, Scalar, Space, float32, int64, uint32, uint64
 
 
 class Place(NamedTuple):
@@ -273,6 +273,17 @@ class Code(FoldingBuilder):
         with self.loop(lambda: counter < stop):
             yield counter
             counter.assign(counter + step)
+
+    @contextmanager
+    def repeat(self, times: Num | int) -> Iterator[Num]:
+        """A loop over `range(times)`, for a small `times` above 0. It has no pause, and so runs faster."""
+        counter, body, after = self.variable(self.constant(uint32, 0)), Block(), Block()
+        self.jump(body)
+        self.start(body)
+        yield counter
+        counter.assign(counter + 1)
+        self.do(Op.BRANCH, counter < times, targets=(body, after), attribute=LoopKind.BOUNDED)
+        self.start(after)
 
     @contextmanager
     def acting_for(self, agent: Agent) -> Iterator[None]:

@@ -137,7 +137,8 @@ class ModuleVariant(Variant):
         if not device.is_gpu:
             return device.load(guarded(self.compilation(device.target.traits).program, size, len(self._uses)))
         gpu, handle = entry.image.loaded(device)
-        return gpu.executable(handle, entry.symbol, entry.packed_size(len(self._uses)))
+        offsets = [parameter.offset for parameter in entry.signature.parameters]
+        return gpu.executable(handle, entry.symbol, entry.packed_size(len(self._uses)), offsets)
 
     def loaded(self, device: Device) -> Loaded:
         self._entry.ran_on(device)

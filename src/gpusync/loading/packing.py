@@ -17,6 +17,7 @@ from gpusync.ir import types
 from gpusync.ir.program import align
 from gpusync.ir.types import Scalar
 from gpusync.loading.declarations import Declaration
+from gpusync.loading.tensor_maps import TensorMap
 from gpusync.runtime.arrays.interop import view_of
 from gpusync.runtime.arrays.views import numpy_dtype
 from gpusync.runtime.device import LaunchError
@@ -48,6 +49,8 @@ class Packer:
             if is_array(value):
                 self._check_array(parameter, value)
                 data = self._pointer(name, slot.offset, value)
+            elif isinstance(value, TensorMap):
+                data = self._tensor_map(parameter, value)
             elif _fields(name, value) is not None:
                 data = self._struct(parameter, value, loads)
             else:
@@ -78,6 +81,13 @@ class Packer:
         self.arrays.append(BoundArray(name, offset, view_of(array)))
         return struct.pack("<Q", self.arrays[-1].view.address)
 
+    def _tensor_map(self, parameter: Declaration, value: TensorMap) -> bytes:
+        """A map starts with its array's address, and so follows the array wherever that is copied."""
+        if parameter.slot.size == POINTER_BYTES:
+            raise TypeError(f"a tensor map is passed by value, and the kernel takes `{parameter}`")
+        self._pointer(parameter.name, parameter.slot.offset, value.array)
+        return value.encoding.encoded()
+
     def _note_addresses(self, parameter: Declaration, value: object, data: bytes) -> None:
         bare = (
             [(parameter.name, 0)]
@@ -96,7 +106,7 @@ class Packer:
             return bytes(1)
         candidates = []
         for ints, floats in ((4, 4), (4, 8), (8, 4), (8, 8)):
-            layout = _Layout(loads, ints, floats)
+            layout = _Layout(loads, ints, floats, parameter.slot.alignment)
             layout.add(name, value)
             if len(layout.bytes) == size:
                 candidates.append(layout)
@@ -145,18 +155,18 @@ def _codes_of(parameter: Declaration, cls: type) -> list[str]:
 class _Layout:
     """A struct laid out as C would, with a default width for Python's ints and for its floats."""
 
-    def __init__(self, loads: Mapping[int, Scalar], ints: int, floats: int) -> None:
+    def __init__(self, loads: Mapping[int, Scalar], ints: int, floats: int, map_alignment: int) -> None:
         self.bytes = bytearray()
         self.arrays: list[tuple[str, int, object]] = []
         self.floats: list[int] = []
         self.offsets: list[int] = []
-        self._loads = loads
+        self._loads, self._map_alignment = loads, map_alignment
         self._defaults = {int: ints, float: floats}
 
     def add(self, name: str, value: Any) -> int:
         """Append a field, and return its alignment."""
         if (fields := _fields(name, value)) is not None:
-            trial = _Layout({}, *self._defaults.values())
+            trial = _Layout({}, self._defaults[int], self._defaults[float], self._map_alignment)
             alignment = max((trial.add(*field) for field in fields), default=1)
             self._pad(alignment)
             alignment = max((self.add(*field) for field in fields), default=1)
@@ -165,14 +175,16 @@ class _Layout:
         data, alignment = self._leaf(value)
         self._pad(alignment)
         self.offsets.append(len(self.bytes))
-        if is_array(value):
-            self.arrays.append((name, len(self.bytes), value))
+        if is_array(array := value.array if isinstance(value, TensorMap) else value):
+            self.arrays.append((name, len(self.bytes), array))
         self.bytes += data
         return alignment
 
     def _leaf(self, value: Any) -> tuple[bytes, int]:
         if value is None or is_array(value):
             return bytes(POINTER_BYTES), POINTER_BYTES
+        if isinstance(value, TensorMap):
+            return value.encoding.encoded(), self._map_alignment
         if isinstance(value, np.generic):
             return value.tobytes(), value.dtype.alignment
         if isinstance(value, bool):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from gpusync.frontends.ptx.module import PtxModule
 from gpusync.frontends.python.definitions import Definition
 from gpusync.frontends.python.signature import is_array
 from gpusync.ir.source import CompileError
+from gpusync.loading import triton_descriptors
 from gpusync.loading.edited.files import Files
 from gpusync.loading.edited.functions import triton_functions
 from gpusync.loading.image import Image
@@ -94,19 +96,26 @@ class TritonKernel(LoadedKernel):
         types, compile_ = self._compiler(args, {"debug": bool(self._function.debug)} | keywords)
         compiled = compile_(())
         metadata = compiled.metadata
-        if metadata.global_scratch_size or metadata.profile_scratch_size:
+        if metadata.profile_scratch_size:
             raise LaunchError(
-                f"{self.name} needs Triton's scratch memory, for tensor descriptors, which is not modelled"
+                f"{self.name} needs the scratch memory of Triton's profiler, which is not modelled"
             )
         entry = self._entry(compiled.asm["ptx"], metadata.name)
         entry.image.rebuild = lambda files: compile_(files).asm["ptx"]
-        passed = [item for name, value in given.items() for item in _run_time(name, value, types[name])]
+        grid, layouts = (
+            (asked.grid[0] * metadata.num_ctas, *asked.grid[1:]),
+            iter(metadata.tensordesc_meta or ()),
+        )
+        passed = [
+            item for name, value in given.items() for item in _run_time(name, value, types[name], layouts)
+        ]
+        if size := metadata.global_scratch_size * math.prod(grid):
+            passed.append(("Triton's descriptors", triton_descriptors.scratch(size, [x for _, x in passed])))
         passed += [("scratch", None)] * (len(entry.parameters) - len(passed))
         arguments = [
             (p._replace(name=name), value) for p, (name, value) in zip(entry.parameters, passed, strict=True)
         ]
         cooperative = asked.cooperative or metadata.launch_cooperative_grid
-        grid = asked.grid[0] * metadata.num_ctas, *asked.grid[1:]
         geometry = Geometry(
             grid, (32 * metadata.num_warps, 1, 1), metadata.shared, (metadata.num_ctas, 1, 1), cooperative
         )
@@ -166,16 +175,21 @@ def _for_triton(value: Any) -> Any:
     if isinstance(value, tuple):
         items = list(map(_for_triton, value))
         return value._make(items) if hasattr(value, "_make") else tuple(items)
+    if descriptor := triton_descriptors.as_descriptor(value):
+        descriptor.base = _for_triton(descriptor.base)
+        return descriptor
     if is_array(value):
         view = view_of(value)
         return _Tensor(view.address, view.dtype.name)
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _run_time(name: str, value: Any, type_: Any) -> Iterator[tuple[str, Any]]:
+def _run_time(name: str, value: Any, type_: Any, layouts: Iterator[Any]) -> Iterator[tuple[str, Any]]:
     """The arguments that remain parameters: Triton compiles in each constexpr, None and integer 1."""
     if isinstance(type_, tuple):
         for place, (item, item_type) in enumerate(zip(value, type_, strict=True)):
-            yield from _run_time(f"{name}[{place}]", item, item_type)
+            yield from _run_time(f"{name}[{place}]", item, item_type, layouts)
+    elif type_.startswith("tensordesc"):
+        yield from triton_descriptors.parameters(name, value, next(layouts, None))
     elif type_ != "constexpr":
         yield name, float(value) if type_.startswith(("fp", "bf")) else value

@@ -23,6 +23,7 @@ from gpusync.frontends.ptx.syntax import (
     Not,
     Operand,
     Pair,
+    TensorAddress,
     Vector,
 )
 from gpusync.ir.types import int64, uint64
@@ -71,6 +72,9 @@ class _Nodes(Transformer[Token, Any]):
 
     def address(self, target: Operand) -> Address:
         return Address(target)
+
+    def tensor_address(self, map_: Operand, coordinates: Operand) -> TensorAddress:
+        return TensorAddress(map_, coordinates)
 
     def vector(self, *items: Operand) -> Vector:
         return Vector(items)

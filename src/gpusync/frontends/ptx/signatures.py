@@ -23,7 +23,9 @@ def signature(symbols: Symbols, kernel: str) -> Signature:
                 raise Malformed(f"{error} is not modelled") from None
             offset = align(end, found.alignment)
             parameters.append(
-                Parameter(declaration.name, found.type.name, offset, found.size, bool(found.shape))
+                Parameter(
+                    declaration.name, found.type.name, offset, found.size, bool(found.shape), found.alignment
+                )
             )
             end = offset + found.size
         if end > MOST_PARAMETER_BYTES:

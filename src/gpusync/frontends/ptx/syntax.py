@@ -57,6 +57,14 @@ class Address:
 
 
 @dataclass(frozen=True)
+class TensorAddress:
+    """`[map, {x, y}]`."""
+
+    map: Operand
+    coordinates: Operand
+
+
+@dataclass(frozen=True)
 class Vector:
     items: tuple[Operand, ...]
 
@@ -76,7 +84,20 @@ class AddressByte:
     byte: int
 
 
-Operand = int | float | FloatBits | Name | Element | Not | Pair | Address | Vector | Group | AddressByte
+Operand = (
+    int
+    | float
+    | FloatBits
+    | Name
+    | Element
+    | Not
+    | Pair
+    | Address
+    | TensorAddress
+    | Vector
+    | Group
+    | AddressByte
+)
 SINK = Name("_")
 
 

@@ -265,6 +265,10 @@ class Process:
     def word(self, address: int) -> int:
         return int(self.unpack("Q", address)[0])
 
+    def address_of(self, function: str) -> int:
+        """Of one of the glue's functions, for the program to call."""
+        return self.word(self._symbols["glue_functions"] + 8 * self._built.functions.index(function))
+
     def string(self, address: int) -> str:
         text = b""
         while b"\0" not in text:

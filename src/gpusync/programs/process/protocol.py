@@ -15,7 +15,7 @@ ARGUMENTS = 16
 FRAMES = 64
 SCRATCH_BYTES = 4096
 BORROWED = ("fflush", "fwrite", "malloc", "mmap", "mprotect", "munmap", "sigaction")
-SYMBOLS = (*BORROWED, "stdout", "on_fault", "start_call", "scratch")
+SYMBOLS = (*BORROWED, "stdout", "on_fault", "start_call", "scratch", "glue_functions")
 """What the server's orders may name."""
 
 ORDER = struct.Struct("7Q")

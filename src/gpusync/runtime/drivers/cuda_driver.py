@@ -6,7 +6,7 @@ import ctypes
 import functools
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -126,9 +126,15 @@ class CudaGpu(Gpu):
             raise _error(status, f"loading {name}", log.rstrip(b"\0").decode(errors="replace"))
         return module
 
-    def executable(self, module: Any, symbol: str, parameter_bytes: int) -> CudaExecutable:
+    def executable(
+        self, module: Any, symbol: str, parameter_bytes: int, offsets: Sequence[int] = ()
+    ) -> CudaExecutable:
+        """`offsets` say where the parameters are packed, if that may not be where the driver has them.
+
+        The driver aligns them in a bank of constants, and so moves one that is aligned to more than 16 bytes.
+        """
         function = self.call(cu.cuModuleGetFunction, module, symbol.encode())
-        return CudaExecutable(self, function, parameter_bytes)
+        return CudaExecutable(self, function, parameter_bytes, offsets)
 
     def variable(self, module: Any, name: str) -> tuple[int, int]:
         """The address and size of a module's global variable."""
@@ -196,12 +202,12 @@ class CudaGpu(Gpu):
 
 
 class CudaExecutable(Executable):
-    def __init__(self, gpu: CudaGpu, function: Any, parameter_bytes: int) -> None:
+    def __init__(self, gpu: CudaGpu, function: Any, parameter_bytes: int, offsets: Sequence[int]) -> None:
         self._gpu = gpu
         self._function = function
         self.shared_bytes = self._attribute("SHARED_SIZE_BYTES")
         self.most_threads = self._attribute("MAX_THREADS_PER_BLOCK")
-        self._buffers = ParameterBuffers(self._parameter_offsets(parameter_bytes), parameter_bytes)
+        self._buffers = ParameterBuffers(offsets or self._parameter_offsets(parameter_bytes), parameter_bytes)
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")

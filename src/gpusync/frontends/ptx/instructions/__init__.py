@@ -15,6 +15,8 @@ from gpusync.frontends.ptx.instructions import (
     mbarriers,
     memory,
     moves,
+    tensor_copies,
+    tensor_maps,
     tiles,
     warps,
 )
@@ -34,6 +36,8 @@ __all__ = [
     "mbarriers",
     "memory",
     "moves",
+    "tensor_copies",
+    "tensor_maps",
     "tiles",
     "warps",
 ]

@@ -33,6 +33,13 @@ class Header:
         text = self._path.with_name("cuda_runtime_api.h").read_text(errors="replace")
         return int(re.findall(r"#define CUDART_VERSION\s+(\d+)", text)[0])
 
+    def driver_declares(self, function: str) -> bool:
+        return f" CUDAAPI {function}(" in self._driver_text
+
+    @functools.cached_property
+    def _driver_text(self) -> str:
+        return self._path.with_name("cuda.h").read_text(errors="replace")
+
     def _body(self, keyword: str, name: str) -> str:
         found = re.search(rf"\b{keyword}\s+(?:__device_builtin__\s+)?{name}\s*\{{([^}}]*)", self._text)
         if not found:

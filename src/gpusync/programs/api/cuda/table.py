@@ -27,7 +27,7 @@ Reader = Callable[[Runtime, Iterator[int]], object]
 
 HANDLERS: dict[str, tuple[Callable[..., Result], list[Reader]]] = {}
 _SUFFIX = re.compile(rf"(_v[23])?(_ptds|_ptsz)?$|(?<={LINKED_BINARY}).*")
-_ALWAYS_WORK = re.compile(r"__cuda(?!Launch)|cudaGetError|\w+LastError|cudaDeviceReset")
+_ALWAYS_WORK = re.compile(r"__cuda(?!Launch)|cudaGetError|\w+LastError|cudaDeviceReset|cu[A-Z]")
 """The calls that a failed kernel does not affect."""
 
 

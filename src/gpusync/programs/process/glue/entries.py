@@ -73,6 +73,7 @@ def support() -> Iterator[str]:
 declare ptr @dlsym(ptr, ptr)
 declare ptr @dlvsym(ptr, ptr, ptr)
 @stdout = external global ptr
+@glue_functions = external hidden constant ptr
 @__libc_stack_end = external global i64
 @shared = internal {_storage(Shared, _PAGE)}
 @private = internal {_storage(Private, 64)}
@@ -287,6 +288,8 @@ def runtime_calls(functions: Sequence[str]) -> Iterator[str]:
     parameters = _parameters(ARGUMENTS)
     call_back = "%callback = inttoptr i64 %a0 to ptr  call void %callback(i64 %result)"
     yield f"declare hidden i64 @glue_call(i64, i64, {parameters})"
+    table = ", ".join(f"ptr @{name}" for name in functions)
+    yield f"@glue_functions = hidden constant [{len(functions)} x ptr] [{table}]"
     for number, name in enumerate(functions):
         yield f"""
 define i64 @{name}({parameters}) uwtable {{
