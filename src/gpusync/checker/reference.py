@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 from gpusync.checker.engine.state.codes import SHARED_TAG, EventKind, SiteKind
 from gpusync.checker.run.events import Event
-from gpusync.checker.run.sites import Site
+from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.tasks import KernelTask, ScriptTask, Task, predecessors
 from gpusync.checker.run.threads import ThreadId
-from gpusync.ir.types import Order, Scope, Space
+from gpusync.ir.types import Agent, Order, Scope, Space
 
 Events = int
 """A set of events."""
@@ -49,6 +49,12 @@ def space_of(access: Event) -> Space:
     return Space.SHARED if access.address & SHARED_TAG else Space.GLOBAL
 
 
+def in_async_proxy(access: Event) -> bool:
+    """8.6, "Proxies". An asynchronous operation signals its mbarrier through the generic proxy."""
+    instruction = access.site.instruction
+    return instruction.agent >= Agent.BULK_TRACKED and not is_mbarrier(instruction)
+
+
 def is_acquire(site: Site) -> bool:
     """8.4, "Operation types". The read of a reduction acquires nothing."""
     return site.order.acquires and site.kind not in _NEVER_ACQUIRE
@@ -75,10 +81,14 @@ def overlap(a: Event, b: Event) -> bool:
 
 
 def morally_strong(a: Event, b: Event) -> bool:
-    """8.7, "Morally strong operations", for two accesses. Program order deals with plain ones."""
+    """8.7, "Morally strong operations", for two accesses. Program order deals with plain ones.
+
+    The scope of an mbarrier's operation limits only what it orders.
+    """
     distance = a.thread.distance(b.thread)
-    in_scope = scope_includes(a.site, distance) and scope_includes(b.site, distance)
-    return in_scope and a.site.is_strong and b.site.is_strong and location(a) == location(b)
+    in_scope = all(scope_includes(s, distance) or is_mbarrier(s.instruction) for s in (a.site, b.site))
+    are_alike = location(a) == location(b) and in_async_proxy(a) == in_async_proxy(b)
+    return in_scope and a.site.is_strong and b.site.is_strong and are_alike
 
 
 def conflict(a: Event, b: Event) -> bool:
@@ -217,10 +227,16 @@ class BaseCausalityOrder:
         return self._thread(thread).known.before
 
     def follow(self) -> Iterator[Events]:
-        """Go through the log, and give the events that precede each access. Any other event gives 0."""
+        """Go through the log, and give the events that precede each access.
+
+        A commit, a wait or a proxy fence has its place in program order too. Any other event gives 0.
+        """
         for index, event in enumerate(self._events):
             if event.kind <= EventKind.UPDATE:
                 yield self._access(index, event)
+                continue
+            if EventKind.ASYNC_BEGIN <= event.kind <= EventKind.PROXY_FENCE:
+                yield self._step(index, self._thread(event.thread)).before
                 continue
             if event.kind is EventKind.FENCE:
                 self._fence(index, event)
@@ -247,20 +263,42 @@ class BaseCausalityOrder:
         self._task_threads[name.task].append(thread)
         return thread
 
+    def _step(self, index: int, thread: _Thread) -> _Known:
+        """Put an event in its thread's program order, and give what precedes it."""
+        known = thread.known
+        thread.known = thread.at_last_operation = _Known(known.before | 1 << index, *known[1:])
+        return known
+
     def _access(self, index: int, access: Event) -> Events:
         thread, site = self._thread(access.thread), access.site
         if site.is_strong and is_read(access):
             self._observe(index, thread)
-            if is_acquire(site):
+            # A test of an mbarrier acquires only if it finds a phase complete, and then it has a source.
+            if is_acquire(site) and (access.source >= 0 or not is_mbarrier(site.instruction)):
                 self._acquire_pattern(access, thread)
-        before, past, due, sequenced = thread.known
-        thread.known = _Known(before | 1 << index, past, due, sequenced)
-        if site.is_strong and self._fence_order.forced:
+        if site.instruction.agent:
+            self._asynchronous(index, thread)
+            return thread.known.before
+        before, _, _, sequenced = self._step(index, thread)
+        if site.is_strong and self._fence_order.forced and not is_mbarrier(site.instruction):
             self._coherence_order(index, thread)
         if site.is_strong and is_write(access):
             self._release_pattern(index, thread)
         thread.at_last_operation = thread.known
         return before | sequenced if sequenced and self._is_in_forced_order(site) else before
+
+    def _asynchronous(self, index: int, thread: _Thread) -> None:
+        """8.9.1.1: the access follows its thread's earlier events, but is not in program order.
+
+        The signal of a copy's completion releases nothing but itself.
+        """
+        instruction = self._events[index].site.instruction
+        self._patterns[index], self._at_release[index] = 0, _Known(1 << index)
+        if is_mbarrier(instruction):
+            self._patterns[index] = 1 << index
+            if instruction.agent not in (Agent.COPY, Agent.BULK_TRACKED):
+                self._patterns[index] |= thread.release_fences
+                self._at_release[index] |= thread.known
 
     def _fence(self, index: int, fence: Event) -> None:
         thread = self._thread(fence.thread)
@@ -276,7 +314,8 @@ class BaseCausalityOrder:
     def _observe(self, index: int, thread: _Thread) -> None:
         read = self._events[index]
         write = self._observed[index] = observed_write(self._events, index)
-        if write is not None and read.site.kind is not SiteKind.REDUCTION:
+        is_arrival = is_mbarrier(read.site.instruction) and is_write(read)
+        if write is not None and read.site.kind is not SiteKind.REDUCTION and not is_arrival:
             for key in (None, location(read)):
                 writes = thread.observed.setdefault(key, [])
                 if not writes or writes[-1] != write:

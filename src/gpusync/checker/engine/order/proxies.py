@@ -53,6 +53,7 @@ def publish(thread: Thread, operations: U32) -> U32:
     """A clock that puts these `tcgen05` operations, and all that the thread knows of, before later ones."""
     world = thread.world
     known = join(world, child(world, thread.clock, shared_part(thread)), thread.tensor_known)
+    known = join(world, known, view(world, thread.clock, View.TENSOR))
     return view_of(world, View.TENSOR, join(world, known, operations))
 
 

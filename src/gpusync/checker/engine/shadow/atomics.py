@@ -69,9 +69,9 @@ def _put(thread: Thread, site: Site, target: U64, old: U64, value: U64) -> None:
 @function
 def location_of(thread: Thread, site: Site, cells: Cell) -> Location:
     world, address = thread.world, thread.accessed
-    location = locations.find(overflow_of(world, cells), address, site.size)
+    location = locations.find(overflow_of(world, cells), address, site.size, site.is_async_proxy)
     if not location:
-        location = locations.create(thread, site.size)
+        location = locations.create(thread, site)
         for word in range(1 + (site.size > WORD)):
             locations.enlist(overflow_of(world, cells[word]), address + u64(word * WORD), location)
     return location

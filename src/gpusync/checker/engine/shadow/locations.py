@@ -1,7 +1,7 @@
 """Keep the strong accesses to a word by address and size, and check other accesses against them.
 
-Accesses of different sizes are never morally strong. Each sees the other's newest bytes, and acquires nothing
-from it.
+Accesses of different sizes or proxies are never morally strong. Each sees the other's newest bytes, and
+acquires nothing from it.
 """
 
 from __future__ import annotations
@@ -39,17 +39,19 @@ def following(location: Location, word: U64) -> Location:
 
 
 @function
-def find(overflow: Overflow, address: U64, size: U8) -> Location:
+def find(overflow: Overflow, address: U64, size: U8, is_async_proxy: Bool) -> Location:
     location = overflow.locations
-    while location and (location.start != address or location.size != size):
+    while location and (
+        location.start != address or location.size != size or location.is_async_proxy != is_async_proxy
+    ):
         location = following(location, address)
     return location
 
 
 @function
-def create(thread: Thread, size: U8) -> Location:
+def create(thread: Thread, site: Site) -> Location:
     location = Location.at(new(thread.world, thread.world.locations, Location))
-    location.start, location.size = thread.accessed, size
+    location.start, location.size, location.is_async_proxy = thread.accessed, site.size, site.is_async_proxy
     location.first_user, location.narrowest = NOBODY, Scope.SYSTEM
     return location
 
@@ -117,19 +119,19 @@ def _check(thread: Thread, site: Site, writes: Bool, location: Location, reach: 
     write = location.newest
     while write and write.site != NOBODY:
         observed = observed or is_ordered(thread, site.space, write)
-        if not observed and not is_morally_strong(thread, reach, write):
+        if not observed and not _is_strong_with(thread, reach, write):
             judge(thread, site, writes, write.site, write.thread, write.tick, True, address)
         observed = observed and write.linked
         write = write.older
     write = location.narrow
-    if write and not observed and not is_morally_strong(thread, reach, write):
+    if write and not observed and not _is_strong_with(thread, reach, write):
         if not is_ordered(thread, site.space, write):
             judge(thread, site, writes, write.site, write.thread, write.tick, True, address)
 
     races = 0
     write = location.kept
     while write and races < records.RACES_SOUGHT:
-        if not is_morally_strong(thread, reach, write) and not is_ordered(thread, site.space, write):
+        if not _is_strong_with(thread, reach, write) and not is_ordered(thread, site.space, write):
             judge(thread, site, writes, write.site, write.thread, write.tick, True, address)
             races += 1
         write = write.older
@@ -138,6 +140,12 @@ def _check(thread: Thread, site: Site, writes: Bool, location: Location, reach: 
         records.check_strong(thread, site, writes, location.stores, True, address, reach)
     if writes and location.loads.first:
         records.check_strong(thread, site, writes, location.loads, False, address, reach)
+
+
+@function
+def _is_strong_with(thread: Thread, reach: U8, write: Write) -> Bool:
+    """Even a thread's own write is not morally strong with an access that reaches nobody."""
+    return reach != Scope.THREAD and is_morally_strong(thread, reach, write)
 
 
 @function

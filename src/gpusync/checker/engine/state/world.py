@@ -39,7 +39,7 @@ class Overflow(Struct):
 
 
 class Location(Struct):
-    """The strong accesses of one size to one address."""
+    """The strong accesses of one size to one address, through one proxy."""
 
     start: U64
     beside: Annotated[Ptr[U64], Inline(2)]
@@ -66,6 +66,7 @@ class Location(Struct):
     after_reads: U32
     first_user: U32
     size: U8
+    is_async_proxy: Bool
     spread: U8
     """The narrowest scope that holds all the threads that have used this location."""
     narrowest: U8
@@ -106,6 +107,8 @@ class Mbarrier(Struct):
     completer: U32
     completing_event: I32
     last_event: I32
+    is_under_way: Bool
+    """Whether it has been updated in its present phase."""
 
 
 class Operations(Struct):

@@ -45,7 +45,9 @@ def _find(thread: Thread, address: U64) -> Mbarrier:
     region = private_region(thread.grid, address)
     if region.area != Area.SHARED or address - region.start >= region.size or address % SIZE:
         return Mbarrier.at(0)
-    location = locations.find(overflow_of(thread.world, cell_at(thread, region, address)), address, SIZE)
+    location = locations.find(
+        overflow_of(thread.world, cell_at(thread, region, address)), address, SIZE, False
+    )
     return location.mbarrier if location else Mbarrier.at(0)
 
 
@@ -151,9 +153,9 @@ def _test(thread: Thread, site: Site, mbarrier: Mbarrier, word: U64, passes: Boo
 def _pass(thread: Thread, site: Site, mbarrier: Mbarrier) -> None:
     world, arrived = thread.world, mbarrier.arrived
     thread.has_signal |= mbarrier.phases != 0
-    if mbarrier.awaited != mbarrier.phases:
-        # This test has observed the updates, so it stands for them.
-        mbarrier.awaited = mbarrier.phases
+    mbarrier.awaited = mbarrier.phases
+    if not mbarrier.is_under_way:
+        # This test has observed every update, so it stands for them.
         records.clear(world, mbarrier.location.stores)
     if thread.grid.has_acquire_fences:
         thread.pending = join(world, thread.pending, arrived.released)
@@ -177,7 +179,8 @@ def _update(thread: Thread, site: Site, mbarrier: Mbarrier, before: U64, after: 
     note_signal(thread, site, mbarrier)
     _release(thread, site, mbarrier)
     note_change(thread, site.region, before, _settled(after))
-    if after & COUNTS == BALANCED:
+    mbarrier.is_under_way = after & COUNTS != BALANCED
+    if not mbarrier.is_under_way:
         arriving, arrived = mbarrier.arriving, mbarrier.arrived
         arrived.released, arrived.by_peers, arrived.landed = (
             arriving.released,
