@@ -146,9 +146,12 @@ class Pipeline(Script):
             fields |= {"attribute": AtomicOp.MBARRIER, "order": order, "scope": scope}
             self.builder.emit(Op.ATOMIC_UPDATE, self._mbarrier(mbarrier), change, **fields)
 
-    def take(self, actor, mbarrier, order=Order.ACQUIRE, scope=Scope.CLUSTER):
-        """Wait for the mbarrier's next phase."""
-        builder, parity = self.builder, Constant(uint64, self._phases.get(mbarrier, 0))
+    def take(self, actor, mbarrier, order=Order.ACQUIRE, scope=Scope.CLUSTER, parity=None):
+        """Wait for the mbarrier's next phase, unless a parity is given."""
+        builder, parity = (
+            self.builder,
+            Constant(uint64, self._phases.get(mbarrier, 0) if parity is None else parity),
+        )
         self._phases[mbarrier] = parity.value ^ 1
         with self.acting(actor):
             again, after, pointer = Block(), Block(), self._mbarrier(mbarrier)
@@ -194,7 +197,7 @@ class _Writer:
         return Scope.BLOCK if is_near or self.slips() else Scope.CLUSTER
 
     def operate(self, actor, agent, op, following, mbarrier):
-        """Make the operation on each slot, and have the `following` actor's mbarrier learn that it is over."""
+        """Make the operation on each slot, and complete it. Say whether the actor has still to arrive."""
         pipeline, draw = self.pipeline, self.draw
         if agent in TRACKED:
             counted = 1 if self.slips() else 2

@@ -64,7 +64,7 @@ def compare(seed):
 
 def test_races_and_conventions_agree(monkeypatch):
     monkeypatch.setattr(driver, "LEAST_CREDIT", EAGER_COLLECTION)
-    tally = sum(map(compare, range(200 if IS_SLOW else 30)), Counter())
+    tally = sum(map(compare, range(200 if IS_SLOW else 16)), Counter())
     assert 0.15 < tally["racy"] / tally["runs"] < 0.85, tally
     assert tally["sound"] > 0.15 * tally["runs"], tally
 

@@ -127,7 +127,7 @@ class Completion(Attribute):
 
 
 class ProxyFence(Attribute):
-    """A fence that orders earlier accesses before later ones which reach memory in another way."""
+    """A fence for one way of reaching memory. None orders ordinary accesses with each other."""
 
     ASYNC = "async"
     """`fence.proxy.async`, from the generic proxy to the async proxy."""
@@ -137,6 +137,8 @@ class ProxyFence(Attribute):
     TENSOR_BEFORE = "tensor_before"
     """`tcgen05.fence::before_thread_sync`, and TENSOR_AFTER is `tcgen05.fence::after_thread_sync`."""
     TENSOR_AFTER = "tensor_after"
+    MBARRIER_INIT = "mbarrier_init"
+    """A release at cluster scope of the thread's own `mbarrier.init`s, and of nothing else."""
 
 
 class BarrierKind(Attribute):

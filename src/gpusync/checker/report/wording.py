@@ -100,6 +100,8 @@ _MBARRIER_FAULTS = {
     Reason.MBARRIER_OVERWRITTEN: "this overwrites an mbarrier that has not been invalidated",
     Reason.PHASE_NOT_AWAITED: "this arrives in a phase of an mbarrier before any wait for the last one",
     Reason.TOO_MANY_ARRIVALS: "this makes more arrivals at an mbarrier than are pending",
+    Reason.EXPECTED_LATE: "these bytes are expected only after the phase's last arrival",
+    Reason.BYTES_TOO_EARLY: "these bytes may count in the mbarrier's last phase, which nobody has waited for",
     Reason.REMOTE_WAIT: "a thread can wait only on the mbarriers of its own block",
     Reason.UNAWAITED: "a block may end while this operation on its shared memory is in flight",
 }

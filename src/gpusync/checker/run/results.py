@@ -102,7 +102,7 @@ class BarrierFault:
 class MbarrierFault:
     at: Step
     reason: Reason
-    """NO_MBARRIER, MBARRIER_OVERWRITTEN, PHASE_NOT_AWAITED, TOO_MANY_ARRIVALS or REMOTE_WAIT."""
+    """One of `decoding.MBARRIER_REASONS`."""
     place: Place | None
     other: Step | None
     """The initialisation of an overwritten mbarrier, or the update that completed an unawaited phase."""

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from gpusync.checker.engine.order.agents import operations_of, progress
 from gpusync.checker.engine.order.clocks import MAP_KEY_BITS, learn, map_key, shared_part, snapshot
-from gpusync.checker.engine.order.releases import give, take
-from gpusync.checker.engine.order.tries import child, join, join_at, with_child
+from gpusync.checker.engine.order.releases import give, levels_within, take
+from gpusync.checker.engine.order.tries import child, join, join_at, with_child, with_floor
 from gpusync.checker.engine.order.views import FENCED_GLOBAL, FENCED_SHARED, GLOBAL, View, view, view_of
 from gpusync.checker.engine.state.codes import Area, EventKind, Queue, Role
 from gpusync.checker.engine.state.log import log_step
@@ -17,6 +17,7 @@ from gpusync.checker.engine.state.world import Thread
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import u32
 from gpusync.ir.layout import U8, U32, U64
+from gpusync.ir.types import Scope
 
 MAP_HALF = 64
 """A tensor map has two such parts, and is aligned to one."""
@@ -35,6 +36,11 @@ def proxy_fence(thread: Thread, index: U32, address: U64) -> None:
     elif site.role == Role.TENSOR_AFTER:
         take(thread, thread.pending, Area.TENSOR, thread.grid.levels)
         thread.tensor_known = join(world, thread.tensor_known, view(world, thread.clock, View.TENSOR))
+    elif site.role == Role.MBARRIER_INIT:
+        own = join_at(world, 0, thread.number, world.number_bits, with_floor(world, thread.block.tick))
+        thread.block.tick += 1
+        levels = levels_within(thread.grid.levels, Scope.CLUSTER)
+        thread.fenced = give(thread, thread.fenced, view_of(world, View.INITIALISED, own), levels)
     elif site.role == Role.MAP_RELEASE:
         learn(thread, view_of(world, View.MAPS_RELEASED, child(world, snapshot(thread), GLOBAL)))
     elif site.role == Role.MAP_ACQUIRE:

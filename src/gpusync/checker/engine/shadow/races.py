@@ -6,7 +6,7 @@ from gpusync.checker.engine.faults import report_by_convention, report_race
 from gpusync.checker.engine.order.agents import epoch_of, in_queue
 from gpusync.checker.engine.order.clocks import covers, first_uncovered_of, generic_part, trie_covers
 from gpusync.checker.engine.order.conventions import convention_for
-from gpusync.checker.engine.order.views import MAPS, TENSOR
+from gpusync.checker.engine.order.views import MAPS, TENSOR, View, view
 from gpusync.checker.engine.state.cells import BYTE_BITS, Epochs
 from gpusync.checker.engine.state.codes import ASYNCHRONOUS, NOBODY, Cause, Queue, Reason, SiteKind
 from gpusync.checker.engine.state.log import unique_address
@@ -42,10 +42,13 @@ def judge(
     address: U64,
 ) -> Bool:
     """Say whether the access races with what the thread `other` did at `tick`, which it does not cover."""
+    world, earlier = thread.world, thread.world.sites[other_site]
+    if earlier.is_mbarrier and earlier.kind == SiteKind.STORE and not site.is_async_proxy:
+        if trie_covers(world, view(world, thread.clock, View.INITIALISED), other, tick):
+            return False
     if not site.agent and tick < ASYNCHRONOUS:
         report_race(thread, site, writes, other_site, other, other_writes, address)
         return True
-    earlier = thread.world.sites[other_site]
     if site.space == TENSOR and _is_pipelined(thread, site, earlier, other, tick):
         return False
     convention = convention_for(thread, site, writes, earlier, other, tick)
@@ -54,7 +57,7 @@ def judge(
     if fault:
         fault.writes, fault.other_writes = writes, other_writes
         fault.cause = _cause(thread, site, other, tick)
-    return not convention or thread.world.is_strict
+    return not convention or world.is_strict
 
 
 @function

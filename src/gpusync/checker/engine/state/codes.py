@@ -108,6 +108,10 @@ class Reason(IntEnum):
     TOO_MANY_ARRIVALS = 22
     REMOTE_WAIT = 23
     """A wait on the mbarrier of another block."""
+    EXPECTED_LATE = 30
+    """Bytes are expected only after a phase's last arrival, so the phase may complete without them."""
+    BYTES_TOO_EARLY = 31
+    """Bytes for one phase are sent before any wait for the last, whose own bytes they may overtake."""
 
     FAILED = 14
     """The thread reached a FAIL instruction."""
@@ -282,6 +286,7 @@ class Role(IntEnum):
     MAP_ACQUIRE = 7
     TENSOR_BEFORE = 8
     TENSOR_AFTER = 9
+    MBARRIER_INIT = 10
 
 
 class Update(IntEnum):

@@ -91,6 +91,13 @@ class Mbarrier(Struct):
     """The last operation whose bytes it counted, which the thread `lander` issued in phase `landed_in`."""
     lander: U32
     landed_in: U32
+    early_site: Site
+    """An operation of `early_lander` whose bytes came while the last phase might still want some."""
+    early_lander: U32
+    landed_bytes: U32
+    """The bytes that operations have completed in the present phase."""
+    piece_bytes: U32
+    """The bytes of each of those operations if they are all alike, and otherwise 0."""
     site: U32
     """With `thread`, its initialisation."""
     thread: U32
@@ -107,6 +114,8 @@ class Mbarrier(Struct):
     completer: U32
     completing_event: I32
     last_event: I32
+    had_bytes: Bool
+    """Whether the last phase counted any bytes."""
     is_under_way: Bool
     """Whether it has been updated in its present phase."""
 

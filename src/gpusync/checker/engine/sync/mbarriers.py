@@ -25,13 +25,14 @@ from gpusync.checker.engine.state.log import log_access, log_step, unique_addres
 from gpusync.checker.engine.state.pools import carve, fill
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Location, Mbarrier, Thread
+from gpusync.checker.engine.sync.phases import check_phase, end_phase
 from gpusync.checker.engine.threads.parking import note_change, note_poll, wake_waiters
 from gpusync.checker.engine.visits import is_remote, note_signal
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import size_of, u32, u64
 from gpusync.ir import mbarriers
 from gpusync.ir.layout import U32, U64, Bool
-from gpusync.ir.mbarriers import BALANCED, COUNTS, PENDING, PHASE
+from gpusync.ir.mbarriers import BALANCED, COUNTS, PHASE
 from gpusync.ir.types import Agent
 
 SIZE = 8
@@ -168,9 +169,7 @@ def _pass(thread: Thread, site: Site, mbarrier: Mbarrier) -> None:
 @function
 def _update(thread: Thread, site: Site, mbarrier: Mbarrier, before: U64, after: U64) -> None:
     world = thread.world
-    if (before ^ after) >> PENDING and mbarrier.awaited != mbarrier.phases:
-        unique = unique_address(thread, thread.accessed)
-        report(thread, site, Reason.PHASE_NOT_AWAITED, mbarrier.completing_site, mbarrier.completer, unique)
+    check_phase(thread, site, mbarrier, before, after)
     if world.log.entries:
         event = log_access(thread, site, EventKind.UPDATE, _settled(after))
         event.source = event.newest = mbarrier.last_event
@@ -187,7 +186,7 @@ def _update(thread: Thread, site: Site, mbarrier: Mbarrier, before: U64, after: 
             arriving.by_peers,
             arriving.landed,
         )
-        mbarrier.phases += 1
+        end_phase(thread, mbarrier)
         mbarrier.completing_event = mbarrier.last_event
         mbarrier.completing_site, mbarrier.completer = site.index, thread.number
         wake_waiters(thread, mbarrier.location)

@@ -150,10 +150,15 @@ def fence(op: Operation) -> None:
 
 @means(
     "fence acquire sync_restrict::shared::cluster cluster",
-    "fence release sync_restrict::shared::cta|mbarrier_init cluster",
+    "fence release sync_restrict::shared::cta cluster",
 )
 def shared_fence(op: Operation) -> None:
     op.code.do(Op.FENCE, order=op.form.choose(ORDERS, Order.RELEASE), scope=Scope.CLUSTER, space=Space.SHARED)
+
+
+@means("fence mbarrier_init release cluster")
+def initialisation_fence(op: Operation) -> None:
+    op.code.do(Op.PROXY_FENCE, attribute=ProxyFence.MBARRIER_INIT)
 
 
 @means(f"fence|membar proxy async {{global|{SHARED}}}")

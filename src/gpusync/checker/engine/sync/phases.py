@@ -1,0 +1,57 @@
+"""Check that each update of an mbarrier is sure to count in the phase that it was meant for.
+
+Here an operation's bytes land as soon as it is issued. On a GPU they may land later, and in any order, so
+these rules ask what a phase could then have done without them.
+"""
+
+from __future__ import annotations
+
+from gpusync.checker.engine.faults import report
+from gpusync.checker.engine.state.codes import NOBODY, Queue, Reason
+from gpusync.checker.engine.state.log import unique_address
+from gpusync.checker.engine.state.tables import Site
+from gpusync.checker.engine.state.world import Mbarrier, Thread
+from gpusync.frontends.python.definitions import function
+from gpusync.frontends.python.intrinsics import i64, u32
+from gpusync.ir.layout import I64, U64
+from gpusync.ir.mbarriers import BALANCED, BYTES, COUNTS, PENDING
+
+
+@function
+def _pending_bytes(word: U64) -> I64:
+    return i64(word % (1 << PENDING) >> BYTES) - (BALANCED >> BYTES)
+
+
+@function
+def check_phase(thread: Thread, site: Site, mbarrier: Mbarrier, before: U64, after: U64) -> None:
+    """`before` and `after` are the word on each side of the update, before any change of phase."""
+    address, is_awaited = unique_address(thread, thread.accessed), mbarrier.awaited == mbarrier.phases
+    added = _pending_bytes(after) - _pending_bytes(before)
+    if (before ^ after) >> PENDING:
+        if not is_awaited:
+            report(
+                thread, site, Reason.PHASE_NOT_AWAITED, mbarrier.completing_site, mbarrier.completer, address
+            )
+    elif site.agent and site.queue == Queue.TRACKED:
+        is_alike = not mbarrier.landed_bytes or mbarrier.piece_bytes == u32(-added)
+        mbarrier.piece_bytes = u32(-added) if is_alike else u32(0)
+        mbarrier.landed_bytes += u32(-added)
+        if mbarrier.had_bytes and not is_awaited:
+            mbarrier.early_site, mbarrier.early_lander = site, thread.number
+    elif added > 0 and not (before & COUNTS) >> PENDING and _pending_bytes(before) < 0:
+        # No arrival is pending, so the phase would have completed if just the expected bytes had landed.
+        expected = u32(_pending_bytes(before)) + mbarrier.landed_bytes
+        if not expected or (mbarrier.piece_bytes and not expected % mbarrier.piece_bytes):
+            report(thread, site, Reason.EXPECTED_LATE, NOBODY, NOBODY, address)
+
+
+@function
+def end_phase(thread: Thread, mbarrier: Mbarrier) -> None:
+    """Early bytes are a fault only now, since they may just have been too many for the last phase."""
+    if mbarrier.early_site:
+        address = unique_address(thread, thread.accessed)
+        fault = report(thread, mbarrier.early_site, Reason.BYTES_TOO_EARLY, NOBODY, NOBODY, address)
+        if fault:
+            fault.thread = mbarrier.early_lander
+    mbarrier.had_bytes, mbarrier.landed_bytes, mbarrier.early_site = mbarrier.landed_bytes != 0, 0, Site.at(0)
+    mbarrier.phases += 1

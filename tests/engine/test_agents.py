@@ -1,0 +1,268 @@
+"""Each convention allows what real code relies on and no more, and mbarriers keep to their rules."""
+
+from dataclasses import replace
+
+import pytest
+
+from gpusync.checker.engine.state.codes import Convention, Reason
+from gpusync.checker.run import explore
+from gpusync.checker.run.results import Race
+from gpusync.ir.attributes import AccessKind, BarrierKind, Completion, ProxyFence
+from gpusync.ir.mbarriers import BALANCED, EXPECTED, PENDING
+from gpusync.ir.ops import WARPGROUP, Op
+from gpusync.ir.types import Agent, Order, Scope
+from tests.engine.pipelines import READ, WRITE, Actor, Pipeline
+
+HOME, HELPER, PEER = Actor(0, 0), Actor(0, 32), Actor(1, 0)
+WARP, GROUP = Actor(0, 32, 2), Actor(0, 0, WARPGROUP)
+FULL, EMPTY = (0, 0), (0, 1)
+
+
+def copy(script, actor, op=WRITE, mbarrier=FULL, agent=Agent.BULK_TRACKED, slot=0):
+    script.begin(actor, agent, mbarrier)
+    script.touch(actor, op, slot, agent)
+    script.update(actor, mbarrier, 0, -4, agent=agent)
+
+
+def awaited_copy(script, actor, op=WRITE, mbarrier=FULL):
+    script.update(actor, mbarrier, size=4)
+    copy(script, actor, op, mbarrier)
+    script.take(actor, mbarrier)
+
+
+def core(script, actor, op, agent=Agent.TENSOR_MMA):
+    script.begin(actor, agent)
+    script.touch(actor, op, 0, agent)
+
+
+def hand_over(script, giver, taker, scope=Scope.BLOCK):
+    script.update(giver, (taker.block, 1), scope=scope)
+    script.take(taker, (taker.block, 1), scope=scope)
+
+
+def peer_frees(is_sound):
+    script = Pipeline()
+    script.touch(HOME, READ)
+    script.fence(HOME)
+    hand_over(script, HOME, PEER)
+    awaited_copy(script, PEER, mbarrier=(1, 0)) if is_sound else script.touch(PEER, WRITE)
+    return script
+
+
+def pair_fills(is_sound):
+    script = Pipeline()
+    script.touch(HOME, WRITE)
+    script.fence(HOME if is_sound else HELPER)
+    hand_over(script, HOME, PEER)
+    core(script, PEER, READ)
+    return script
+
+
+def default_wait(is_sound):
+    script = Pipeline()
+    script.touch(PEER, WRITE, 1)
+    copy(script, PEER, agent=Agent.REMOTE)
+    script.update(HOME, FULL, size=4)
+    script.take(HOME, FULL, scope=Scope.BLOCK)
+    script.touch(HOME, READ, 0 if is_sound else 1)
+    return script
+
+
+def wgmma_wait(is_sound):
+    script, producer = Pipeline(blocks=1, threads=130), Actor(0, 128)
+    for is_before_fence in (True, False):
+        if is_before_fence == is_sound:
+            script.touch(Actor(0, 70), READ)
+        if is_before_fence:
+            script.gather(GROUP, BarrierKind.WGMMA_FENCE)
+    script.commit(GROUP, Agent.WGMMA)
+    script.wait(GROUP, Agent.WGMMA)
+    hand_over(script, HOME, producer)
+    awaited_copy(script, producer)
+    return script
+
+
+def copy_operands(is_sound):
+    script = Pipeline(blocks=1)
+    script.touch(HOME, WRITE, agent=Agent.COPY if is_sound else Agent.NONE)
+    script.commit(HOME, Agent.COPY)
+    script.wait(HOME, Agent.COPY)
+    hand_over(script, HOME, HELPER)
+    core(script, HELPER, READ)
+    return script
+
+
+def tensor_fences(is_sound):
+    script = Pipeline("tensor", 1)
+    script.touch(WARP, READ, agent=Agent.TENSOR_LOAD)
+    script.commit(WARP, Agent.TENSOR_LOAD)
+    script.wait(WARP, Agent.TENSOR_LOAD if is_sound else Agent.TENSOR_STORE)
+    hand_over(script, WARP, HOME)
+    core(script, HOME, WRITE)
+    return script
+
+
+def tensor_order(is_sound):
+    script, second = Pipeline("tensor", 1), HOME if is_sound else HELPER
+    core(script, HOME, READ)
+    script.fence(HOME, ProxyFence.TENSOR_BEFORE)
+    hand_over(script, HOME, second)
+    script.fence(second, ProxyFence.TENSOR_AFTER)
+    core(script, second, WRITE, Agent.TENSOR_COPY)
+    return script
+
+
+def store_at_exit(is_sound):
+    script = Pipeline(blocks=1)
+    script.touch(HOME, READ, agent=Agent.BULK_GROUPED)
+    script.commit(HOME, Agent.BULK_GROUPED)
+    script.touch(HOME, WRITE, 1 if is_sound else 0)
+    return script
+
+
+def map_wait(is_sound):
+    script = Pipeline("map", 1)
+    script.update(HOME, FULL, size=4)
+    copy(script, HOME, READ)
+    script.commit(HOME, Agent.BULK_GROUPED)
+    script.wait(HOME, Agent.BULK_GROUPED, 0 if is_sound else 1, Completion.READS)
+    script.touch(HOME, WRITE)
+    script.take(HOME, FULL)
+    return script
+
+
+def outcome(subject, is_strict=False):
+    run = explore(replace(subject, rules=replace(subject.rules, is_strict=is_strict)), count=3).runs[-1]
+    assert run.inconclusive is None
+    return run
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        peer_frees,
+        pair_fills,
+        default_wait,
+        wgmma_wait,
+        copy_operands,
+        tensor_fences,
+        tensor_order,
+        store_at_exit,
+        map_wait,
+    ],
+)
+def test_a_convention_holds_by_default_and_is_narrow(write):
+    convention, subject = Convention[write.__name__.upper()], write(True).finish()
+    lenient, strict = outcome(subject), outcome(subject, is_strict=True)
+    assert not lenient.faults and {note.convention for note in lenient.notes} == {convention}
+    assert [(fault.kind, fault.convention) for fault in strict.faults] == [("race", convention)]
+    (fault,) = outcome(write(False).finish()).faults
+    assert isinstance(fault, Race) and not fault.convention
+
+
+def initialise(script, actor, index=0, count=1):
+    with script.acting(actor):
+        word = count << PENDING | count << EXPECTED | BALANCED if count else 0
+        script.access(Op.STORE, 8 * index, 8, word, shared=True, attribute=AccessKind.MBARRIER)
+
+
+def no_mbarrier(script, is_sound):
+    initialise(script, HOME, count=0)
+    if is_sound:
+        initialise(script, HOME)
+    script.update(HOME, FULL)
+
+
+def mbarrier_overwritten(script, is_sound):
+    if is_sound:
+        initialise(script, HOME, count=0)
+    with script.acting(HOME):
+        script.access(Op.STORE, 4, shared=True)
+
+
+def phase_not_awaited(script, is_sound):
+    script.update(HOME, FULL)
+    if is_sound:
+        script.take(HOME, FULL)
+    script.update(HOME, FULL)
+
+
+def too_many_arrivals(script, is_sound):
+    script.update(HOME, FULL, 1 if is_sound else 2)
+
+
+def remote_wait(script, is_sound):
+    script.update(PEER, FULL)
+    script.take(HOME if is_sound else PEER, FULL)
+
+
+def expected_late(script, is_sound):
+    copy(script, HOME)
+    script.update(HOME, FULL, size=4 * is_sound)
+    script.update(HOME, FULL, 0, 4 * (not is_sound), Order.RELAXED)
+    script.take(HOME, FULL)
+
+
+def bytes_too_early(script, is_sound):
+    script.update(HOME, FULL, size=4)
+    copy(script, HOME)
+    for is_first in (True, False):
+        script.take(HOME, FULL) if is_first == is_sound else copy(script, HOME, slot=1)
+    script.update(HOME, FULL, size=4)
+    script.take(HOME, FULL)
+
+
+def unawaited(script, is_sound):
+    script.update(HOME, FULL, size=4)
+    copy(script, PEER)
+    if is_sound:
+        script.take(HOME, FULL)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        no_mbarrier,
+        mbarrier_overwritten,
+        phase_not_awaited,
+        too_many_arrivals,
+        remote_wait,
+        expected_late,
+        bytes_too_early,
+        unawaited,
+    ],
+)
+@pytest.mark.parametrize("is_sound", [True, False])
+def test_the_rules_of_an_mbarrier(write, is_sound):
+    script = Pipeline()
+    write(script, is_sound)
+    reasons = [fault.reason for fault in outcome(script.finish(), is_strict=True).faults]
+    assert reasons == ([] if is_sound else [Reason[write.__name__.upper()]])
+
+
+@pytest.mark.parametrize(
+    ("is_fenced", "reads", "races"), [(True, False, 0), (False, False, 1), (True, True, 1)]
+)
+def test_the_fence_for_initialisation_orders_nothing_else(is_fenced, reads, races):
+    script = Pipeline()
+    initialise(script, HOME, 7)
+    script.touch(HOME, WRITE)
+    script.fence(HOME if is_fenced else HELPER, ProxyFence.MBARRIER_INIT)
+    script.meet_cluster(Order.RELAXED)
+    script.update(PEER, (0, 7))
+    if reads:
+        script.touch(PEER, READ)
+    assert [fault.kind for fault in outcome(script.finish()).faults] == ["race"] * races
+
+
+def test_a_wait_acquires_nothing_from_the_next_phase():
+    script = Pipeline()
+    script.update(HELPER, FULL)
+    script.take(HELPER, FULL)
+    script.touch(HELPER, WRITE)
+    script.update(HELPER, FULL, size=4)
+    script.update(HELPER, EMPTY, order=Order.RELAXED)
+    script.take(HOME, EMPTY)
+    script.take(HOME, FULL, parity=0)
+    script.touch(HOME, READ)
+    assert [fault.kind for fault in outcome(script.finish()).faults] == ["race"]
