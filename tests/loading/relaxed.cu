@@ -167,3 +167,24 @@ KERNEL(look_back_with_a_peek) {
   if (b > 1 && sums[b - 2]) out[b] = 1;
   sums[b] = sum + 1;
 }
+
+// grid=1 block=64 out0=0
+KERNEL(both_flags_must_be_up) {
+  volatile int *row = data, *column = flags;
+  if (threadIdx.x == 1) out[1] = *row ? 5 : out[2];
+  if (threadIdx.x == 2) {
+    *row = 1;
+    *column = 1;
+  }
+  if (threadIdx.x == 40 && *column && *row) out[3] = 1;
+}
+
+// grid=4 block=8 out0=16
+KERNEL(search_that_claims_nodes_and_peeks_at_depths) {
+  volatile int* depth = data;
+  for (int step = 0; step < 3; step++) {
+    int node = (global_id() * 5 + step) % 16;
+    if (!atomicExch(flags + node, 1)) depth[node] = step + 1, atomicAdd(out, 1);
+    if (depth[(node + 1) % 16] > step) out[1 + global_id()] = node;
+  }
+}

@@ -215,6 +215,32 @@ KERNEL(total_that_a_monitor_polls) {
   if (atomicAdd(flags, 1) == 3) out[0] = *total;
 }
 
+// grid=4 block=1 finds=race out0=4 mended
+KERNEL(maximum_read_again_under_a_lock) {
+  volatile int* best = out;
+  int mine = blockIdx.x + 1;
+  if (mine <= *best) return;
+  while (atomicCAS(flags, 0, 1)) {}
+  __threadfence();
+  if (mine > *best) *best = mine;
+  FENCE();
+  atomicExch(flags, 0);
+}
+
+// grid=1 block=64 finds=race out0=0 mended
+KERNEL(one_flag_is_raised_before_another_falls) {
+  volatile int *row = data, *column = flags;
+  if (threadIdx.x == 0) *column = 1;
+  __syncthreads();
+  if (threadIdx.x == 1) out[1] = *row ? 5 : out[2];
+  if (threadIdx.x == 2) {
+    *row = 1;
+    FENCE();
+    *column = 0;
+  }
+  if (threadIdx.x == 40 && !*column && !*row) out[0] = 1;
+}
+
 // grid=4 block=64 finds=race out0=256 mended
 KERNEL(volatile_counter) {
   volatile int* counter = out;

@@ -15,7 +15,7 @@ from gpusync.checker.fixes.excerpts import excerpt
 from gpusync.checker.fixes.links import Gap, Gaps, Missing, paths
 from gpusync.checker.fixes.spelling.host import Host
 from gpusync.checker.fixes.spelling.lookup import language_at, nearest, spell
-from gpusync.checker.fixes.trace import Trace
+from gpusync.checker.fixes.trace import Trace, data_loads
 from gpusync.checker.run import Subject
 from gpusync.checker.run.results import Fault, LaneFault, Race, Run
 from gpusync.checker.run.sites import Site, accessed_values
@@ -150,7 +150,8 @@ def _explanations(subject: Subject, run: Run, fault: Fault) -> Iterator[Gaps]:
     if isinstance(fault, Race) or run.stale_loads:
         watch = (fault.place.address,) if isinstance(fault, Race) else ()
         log, event = excerpt(subject, run.schedule, fault, watch)
-        trace = Trace(subject, log)
+        is_plain_race = isinstance(fault, Race) and fault.reason is Reason.RACE
+        trace = Trace(subject, log, data_loads(subject) if is_plain_race else ())
         if isinstance(fault, Race):
             yield from _race_paths(trace, fault, event)
         yield from _stale_paths(trace, fault)

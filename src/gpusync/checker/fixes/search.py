@@ -67,11 +67,12 @@ class Diagnosis:
         return [shown for gaps, edit in self.parts for gap in gaps for shown in _as_closed(gap, edit)]
 
     def last_write(self, place: Place) -> Event | None:
-        """That changed its value."""
+        """The last write, in modification order, that changed the value."""
         log = excerpt(self.subject, self.run.schedule, self.fault, (place.address,)).log
         writes = (EventKind.WRITE, EventKind.UPDATE)
         events = (event for event in log if event.address == place.address and event.kind in writes)
-        changes = [next(same) for _, same in itertools.groupby(events, lambda event: event.value)]
+        lasting = (event for event in events if not event.is_stale)
+        changes = [next(same) for _, same in itertools.groupby(lasting, lambda event: event.value)]
         # A poll by `atomic_add(word, 0)` may be all that ever wrote it.
         polls = [
             step.site for step in steps_of(self.fault) if step.site.instruction.attribute is AtomicOp.ADD

@@ -6,15 +6,17 @@ import bisect
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from gpusync.checker.engine.state.codes import EventKind
+from gpusync.checker.engine.state.codes import EventKind, SiteKind
 from gpusync.checker.reference import Group, finishes_after, takes_part
 from gpusync.checker.run import Subject
 from gpusync.checker.run.events import Log
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.tasks import ScriptTask
 from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.value_flow import value_flow
+from gpusync.ir.attributes import AccessKind
 from gpusync.ir.types import Scope
 
 
@@ -30,10 +32,19 @@ def blind_sites(subject: Subject) -> list[Site]:
     ]
 
 
+def data_loads(subject: Subject) -> list[Site]:
+    """Find the volatile loads on which no later access depends. Nobody waits at those."""
+    steering = {read for task in subject.kernels for read in value_flow(task.program).steering}
+    loads = (site for site in subject.sites if site.kind is SiteKind.ATOMIC_LOAD and not site.is_scripted)
+    volatile = (site for site in loads if site.instruction.attribute is AccessKind.VOLATILE)
+    return [site for site in volatile if site.instruction not in steering]
+
+
 class Trace:
     """All the scripts of one host thread count as one thread here, which is named after the first."""
 
-    def __init__(self, subject: Subject, log: Log) -> None:
+    def __init__(self, subject: Subject, log: Log, unheeded: Iterable[Site] = ()) -> None:
+        """The `unheeded` sites read no signals."""
         self._tasks = subject.tasks
         self._first_script: list[int] = []
         for index, task in enumerate(subject.tasks):
@@ -57,7 +68,7 @@ class Trace:
         self.signallers: dict[Group, set[ThreadId]] = defaultdict(set)
         """For each block, the threads that make such writes or arrive at a counted barrier."""
 
-        blind = {site.index for site in blind_sites(subject)}
+        blind = {site.index for site in (*blind_sites(subject), *unheeded)}
         for index, event in enumerate(self.events):
             if event.kind is EventKind.START:
                 self._starts[self._task_at[index]] = index

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from gpusync.checker.engine.state.codes import Reason
+from gpusync.checker.engine.state.codes import Reason, SiteKind
 from gpusync.checker.faults import early_steps, reads_through_cache, steps_of
 from gpusync.checker.fixes.placement import between, is_polled, ragged_guard
 from gpusync.checker.fixes.spelling.language import Language
@@ -15,12 +15,13 @@ from gpusync.checker.run.results import BarrierFault, Failure, Hang, Race, Run, 
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.tasks import KernelTask, Task
 from gpusync.checker.source import source_line, written_at
-from gpusync.ir.attributes import AtomicOp
+from gpusync.ir.attributes import AccessKind, AtomicOp
 from gpusync.ir.ops import Op
 from gpusync.ir.source import Span
 from gpusync.ir.types import Scope, Space
 
 _BLOCKING_CALL = re.compile(r"\b(with|sync|\w*wait\w*|acquire|send|receive)\b")
+_UPDATES = (SiteKind.UPDATE, SiteKind.REDUCTION, SiteKind.CAS)
 _ATOMICS_HINT = "give all the atomics on these bytes one size, and a scope that holds both threads"
 _UNFENCED_HINT = "put a fence between the write and its signal, and another between that signal and the read"
 RUN_AHEAD_HINT = (
@@ -90,15 +91,15 @@ def race_hint(race: Race, run: Run, subject: Subject) -> str:
         return _ATOMICS_HINT
     if hint := _flag_hint(race):
         return hint
-    if one_line and any(_overwrites_itself(site, run) for site in sites):
+    one_statement = one_line and not _has_several_assignments(first.span.user)
+    only_stores = first.kind is second.kind is SiteKind.STORE
+    if (one_statement and only_stores) or (one_line and any(_overwrites_itself(site, run) for site in sites)):
         return "several threads write this element: let only one, or update it with an atomic or under a lock"
-    if level <= Scope.BLOCK and one_line and not _has_several_assignments(first.span.user):
+    if level <= Scope.BLOCK and one_statement:
         meeting = language.name_of(Op.SYNC_LANE if level is Scope.WARP else Op.BARRIER) or barrier
         return f"read into a variable, call {meeting}, and only then write"
     if level <= Scope.BLOCK:
-        return (
-            f"put {barrier} between them, where every thread of the block reaches it{_regroup(race, subject)}"
-        )
+        return _barrier_hint(race, subject)
     if one_line:
         return "write the results to a second array"
     if level is Scope.CLUSTER:
@@ -108,6 +109,22 @@ def race_hint(race: Race, run: Run, subject: Subject) -> str:
     else:
         wider = "Move one access to another launch, or hand the data over with a release and an acquire"
     return f"{barrier} waits only for its own block. {wider}"
+
+
+def _barrier_hint(race: Race, subject: Subject) -> str:
+    """For a race between two statements within a block."""
+    sites = race.first.site, race.second.site
+    language, kinds = _language(sites[1]), {site.kind for site in sites}
+    warp_sync = language.name_of(Op.SYNC_LANE) if race.distance is Scope.WARP else ""
+    if warp_sync and any(site.instruction.attribute is AccessKind.VOLATILE for site in sites):
+        return f"lanes need not run in lockstep: call {warp_sync} between each step's reads and its writes"
+    where = f"where every thread of the block reaches it{_regroup(race, subject)}"
+    hint = f"put {language.name_of(Op.BARRIER)} between them, {where}"
+    if SiteKind.LOAD in kinds and not kinds.isdisjoint(_UPDATES):
+        return f"if either value will do, make the read atomic too. Otherwise, {hint}"
+    if warp_sync:
+        return f"if only lanes of one warp share it, put {warp_sync} between them. Otherwise, {hint}"
+    return hint
 
 
 def _has_several_assignments(at: Span) -> bool:

@@ -16,6 +16,7 @@ from dataclasses import replace
 
 from gpusync.checker.engine.state.codes import Interleaving, Reason, SiteKind, Use
 from gpusync.checker.run.decoding import decode_conflict, decode_run
+from gpusync.checker.run.flag_tests import Reading, acts_only_if_torn
 from gpusync.checker.run.options import Options
 from gpusync.checker.run.results import Conflict, Race, Run
 from gpusync.checker.run.runs import execute
@@ -24,8 +25,9 @@ from gpusync.checker.run.site_table import only_stores, relies_on_value
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.subject import Subject
 from gpusync.checker.run.value_flow import ValueFlow, value_flow
-from gpusync.ir.attributes import AccessKind
+from gpusync.ir.attributes import AccessKind, AtomicOp
 from gpusync.ir.flow import reachable
+from gpusync.ir.program import Constant
 from gpusync.ir.types import Order, Scope, Space
 
 Pair = tuple[int, int]
@@ -65,7 +67,7 @@ class Signals:
     def judge(self) -> list[tuple[Race, Run]]:
         """The races and notes, each with a run that shows it. Those that lack a fence come first."""
         found: dict[Pair, Reason] = {}
-        for rule in (self._judge_handover, self._judge_beside_poll):
+        for rule in (self._judge_handover, self._judge_beside_poll, self._judge_under_lock):
             for pair in self._seen:
                 if pair not in found and (reason := rule(pair)):
                     found[pair] = reason
@@ -74,7 +76,7 @@ class Signals:
             if pair not in found and self._judge_overwrite(pair) is Reason.UNFENCED:
                 found[pair] = Reason.UNFENCED
         for pair in self._seen:
-            if pair not in found and self._is_message_test(pair):
+            if pair not in found and (self._is_message_test(pair) or self._is_torn_test(pair)):
                 found[pair] = Reason.UNFENCED
         for pair in self._seen:
             if pair not in found and self._is_volatile_as_plain(pair):
@@ -102,6 +104,23 @@ class Signals:
             return all(pair[1] not in each and self._is_polled(each) for each in rivals) and bool(rivals)
 
         return self._lack(pair, self._waits, is_only_polled)
+
+    def _judge_under_lock(self, pair: Pair) -> Reason | None:
+        """That one load peeks at some data does not excuse another, which reads it again under a lock."""
+        store, load = (self._sites[index] for index in pair)
+        is_read = load.kind is SiteKind.ATOMIC_LOAD and Use.POLLED not in load.use
+        if not (is_read and only_stores(store) and self._is_handover(pair)):
+            return None
+
+        def excludes_stores(concurrent: set[Pair]) -> bool:
+            ends = (
+                (self._sites[one], self._sites[other])
+                for each in concurrent
+                for one, other in (each, each[::-1])
+            )
+            return not any(only_stores(one) and _copies_of(load)(other) for one, other in ends)
+
+        return self._lack(pair, self._takes_lock, excludes_stores)
 
     def _judge_overwrite(self, pair: Pair) -> Reason | None:
         """A write may overtake an earlier read or write, which then finds or leaves the wrong value."""
@@ -172,6 +191,30 @@ class Signals:
             _count(self._probe(result.schedule, *sides), pair) < _count(result.conflicts, pair)
             for sides in (halves if has_fence else [(_everything, is_other_load)])
         )
+
+    def _is_torn_test(self, pair: Pair) -> bool:
+        """Whether a load may miss a flag that was set before another, and flag_tests.py says that matters."""
+        if not (second := self._reading(pair)) or Use.POLLED in self._sites[pair[1]].use:
+            return False
+        result = self._seen[pair][1]
+        for signal in self._seen:
+            if not (first := self._reading(signal)) or first[0] is second[0]:
+                continue
+            if any(acts_only_if_torn(task.program, first, second) for task in self._subject.kernels):
+                releases, acquires = (_copies_of(self._sites[index]) for index in signal)
+                is_volatile = any(_is_volatile(self._sites[index]) for index in pair)
+                now = self._probe(result.schedule, _nothing, acquires) if is_volatile else result.conflicts
+                if _count(self._probe(result.schedule, releases, acquires), pair) < _count(now, pair):
+                    return True
+        return False
+
+    def _reading(self, pair: Pair) -> Reading | None:
+        """The pair's load, if it decides a branch and follows a store of a constant."""
+        store, load = (self._sites[index] for index in pair)
+        if load.kind is SiteKind.ATOMIC_LOAD and Use.DECIDES in load.use and only_stores(store):
+            if len(constants := self._constants(store)) == 1:
+                return load.instruction, bool(constants[0].value)
+        return None
 
     def _are_two_loads_in_a_row(self, sites: list[Site]) -> bool:
         """Whether the only strong reads that are used are two loads with no branch between them."""
@@ -250,6 +293,14 @@ class Signals:
     def _waits(self, site: Site) -> bool:
         return bool(site.use) and any(site.instruction in flow.waiting for flow in self._flows)
 
+    def _takes_lock(self, site: Site) -> bool:
+        """Whether the site tries to put a constant in a word, and branches on what it found there."""
+        swaps = site.kind is SiteKind.CAS or site.instruction.attribute in (AtomicOp.EXCHANGE, AtomicOp.OR)
+        return swaps and Use.DECIDES in site.use and bool(self._constants(site))
+
+    def _constants(self, site: Site) -> tuple[Constant, ...]:
+        return max((flow.constants(site.instruction) for flow in self._flows), key=len, default=())
+
     def _probe(
         self, schedule: Schedule, releases: Test, acquires: Test, by_lanes: bool = False
     ) -> tuple[Conflict, ...]:
@@ -296,6 +347,11 @@ def _decides(site: Site) -> bool:
 
 def _orders(site: Site) -> bool:
     return (site.is_strong or site.kind is SiteKind.FENCE) and site.order is not Order.RELAXED
+
+
+def _copies_of(original: Site) -> Test:
+    """A compiler copies an access when it unrolls a loop."""
+    return lambda site: (site.span, site.kind) == (original.span, original.kind)
 
 
 def _everything(_site: Site) -> bool:

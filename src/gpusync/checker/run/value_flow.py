@@ -54,9 +54,15 @@ class ValueFlow:
         """Whether what the store writes may be computed from the value of the read."""
         return not self._behind(store.operands[1:]).isdisjoint(read.results)
 
+    def constants(self, access: Instruction) -> tuple[Constant, ...]:
+        """An access's operands, other than its address, if they are all constants."""
+        values = [self._origin(value) for value in access.operands[1:]]
+        constants = tuple(value for value in values if isinstance(value, Constant))
+        return constants if len(constants) == len(values) else ()
+
     def store_one_constant(self, first: Instruction, second: Instruction) -> bool:
-        values = {self._origin(value) for store in (first, second) for value in store.operands[1:]}
-        return len(values) == 1 and isinstance(values.pop(), Constant)
+        ours, theirs = set(self.constants(first)), set(self.constants(second))
+        return len(ours) == 1 and ours == theirs
 
     @functools.cached_property
     def steering(self) -> set[Instruction]:
