@@ -40,7 +40,8 @@ def replay(
 
 
 def execute(subject: Subject, schedule: Schedule, options: Options, progress: Progress | None) -> Execution:
-    options = replace(options, most_resident=subject.most_resident, step_limit=subject.step_limit)
+    if (options.most_resident, options.step_limit) != (subject.most_resident, subject.step_limit):
+        options = replace(options, most_resident=subject.most_resident, step_limit=subject.step_limit)
     while True:
         execution = Execution(subject.layout, schedule, options)
         if execution.drive(progress) is not Outcome.RESTART:
@@ -62,6 +63,8 @@ def _judged(
         return Run(schedule, (), (), limit, {}, contents, "", 0, 0, 0)
     one_pass = functools.partial(execute, subject, schedule, progress=progress)
     result, options = judge_values(subject.layout, one_pass, options, decode_run(one_pass(options)), settled)
+    if not result.faults and not result.notes:
+        return result
     quiet = replace(options, log_room=0)
 
     hang = result.faults[-1] if result.faults else None

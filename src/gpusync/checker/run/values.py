@@ -40,13 +40,15 @@ def judge_values(
 
     Unset bytes that were read at the `settled` sites are not followed. None stands for all sites.
     """
-    result, options = _without_unused_strays(layout, execute, options, fast)
+    if not fast.faults and not fast.unset_sites:
+        return fast, options
+    result, options, tracked = _without_unused_strays(layout, execute, options, fast)
     result, options, is_whole = _without_unused_races(layout, execute, options, result)
     racing = {step.site.index for step in _racing_loads(result)}  # A read that also races is only a race.
     uses: list[UnsetUse] = []
     if settled is not None and result.unset_sites.difference(settled, racing):
         unset_only = replace(options, counted=frozenset(), most_steps=result.steps)
-        tracked = execute(_tracking(unset_only, MOST_TAINTS))
+        tracked = tracked or execute(_tracking(unset_only, MOST_TAINTS))
         found = (use for use in _unset_uses(tracked) if use.at.site.index not in racing)
         uses = [use for use in found if not _is_librarys_own(use)]
         if _is_whole(tracked):
@@ -73,16 +75,24 @@ def _is_whole(tracked: Execution) -> bool:
     return bool(tracked.world.outcome != Outcome.OUT_OF_MEMORY)
 
 
-def _without_unused_strays(layout: Layout, execute: Pass, options: Options, fast: Run) -> tuple[Run, Options]:
+def _without_unused_strays(
+    layout: Layout, execute: Pass, options: Options, fast: Run
+) -> tuple[Run, Options, Execution | None]:
+    """Also give the pass that followed the values, if it was the same run and so need not be made again."""
     if strays := {site.index for site in _doubtful(layout, _stray_loads(fast))}:
         # A thread that was stopped at one load may go on to stray at others.
         loads = {site.index for site in layout.sites if site.kind is SiteKind.LOAD and not site.is_scripted}
         tracked = execute(_tracking(replace(options, straying=frozenset(loads)), MOST_TAINTS))
-        used = {record.site for record in fault_records(tracked) if record.reason == Reason.OUT_OF_RANGE}
+        records = list(fault_records(tracked))
+        used = {record.site for record in records if record.reason == Reason.OUT_OF_RANGE}
         if strays - used and _is_whole(tracked):
             options = replace(options, straying=frozenset(loads - used))
-            return decode_run(execute(options)), options
-    return fast, options
+            has_use = used or any(record.reason == Reason.UNSET for record in records)
+            if has_use or options.log_room or tracked.world.outcome != Outcome.FINISHED:
+                return decode_run(execute(options)), options, None
+            run = decode_run(tracked)
+            return run if options.prints else replace(run, printed=""), options, tracked
+    return fast, options, None
 
 
 def _without_unused_races(

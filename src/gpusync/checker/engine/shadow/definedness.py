@@ -25,18 +25,18 @@ def bits_of(size: U8) -> U64:
 
 
 @function
-def note_read(thread: Thread, site: Site, target: U64) -> None:
+def note_read(thread: Thread, site: Site, target: U64, size: U8) -> None:
     """`target` is where the bytes are kept."""
     if site.region.to_defined:
-        unset = peek(target + site.region.to_defined, site.size) ^ bits_of(site.size)
+        unset = peek(target + site.region.to_defined, size) ^ bits_of(size)
         if unset and not site.is_scripted:
             site.read_unset, thread.world.tracking.unset = True, unset
 
 
 @function
-def note_write(site: Site, target: U64) -> None:
+def note_write(site: Site, target: U64, size: U8) -> None:
     if site.region.to_defined:
-        poke(target + site.region.to_defined, site.size, u64(EVERY_BIT))
+        poke(target + site.region.to_defined, size, u64(EVERY_BIT))
 
 
 @function(inline=False)
@@ -57,7 +57,7 @@ def access(thread: Thread, index: U32, vector: U64, offset: U64, operand: U64, e
     if not thread.is_stopped and site.region.to_defined:
         target = host_address(thread, site.region, vector + offset)
         if has_result(site) or site.kind == SiteKind.REDUCTION:
-            note_read(thread, site, target)
+            note_read(thread, site, target, site.size)
         if site.kind != SiteKind.ATOMIC_LOAD:
-            note_write(site, target)
+            note_write(site, target, site.size)
     return old

@@ -21,27 +21,34 @@ from gpusync.checker.engine.state.world import Thread, World
 from gpusync.checker.engine.threads.parking import note_change
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import u64
-from gpusync.ir.layout import U32, U64, Bool
+from gpusync.ir.layout import U8, U32, U64, Bool
 
 
 @function(inline=False)
 def load(thread: Thread, index: U32, vector: U64, offset: U64) -> U64:
-    world = thread.world
     site = thread.grid.sites[index]
     if not locate(thread, site, vector) and not locate_element(thread, site, vector + offset):
         return 0
-    region, address = site.region, vector + offset
+    # Most accesses are of one word, and a copy of the code for that size needs no further test of it.
+    if site.size == WORD:
+        return _load(thread, site, vector + offset, WORD)
+    return _load(thread, site, vector + offset, site.size)
+
+
+@function
+def _load(thread: Thread, site: Site, address: U64, size: U8) -> U64:
+    world, region = thread.world, site.region
     thread.accessed = address
     target = host_address(thread, region, address)
-    value = peek(target, site.size)
-    note_read(thread, site, target)
+    value = peek(target, size)
+    note_read(thread, site, target, size)
     if site.is_counted and not _is_used(world):
         return value
     if world.log.entries and region.area < Area.LOCAL:
         log_if_watched(thread, site, EventKind.READ, value)
     if region.records_reads:
-        cells, touched = cell_at(thread, region, address), bytes_in_word(address, site.size)
-        for word in range(1 + (site.size > WORD)):
+        cells, touched = cell_at(thread, region, address), bytes_in_word(address, size)
+        for word in range(1 + (size > WORD)):
             read_word(thread, site, cells[word], address + u64(word * WORD), touched)
     return value
 
@@ -56,16 +63,23 @@ def _is_used(world: World) -> Bool:
 
 @function(inline=False)
 def store(thread: Thread, index: U32, vector: U64, offset: U64, value: U64) -> None:
-    world = thread.world
     site = thread.grid.sites[index]
     if not locate(thread, site, vector):
         return
-    region, address = site.region, vector + offset
+    if site.size == WORD:
+        _store(thread, site, vector + offset, WORD, value)
+    else:
+        _store(thread, site, vector + offset, site.size, value)
+
+
+@function
+def _store(thread: Thread, site: Site, address: U64, size: U8, value: U64) -> None:
+    world, region = thread.world, site.region
     thread.accessed = address
     target = host_address(thread, region, address)
-    old = peek(target, site.size)
-    poke(target, site.size, value)
-    note_write(site, target)
+    old = peek(target, size)
+    poke(target, size, value)
+    note_write(site, target, size)
     if old != value:
         note_change(thread, region, old, value)
     if site.is_counted:
@@ -74,7 +88,7 @@ def store(thread: Thread, index: U32, vector: U64, offset: U64, value: U64) -> N
         return
     if world.log.entries:
         log_if_watched(thread, site, EventKind.WRITE, value)
-    _record_store(thread, site, address, old == value)
+    _record_store(thread, site, address, size, old == value)
 
 
 @function(inline=False)
@@ -82,11 +96,11 @@ def check_store(thread: Thread, site: Site, address: U64) -> None:
     """Judge a store that the host has already made."""
     if locate(thread, site, address):
         thread.accessed = address
-        _record_store(thread, site, address, False)
+        _record_store(thread, site, address, site.size, False)
 
 
 @function
-def _record_store(thread: Thread, site: Site, address: U64, is_same: Bool) -> None:
-    cells, touched = cell_at(thread, site.region, address), bytes_in_word(address, site.size)
-    for word in range(1 + (site.size > WORD)):
+def _record_store(thread: Thread, site: Site, address: U64, size: U8, is_same: Bool) -> None:
+    cells, touched = cell_at(thread, site.region, address), bytes_in_word(address, size)
+    for word in range(1 + (size > WORD)):
         write_word(thread, site, cells[word], address + u64(word * WORD), touched, is_same)
