@@ -17,12 +17,12 @@ EXCHANGE = """
 @pytest.mark.parametrize(
     ("guard", "partner", "fix"),
     [
-        ("if i < n", 32, ""),
-        ("if i < n", 1, ""),
+        ("if i < n", 32, "split the `if`"),
+        ("if i < n", 1, "split the `if`"),
         ("if flags[i] == 0", 32, ""),
-        ("if n > 0 and i < n", 32, ""),
+        ("if n > 0 and i < n", 32, "split the `if`"),
         ("for _ in range(i, n, 128)", 32, ""),
-        ("if i // 32 < n", 32, ""),
+        ("if i // 32 < n", 32, "split the `if`"),
         ("if i // 32 < n", 1, "sync_lane"),
         ("if t < 32", 1, "sync_lane"),
         ("if gs.block_id() < n", 32, "sync_threads"),

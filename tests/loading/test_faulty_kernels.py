@@ -1,7 +1,8 @@
 """Faulty CUDA kernels give one finding, their corrected forms none, and the checker's own diffs mend them.
 
 The comment above a kernel gives its launch, the kind that it `finds` and `out[0]` once it is right. It says
-`mended` if a diff is due. The verdicts are model-labelled, from the PTX memory model.
+`mended` if a diff is due, and `rewritten` if that diff exists only once it has been compiled.
+The verdicts are model-labelled, from the PTX memory model.
 """
 
 import functools
@@ -81,7 +82,8 @@ def test_the_fault_is_one_finding_in_the_users_file(case, build):
     (finding,) = findings(case, build)
     assert finding.kind == case.get("finds")
     assert {Path(location.file) for location in finding.locations} == {case.path}
-    assert bool(finding.verified and finding.diff) == case.comment.endswith("mended"), str(finding)
+    is_due = case.comment.endswith("mended") or (case.comment.endswith("rewritten") and IS_SLOW)
+    assert bool(finding.verified and finding.diff) == is_due, str(finding)
     assert not (finding.verified and finding.caveat and IS_SLOW), str(finding)
 
 

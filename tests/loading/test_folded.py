@@ -49,12 +49,12 @@ def test_stores_that_are_only_merged_need_no_second_build():
     assert not lines_without_stores(module.program(symbol), None)
 
 
-def test_a_kernel_on_one_line_is_told_to_put_a_barrier_between_its_statements(tmp_path):
+def test_a_kernel_on_one_line_gets_a_barrier_between_its_statements(tmp_path):
     (tmp_path / "k.cu").write_text(
         f"__global__ void k(int* out) {{ {FOLDED} }}".replace("__syncthreads();", "")
     )
     (finding,) = check(gs.load(tmp_path / "k.cu"), "k").findings
-    assert finding.fix.startswith("put `__syncthreads()` between them")
+    assert finding.verified and "s = 42;  __syncthreads(); out[" in finding.diff, finding
 
 
 def test_a_waiver_covers_a_removed_race():

@@ -18,7 +18,7 @@ KERNEL(warp_tree_without_syncwarp) {
   if (lane == 0) out[0] = sums[0];
 }
 
-// grid=1 block=64 finds=race out0=2016
+// grid=1 block=64 finds=race out0=2016 rewritten
 KERNEL(volatile_warp_tail) {
   __shared__ int sums[64];
   int t = threadIdx.x;
@@ -43,7 +43,7 @@ KERNEL(volatile_warp_tail) {
   }
 }
 
-// grid=1 block=32 finds=race out0=496
+// grid=1 block=32 finds=race out0=496 rewritten
 KERNEL(syncwarp_but_same_statement) {
   __shared__ int sums[64];
   int t = threadIdx.x;

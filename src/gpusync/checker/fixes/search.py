@@ -20,6 +20,7 @@ from gpusync.checker.fixes.excerpts import excerpt
 from gpusync.checker.fixes.insertion import frame_within
 from gpusync.checker.fixes.links import Gap, Missing
 from gpusync.checker.fixes.placement import is_polled
+from gpusync.checker.fixes.spelling.language import Spelling
 from gpusync.checker.fixes.spelling.lookup import changes_for, nearest, spell
 from gpusync.checker.run import Exploration, Subject
 from gpusync.checker.run.events import Event
@@ -54,6 +55,8 @@ class Diagnosis:
     verified: bool = False
     caveat: str = ""
     """How far the fix was checked, if its text was not compiled and checked again."""
+    rewrite: Spelling | None = None
+    """A verified fix that exists only as text, in place of `parts`."""
     is_last_allowed: bool = False
     """Whether the search stopped here at a cap, with faults left."""
 
@@ -127,7 +130,7 @@ class Repair:
                 diagnosis.parts += fix
             else:
                 diagnosis.parts = []
-                self.given_up |= {identity(other) for other in run.faults if _may_echo(other, fault)}
+                self.given_up |= {identity(other) for other in run.faults if may_echo(other, fault)}
                 if isinstance(fault, Race):
                     self.absorb(fault)
                 elif isinstance(fault, Hang) or len(self.original.tasks) == 1:
@@ -146,16 +149,14 @@ class Repair:
         for key, earlier in list(self.diagnoses.items()):
             same_array = isinstance(earlier.fault, Race) and earlier.fault.place.name == unfixed.place.name
             if same_array and {gap.missing for gap in earlier.gaps} == {Missing.BARRIER}:
-                self.given_up |= {
-                    identity(other) for other in earlier.run.faults if _may_echo(other, unfixed)
-                }
+                self.given_up |= {identity(other) for other in earlier.run.faults if may_echo(other, unfixed)}
                 del self.diagnoses[key]
 
     def is_independent(self, fault: Fault) -> bool:
         if isinstance(fault, Hang) and fault.waiting[0].at.site.kind is SiteKind.LOOP:
             return False  # A compiler takes a plain load out of the loop that polls it, and leaves the loop.
         unfixed = (diagnosis.fault for diagnosis in self.diagnoses.values() if not diagnosis.parts)
-        return not any(_may_echo(fault, cause) for cause in unfixed)
+        return not any(may_echo(fault, cause) for cause in unfixed)
 
     def find_fix(self, run: Run, fault: Fault) -> tuple[Fix, Exploration] | None:
         """The first fix that leaves no fault; or else the one that removes this and leaves fewest."""
@@ -282,7 +283,7 @@ def _as_closed(gap: Gap, edit: Edit) -> list[Gap]:
     return [gap] if raised.get(gap.missing, True) else []
 
 
-def _may_echo(fault: Fault, cause: Fault) -> bool:
+def may_echo(fault: Fault, cause: Fault) -> bool:
     """A race on another array is a fault of its own, unless the cause is a broken flag.
 
     So is a fault in other tasks, except an assertion or a hang, which wrong data may have led to.

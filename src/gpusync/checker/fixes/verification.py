@@ -5,21 +5,28 @@ All of a report's fixes are compiled at once. Only if that fails is each compile
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
+from gpusync.checker.engine.state.codes import Reason
 from gpusync.checker.faults import identity
 from gpusync.checker.fixes.applying import edited
 from gpusync.checker.fixes.edits import Edit, combine, in_text_order
 from gpusync.checker.fixes.recompiling import recompiled
-from gpusync.checker.fixes.search import Diagnosis, Explore, Ignore, Refuted, Repair
+from gpusync.checker.fixes.rewrites import rewrites
+from gpusync.checker.fixes.search import Diagnosis, Explore, Ignore, Refuted, Repair, may_echo
 from gpusync.checker.fixes.spelling.host import Host
 from gpusync.checker.fixes.spelling.lookup import changes_for, language_at
+from gpusync.checker.patches import Change
 from gpusync.checker.run import Exploration, Subject
+from gpusync.checker.run.results import Fault, Race
 from gpusync.ir.source import CompileError
 from gpusync.loading.edited.files import CannotRecompileError
 
 _SEARCHES = 6
+_REWRITES = 4
+"""How many rewrites are compiled for one fault."""
 _NO_TEXT = (
     "this clears the fault in the compiled kernel, but the text to change was not found, so none was compiled"
 )
@@ -36,6 +43,7 @@ def diagnose(subject: Subject, failed: Exploration, explore: Explore, waived: Ig
         repair = Repair(subject, explore, waived, refuted)
         diagnoses = repair.run(failed)
         if not (culprits := _Trial(repair).culprits()):
+            _try_rewrites(repair)
             return diagnoses
         for diagnosis in culprits:
             refuted[identity(diagnosis.fault)].add(frozenset(diagnosis.edits))
@@ -85,6 +93,46 @@ class _Trial:
             return True
         subject = edited(subject, [edit for edit in edits if edit not in as_text])
         return repair.explore(subject, written[0].run.schedule, repair.ignores).ok
+
+
+def _try_rewrites(repair: Repair) -> None:
+    """Give each race that has only a hint the first rewrite that mends it, along with the other fixes."""
+    diagnoses, edits = repair.diagnoses.values(), in_text_order(combine(part.edit for part in repair.parts))
+    if any(_is_for_host(edit) or not changes_for(edit) for edit in edits):
+        return
+    changes = [change for edit in edits for change in changes_for(edit)]
+    for diagnosis in diagnoses:
+        if diagnosis.parts or not isinstance(diagnosis.fault, Race):
+            continue
+        lines = {(change.file, change.line) for change in changes}
+        for rewrite in itertools.islice(rewrites(diagnosis.subject, diagnosis.fault), _REWRITES):
+            is_apart = lines.isdisjoint((change.file, change.line) for change in rewrite.changes)
+            if is_apart and _mends(repair, diagnosis.fault, diagnosis, [*changes, *rewrite.changes]):
+                diagnosis.rewrite, diagnosis.verified = rewrite, True
+                changes += rewrite.changes
+                break
+
+
+def _mends(repair: Repair, race: Race, diagnosis: Diagnosis, changes: list[Change]) -> bool:
+    others = (each for each in repair.diagnoses.values() if each is not diagnosis)
+    unfixed = [each.fault for each in others if not (each.parts or each.rewrite)]
+
+    def ignores(fault: Fault) -> bool:
+        is_anothers = any(may_echo(fault, cause) for cause in unfixed) and not may_echo(fault, race)
+        return is_anothers or repair.waived(fault)
+
+    try:
+        subject = recompiled(repair.original, changes)
+    except (CompileError, CannotRecompileError):
+        return False
+    after = repair.explore(subject, diagnosis.run.schedule, ignores)
+    if not after.ok or race.reason is not Reason.UNFENCED:
+        return after.ok
+    # Fences in the wrong places can make a signal look like none, so the accesses must now be ordered.
+    is_ordered = all(conflict.address != race.place.address for conflict in after.runs[0].conflicts)
+    return is_ordered or any(
+        isinstance(note, Race) and note.place.address == race.place.address for note in after.notes
+    )
 
 
 def _is_for_host(edit: Edit) -> bool:

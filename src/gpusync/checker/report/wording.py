@@ -136,7 +136,9 @@ class Wording:
             ),
             *self._launches(fault),
         ]
-        spelled = [spell(edit) for edit in in_text_order(diagnosis.edits)]
+        spelled = (
+            [diagnosis.rewrite] if diagnosis.rewrite else list(map(spell, in_text_order(diagnosis.edits)))
+        )
         spellings = [spelling for spelling in spelled if spelling]
         written = all(spelling.changes for spelling in spellings)
         changes = in_order(change for spelling in spellings for change in spelling.changes if written)
