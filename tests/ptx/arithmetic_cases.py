@@ -18,7 +18,10 @@ BLOCK = 128
 FAMILIES = [
     getattr(instructions, name).__name__ for name in "integers bits floats comparisons conversions".split()
 ]
-OPERAND_TYPES = [type_ for type_ in TYPES.values() if type_.bits in (1, 8, 16, 32, 64)]
+BLACKWELL_TYPES = [each for each in TYPES.values() if each.name.startswith(("e2m", "e3m", "ue", "f32x2"))]
+OPERAND_TYPES = [
+    each for each in TYPES.values() if each.bits not in (2, 4, 128) and each not in BLACKWELL_TYPES
+]
 
 
 class Case(NamedTuple):
@@ -82,7 +85,7 @@ def _runs_on_hopper(form):
         to, source = (type_.scalar for type_ in form.types)
         # ptxas refuses a saturation that could never happen.
         return any(type_.format for type_ in form.types) or to.min > source.min or to.max < source.max
-    return form.type.name != "f32x2" and not (
+    return set(form.types).isdisjoint(BLACKWELL_TYPES) and not (
         form.type.name == "tf32" and "satfinite" in form and "rna" not in form
     )
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import math
 
-from gpusync.frontends.ptx.types import BF16, F16, F32, F64, TF32, Format
+from gpusync.frontends.ptx.types import BF16, F16, F32, F64, TF32, UE8M0, Format
 from gpusync.ir.attributes import MathFunction
 from gpusync.ir.numbers import Num
-from gpusync.ir.types import UNSIGNED, bfloat16, float16, float32, float64, int64, uint16, uint32
+from gpusync.ir.types import UNSIGNED, bfloat16, float16, float32, float64, int64, uint8, uint16, uint32
 
 TO_INTEGER = {
     "rn": MathFunction.RINT,
@@ -41,11 +41,16 @@ def widen(value: Num, format_: Format) -> Num:
         return value.view(NATIVE_HALVES[format_]).to(float32)
     if format_ == TF32:
         return (value & 0xFFFFE000).view(float32)
-    # An 8-bit float's bits, put at the top of a float16's fraction, are off by a power of two.
-    magnitude = value & format_.nan
-    half = ((value ^ magnitude).to(uint16) << 8) | (magnitude.to(uint16) << 10 - format_.fraction_bits)
+    if format_ == UE8M0:
+        power = (value.to(uint32) << F32.fraction_bits).view(float32).max(2.0**-UE8M0.bias)
+        return value.eq(UE8M0.nan).pick(math.nan, power)
+    # A narrower float's bits, put at the top of a float16's fraction, are off by a power of two.
+    magnitude, sign = (value & format_.nan).to(uint16), (value & format_.sign).to(uint16)
+    half = sign * (F16.sign // format_.sign) | magnitude << F16.fraction_bits - format_.fraction_bits
     number = widen(half, F16) * 2.0 ** (F16.bias - format_.bias)
-    return number if format_.has_infinity else magnitude.eq(format_.nan).pick(math.nan, number)
+    if format_.has_infinity or not format_.has_nan:
+        return number
+    return magnitude.eq(format_.nan).pick(math.nan, number)
 
 
 def narrow(number: Num, format_: Format, mode: str = "rn", finite: bool = False) -> Num:
@@ -72,7 +77,8 @@ def _round(number: Num, format_: Format, mode: str, finite: bool) -> list[Num]:
     if not finite and mode in ("rz", "rm", "rp"):
         limit -= (_towards_zero(mode, negative) & (abs(number) < math.inf)).to(int64)
     bits = number.is_nan.pick(format_.nan, magnitude.min(limit) | negative.pick(limit.like(format_.sign), 0))
-    return [bits.to(uint32) << 13 if format_ == TF32 else bits.to(UNSIGNED[format_.sign.bit_length()])]
+    held = UNSIGNED.get(format_.sign.bit_length(), uint8)
+    return [bits.to(uint32) << 13 if format_ == TF32 else bits.to(held)]
 
 
 def _towards_zero(mode: str, negative: Num) -> Num:

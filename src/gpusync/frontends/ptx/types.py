@@ -14,6 +14,7 @@ class Format(NamedTuple):
     exponent_bits: int
     fraction_bits: int
     has_infinity: bool = True
+    has_nan: bool = True
 
     @property
     def sign(self) -> int:
@@ -31,11 +32,14 @@ class Format(NamedTuple):
     @property
     def infinity(self) -> int:
         """One more than the bits of the largest finite number."""
-        return self.sign - (1 << self.fraction_bits) if self.has_infinity else self.nan
+        return self.sign - (1 << self.fraction_bits if self.has_infinity else self.has_nan)
 
 
 F64, F32, TF32, F16, BF16 = Format(11, 52), Format(8, 23), Format(8, 10), Format(5, 10), Format(8, 7)
 E5M2, E4M3 = Format(5, 2), Format(4, 3, has_infinity=False)
+E3M2, E2M3, E2M1 = (Format(*bits, has_infinity=False, has_nan=False) for bits in [(3, 2), (2, 3), (2, 1)])
+UE8M0 = Format(8, 0, has_infinity=False)
+"""A power of two, which scales a block of narrow floats. It has no sign, no zero and no subnormals."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +75,15 @@ _SINGLE = [
     PtxType("bf16", 16, uint16, BF16),
     PtxType("e5m2", 8, uint8, E5M2),
     PtxType("e4m3", 8, uint8, E4M3),
+    PtxType("e3m2", 8, uint8, E3M2),  # A 6-bit float is at the bottom of a byte.
+    PtxType("e2m3", 8, uint8, E2M3),
+    PtxType("e2m1", 4, uint8, E2M1),
+    PtxType("ue8m0", 8, uint8, UE8M0),
+    PtxType("ue4m3", 8, uint8, E4M3),
+    PtxType("b1", 1, uint8),
 ]
 TYPES = {type_.name: type_ for type_ in _SINGLE}
 TYPES |= {
     f"{name}x2": PtxType(f"{name}x2", 2 * TYPES[name].bits, TYPES[name].scalar, TYPES[name].format, 2)
-    for name in ("u16", "s16", "f32", "f16", "bf16", "e5m2", "e4m3")
+    for name in ("u16", "s16", "f32", "f16", "bf16", "e5m2", "e4m3", "e3m2", "e2m3", "e2m1", "ue8m0")
 }

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpusync.frontends.ptx.dot_products import Product
 from gpusync.frontends.ptx.forms import Form, means
-from gpusync.frontends.ptx.instructions.matrices import Product, multiply, register_of, shape_of
+from gpusync.frontends.ptx.instructions.matrices import multiply, register_of, shape_of
 from gpusync.frontends.ptx.instructions.memory import SPACES
 from gpusync.frontends.ptx.instructions.warps import from_lane
 from gpusync.frontends.ptx.operation import Operation
@@ -107,7 +108,7 @@ def multiply_accumulate(op: Operation, d: Operand, a: Operand, b: Operand, c: Op
     (m, n, k), (result, *factors, _) = shape_of(op.form), op.form.types
     left, right = factors or [TYPES["f16"]] * 2
     passes = 2 if left.name == "tf32" else 1  # As ptxas compiles it for an H100.
-    product, tiles = Product(m, k, left, right, result, "satfinite" in op.form, passes), n // 8
+    product, tiles = Product(left, right, result, "satfinite" in op.form, passes), n // 8
     rows, columns, addends = (
         _fragment(op, a, "a", left),
         _fragment(op, b, "b", right),
@@ -119,5 +120,5 @@ def multiply_accumulate(op: Operation, d: Operand, a: Operand, b: Operand, c: Op
             whole[tile * len(whole) // tiles : (tile + 1) * len(whole) // tiles]
             for whole in (columns, addends)
         ]
-        values += multiply(product, [*rows, *parts[0], *parts[1]])
+        values += multiply(product, m, k, [*rows, *parts[0], *parts[1]])
     op.write_all(op.vector(d, len(values)), values, register_of(result))
