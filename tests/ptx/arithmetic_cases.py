@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ BLOCK = 128
 FAMILIES = [
     getattr(instructions, name).__name__ for name in "integers bits floats comparisons conversions".split()
 ]
-BLACKWELL_TYPES = [each for each in TYPES.values() if each.name.startswith(("e2m", "e3m", "ue", "f32x2"))]
+BLACKWELL_TYPES = [each for each in TYPES.values() if re.search("e2m|e3m|ue|f32x2|x4", each.name)]
 OPERAND_TYPES = [
     each for each in TYPES.values() if each.bits not in (2, 4, 128) and each not in BLACKWELL_TYPES
 ]

@@ -4,8 +4,10 @@ import functools
 import itertools
 
 from gpusync.frontends.ptx.forms import MEANINGS, Pattern, look_up
+from gpusync.frontends.ptx.instructions import narrow_matrices
 from gpusync.frontends.ptx.instructions.atomics import OPERATIONS
 from gpusync.frontends.ptx.instructions.matrices import shape_of
+from gpusync.frontends.ptx.instructions.warps import reduce_floats
 from gpusync.frontends.ptx.types import TYPES
 from tests.ptx.arithmetic_cases import Case
 
@@ -37,7 +39,12 @@ def _case(name, code, types):
 
 
 def _opcodes(mnemonic):
-    return [opcode for meaning in MEANINGS[mnemonic] for opcode in meaning.pattern.opcodes()]
+    """Without the forms that product_cases.py or test_narrow_floats.py has."""
+    elsewhere = (narrow_matrices.__name__, reduce_floats)
+    meanings = [
+        each for each in MEANINGS[mnemonic] if {each.function, each.function.__module__}.isdisjoint(elsewhere)
+    ]
+    return [opcode for meaning in meanings for opcode in meaning.pattern.opcodes()]
 
 
 def _vector(letter, count):

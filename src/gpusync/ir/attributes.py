@@ -141,6 +141,17 @@ class ProxyFence(Attribute):
     """A release at cluster scope of the thread's own `mbarrier.init`s, and of nothing else."""
 
 
+class RegisterRule(Attribute):
+    """What a register of a `wgmma` must wait for."""
+
+    READ = "read"
+    """An accumulator may be read only after the wait for its group."""
+    WRITE = "write"
+    """An accumulator or a part of A may be written only after that wait."""
+    FENCE = "fence"
+    """After another access, a `wgmma` may use the register only after a `wgmma.fence`."""
+
+
 class BarrierKind(Attribute):
     """What a thread does at a named barrier."""
 

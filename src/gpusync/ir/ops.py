@@ -33,6 +33,7 @@ from gpusync.ir.attributes import (
     MathFunction,
     ProxyFence,
     Reduction,
+    RegisterRule,
     ShuffleDirection,
     Storage,
     SuspendKind,
@@ -272,6 +273,18 @@ class Op(Enum):
         "-> | tensor_map: pointer ->",
         "The fence {attribute}, for accesses to {space}.",
         ProxyFence,
+    )
+    REGISTER_MARK = (
+        Effect.MEMORY,
+        "-> uint64",
+        "A number, no less than the last, for a register that must now wait under the rule {attribute}.",
+        RegisterRule,
+    )
+    REGISTER_TEST = (
+        Effect.MEMORY,
+        "mark: uint64 ->",
+        "The checker reports a race if the mark's register must still wait under the rule {attribute}.",
+        RegisterRule,
     )
     PRINTF = Effect.MEMORY, "format: ptr.generic, arguments: ptr.generic ->", "C's `vprintf`."
 

@@ -27,6 +27,7 @@ from gpusync.checker.report.hints import (
     task_race_hint,
     waits_in_library,
 )
+from gpusync.checker.report.registers import register_words
 from gpusync.checker.report.styled import count
 from gpusync.checker.run import Subject
 from gpusync.checker.run.memory import Place
@@ -38,6 +39,7 @@ from gpusync.checker.run.results import (
     LaneFault,
     MbarrierFault,
     Race,
+    RegisterFault,
     Run,
     Step,
     Unawaited,
@@ -206,6 +208,8 @@ class Wording:
             return _Draft(
                 _MBARRIER_FAULTS[fault.reason], [(fault.at.site, self._some(fault.at, fault.count))]
             )
+        if isinstance(fault, RegisterFault):
+            return _Draft(*register_words(fault, self._some(fault.at, fault.count)))
         task = self._task(fault.at)
         marks = [(fault.at.site, f"in {self._some(fault.at, fault.count)}")]
         if fault.kind == "bounds":

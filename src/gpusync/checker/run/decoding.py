@@ -25,6 +25,7 @@ from gpusync.checker.run.results import (
     MbarrierFault,
     Note,
     Race,
+    RegisterFault,
     Run,
     Step,
     Unawaited,
@@ -154,6 +155,8 @@ def decode_fault(layout: Layout, record: Any) -> Fault:
     other = None if record.other_site == NOBODY else Step(sites[record.other_site], name(record.other_thread))
     if reason in (Reason.UNAWAITED, Reason.CONVENTION) and not other:
         return Unawaited(at, layout.place(record.detail, at.thread), record.count, reason, convention)
+    if reason is Reason.REGISTER:
+        return RegisterFault(at, other, record.detail, record.count)
     if reason in MBARRIER_REASONS:
         return MbarrierFault(at, reason, layout.place(record.detail, at.thread), other, record.count)
     if reason in (Reason.RACE, Reason.SAME_VALUE, Reason.CONVENTION):

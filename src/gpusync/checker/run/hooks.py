@@ -6,7 +6,7 @@ import functools
 from typing import NamedTuple
 
 from gpusync.checker.engine import faults, tracking
-from gpusync.checker.engine.order import agents, fences, proxies
+from gpusync.checker.engine.order import agents, fences, proxies, registers
 from gpusync.checker.engine.schedule import scheduler, watchdogs
 from gpusync.checker.engine.shadow import definedness, plain
 from gpusync.checker.engine.sync import barriers, mbarriers
@@ -29,6 +29,8 @@ class Hooks(NamedTuple):
     commit: int
     wait: int
     proxy_fence: int
+    mark_register: int
+    test_register: int
     read_timer: int
     cross_call: int
     count_rounds: int
@@ -58,6 +60,8 @@ def hooks() -> Hooks:
         agents.commit,
         agents.wait,
         proxies.proxy_fence,
+        registers.mark_register,
+        registers.test_register,
         timer.read_timer,
         warps.cross_call,
         barriers.count_rounds,

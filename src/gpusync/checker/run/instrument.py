@@ -188,6 +188,12 @@ class Instrumentation(Lowering):
     def lower_proxy_fence(self, instruction: Instruction) -> None:
         self._hook(hooks().proxy_fence, None, self.site(instruction), self._address_if_any(instruction))
 
+    def lower_register_mark(self, instruction: Instruction) -> Value:
+        return self._hook(hooks().mark_register, uint64, self.site(instruction))
+
+    def lower_register_test(self, instruction: Instruction) -> None:
+        self._hook(hooks().test_register, None, self.site(instruction), instruction.operands[0])
+
     def _address_if_any(self, instruction: Instruction) -> Value:
         return self._bits(instruction.operands[0]) if instruction.operands else Constant(uint64, 0)
 

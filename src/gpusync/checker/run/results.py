@@ -124,6 +124,20 @@ class Unawaited:
     kind = "race"
 
 
+@dataclass(frozen=True)
+class RegisterFault:
+    """An access to a register of a `wgmma` that lacks its wait, or a `wgmma` that lacks its fence."""
+
+    at: Step
+    """Its instruction's attribute is the `RegisterRule` that is broken."""
+    other: Step | None
+    """The `wgmma` in flight, or the unfenced access. None if the warpgroup has made no fence at all."""
+    groups: int
+    """How many groups have been committed since the `wgmma` in flight."""
+    count: int
+    kind = "race"
+
+
 class Waiting(NamedTuple):
     """The threads that are stuck at one site."""
 
@@ -211,7 +225,7 @@ SURVIVED = ("race", "lane", "uninitialised")
 """The kinds of fault after which every thread goes on, so that a run still has its results."""
 
 Note = Race | LaneFault | Unawaited
-Fault = Note | BarrierFault | MbarrierFault | Hang | BadAccess | Failure | UnsetUse
+Fault = Note | BarrierFault | MbarrierFault | RegisterFault | Hang | BadAccess | Failure | UnsetUse
 
 
 class Inconclusive(NamedTuple):

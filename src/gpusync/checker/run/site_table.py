@@ -19,6 +19,7 @@ from gpusync.ir.attributes import (
     Completion,
     FailureKind,
     ProxyFence,
+    RegisterRule,
 )
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Constant
@@ -36,6 +37,7 @@ ROLES: dict[Attribute | None, Role] = {
     FailureKind.UNSUPPORTED: Role.REFUSAL,
     FailureKind.RECURSION: Role.REFUSAL,
     BarrierKind.WGMMA_FENCE: Role.WGMMA_FENCE,
+    RegisterRule.FENCE: Role.WGMMA_FENCE,
     **{fence: Role[fence.name] for fence in ProxyFence if fence is not ProxyFence.ASYNC},
 }
 QUEUES = {

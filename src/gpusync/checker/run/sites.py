@@ -31,6 +31,7 @@ KINDS = {
     Op.GRID_WAIT: SiteKind.GRID_WAIT,
     Op.LAUNCH_DEPENDENTS: SiteKind.LAUNCH_DEPENDENTS,
     **{op: SiteKind[op.name] for op in (Op.ASYNC_BEGIN, Op.ASYNC_COMMIT, Op.ASYNC_WAIT, Op.PROXY_FENCE)},
+    **dict.fromkeys([Op.REGISTER_MARK, Op.REGISTER_TEST], SiteKind.REGISTER),
     Op.FAIL: SiteKind.FAIL,
     Op.PRINT: SiteKind.PRINT,
     Op.PRINTF: SiteKind.PRINT,

@@ -30,7 +30,7 @@ _SHUFFLES = {Op.SHUFFLE: 1, Op.SHUFFLE_RELATIVE: 1, Op.READ_FIRST_LANE: 0}
 _BITWISE = {Op.AND: Rule.AND, Op.OR: Rule.OR, Op.XOR: Rule.XOR}
 _DATA_MASKS = {Op.AND: Rule.AND_DATA, Op.OR: Rule.OR_DATA}
 _CARRYING = (Op.ADD, Op.SUB, Op.MUL, Op.NEG)
-_HARMLESS = (Op.SLEEP, Op.FAIL)
+_HARMLESS = (Op.SLEEP, Op.FAIL, Op.REGISTER_TEST)
 
 
 class TaintInstrumentation(Instrumentation):

@@ -19,8 +19,8 @@ from gpusync.ir.ops import Op
 from gpusync.ir.types import float64, int32, int64, uint32
 
 _EXPONENT_OF_ZERO = -2000
-_EXPONENT_LIMIT = 400
-"""No term that is not zero has an exponent beyond this, in either direction."""
+_LOWEST_EXPONENT = -133
+"""An H100 aligns terms to this exponent if all of theirs are lower."""
 
 
 class Product(NamedTuple):
@@ -34,6 +34,8 @@ class Product(NamedTuple):
     """In how many parts the products are summed, each rounded to the result's type."""
     aligned_bits: int = 25
     """How many bits of each term are kept below the largest exponent."""
+    result_bits: int = F32.fraction_bits
+    """How many bits of a float32 result's fraction are kept."""
 
 
 class Factor(NamedTuple):
@@ -94,11 +96,13 @@ def _aligned_sum(product: Product, addend: Num, products: Sequence[Factor]) -> N
     format_ = product.result.format or F32
     terms = [_float_factor(addend, format_), *products]
     top = functools.reduce(Num.max, (term.exponent for term in terms))
-    scale = power_of_two((product.aligned_bits - top.max(-_EXPONENT_LIMIT).min(_EXPONENT_LIMIT)).to(int64))
+    scale = power_of_two((product.aligned_bits - top.max(_LOWEST_EXPONENT)).to(int64))
     total = sum(((term.value * scale).math(MathFunction.TRUNC) for term in terms), scale.like(0)) / scale
     # Though a float32 sum is truncated, it overflows to infinity. No zero is negative.
     total = (abs(total) >= 2.0**128).pick(total * math.inf, total)
     rounded = narrow(total, format_, "rn" if format_ == F16 else "rz").unsigned
+    if format_ == F32 and (dropped := F32.fraction_bits - product.result_bits):
+        rounded = total.is_nan.pick(rounded, rounded & -1 << dropped)
     return rounded.eq(format_.sign).pick(0, rounded).view(product.result.scalar)
 
 

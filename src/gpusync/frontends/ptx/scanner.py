@@ -19,7 +19,7 @@ _INLINE_ASSEMBLY = re.compile(r"// begin inline asm\n(?s:.*?)(?:// end inline as
 _LOC_LINE = re.compile(r"(?m)^[ \t]*\.loc\s.*")
 _TOP_LEVEL = re.compile(
     rf"""(?: \.version\s+(?P<version>\d+\.\d+)
-    | \.target\s+(?P<target>\w+)(?:\s*,\s*\w+)*
+    | \.target\s+(?P<target>\w+)(?P<options>(?:\s*,\s*\w+)*)
     | \.address_size\s+(?P<address_size>\d+)
     | \.file\s+(?P<number>\d{{1,9}})\s+(?P<path>{_STRING}(?:[ \t]*{_STRING})?)[^\n]*
     | \.section\s+[\w.]+\s*\{{[^{{}}]*\}}
@@ -64,6 +64,7 @@ class Index:
 
     file: str
     target: str = ""
+    is_debug: bool = False
     functions: dict[str, FunctionText] = field(default_factory=dict)
     declared: set[str] = field(default_factory=set)
     """Functions that have a prototype, whether or not they have a body."""
@@ -114,6 +115,7 @@ def index(text: str, file: str) -> Index:
         elif match["alias"]:
             aliases[match["alias"]] = match["aliased"]
         found.target = match["target"] or found.target
+        found.is_debug |= "debug" in (match["options"] or "")
         address_size = match["address_size"] or address_size
         line += text.count("\n", position, end)
         position = end

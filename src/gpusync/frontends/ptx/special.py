@@ -44,6 +44,10 @@ def cluster_rank(code: Code) -> Num:
     return _linear(code, _block_in_cluster, cluster_size)
 
 
+def thread_rank(code: Code) -> Num:
+    return _linear(code, thread, threads)
+
+
 def lane(code: Code) -> Num:
     return code.compute(Op.LANE_ID, uint32)
 
@@ -79,7 +83,7 @@ _SCALARS: dict[str, Callable[[Code], Num]] = {
     "%lanemask_le": lambda code: _lane_bit(code, 2) - 1,
     "%lanemask_ge": lambda code: _lane_bit(code, -1),
     "%lanemask_gt": lambda code: _lane_bit(code, -2),
-    "%warpid": lambda code: _linear(code, thread, threads) >> 5,
+    "%warpid": lambda code: thread_rank(code) >> 5,
     "%nwarpid": lambda code: code.constant(uint32, WARPS_PER_MULTIPROCESSOR),
     "%smid": lambda code: _linear(code, block, blocks) % MULTIPROCESSORS,
     "%nsmid": lambda code: code.constant(uint32, MULTIPROCESSORS),

@@ -18,6 +18,7 @@ from gpusync.frontends.ptx.signatures import signature
 from gpusync.frontends.ptx.symbols import reading
 from gpusync.frontends.ptx.syntax import Declaration, Malformed, Operand, Statement, Unsupported
 from gpusync.frontends.ptx.tidying import tidy
+from gpusync.frontends.ptx.wgmma_registers import RegisterWatch, is_watched
 from gpusync.ir.attributes import FailureKind
 from gpusync.ir.layout import RAW
 from gpusync.ir.numbers import Num, Place, join
@@ -41,6 +42,7 @@ class _Translation:
         self.index = linker.symbols.index
         self.positions = Positions(self.index, instance.caller)
         self.last_label = ""
+        self.watch = RegisterWatch(self.frame) if is_watched(self.frame) else None
 
     def run(self) -> None:
         frame, code = self.frame, self.code
@@ -59,6 +61,8 @@ class _Translation:
                 prefix = f"{statement.opcode}: " if statement.opcode else ""
                 raise self.index.error(prefix + message, statement.line) from None
         instructions.control.leave(frame)
+        if self.watch:
+            self.watch.add_tests()
 
     def _enter_kernel(self) -> None:
         frame, code = self.frame, self.code
@@ -146,7 +150,10 @@ class _Translation:
         try:
             if not meanings:
                 raise Unsupported(statement.opcode)
-            _apply(op, meanings, [*map(parser.operand, parser.split_operands(statement.text))])
+            operands = [*map(parser.operand, parser.split_operands(statement.text))]
+            _apply(op, meanings, operands)
+            if self.watch:
+                self.watch.note(op, operands, block, written)
         except (Unsupported, OutOfBounds) as error:
             del code.function.blocks[blocks:], block.instructions[written:]
             code.block = block

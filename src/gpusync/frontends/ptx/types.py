@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gpusync.ir.types import SIGNED, UNSIGNED, Scalar, bool_, float32, float64, uint8, uint16, uint32, uint64
@@ -83,7 +83,11 @@ _SINGLE = [
     PtxType("b1", 1, uint8),
 ]
 TYPES = {type_.name: type_ for type_ in _SINGLE}
+_NARROW = ("e5m2", "e4m3", "e3m2", "e2m3", "e2m1")
 TYPES |= {
-    f"{name}x2": PtxType(f"{name}x2", 2 * TYPES[name].bits, TYPES[name].scalar, TYPES[name].format, 2)
-    for name in ("u16", "s16", "f32", "f16", "bf16", "e5m2", "e4m3", "e3m2", "e2m3", "e2m1", "ue8m0")
+    f"{name}x{count}": replace(
+        TYPES[name], name=f"{name}x{count}", bits=count * TYPES[name].bits, elements=count
+    )
+    for count, names in {2: ("u16", "s16", "f32", "f16", "bf16", *_NARROW, "ue8m0"), 4: _NARROW}.items()
+    for name in names
 }

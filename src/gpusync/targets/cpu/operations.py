@@ -235,7 +235,10 @@ class Lowering:
     def lower_async_wait(self, instruction: Instruction) -> None:
         """Nothing: an asynchronous operation makes its accesses at once, and there is only one proxy."""
 
-    lower_async_begin = lower_async_commit = lower_proxy_fence = lower_async_wait
+    lower_async_begin = lower_async_commit = lower_proxy_fence = lower_register_test = lower_async_wait
+
+    def lower_register_mark(self, instruction: Instruction) -> Value:
+        return Constant(uint64, 0)
 
     def request(self, instruction: Instruction, wait: Wait, **fields: Value | int) -> Value:
         """Write a request into the thread's record, stop, and give the scheduler's answer."""

@@ -37,6 +37,8 @@ class SiteKind(IntEnum):
     ASYNC_COMMIT = 21
     ASYNC_WAIT = 22
     PROXY_FENCE = 23
+    REGISTER = 24
+    """A mark on a register of a `wgmma`, or its test."""
 
 
 class EventKind(IntEnum):
@@ -112,6 +114,9 @@ class Reason(IntEnum):
     """Bytes are expected only after a phase's last arrival, so the phase may complete without them."""
     BYTES_TOO_EARLY = 31
     """Bytes for one phase are sent before any wait for the last, whose own bytes they may overtake."""
+
+    REGISTER = 25
+    """An access to a register of a `wgmma` lacks its wait or its fence. See order/registers.py."""
 
     FAILED = 14
     """The thread reached a FAIL instruction."""

@@ -129,6 +129,8 @@ class Operations(Struct):
     tracking_queue: U32
     """The queue of the mbarrier that tracks the present operation."""
     copy_groups: U32
+    reported_group: U32
+    """The last group of `wgmma` whose registers the thread was found to use too soon."""
     store_group: U32
     """With `store_site` and `store_source`, the last read of shared memory by a bulk store."""
     store_site: U32

@@ -15,10 +15,13 @@ from gpusync.frontends.ptx.instructions import (
     mbarriers,
     memory,
     moves,
+    narrow_conversions,
+    narrow_matrices,
     tensor_copies,
     tensor_maps,
     tiles,
     warps,
+    wgmma,
 )
 
 __all__ = [
@@ -36,8 +39,11 @@ __all__ = [
     "mbarriers",
     "memory",
     "moves",
+    "narrow_conversions",
+    "narrow_matrices",
     "tensor_copies",
     "tensor_maps",
     "tiles",
     "warps",
+    "wgmma",
 ]

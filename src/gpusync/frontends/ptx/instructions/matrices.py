@@ -24,7 +24,7 @@ from gpusync.ir.program import Value
 from gpusync.ir.types import Pointer, uint16, uint32
 
 COUNTS = {"x1": 1, "x2": 2, "x4": 4}
-_MMA = "mma sync aligned row col"
+MMA = "mma sync aligned row col"
 
 
 def register_of(type_: PtxType) -> PtxType:
@@ -32,24 +32,33 @@ def register_of(type_: PtxType) -> PtxType:
 
 
 @means(
-    f"{_MMA} m16n8k8|m16n8k16 f32 f16 f16 f32",
-    f"{_MMA} m16n8k8|m16n8k16 f16 f16 f16 f16",
-    f"{_MMA} m16n8k8|m16n8k16 f32 bf16 bf16 f32",
-    f"{_MMA} m16n8k4|m16n8k8 f32 tf32 tf32 f32",
-    f"{_MMA} m8n8k4|m16n8k4|m16n8k8|m16n8k16 {{rn}} f64 f64 f64 f64",
-    f"{_MMA} m8n8k16|m16n8k16|m16n8k32 {{satfinite}} s32 s8|u8 s8|u8 s32",
-    f"{_MMA} m8n8k32|m16n8k32|m16n8k64 {{satfinite}} s32 s4|u4 s4|u4 s32",
+    f"{MMA} m16n8k8|m16n8k16 f32 f16 f16 f32",
+    f"{MMA} m16n8k8|m16n8k16 f16 f16 f16 f16",
+    f"{MMA} m16n8k8|m16n8k16 f32 bf16 bf16 f32",
+    f"{MMA} m16n8k4|m16n8k8 f32 tf32 tf32 f32",
+    f"{MMA} m8n8k4|m16n8k4|m16n8k8|m16n8k16 {{rn}} f64 f64 f64 f64",
+    f"{MMA} m8n8k16|m16n8k16|m16n8k32 {{satfinite}} s32 s8|u8 s8|u8 s32",
+    f"{MMA} m8n8k32|m16n8k32|m16n8k64 {{satfinite}} s32 s4|u4 s4|u4 s32",
 )
 def multiply_accumulate(op: Operation, d: Operand, a: Operand, b: Operand, c: Operand) -> None:
-    (m, n, k), (result, left, right, _) = shape_of(op.form), op.form.types
-    fragments = [(a, left, m * k), (b, right, k * n), (c, result, m * n)]
-    registers = [
-        op.read(item, type_ if type_.bits >= 32 else B32)
-        for operand, type_, elements in fragments
+    (m, _, k), (result, left, right, _) = shape_of(op.form), op.form.types
+    product = Product(left, right, result, "satfinite" in op.form)
+    values = multiply(product, m, k, fragments(op, product, a, b, c))
+    op.write_all(op.vector(d, len(values)), values, register_of(result))
+
+
+def fragments(op: Operation, product: Product, a: Operand, b: Operand, c: Operand) -> list[Num]:
+    """The bits in the registers of A, B and C."""
+    m, n, k = shape_of(op.form)
+    return [
+        op.read(item, type_ if type_.bits >= 32 else B32).unsigned
+        for operand, type_, elements in [
+            (a, product.left, m * k),
+            (b, product.right, k * n),
+            (c, product.result, m * n),
+        ]
         for item in op.vector(operand, elements * type_.bits // register_of(type_).bits // 32)
     ]
-    values = multiply(Product(left, right, result, "satfinite" in op.form), m, k, registers)
-    op.write_all(op.vector(d, len(values)), values, register_of(result))
 
 
 def shape_of(form: Form) -> tuple[int, ...]:
@@ -65,19 +74,23 @@ def multiply(product: Product, m: int, k: int, registers: Sequence[Num]) -> list
 
 
 def _multiply(product: Product, m: int, k: int, *registers: Num) -> list[Num]:
-    code, halves = registers[0].code, m // 8
+    halves = m // 8
     stretches = k * product.left.bits // registers[0].type.bits // 4
     a, rest = registers[: halves * stretches], registers[halves * stretches :]
-    b, c = rest[:stretches], rest[stretches:]
-    first_of_group, quarter = lane(code) & 28, lane(code) & 3
-    rows = [gather(a[half::halves], first_of_group) for half in range(halves)]
-    columns = [gather(b, (quarter * 2 + side) * 4) for side in range(2)]
+    (rows, columns), c = lines(a, rest[:stretches]), rest[stretches:]
     addends = [element for register in c for element in register.split(product.result.scalar)]
     sums = [
         packed_dot(product, addend, row, column)
         for (row, column), addend in zip(itertools.product(rows, columns), addends, strict=True)
     ]
     return join_each(sums, 2) if product.result.bits == 16 else sums
+
+
+def lines(a: Sequence[Num], b: Sequence[Num]) -> tuple[list[list[Num]], list[list[Num]]]:
+    """The registers of the rows of A, and of the two columns of B, whose products this lane sums."""
+    mine, halves = lane(a[0].code), len(a) // len(b)
+    rows = [gather(a[half::halves], mine & 28) for half in range(halves)]
+    return rows, [gather(b, ((mine & 3) * 2 + side) * 4) for side in range(2)]
 
 
 def gather(stretches: Sequence[Num], first_lane: Num) -> list[Num]:
@@ -92,23 +105,33 @@ def gather(stretches: Sequence[Num], first_lane: Num) -> list[Num]:
     ]
 
 
+class RowAddresses:
+    """The rows of an `ldmatrix` or `stmatrix`, whose addresses the first lanes give."""
+
+    def __init__(self, op: Operation, address: Operand, count: int) -> None:
+        self.code = code = op.code
+        own = op.pointer(address, 16, op.form.which(SPACES))
+        assert isinstance(own.type, Pointer)
+        self._space, self._own = own.type.space, code.address(own)
+        message = "a matrix's row must be at a multiple of 16 bytes"
+        code.require((lane(code) >= count) | (self._own & 15).eq(0), message)
+
+    def start(self, row: Num) -> Num:
+        return from_lane(self._own, row)
+
+    def pointer(self, start: Num, offset: Num) -> Value:
+        return self.code.pointer(start + offset.to(start.type), self._space)
+
+
 def _row_pointers(op: Operation, address: Operand, count: int) -> list[list[Value]]:
     """For each 8 by 8 matrix, where this lane's two elements are: together, or apart if it is transposed."""
-    code, mine = op.code, lane(op.code)
-    own = op.pointer(address, 16, op.form.which(SPACES))
-    assert isinstance(own.type, Pointer)
-    space, start = own.type.space, code.address(own)
-    message = "a matrix's row must be at a multiple of 16 bytes"
-    code.require((mine >= 8 * count) | (start & 15).eq(0), message)
+    mine, rows = lane(op.code), RowAddresses(op, address, 8 * count)
     if "trans" in op.form:
         places = [((mine & 3) * 2 + side, (mine >> 2) * 2) for side in range(2)]
     else:
         places = [(mine >> 2, (mine & 3) * 4)]
     return [
-        [
-            code.pointer(from_lane(start, row + 8 * matrix) + offset.to(start.type), space)
-            for row, offset in places
-        ]
+        [rows.pointer(rows.start(row + 8 * matrix), offset) for row, offset in places]
         for matrix in range(count)
     ]
 

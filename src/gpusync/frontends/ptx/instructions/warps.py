@@ -6,6 +6,7 @@ from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.operation import B32, PRED, Operation
 from gpusync.frontends.ptx.special import lane
 from gpusync.frontends.ptx.syntax import Malformed, Operand
+from gpusync.frontends.ptx.types import F32
 from gpusync.ir.attributes import Reduction
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import ALL_LANES, Op
@@ -76,6 +77,17 @@ def match(op: Operation, d: Operand, a: Operand, members: Operand) -> None:
 def reduce(op: Operation, d: Operand, a: Operand, members: Operand) -> None:
     value, reduction = op.read(a), Reduction(op.form.which(REDUCTIONS))
     op.write(d, op.code.compute(Op.LANE_REDUCE, value.type, _mask(op, members), value, attribute=reduction))
+
+
+@means("redux sync min|max {abs} {NaN} f32")
+def reduce_floats(op: Operation, d: Operand, a: Operand, members: Operand) -> None:
+    """The floats are reduced as integers in the same order, in which a NaN is at one end or the other."""
+    number, reduction = op.read(a), Reduction(op.form.which(REDUCTIONS))
+    bits = number.signed & (F32.nan if "abs" in op.form else -1)
+    nan = int32.max if ("NaN" in op.form) == ("max" in op.form) else int32.min
+    key = number.is_nan.pick(nan, bits ^ (bits >> 31 & F32.nan))
+    best = op.code.compute(Op.LANE_REDUCE, int32, _mask(op, members), key, attribute=reduction)
+    op.write(d, best.eq(nan).pick(F32.nan, best ^ (best >> 31 & F32.nan)), B32)
 
 
 @means("elect sync")
