@@ -118,7 +118,7 @@ def test_a_local_address_may_be_cut_to_32_bits():
     [
         ("stacksave.u64 %d0;", "stacksave.u64"),
         ("tex.2d.v4.f32.f32 {%f1, %f2, %f3, %f4}, [%d1, {%f5, %f6}];", "tex.2d.v4.f32.f32"),
-        ("cvt.rs.f16x2.f32 %r1, %f1, %f2, %r2;", "cvt.rs.f16x2.f32"),
+        ("cvt.rn.bf16x2.s2f6x2 %r1, %h1;", "cvt.rn.bf16x2.s2f6x2"),
         ("add.ftz.s32 %r1, %r1, 1;", "add.ftz.s32"),
         ("ld.relaxed.acquire.gpu.b32 %r1, [in];", "ld.relaxed.acquire.gpu.b32"),
         ("mov.u32 %r1, %pm0;", "%pm0"),
