@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from gpusync.checker.engine import faults, tracking
-from gpusync.checker.engine.order import agents, fences, proxies, registers
+from gpusync.checker.engine import faults, registers, tracking
+from gpusync.checker.engine.order import agents, fences, proxies
 from gpusync.checker.engine.schedule import scheduler, watchdogs
 from gpusync.checker.engine.shadow import definedness, plain
 from gpusync.checker.engine.sync import barriers, mbarriers

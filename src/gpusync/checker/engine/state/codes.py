@@ -116,7 +116,7 @@ class Reason(IntEnum):
     """Bytes for one phase are sent before any wait for the last, whose own bytes they may overtake."""
 
     REGISTER = 25
-    """An access to a register of a `wgmma` lacks its wait or its fence. See order/registers.py."""
+    """An access to a register of a `wgmma` lacks its wait or its fence. See registers.py."""
 
     FAILED = 14
     """The thread reached a FAIL instruction."""
