@@ -50,6 +50,10 @@ def run(
     ] = False,
     target: Annotated[str | None, typer.Option(help="The GPU: by default -arch, or else sm_90.")] = None,
     gpus: Annotated[int, typer.Option(min=1, max=8, help="How many GPUs the program sees.")] = 2,
+    multiprocessors: Annotated[
+        int | None,
+        typer.Option(min=1, max=1024, help="How many each GPU reports. Few make persistent kernels loop."),
+    ] = None,
     resident: options.Resident = None,
     seed: options.Seed = 0,
     schedules: options.Schedules = None,
@@ -78,7 +82,7 @@ def run(
         if sarif and (not sarif.parent.is_dir() or sarif.resolve() in map(Path.resolve, recipe.sources)):
             raise ValueError(f"--sarif takes a new file in a folder that exists, not {sarif}")
         settings = Settings(resident=resident, seed=seed, schedules=schedules, progress=_making_way(progress))
-        choices = Choices(kernels or (), every_launch, as_json, gpus, samples)
+        choices = Choices(kernels or (), every_launch, as_json, gpus, samples, multiprocessors)
         report = run_program(recipe, context.meta[_ARGUMENTS], settings, choices)
     session.deliver(report, sys.stderr, as_json, sarif)
     raise typer.Exit(session.exit_status(report))

@@ -40,6 +40,8 @@ class Choices(NamedTuple):
     """How many GPUs the program sees."""
     samples: bool = False
     """Whether the later repeats of a launch are checked only now and then, even on new data."""
+    multiprocessors: int | None = None
+    """How many each GPU says that it has, if not as many as the largest of its kind."""
 
 
 class Depth(Enum):

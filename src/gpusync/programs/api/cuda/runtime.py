@@ -6,7 +6,7 @@ import itertools
 import struct
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from gpusync.checker.inspection import Settings
@@ -54,6 +54,10 @@ class Runtime:
         self.process = process
         self.header = Header(built.types_header)
         self.rules = rules_for(settings.target)
+        """These give the GPU that the program is told of."""
+        if choices.multiprocessors:
+            capacity = self.rules.capacity._replace(multiprocessors=choices.multiprocessors)
+            self.rules = replace(self.rules, capacity=capacity)
         self.memory = Memory(process, shared_file, GPU_BYTES)
         self.modules = Modules(process, self.memory, built)
         self.wording = HostWording(self.memory, HostLines(built.executable))
