@@ -10,7 +10,8 @@ from gpusync.checker.run.results import Race
 from gpusync.ir.attributes import AccessKind, BarrierKind, Completion, ProxyFence
 from gpusync.ir.mbarriers import BALANCED, EXPECTED, PENDING
 from gpusync.ir.ops import WARPGROUP, Op
-from gpusync.ir.types import Agent, Order, Scope
+from gpusync.ir.program import Constant
+from gpusync.ir.types import Agent, Order, Scope, uint32
 from tests.engine.pipelines import READ, WRITE, Actor, Pipeline
 
 HOME, HELPER, PEER = Actor(0, 0), Actor(0, 32), Actor(1, 0)
@@ -120,6 +121,16 @@ def store_at_exit(is_sound):
     return script
 
 
+def twin_stores(is_sound):
+    script = Pipeline("global", 1)
+    with script.acting(WARP):
+        value = Constant(uint32, 7) if is_sound else script.builder.value(Op.LANE_ID, uint32)
+        script.builder.emit(Op.STORE, script.pointer(0), value, agent=Agent.BULK_GROUPED)
+    script.commit(WARP, Agent.BULK_GROUPED)
+    script.wait(WARP, Agent.BULK_GROUPED)
+    return script
+
+
 def map_wait(is_sound):
     script = Pipeline("map", 1)
     script.update(HOME, FULL, size=4)
@@ -148,6 +159,7 @@ def outcome(subject, is_strict=False):
         tensor_fences,
         tensor_order,
         store_at_exit,
+        twin_stores,
         map_wait,
     ],
 )

@@ -243,6 +243,11 @@ class AgentTwin:
             Convention.TENSOR_ORDER: in_tensor_memory
             and earlier.thread == later.thread
             and {agent_of(earlier), agent_of(later)} <= set(CORE),
+            Convention.TWIN_STORES: agent_of(later) is Agent.BULK_GROUPED
+            and later.site.kind is SiteKind.STORE
+            and (earlier.site, earlier.value) == (later.site, later.value)
+            and earlier.thread != later.thread
+            and owner_of(earlier, Agent.TENSOR_LOAD) == owner_of(later, Agent.TENSOR_LOAD),
             Convention.MAP_WAIT: attribute_of(earlier) is AccessKind.TENSOR_MAP
             and self._before[Space.GLOBAL][second] & as_set(self._waits_for(first, Agent.BULK_GROUPED)),
         }

@@ -9,7 +9,7 @@ from gpusync.checker.engine.order.agents import in_queue
 from gpusync.checker.engine.order.clocks import clock_covers, covers, generic_part, learn, trie_covers
 from gpusync.checker.engine.order.tries import with_child
 from gpusync.checker.engine.order.views import DUE, PAST, TENSOR, VIEWS, View, view, view_of
-from gpusync.checker.engine.state.codes import ASYNCHRONOUS, Area, Convention, Queue, SiteKind
+from gpusync.checker.engine.state.codes import ASYNCHRONOUS, LANE_BITS, Area, Convention, Queue, SiteKind
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Thread
 from gpusync.frontends.python.definitions import function
@@ -38,6 +38,9 @@ def convention_for(thread: Thread, site: Site, writes: Bool, earlier: Site, othe
             return Convention.TENSOR_FENCES
         if other == thread.number and min(site.agent, earlier.agent) >= Agent.TENSOR_MMA:
             return Convention.TENSOR_ORDER
+    if site.agent == Agent.BULK_GROUPED and site.index == earlier.index and world.is_rewriting:
+        if 0 < other ^ thread.number < 1 << LANE_BITS:
+            return Convention.TWIN_STORES
     if tick >= ASYNCHRONOUS and clock_covers(thread, view(world, clock, View.LANDED), space, other, tick):
         return Convention.DEFAULT_WAIT
     if earlier.reads_map and earlier.queue == Queue.TRACKED:

@@ -178,6 +178,8 @@ class Convention(IntEnum):
     """All of one thread's `tcgen05.mma`, `cp` and `shift` run in the order of their issue."""
     STORE_AT_EXIT = 9
     """A block's shared memory lasts until its bulk stores have read it."""
+    TWIN_STORES = 15
+    """The lanes of a warp may all issue one bulk store, if they store the same values."""
     MAP_WAIT = 10
     """A wait for all bulk groups also covers the reads of tensor maps by earlier loads."""
 
