@@ -65,6 +65,7 @@ def test_calls_that_promise_no_order_give_none(tmp_path, capfd):
     assert run("nodes").ok
     capfd.readouterr()
     assert run("capture").ok and "cudaSuccess" not in capfd.readouterr().out
+    assert run("props", multiprocessors=3).ok and " SMs 3 " in capfd.readouterr().out
 
 
 @pytest.mark.parametrize("name", ["volatile_partials", "atomic_totals", "message_test"])
