@@ -95,6 +95,7 @@ if TYPE_CHECKING:
     from gpusync.checker.tuning.result import Tuning
     from gpusync.loading.api import load, loads
     from gpusync.loading.module import Module
+    from gpusync.loading.multicast import multicast
     from gpusync.loading.tensor_maps import tensor_map
 else:
     # Loaded on first use, so that a program that only launches kernels does not wait for them.
@@ -104,6 +105,7 @@ else:
         **dict.fromkeys(["CheckError", "Report"], "checker.report.report"),
         **dict.fromkeys(["load", "loads"], "loading.api"),
         "Module": "loading.module",
+        "multicast": "loading.multicast",
         "tensor_map": "loading.tensor_maps",
         "Finding": "checker.report.findings",
         "Tuning": "checker.tuning.result",
@@ -202,6 +204,7 @@ __all__ = [
     "match_any",
     "mem_fence",
     "memory_fence",
+    "multicast",
     "num_blocks",
     "num_lanes",
     "num_threads",

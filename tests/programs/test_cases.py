@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.programs.test_agents import runner
+from tests.support import slow
 
 FOLDER = Path(__file__).parent / "cases"
 CASES = {
@@ -79,3 +80,11 @@ def test_volatile_or_atomic_data_needs_its_fences_with_no_assert(tmp_path, name)
 @pytest.mark.parametrize("name", ["quiet_best_so_far", "quiet_packed_look_back"])
 def test_a_program_that_is_relaxed_on_purpose_is_clean(tmp_path, name):
     assert runner(tmp_path, FOLDER / f"{name}.cu")().ok
+
+
+@slow
+@pytest.mark.parametrize("flags, races", [("", 1), ("-DFIXED", 0)])
+def test_tensor_memory_is_in_use_until_its_load_is_waited_for(tmp_path, capfd, flags, races):
+    report = runner(tmp_path, FOLDER / "tensor_memory_released_early.cu", "-arch=sm_100a", *flags.split())()
+    assert [each.kind for each in report.findings] == ["race"] * races and not report.limit
+    assert capfd.readouterr().out == "ok\n"

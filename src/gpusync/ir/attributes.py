@@ -117,6 +117,10 @@ class AccessKind(Attribute):
 
     The atomic load tests whether the phase is over whose parity is its second operand, and acquires if it is.
     """
+    ALLOCATED = "allocated"
+    """The store is that of `tcgen05.alloc`, which gives the address of its columns."""
+    DISCARD = "discard"
+    """The store frees its bytes, which then count as unwritten, and race with no later access."""
     TENSOR_MAP = "tensor_map"
     """The load is a tensor copy's, of its descriptor, and goes through the tensor-map proxy."""
 

@@ -44,6 +44,8 @@ ALL_LANES = (1 << 64) - 1
 WARPGROUP = 128
 """The threads in a warpgroup."""
 WARPGROUP_BARRIERS = 16
+RANK_SHIFT = 24
+"""As on the hardware, a 32-bit shared address has its block's rank in the cluster from this bit on."""
 
 
 class Effect(Enum):
@@ -221,7 +223,7 @@ class Op(Enum):
     SHARED_WINDOW = (
         Effect.PURE,
         "rank: uint32 -> ptr.shared",
-        "The start of the shared memory of that block of the cluster. The starts are equally far apart.",
+        "The start of the shared memory of that block of the cluster. See RANK_SHIFT for their distance.",
     )
     IS_LOCAL = (
         Effect.PURE,
@@ -285,6 +287,23 @@ class Op(Enum):
         "mark: uint64 ->",
         "The checker reports a race if the mark's register must still wait under the rule {attribute}.",
         RegisterRule,
+    )
+    BLOCK_STATE = (
+        Effect.MEMORY,
+        "of_peer: bool, change: uint64 -> uint64",
+        "Adds to a word that starts as 0 in each block, or to that of the other block of its CTA pair, "
+        "and gives the old value. The word is the hardware's own, so this orders nothing and never races.",
+    )
+    AWAIT = Effect.MEMORY, "->", "Lets others run, in a loop that waits for what {text} says."
+    RELATIVE_LANES = (
+        Effect.MEMORY,
+        "-> bool",
+        "Whether a warp may name its lanes of tensor memory as 0 to 31. Hardware allows it, but not the ISA.",
+    )
+    CANCEL_CLUSTER = (
+        Effect.MEMORY,
+        "-> uint64",
+        "May keep one of the grid's clusters from ever starting. Gives one more than its index, or else 0.",
     )
     PRINTF = Effect.MEMORY, "format: ptr.generic, arguments: ptr.generic ->", "C's `vprintf`."
 

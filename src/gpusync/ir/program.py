@@ -126,6 +126,11 @@ class Program:
         named = (instruction.variable for instruction in self.instructions())
         return list(dict.fromkeys(variable for variable in named if variable and variable.space is space))
 
+    @property
+    def shared_bytes(self) -> int:
+        """The static shared memory that a block takes, of which tensor memory is no part."""
+        return sum(each.size or 0 for each in self.variables(Space.SHARED) if each.name != TENSOR_MEMORY)
+
     def module_variables(self) -> tuple[Variable, ...]:
         """The global variables that the code names, and those that their initial values point at."""
         found = self.variables(Space.GLOBAL)

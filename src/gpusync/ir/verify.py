@@ -33,6 +33,8 @@ _ACCESS_KINDS = {
     AccessKind.VOLATILE: (Op.ATOMIC_LOAD, Op.ATOMIC_STORE),
     AccessKind.NONCOHERENT: (Op.LOAD,),
     AccessKind.MBARRIER: (Op.STORE, Op.ATOMIC_LOAD),
+    AccessKind.ALLOCATED: (Op.STORE,),
+    AccessKind.DISCARD: (Op.STORE,),
     AccessKind.TENSOR_MAP: (Op.LOAD,),
 }
 _ON_INTEGERS = (

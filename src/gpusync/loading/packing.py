@@ -17,6 +17,7 @@ from gpusync.ir import types
 from gpusync.ir.program import align
 from gpusync.ir.types import Scalar
 from gpusync.loading.declarations import Declaration
+from gpusync.loading.multicast import Multicast
 from gpusync.loading.tensor_maps import TensorMap
 from gpusync.runtime.arrays.interop import view_of
 from gpusync.runtime.arrays.views import numpy_dtype
@@ -46,8 +47,8 @@ class Packer:
         """`loads` has the type of each read that the kernel is known to make of a struct, by its offset."""
         name, slot = parameter.name, parameter.slot
         try:
-            if is_array(value):
-                self._check_array(parameter, value)
+            if is_array(value) or isinstance(value, Multicast):
+                self._check_array(parameter, _pointee(value))
                 data = self._pointer(name, slot.offset, value)
             elif isinstance(value, TensorMap):
                 data = self._tensor_map(parameter, value)
@@ -78,8 +79,9 @@ class Packer:
             )
 
     def _pointer(self, name: str, offset: int, array: object) -> bytes:
-        self.arrays.append(BoundArray(name, offset, view_of(array)))
-        return struct.pack("<Q", self.arrays[-1].view.address)
+        view, tag = view_of(_pointee(array)), array.tag if isinstance(array, Multicast) else 0
+        self.arrays.append(BoundArray(name, offset, view))
+        return struct.pack("<Q", tag | view.address)
 
     def _tensor_map(self, parameter: Declaration, value: TensorMap) -> bytes:
         """A map starts with its array's address, and so follows the array wherever that is copied."""
@@ -126,6 +128,10 @@ class Packer:
                 field, parameter.slot.offset + offset, array
             )
         return bytes(chosen.bytes)
+
+
+def _pointee(value: object) -> object:
+    return value.copies if isinstance(value, Multicast) else value
 
 
 def struct_code(parameter: Declaration, value: Any) -> str:
@@ -175,13 +181,13 @@ class _Layout:
         data, alignment = self._leaf(value)
         self._pad(alignment)
         self.offsets.append(len(self.bytes))
-        if is_array(array := value.array if isinstance(value, TensorMap) else value):
+        if is_array(_pointee(array := value.array if isinstance(value, TensorMap) else value)):
             self.arrays.append((name, len(self.bytes), array))
         self.bytes += data
         return alignment
 
     def _leaf(self, value: Any) -> tuple[bytes, int]:
-        if value is None or is_array(value):
+        if value is None or is_array(_pointee(value)):
             return bytes(POINTER_BYTES), POINTER_BYTES
         if isinstance(value, TensorMap):
             return value.encoding.encoded(), self._map_alignment

@@ -412,6 +412,8 @@ class Wording:
         who = self._some(waiting.at, waiting.threads)
         if waiting.behind_wave:
             return f"{who}: held back by the lanes that spin"
+        if waiting.at.site.instruction.op is Op.AWAIT:
+            return f"{who}: waiting for {waiting.at.site.instruction.text[0]}"
         if waiting.place and not waits_in_library(waiting):
             return f"{who}: polling `{self._place(waiting.place, waiting.at)}`, which stays {waiting.value}"
         return f"{who}: {'looping' if waiting.at.site.kind is SiteKind.LOOP else 'waiting'} here"

@@ -101,6 +101,7 @@ class Execution:
             schedule.split,
         )
         strategy.hands_over, strategy.wakes_first_soon = schedule.hands_over, not in_turn
+        strategy.cancels = schedule.number == 1
         strategy.is_random = schedule.interleaving >= Interleaving.WALK
         strategy.wakes_last_first = (schedule.interleaving is Interleaving.ROUND_ROBIN) == schedule.reverse
         strategy.grid_window = 1 if in_turn and not schedule.reverse else GRID_WINDOW

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from gpusync.checker.engine import faults, registers, tracking
+from gpusync.checker.engine import faults, registers, tensor_memory, tracking
 from gpusync.checker.engine.order import agents, fences, proxies
-from gpusync.checker.engine.schedule import scheduler, watchdogs
+from gpusync.checker.engine.schedule import cancelling, scheduler, watchdogs
 from gpusync.checker.engine.shadow import definedness, plain
 from gpusync.checker.engine.sync import barriers, mbarriers
 from gpusync.checker.engine.threads import timer, warps
@@ -32,6 +32,10 @@ class Hooks(NamedTuple):
     mark_register: int
     test_register: int
     read_timer: int
+    store_allocated: int
+    discard: int
+    allows_relative_lanes: int
+    cancel_cluster: int
     cross_call: int
     count_rounds: int
     waits_in_vain: int
@@ -63,6 +67,10 @@ def hooks() -> Hooks:
         registers.mark_register,
         registers.test_register,
         timer.read_timer,
+        tensor_memory.store_allocated,
+        tensor_memory.discard,
+        tensor_memory.allows_relative_lanes,
+        cancelling.cancel_cluster,
         warps.cross_call,
         barriers.count_rounds,
         watchdogs.waits_in_vain,

@@ -13,7 +13,7 @@ from gpusync.checker.engine.state import world
 from gpusync.checker.engine.state.codes import LOCALS_AT, PARAMETERS_AT, SHARED_STRIDE, Stop
 from gpusync.checker.run.hooks import hooks
 from gpusync.checker.run.sites import accessed_values, is_mbarrier
-from gpusync.ir.attributes import Comparison, Invariance, SuspendKind
+from gpusync.ir.attributes import AccessKind, Attribute, Comparison, Invariance, SuspendKind
 from gpusync.ir.builder import Builder
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import Op
@@ -38,6 +38,12 @@ from gpusync.targets.cpu.variables import MODULE_MEMORY
 
 DYNAMIC_SHARED_ROOM = 256 * 1024
 DESCRIPTOR_REACH = 1 << 18
+_STORES: dict[Attribute | None, str] = {
+    AccessKind.MBARRIER: "set_mbarrier",
+    AccessKind.ALLOCATED: "store_allocated",
+    AccessKind.DISCARD: "discard",
+}
+"""The hooks for stores that do more than store."""
 _DESCRIBED = (Agent.WGMMA, Agent.TENSOR_MMA, Agent.TENSOR_COPY)
 RECURSION_ROOM = 32 * 1024
 """The extra stack for the local variables of recursive calls."""
@@ -113,7 +119,7 @@ class Instrumentation(Lowering):
 
     def lower_store(self, instruction: Instruction) -> None:
         site, address = self.site(instruction), self._bits(instruction.operands[0])
-        store = hooks().set_mbarrier if is_mbarrier(instruction) else hooks().store
+        store = getattr(hooks(), _STORES.get(instruction.attribute, "store"))
         for offset, value in _elements(instruction.operands[1:]):
             self._hook(store, None, site, address, offset, self._bits(value))
             self.after_store(site, value)
@@ -202,6 +208,15 @@ class Instrumentation(Lowering):
 
     def lower_launch_dependents(self, instruction: Instruction) -> None:
         self._pause(self.site(instruction), Stop.LAUNCH_DEPENDENTS)
+
+    def lower_relative_lanes(self, instruction: Instruction) -> Value:
+        return self._hook(hooks().allows_relative_lanes, uint32, self.site(instruction))
+
+    def lower_cancel_cluster(self, instruction: Instruction) -> Value:
+        return self._hook(hooks().cancel_cluster, uint64)
+
+    def lower_await(self, instruction: Instruction) -> None:
+        self._pause(self.site(instruction), Stop.OUT_OF_FUEL)
 
     def lower_timer(self, instruction: Instruction) -> Value:
         return self._hook(hooks().read_timer, uint64)

@@ -28,7 +28,7 @@ from gpusync.checker.run.value_flow import value_flow
 from gpusync.checker.run.workspace import CELL
 from gpusync.ir.ops import Op
 from gpusync.ir.program import TENSOR_MEMORY, Instruction
-from gpusync.ir.types import Order, Scope, Space
+from gpusync.ir.types import Order, Scope
 from gpusync.runtime.device import Geometry
 from gpusync.targets.cpu.abi import FRAME_ALIGNMENT
 
@@ -161,8 +161,7 @@ class Layout:
             table.has_cluster_barriers,
         )
         grid.reaches = sum(1 << device for device in {task.device, GRANTED + task.device, *task.peers})
-        static_shared_bytes = sum(variable.size or 0 for variable in task.program.variables(Space.SHARED))
-        return Code(kernel, first_site, ranges, grid, regions, static_shared_bytes)
+        return Code(kernel, first_site, ranges, grid, regions, task.program.shared_bytes)
 
     def task_of(self, number: int) -> int:
         return bisect.bisect(self._firsts, number) - 1
@@ -186,7 +185,7 @@ def _describe_shape(grid: Any, numbering: Numbering) -> None:
         geometry.cluster,
         numbering.shifts,
     )
-    grid.dynamic_shared_bytes, grid.shared_stride = geometry.shared_bytes, SHARED_STRIDE
+    grid.dynamic_shared_bytes, grid.shared_extent = geometry.shared_bytes, SHARED_STRIDE
     grid.lanes, grid.block_threads, grid.block_warps = numbering.lanes, geometry.threads, numbering.warps
     grid.cluster_blocks = numbering.cluster_blocks
 

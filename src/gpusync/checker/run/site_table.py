@@ -36,6 +36,7 @@ ROLES: dict[Attribute | None, Role] = {
     FailureKind.TRAP: Role.TRAP,
     FailureKind.UNSUPPORTED: Role.REFUSAL,
     FailureKind.RECURSION: Role.REFUSAL,
+    AccessKind.ALLOCATED: Role.ALLOCATED,
     BarrierKind.WGMMA_FENCE: Role.WGMMA_FENCE,
     RegisterRule.FENCE: Role.WGMMA_FENCE,
     **{fence: Role[fence.name] for fence in ProxyFence if fence is not ProxyFence.ASYNC},

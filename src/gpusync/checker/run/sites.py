@@ -13,7 +13,8 @@ from gpusync.ir.types import Order, Pointer, Scope, Space
 
 KINDS = {
     **{op: SiteKind.LANE_OPERATION for op in Op if op.effect is Effect.CONVERGENT},
-    **dict.fromkeys([Op.JUMP, Op.BRANCH, Op.SWITCH, Op.CALL, Op.SUSPEND], SiteKind.LOOP),
+    **dict.fromkeys([Op.JUMP, Op.BRANCH, Op.SWITCH, Op.CALL, Op.SUSPEND, Op.AWAIT], SiteKind.LOOP),
+    Op.RELATIVE_LANES: SiteKind.LANE_OPERATION,
     Op.LOAD: SiteKind.LOAD,
     Op.STORE: SiteKind.STORE,
     Op.ATOMIC_LOAD: SiteKind.ATOMIC_LOAD,

@@ -1,14 +1,15 @@
 """How PTX's addresses, which are integers, stand for the IR's pointers.
 
 A generic, global, constant, local or parameter address is the host's address. A shared address is an offset
-from the start of the cluster's shared memory, in which the blocks' windows lie at equal distances; so, as on
-the hardware, a block's own addresses are also valid in `.shared::cluster`.
+from the start of the cluster's shared memory, and has the rank of its block above the offset in that block's
+window. So, as on the hardware, a block's own addresses are also valid in `.shared::cluster`, and clearing the
+lowest bit of the rank leads to the even block of a CTA pair.
 """
 
 from __future__ import annotations
 
 from gpusync.ir.numbers import Code, Num, Place
-from gpusync.ir.ops import Op
+from gpusync.ir.ops import RANK_SHIFT, Op
 from gpusync.ir.program import Constant, Value, Variable
 from gpusync.ir.types import Pointer, Space, int32, int64, uint32, uint64
 
@@ -19,8 +20,15 @@ def window(code: Code, rank: int = 0) -> Value:
     return code.value(Op.SHARED_WINDOW, Pointer(Space.SHARED), Constant(uint32, rank))
 
 
-def window_stride(code: Code) -> Num:
-    return code.address(window(code, 1)) - code.address(window(code))
+def rank_of(code: Code, pointer: Value) -> Num:
+    """An address just before the first block's memory counts as that block's, and is out of its bounds."""
+    return (shared_address(code.address(pointer)).to(int64) / (1 << RANK_SHIFT)).to(uint32)
+
+
+def in_block(pointer: Value, rank: Num) -> Value:
+    """The same place in the shared memory of the cluster's block of that rank."""
+    blocks = rank.to(int64) - rank_of(rank.code, pointer).to(int64)
+    return rank.code.offset(pointer, (blocks << RANK_SHIFT).value)
 
 
 def shared_pointer(address: Num) -> Value:
@@ -34,7 +42,12 @@ def shared_address(generic: Num) -> Num:
 
 def whole_local_address(address: Num, near: Variable) -> Num:
     """Restore a local address that Triton has cut to 32 bits, with the upper bits of a variable nearby."""
-    anchor = address.code.address(address.code.address_of(near))
+    return whole_address(address, address.code.address_of(near))
+
+
+def whole_address(address: Num, near: Value) -> Num:
+    """The address with these low 32 bits that is nearest to the pointer."""
+    anchor = address.code.address(near)
     return anchor + (address.to(uint32) - anchor.to(uint32)).to(int32).to(uint64)
 
 

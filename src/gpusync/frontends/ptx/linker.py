@@ -45,6 +45,8 @@ class Linker:
     def __init__(self, symbols: Symbols, kernel: str, cooperative: bool) -> None:
         self.symbols = symbols
         self.cooperative = cooperative
+        self.allocation: Span | None = None
+        """The kernel's first `tcgen05.alloc`, if it has any."""
         self.routines: dict[Hashable, Function] = {}
         self.kernel = Instance(kernel, Function(kernel, span=self._start(kernel, None)), None, None)
         self.untranslated = [self.kernel]

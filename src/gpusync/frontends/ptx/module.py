@@ -11,6 +11,7 @@ from gpusync.frontends.ptx.linker import Linker
 from gpusync.frontends.ptx.signatures import signature
 from gpusync.frontends.ptx.symbols import Symbols
 from gpusync.frontends.ptx.syntax import Malformed, Unsupported
+from gpusync.frontends.ptx.tensor_memory import with_leak_check
 from gpusync.frontends.ptx.translation import translate
 from gpusync.ir.program import Program, Traits, Variable
 from gpusync.ir.types import SCALARS, Scalar
@@ -67,7 +68,8 @@ class PtxModule:
             while linker.untranslated:
                 translate(linker.untranslated.pop(), linker)
         functions = [instance.function for instance in linker.instances.values()]
-        return Program(linker.kernel.function, [*functions, *linker.routines.values()])
+        program = Program(linker.kernel.function, [*functions, *linker.routines.values()])
+        return with_leak_check(program, linker.allocation) if linker.allocation else program
 
     def shared_variables(self, kernel: str) -> set[str]:
         """The symbols of the static shared variables in a kernel and the functions that it names."""

@@ -52,6 +52,10 @@ def lane(code: Code) -> Num:
     return code.compute(Op.LANE_ID, uint32)
 
 
+def warp(code: Code) -> Num:
+    return thread_rank(code) >> 5
+
+
 def _lane_bit(code: Code, bit: int = 1) -> Num:
     return code.constant(uint32, bit) << lane(code)
 
@@ -83,7 +87,7 @@ _SCALARS: dict[str, Callable[[Code], Num]] = {
     "%lanemask_le": lambda code: _lane_bit(code, 2) - 1,
     "%lanemask_ge": lambda code: _lane_bit(code, -1),
     "%lanemask_gt": lambda code: _lane_bit(code, -2),
-    "%warpid": lambda code: thread_rank(code) >> 5,
+    "%warpid": warp,
     "%nwarpid": lambda code: code.constant(uint32, WARPS_PER_MULTIPROCESSOR),
     "%smid": lambda code: _linear(code, block, blocks) % MULTIPROCESSORS,
     "%nsmid": lambda code: code.constant(uint32, MULTIPROCESSORS),

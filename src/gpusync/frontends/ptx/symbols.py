@@ -57,7 +57,9 @@ class Body:
                 self.targets.update(_NAMES.findall(operands))
             elif kind == "instruction":
                 self.opcodes.add(opcode)
-                self.assignments.update(_NAMES.findall(_FIRST_OPERAND.findall(operands)[0]))
+                has_two_results = opcode.startswith("tcgen05.ld.red")
+                results = operands if has_two_results else _FIRST_OPERAND.findall(operands)[0]
+                self.assignments.update(_NAMES.findall(results))
                 if opcode.startswith("call") and (callee := _CALLEE.match(operands)):
                     self.callees.add(callee[1])
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from gpusync.checker.run.memory import Bytes
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.ir.program import Program, Variable
-from gpusync.ir.types import Space
 from gpusync.loading import names
 from gpusync.loading.folded import SecondModule
 from gpusync.loading.image import Image
@@ -65,7 +64,7 @@ class Kernel(Entry):
 
     @functools.cached_property
     def shared_bytes(self) -> int:
-        return sum(variable.size or 0 for variable in self.program(False).variables(Space.SHARED))
+        return self.program(False).shared_bytes
 
     @property
     def most_dynamic_bytes(self) -> int:

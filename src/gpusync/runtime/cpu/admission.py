@@ -8,7 +8,7 @@ from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i32, i64, size_of, u64
 from gpusync.frontends.python.primitives import atomic_add, atomic_load
 from gpusync.ir.layout import U32, Bool, Ptr
-from gpusync.ir.ops import ALL_LANES
+from gpusync.ir.ops import ALL_LANES, RANK_SHIFT
 from gpusync.runtime.cpu.state import Cluster, Job, Notice, ResidentBlock, Warp, Worker
 from gpusync.runtime.cpu.system import c_call, notify
 from gpusync.targets.cpu.abi import SHARED_ALIGNMENT, Thread
@@ -92,7 +92,8 @@ def _create(worker: Worker) -> Cluster:
         block.launch = job
         block.cluster = cluster
         block.cluster_shared = base + u64(job.shared_at)
-        block.shared = block.cluster_shared + u64(rank) * job.shared_stride
+        block.shared = block.cluster_shared + (u64(rank) << RANK_SHIFT)
+        block.peer = cluster.blocks[min(rank ^ 1, job.cluster_blocks - 1)]
         block.warps = cluster.warps[rank * job.block_warps]
         if job.suspends:
             _create_threads(job, block, base, rank * job.block_threads)
@@ -144,7 +145,7 @@ def _restart(job: Job, cluster: Cluster) -> None:
     for rank in range(job.cluster_blocks):
         block = cluster.blocks[rank]
         block.live_warps = u64(ALL_LANES) >> (64 - job.block_warps)
-        block.open_barriers = 0
+        block.open_barriers = block.state = 0
         for index in range(job.block_warps):
             warp = block.warps[index]
             warp.live = warp.ready = u64(ALL_LANES) >> (

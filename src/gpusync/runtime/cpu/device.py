@@ -10,6 +10,7 @@ import platform
 from collections.abc import Callable
 from typing import Any
 
+from gpusync.ir.ops import RANK_SHIFT
 from gpusync.ir.program import Program, align
 from gpusync.runtime import native
 from gpusync.runtime.cpu import notices, workers
@@ -60,9 +61,7 @@ class CpuExecutable(Executable):
         job.workers = min(cores(), job.clusters)
         # A block that waits needs the ones before it to be running, not queued behind others.
         job.largest_claim = 1 if self._kernel.polls else CLAIM_THREADS // geometry.threads
-        job.most_resident = max(
-            _cooperative_clusters(job), RESIDENT_BYTES // job.cluster_bytes // job.workers
-        )
+        job.most_resident = max(_cooperative_clusters(job), _fitting_clusters(job) // job.workers)
         is_large = geometry.blocks * geometry.threads >= VECTOR_THREADS
         kernel = (self._vectorised() if is_large else None) or self._kernel
         handler = functools.partial(notices.handle, kernel.sites)
@@ -73,12 +72,13 @@ class CpuExecutable(Executable):
     def _lay_out(self, geometry: Geometry) -> Any:
         kernel = self._kernel
         threads = -(-geometry.threads // self._lanes) if kernel.fused else geometry.threads
+        shared_end = max(kernel.shared_end, kernel.shared_bytes + geometry.shared_bytes)
         job = Job.ctype()(
             num_blocks=geometry.grid,
             num_threads=geometry.block,
             cluster_size=geometry.cluster,
             dynamic_shared_bytes=geometry.shared_bytes,
-            shared_stride=align(max(1, kernel.shared_bytes + geometry.shared_bytes), SHARED_ALIGNMENT),
+            shared_extent=align(shared_end, SHARED_ALIGNMENT),
             suspends=kernel.suspends,
             lanes=self._lanes,
             block_threads=threads,
@@ -100,13 +100,18 @@ class CpuExecutable(Executable):
             setattr(job, field, end)
             end += align(size * job.cluster_blocks, MEMORY_ALIGNMENT)
         job.shared_at = align(end, SHARED_ALIGNMENT)
-        job.cluster_bytes = job.shared_at + job.shared_stride * job.cluster_blocks
+        job.cluster_bytes = job.shared_at + (job.cluster_blocks - 1 << RANK_SHIFT) + job.shared_extent
         return job
+
+
+def _fitting_clusters(job: Any) -> int:
+    """The gaps between the blocks' windows are never touched, and so take no memory."""
+    return int(RESIDENT_BYTES // (job.shared_at + job.shared_extent * job.cluster_blocks))
 
 
 def _cooperative_clusters(job: Any) -> int:
     blocks = min(COOPERATIVE_BLOCKS, COOPERATIVE_THREADS // math.prod(job.num_threads))
-    return int(max(1, min(blocks // job.cluster_blocks, RESIDENT_BYTES // job.cluster_bytes)))
+    return int(max(1, min(blocks // job.cluster_blocks, _fitting_clusters(job))))
 
 
 class CpuDevice(Device):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpusync.frontends.python.signature import Compilation
+from gpusync.ir.multicast import TAG_SHIFT
 from gpusync.ir.program import Traits
 from gpusync.runtime.arrays.views import View
 from gpusync.runtime.device import Device, Executable
@@ -72,8 +73,9 @@ class Call:
     """Records how to recognise arguments like these. Without it, each launch takes the full path."""
 
     def relocated(self, addresses: Sequence[int]) -> bytes:
-        """The parameters with each of `arrays` at another address."""
+        """The parameters with each of `arrays` at another address. A multimem address keeps its tag."""
         parameters = bytearray(self.parameters)
         for array, address in zip(self.arrays, addresses, strict=True):
-            struct.pack_into("<Q", parameters, array.offset, address)
+            (old,) = struct.unpack_from("<Q", parameters, array.offset)
+            struct.pack_into("<Q", parameters, array.offset, old >> TAG_SHIFT << TAG_SHIFT | address)
         return bytes(parameters)

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 from gpusync.frontends.python.signature import Compilation
 from gpusync.ir.program import Traits
-from gpusync.ir.types import Space
 from gpusync.runtime.arrays.retention import Sized, keeper_of
 from gpusync.runtime.device import Device, Executable, Geometry, Start
 from gpusync.runtime.drivers.gpu import Gpu
@@ -144,8 +143,7 @@ class Plan:
     def validate(self, traits: Traits, limits: Limits) -> Compilation:
         """Compile for a target that need not be present, and refuse what a launch there would refuse."""
         compilation = self.call.variant.compilation(traits)
-        shared_bytes = sum(variable.size or 0 for variable in compilation.program.variables(Space.SHARED))
-        check_geometry(self.geometry, limits, shared_bytes, "the target")
+        check_geometry(self.geometry, limits, compilation.program.shared_bytes, "the target")
         check_arrays(self.call.arrays, compilation.arrays)
         return compilation
 

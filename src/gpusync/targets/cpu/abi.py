@@ -15,7 +15,9 @@ FRAME_ALIGNMENT = 8
 MEMORY_ALIGNMENT = 128
 """The largest alignment that a local variable may ask for."""
 SHARED_ALIGNMENT = 1024
-"""The alignment of a block's shared memory. `shared_stride` is a multiple of it, and never 0."""
+"""The alignment of a block's shared memory. `shared_extent` is a multiple of it, and never 0."""
+TENSOR_MEMORY_AT = 1 << 18
+"""Where a block's tensor memory lies in its window: past all shared memory that a launch may have."""
 JUNK = 0xDEADBEEF_DEADBEEF
 """What a shuffle from an absent lane gives in a plain run. Zero would let a wrong sum look right."""
 FULL_TANK = 8192
@@ -65,8 +67,8 @@ class Launch(Struct):
     num_threads: Annotated[Ptr[U32], Inline(3)]
     cluster_size: Annotated[Ptr[U32], Inline(3)]
     dynamic_shared_bytes: U32
-    shared_stride: U64
-    """The distance from one block's shared memory to the next in its cluster. IS_SHARED uses it too."""
+    shared_extent: U64
+    """The bytes at the start of each block's window that IS_SHARED takes for shared memory."""
     local_bytes: I64
     """The size of each thread's `locals`. IS_LOCAL tests against it."""
 
@@ -77,6 +79,10 @@ class Block(Struct):
     cluster_shared: U64
     """The shared memory of the block of rank 0 in this cluster."""
     id: Annotated[Ptr[U32], Inline(3)]
+    state: U64
+    """The word of BLOCK_STATE."""
+    peer: Block
+    """The other block of its CTA pair, or else the block itself."""
 
 
 class Thread(Struct):

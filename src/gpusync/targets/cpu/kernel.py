@@ -48,6 +48,8 @@ class HostKernel(Code):
     suspends: bool
     frame_bytes: int
     local_bytes: int
+    shared_end: int
+    """Where the last of a block's static variables ends in its window, be that tensor memory."""
     polls: bool = False
     """Whether a thread may wait in a loop for another."""
     fused: bool = False
@@ -94,6 +96,7 @@ def _emit(entry: Program, lowering: Lowering, kernel: Resumable) -> HostKernel:
         suspends=kernel.suspends,
         frame_bytes=kernel.frame_bytes,
         local_bytes=kernel.local_bytes,
+        shared_end=max([1, *(start + (each.size or 0) for each, start in lowering.shared_offsets.items())]),
     )
 
 

@@ -20,7 +20,7 @@ from gpusync.targets.cpu.abi import FULL_TANK, Wait
 from gpusync.targets.cpu.records import BLOCK, FUEL, stop, this_launch, this_thread
 
 ATOMIC_READS = (Op.ATOMIC_LOAD, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
-SIGNS_OF_WAITING = (Op.SLEEP, Op.CLOCK, Op.TIMER, Op.FENCE, Op.MEMORY_FENCE)
+SIGNS_OF_WAITING = (Op.SLEEP, Op.AWAIT, Op.CLOCK, Op.TIMER, Op.FENCE, Op.MEMORY_FENCE)
 BUSY_ROUNDS = 64
 SPIN_ROUNDS = 4
 

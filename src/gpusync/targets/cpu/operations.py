@@ -22,8 +22,9 @@ from gpusync.ir.attributes import (
 from gpusync.ir.builder import Builder
 from gpusync.ir.flow import CallGraph
 from gpusync.ir.layout import RAW
-from gpusync.ir.ops import ALL_LANES, Op
+from gpusync.ir.ops import ALL_LANES, RANK_SHIFT, Op
 from gpusync.ir.program import (
+    TENSOR_MEMORY,
     Block,
     Constant,
     Function,
@@ -38,12 +39,15 @@ from gpusync.ir.program import (
 from gpusync.ir.rewrite import Rule, rewrite
 from gpusync.ir.source import CompileError
 from gpusync.ir.types import Pointer, Space, bool_, int64, uint32, uint64
-from gpusync.targets.cpu.abi import Wait
+from gpusync.targets.cpu import abi
+from gpusync.targets.cpu.abi import TENSOR_MEMORY_AT, Wait
 from gpusync.targets.cpu.lane_values import reduced, relative_lane
 from gpusync.targets.cpu.records import (
+    BLOCK,
     CONTEXT,
     PARAMETERS,
     THREAD,
+    Record,
     stop,
     this_block,
     this_launch,
@@ -92,7 +96,9 @@ class Lowering:
     def _lay_out_shared(self, gap: int) -> int:
         variables, end = self.program.variables(Space.SHARED), 0
         for variable in variables:
-            if variable.size is not None:
+            if variable.name == TENSOR_MEMORY:
+                self.shared_offsets[variable] = TENSOR_MEMORY_AT
+            elif variable.size is not None:
                 self.shared_offsets[variable] = align(end, variable.alignment)
                 end = self.shared_offsets[variable] + variable.size + gap
         dynamic = [variable for variable in variables if variable.size is None]
@@ -194,19 +200,35 @@ class Lowering:
     def lower_shared_window(self, instruction: Instruction) -> Value:
         builder = self.builder
         rank = builder.convert(instruction.operands[0], int64)
-        distance = builder.binary(Op.MUL, rank, this_launch(builder).get("shared_stride", type_=int64))
+        distance = builder.binary(Op.SHL, rank, RANK_SHIFT)
         return builder.offset(
             this_block(builder).get("cluster_shared", type_=Pointer(Space.SHARED)), distance
         )
 
     def lower_is_shared(self, instruction: Instruction) -> Value:
         builder, launch = self.builder, this_launch(self.builder)
-        extent: Value = launch.get("shared_stride")
+        extent: Value = Constant(uint64, 1 << RANK_SHIFT)
         for axis in range(3):
             extent = builder.binary(Op.MUL, extent, builder.convert(launch.get("cluster_size", axis), uint64))
         address = builder.convert(instruction.operands[0], uint64)
         offset = builder.binary(Op.SUB, address, this_block(builder).get("cluster_shared"))
-        return builder.compare(Comparison.LT, offset, extent)
+        in_window = builder.binary(Op.AND, offset, (1 << RANK_SHIFT) - 1)
+        is_backed = builder.compare(Comparison.LT, in_window, launch.get("shared_extent"))
+        return builder.binary(Op.AND, builder.compare(Comparison.LT, offset, extent), is_backed)
+
+    def lower_block_state(self, instruction: Instruction) -> Value:
+        builder, (of_peer, change) = self.builder, instruction.operands
+        block = Record(builder, abi.Block, builder.select(of_peer, this_block(builder).get("peer"), BLOCK))
+        old = block.get("state")
+        block.set("state", builder.binary(Op.ADD, old, change))
+        return old
+
+    def lower_relative_lanes(self, instruction: Instruction) -> Value:
+        return Constant(bool_, True)
+
+    def lower_cancel_cluster(self, instruction: Instruction) -> Value:
+        """A request may always fail, and then every cluster runs by itself."""
+        return Constant(uint64, 0)
 
     def lower_is_local(self, instruction: Instruction) -> Value:
         builder = self.builder
@@ -225,6 +247,8 @@ class Lowering:
 
     def lower_sleep(self, instruction: Instruction) -> None:
         """Emit nothing, since a loop that sleeps already yields on its back edge."""
+
+    lower_await = lower_sleep
 
     def lower_grid_wait(self, instruction: Instruction) -> None:
         """Nothing: the CPU starts a launch only when the one before it has completed."""

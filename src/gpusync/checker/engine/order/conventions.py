@@ -9,12 +9,21 @@ from gpusync.checker.engine.order.agents import in_queue
 from gpusync.checker.engine.order.clocks import clock_covers, covers, generic_part, learn, trie_covers
 from gpusync.checker.engine.order.tries import with_child
 from gpusync.checker.engine.order.views import DUE, PAST, TENSOR, VIEWS, View, view, view_of
-from gpusync.checker.engine.state.codes import ASYNCHRONOUS, LANE_BITS, Area, Convention, Queue, SiteKind
+from gpusync.checker.engine.state.codes import (
+    ASYNCHRONOUS,
+    LANE_BITS,
+    Area,
+    Convention,
+    Queue,
+    Role,
+    SiteKind,
+)
 from gpusync.checker.engine.state.tables import Site
-from gpusync.checker.engine.state.world import Thread
+from gpusync.checker.engine.state.world import Thread, World
 from gpusync.frontends.python.definitions import function
+from gpusync.frontends.python.intrinsics import u32
 from gpusync.ir.layout import I64, U8, U32, Bool
-from gpusync.ir.types import Agent
+from gpusync.ir.types import Agent, Scope
 
 
 @function(inline=False)
@@ -22,10 +31,28 @@ def learn_by_convention(thread: Thread, which: I64, clock: U32) -> None:
     """Keep a clock that the thread has not acquired. What that knew by convention is passed on as it is."""
     world = thread.world
     if clock:
-        own = with_child(world, with_child(world, with_child(world, clock, VIEWS, 0), PAST, 0), DUE, 0)
-        learn(thread, view_of(world, which, own))
+        learn(thread, as_view(world, which, clock))
         for other in range(View.LOADS + 1):
             learn(thread, view_of(world, other, view(world, clock, other)))
+
+
+@function
+def as_view(world: World, which: I64, clock: U32) -> U32:
+    own = with_child(world, with_child(world, with_child(world, clock, VIEWS, 0), PAST, 0), DUE, 0)
+    return view_of(world, which, own)
+
+
+@function
+def frees_tensor_memory(site: Site) -> Bool:
+    """No other access to tensor memory is its thread's own."""
+    return site.region.is_tensor_memory and not site.agent
+
+
+@function
+def _has_allocated_with(thread: Thread, other: U32) -> Bool:
+    """Whether the thread's warp has allocated, and `other` is in the same warp of the pair's other block."""
+    is_opposite = (thread.number ^ other ^ u32(1) << thread.grid.shifts[Scope.BLOCK]) >> LANE_BITS == 0
+    return is_opposite and thread.warp.has_allocated
 
 
 @function(inline=False)
@@ -33,6 +60,11 @@ def convention_for(thread: Thread, site: Site, writes: Bool, earlier: Site, othe
     """The convention that puts the access of the thread `other` before this one, or NONE."""
     world, clock, generic = thread.world, thread.clock, generic_part(thread, site.space)
     space = generic if site.space >= TENSOR else site.space
+    if clock_covers(thread, view(world, clock, View.RELAXED), generic, other, tick):
+        if earlier.role == Role.ALLOCATED or frees_tensor_memory(site):
+            return Convention.RELAXED_CLUSTER
+        if earlier.is_mbarrier and site.is_mbarrier and _has_allocated_with(thread, other):
+            return Convention.PAIR_ALLOCATION
     if site.space == TENSOR:
         if covers(thread, generic, other, tick):
             return Convention.TENSOR_FENCES
@@ -46,7 +78,7 @@ def convention_for(thread: Thread, site: Site, writes: Bool, earlier: Site, othe
     if earlier.reads_map and earlier.queue == Queue.TRACKED:
         if covers(thread, generic, other, in_queue(tick, Queue.MAP_READS)):
             return Convention.MAP_WAIT
-    if not site.is_async_proxy or site.region.area != Area.SHARED:
+    if not (site.is_async_proxy or frees_tensor_memory(site)) or site.region.area != Area.SHARED:
         return Convention.NONE
 
     if writes and tick < ASYNCHRONOUS and earlier.kind == SiteKind.LOAD:

@@ -36,6 +36,8 @@ class View(IntEnum):
     """What has passed a release fence to the tensor-map proxy."""
     MAPS_ACQUIRED = 5
     """For each tensor map and block, what had been released when that block acquired the map."""
+    RELAXED = 6
+    """A clock of the relaxed arrivals at the cluster's barriers."""
     INITIALISED = 7
     """What threads did before a `fence.mbarrier_init`, which orders only their `mbarrier.init`s."""
 

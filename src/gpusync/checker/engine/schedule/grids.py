@@ -139,7 +139,13 @@ def launch_dependents(thread: Thread) -> None:
         # A dependent starts after this signal, which itself comes after the end of this grid's primary.
         log_event(thread, site_at(thread), EventKind.LAUNCH_DEPENDENTS)
         grid.early_clock = join(world, grid.early_clock, grid.primary.end_clock)
-    grid.unsignalled_blocks -= 1
+    count_signals(world, grid, 1)
+
+
+@function
+def count_signals(world: World, grid: Grid, blocks: I64) -> None:
+    """So many more blocks have let the grid's dependents start, or will never run."""
+    grid.unsignalled_blocks -= blocks
     if not grid.unsignalled_blocks:
         _unblock_all(world, grid.dependents)
         fill_window(world)

@@ -83,6 +83,7 @@ def _build_cluster(world: World, grid: Grid) -> Cluster:
     for rank in range(blocks):
         block = cluster.blocks[rank]
         block.cluster, block.storage = cluster, storage
+        block.peer = cluster.blocks[min(rank ^ 1, blocks - 1)]
         block.cluster_shared, block.shared = SHARED_AT, SHARED_AT + rank * SHARED_STRIDE
         block.warps = first_warp[rank * grid.block_warps]
         block.threads = first_thread[rank * grid.block_threads]
@@ -155,12 +156,14 @@ def _start_block(grid: Grid, block: Block, number: U32) -> None:
     block.launch, block.tick, block.floor, block.clock = grid, 1, 0, grid.start_clock
     block.has_learnt = block.has_started = block.has_waited = block.has_launched_dependents = False
     block.cluster_passes = 0
+    block.state = 0
     for slot in static_range(EDITIONS):
         block.cleared[slot] = 0
     block.live_warps = u64(ALL_LANES) >> 64 - grid.block_warps
     for index in range(grid.block_warps):
         warp = block.warps[index]
         warp.live = warp.running = warp.present
+        warp.has_allocated = False
         warp.floor = warp.fenced_at = 0
     for index in range(grid.block_threads):
         thread = block.threads[index]

@@ -5,10 +5,20 @@ from __future__ import annotations
 from gpusync.checker.engine.faults import report_by_convention, report_race
 from gpusync.checker.engine.order.agents import epoch_of, in_queue
 from gpusync.checker.engine.order.clocks import covers, first_uncovered_of, generic_part, trie_covers
-from gpusync.checker.engine.order.conventions import convention_for
+from gpusync.checker.engine.order.conventions import convention_for, frees_tensor_memory
 from gpusync.checker.engine.order.views import MAPS, TENSOR, View, view
-from gpusync.checker.engine.state.cells import BYTE_BITS, Epochs
-from gpusync.checker.engine.state.codes import ASYNCHRONOUS, NOBODY, Cause, Queue, Reason, SiteKind
+from gpusync.checker.engine.regions import cell_at
+from gpusync.checker.engine.state.cells import ALL_BYTES, BYTE_BITS, Epochs
+from gpusync.checker.engine.state.codes import (
+    ASYNCHRONOUS,
+    NOBODY,
+    Cause,
+    Convention,
+    Queue,
+    Reason,
+    Role,
+    SiteKind,
+)
 from gpusync.checker.engine.state.log import unique_address
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Thread
@@ -46,12 +56,17 @@ def judge(
     if earlier.is_mbarrier and earlier.kind == SiteKind.STORE and not site.is_async_proxy:
         if trie_covers(world, view(world, thread.clock, View.INITIALISED), other, tick):
             return False
-    if not site.agent and tick < ASYNCHRONOUS:
+    if not site.agent and tick < ASYNCHRONOUS and earlier.role != Role.ALLOCATED and not earlier.is_mbarrier:
         report_race(thread, site, writes, other_site, other, other_writes, address)
         return True
+    # Freeing follows what ordinary synchronization orders, and also what the fences of `tcgen05` do.
+    if frees_tensor_memory(site) and covers(thread, TENSOR, other, tick):
+        return False
     if site.space == TENSOR and _is_pipelined(thread, site, earlier, other, tick):
         return False
     convention = convention_for(thread, site, writes, earlier, other, tick)
+    if not convention and writes and _reuses_allocated_word(thread, site, other, tick, address):
+        convention = Convention.ALLOCATED_WORD
     unique = unique_address(thread, address)
     fault = report_by_convention(thread, site, Reason.RACE, convention, other_site, other, unique)
     if fault:
@@ -74,6 +89,14 @@ def _is_pipelined(thread: Thread, site: Site, earlier: Site, other: U32, tick: U
         # An `mma` overwrites its own reads of its accumulator, so a read that is left was of an operand.
         return earlier.agent != Agent.TENSOR_MMA or earlier.kind == SiteKind.STORE
     return earlier.agent == (Agent.TENSOR_SHIFT if site.agent == Agent.TENSOR_COPY else Agent.TENSOR_MMA)
+
+
+@function
+def _reuses_allocated_word(thread: Thread, site: Site, other: U32, tick: U32, address: U64) -> Bool:
+    """Whether only a proxy fence is missing, and `tcgen05.alloc` was the last to write the word."""
+    what = cell_at(thread, site.region, address).write.what
+    is_allocated = what & ALL_BYTES != 0 and thread.world.sites[what >> BYTE_BITS].role == Role.ALLOCATED
+    return is_allocated and covers(thread, generic_part(thread, site.space), other, tick)
 
 
 @function

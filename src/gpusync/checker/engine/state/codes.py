@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from enum import IntEnum, IntFlag
 
+from gpusync.ir.ops import RANK_SHIFT
+
 
 class SiteKind(IntEnum):
     """What an instruction is to the checker. Code compares ranges of these, so their order matters."""
@@ -182,6 +184,14 @@ class Convention(IntEnum):
     """The lanes of a warp may all issue one bulk store, if they store the same values."""
     MAP_WAIT = 10
     """A wait for all bulk groups also covers the reads of tensor maps by earlier loads."""
+    RELAXED_CLUSTER = 11
+    """A relaxed cluster barrier orders the use of tensor memory after its allocation, and before its end."""
+    RELATIVE_LANES = 12
+    """`tcgen05.ld` and `st` take lanes 0 to 31 of tensor memory for the warp's own."""
+    PAIR_ALLOCATION = 13
+    """Once two warps have allocated for their CTA pair, each may use the mbarriers that the other made."""
+    ALLOCATED_WORD = 14
+    """The word in which `tcgen05.alloc` gave its address is reused by a copy, with no proxy fence."""
 
 
 class Queue(IntEnum):
@@ -280,13 +290,15 @@ class Area(IntEnum):
 
 
 class Role(IntEnum):
-    """What a FAIL, a barrier or a proxy fence stands for, where that matters to the engine."""
+    """What a FAIL, a store, a barrier or a proxy fence stands for, where that matters to the engine."""
 
     OTHER = 0
     ASSERTION = 1
     TRAP = 2
     REFUSAL = 3
     """The thread has reached something that is not modelled."""
+    ALLOCATED = 4
+    """The store gives the address of an allocation of tensor memory."""
     WGMMA_FENCE = 5
     MAP_RELEASE = 6
     """This and the roles after it are named after a `ProxyFence`."""
@@ -370,6 +382,8 @@ class ChoiceKind(IntEnum):
     FAIRNESS = 7
     """Whether a thread that has polled for long gets the newest value this time."""
     QUANTUM = 8
+    CANCEL = 9
+    """Whether a request to cancel a cluster is granted."""
 
 
 class CommandKind(IntEnum):
@@ -417,7 +431,7 @@ EVERY_DEVICE = (1 << 32) - 1
 PARAMETERS_AT = 1 << 37
 LOCALS_AT = 1 << 38
 SHARED_AT = 1 << 39
-SHARED_STRIDE = 1 << 24
+SHARED_STRIDE = 1 << RANK_SHIFT
 """The distance from one block's shared memory to that of the next block in its cluster."""
 CLUSTER_SHIFT = 28
 SHARED_TAG = 1 << 63

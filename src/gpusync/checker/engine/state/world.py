@@ -280,6 +280,8 @@ class Warp(Struct):
     index: U32
     floor: U32
     """Each thread of the warp knows all that the others did up to this tick."""
+    has_allocated: Bool
+    """Whether the warp has allocated tensor memory."""
     fenced_at: U32
     """The tick of the warp's last `wgmma.fence`."""
     present: U64
@@ -487,6 +489,8 @@ class Strategy(Struct):
     """Whether threads that are woken together enter the ready queue from the last to the first."""
     wakes_first_soon: Bool
     """Whether the first thread that was parked on a changed location is ready at once."""
+    cancels: Bool
+    """Whether every request to cancel a cluster is granted, while any has yet to start."""
     is_random: Bool
     scatter: Bool
     """Whether a thread that yields goes anywhere in the ready queue, rather than last."""

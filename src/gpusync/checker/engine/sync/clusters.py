@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from gpusync.checker.engine.faults import refuse
 from gpusync.checker.engine.order.clocks import snapshot
+from gpusync.checker.engine.order.conventions import as_view
 from gpusync.checker.engine.order.releases import acquire, give, release
 from gpusync.checker.engine.order.tries import join
+from gpusync.checker.engine.order.views import View
 from gpusync.checker.engine.state.codes import EventKind, Reason
 from gpusync.checker.engine.state.log import log_lanes, site_at
 from gpusync.checker.engine.state.world import Cluster, Thread, World
@@ -31,6 +33,9 @@ def arrive(world: World, thread: Thread) -> None:
     cluster.arriving = join(world, cluster.arriving, thread.fenced)
     if site.releases:
         cluster.arriving = release(thread, site, cluster.arriving)
+    else:
+        unreleased = as_view(world, View.RELAXED, snapshot(thread))
+        cluster.arriving = give(thread, cluster.arriving, unreleased, 1 << Scope.CLUSTER)
     thread.arrivals += 1
     thread.must_wait = True
     ready(world, thread)

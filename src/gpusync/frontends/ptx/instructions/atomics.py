@@ -39,7 +39,7 @@ OPERATIONS = (
 
 @means(*(f"{_ATOM} {operation}" for operation in (*OPERATIONS, "exch b32|b64")))
 def atom(op: Operation, d: Operand, a: Operand, b: Operand, cache_policy: Operand | None = None) -> None:
-    old = _update(op, a, b, returns=True)
+    old = update(op, _target(op, a), b, returns=True)
     if d != SINK:
         values = join_each(old, op.form.type.elements)
         op.write_all(op.vector(d, len(values)), values, op.form.type)
@@ -47,21 +47,25 @@ def atom(op: Operation, d: Operand, a: Operand, b: Operand, cache_policy: Operan
 
 @means(*(f"{_RED} {operation}" for operation in OPERATIONS))
 def red(op: Operation, a: Operand, b: Operand, cache_policy: Operand | None = None) -> None:
-    _update(op, a, b, returns=False)
+    update(op, _target(op, a), b, returns=False)
+
+
+def _target(op: Operation, a: Operand) -> Value:
+    return op.pointer(a, op.form.choose(VECTORS, 1) * op.form.type.size, op.form.which(SPACES))
 
 
 def _ordering(form: Form) -> dict[str, Any]:
-    return {"order": form.choose(ORDERS, Order.RELAXED), "scope": form.choose(SCOPES, Scope.DEVICE)}
+    scope = form.choose(SCOPES, Scope.SYSTEM if form.mnemonic == "multimem" else Scope.DEVICE)
+    return {"order": form.choose(ORDERS, Order.RELAXED), "scope": scope}
 
 
-def _update(op: Operation, a: Operand, b: Operand, returns: bool) -> list[Num]:
+def update(op: Operation, start: Value, b: Operand, returns: bool) -> list[Num]:
     """Each element of a vector or a packed type is updated on its own."""
     form, type_ = op.form, op.form.type
     values = [x for source in op.vector(b, form.choose(VECTORS, 1)) for x in op.elements(source, type_)]
-    start = op.pointer(a, len(values) * type_.scalar.size, form.which(SPACES))
-    update = _update_element if "add" in form or not type_.format else _keep_extreme
+    apply = _update_element if "add" in form or not type_.format else _keep_extreme
     pointers = [op.code.offset(start, position * type_.scalar.size) for position in range(len(values))]
-    return [update(op, pointer, value, returns) for pointer, value in zip(pointers, values, strict=True)]
+    return [apply(op, pointer, value, returns) for pointer, value in zip(pointers, values, strict=True)]
 
 
 def _update_element(op: Operation, pointer: Value, value: Num, returns: bool) -> Num:
@@ -182,4 +186,4 @@ def shared_proxy_fence(op: Operation) -> None:
 
 @means("fence|membar proxy alias")
 def alias_fence(op: Operation) -> None:
-    """No modelled memory has two addresses, so there is nothing to order."""
+    """Only a multimem address is an alias, and the checker takes it for the addresses that it stands for."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from gpusync.frontends.ptx.addresses import window, window_stride
+from gpusync.frontends.ptx.addresses import in_block, rank_of, window
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.instructions.atomics import UPDATES
 from gpusync.frontends.ptx.instructions.mbarriers import tracked
@@ -52,20 +52,10 @@ def in_cluster(code: Code, pointer: Value) -> Num:
     return (code.address(pointer) - code.address(window(code))).to(int64)
 
 
-def _rank_of(code: Code, pointer: Value) -> Num:
-    """An address just before the first block's memory counts as that block's, and is out of its bounds."""
-    return (in_cluster(code, pointer) / window_stride(code).to(int64)).to(uint32)
-
-
-def _in_block(code: Code, pointer: Value, rank: Num) -> Value:
-    blocks = rank.to(int64) - _rank_of(code, pointer).to(int64)
-    return code.offset(pointer, (blocks * window_stride(code).to(int64)).value)
-
-
 def own_pointer(op: Operation, operand: Operand) -> Value:
     """The pointer for an operand in `.shared::cta`."""
     pointer = op.pointer(operand, 0, "shared")
-    rank = _rank_of(op.code, pointer)
+    rank = rank_of(op.code, pointer)
     is_in_peer = rank.ne(cluster_rank(op.code)) & (rank < cluster_blocks(op.code))
     op.code.require(~is_in_peer, "a .shared::cta operand is in the memory of the block of rank {}", rank)
     return pointer
@@ -83,9 +73,9 @@ def landing(
     is_anywhere = "shared::cluster" in op.form
     to = op.pointer(destination, 0, "shared") if is_anywhere else own_pointer(op, destination)
     # With `.cta_group::2`, the mbarrier may be in the other block of a pair.
-    in_pair, signalled = int("cta_group::2" in op.form), _rank_of(code, mbarrier)
+    in_pair, signalled = int("cta_group::2" in op.form), rank_of(code, mbarrier)
     if mask is None:
-        written = _rank_of(code, to)
+        written = rank_of(code, to)
         is_apart = ((written ^ signalled) > in_pair) & (written.max(signalled) < cluster_blocks(code))
         message = "the copy writes to the block of rank {}, and its mbarrier is in that of rank {}"
         code.require(~is_apart, message, written, signalled)
@@ -95,9 +85,9 @@ def landing(
     ranks, blocks = op.read(mask, U16).to(uint32), cluster_blocks(code)
     code.require((ranks >> blocks).eq(0), "the multicast's mask is {}, in a cluster of {}", ranks, blocks)
     with code.repeat(blocks) as rank, code.when((ranks >> rank & 1).ne(0).value):
-        there = _in_block(code, mbarrier, rank & ~in_pair | signalled & in_pair)
+        there = in_block(mbarrier, rank & ~in_pair | signalled & in_pair)
         with tracked(code, there, Agent.BULK_TRACKED, size):
-            yield _in_block(code, to, rank)
+            yield in_block(to, rank)
 
 
 def _size(op: Operation, operand: Operand) -> Num:
@@ -148,7 +138,7 @@ def copy_across(
 ) -> None:
     code, count, start = op.code, _size(op, size), own_pointer(op, source)
     if "reduce" not in op.form:
-        is_remote = _rank_of(code, op.pointer(destination, 0, "shared")).ne(cluster_rank(code))
+        is_remote = rank_of(code, op.pointer(destination, 0, "shared")).ne(cluster_rank(code))
         code.require(is_remote, "a bulk copy from shared to shared memory must go to another block")
     with landing(op, destination, barrier, None, count) as to, _chunks(code, to, start, count) as chunk:
         _deliver(op, *chunk)

@@ -64,22 +64,24 @@ def load_vector(
     f"ldu {_ACCESS}",
 )
 def load(op: Operation, d: Operand, a: Operand, cache_policy: Operand | None = None) -> None:
-    code, type_, destinations = op.code, op.form.type, op.vector(d, op.form.choose(VECTORS, 1))
+    type_, destinations = op.form.type, op.vector(d, op.form.choose(VECTORS, 1))
     size = type_.size * len(destinations)
     if parameter := _small_parameter(op, a, size):
         bits = parameter[0].bits >> 8 * parameter[1]
         values = [(bits >> shift).to(UNSIGNED[type_.bits]) for shift in range(0, 8 * size, type_.bits)]
     else:
-        pointer, count = op.pointer(a, size, op.form.which(SPACES)), size // type_.scalar.size
-        if strength := _strength(op.form, size):
-            integers = [UNSIGNED[type_.scalar.bits]] * count
-            loaded = code.values(Op.ATOMIC_LOAD, integers, pointer, **strength)
-            values = [Num(code, register) for register in loaded]
-        else:
-            values = load_vector(
-                code, pointer, type_.scalar, count, AccessKind.NONCOHERENT if "nc" in op.form else None
-            )
+        values = load_elements(op, op.pointer(a, size, op.form.which(SPACES)), size)
     op.write_all(destinations, [value.view(type_.scalar) for value in values], type_)
+
+
+def load_elements(op: Operation, pointer: Value, size: int) -> list[Num]:
+    """Load so many bytes as strongly as the opcode says, in parts as wide as its type's elements."""
+    code, element = op.code, op.form.type.scalar
+    count = size // element.size
+    if strength := _strength(op.form, size):
+        loaded = code.values(Op.ATOMIC_LOAD, [UNSIGNED[element.bits]] * count, pointer, **strength)
+        return [Num(code, register) for register in loaded]
+    return load_vector(code, pointer, element, count, AccessKind.NONCOHERENT if "nc" in op.form else None)
 
 
 @means(
@@ -95,8 +97,11 @@ def store(op: Operation, a: Operand, b: Operand, cache_policy: Operand | None = 
     if parameter := _small_parameter(op, a, size):
         _insert(*parameter, values)
         return
-    pointer = op.pointer(a, size, op.form.which(SPACES))
-    if strength := _strength(op.form, size):
+    store_elements(op, op.pointer(a, size, op.form.which(SPACES)), values)
+
+
+def store_elements(op: Operation, pointer: Value, values: Sequence[Num]) -> None:
+    if strength := _strength(op.form, len(values) * values[0].type.size):
         integers = (value.unsigned for value in values)
         op.code.do(Op.ATOMIC_STORE, pointer, *integers, **strength)
     else:

@@ -6,8 +6,8 @@ from gpusync.frontends.ptx.addresses import (
     SHARED_SPACES,
     shared_address,
     shared_pointer,
+    whole_address,
     whole_local_address,
-    window_stride,
 )
 from gpusync.frontends.ptx.forms import Form, computes, means
 from gpusync.frontends.ptx.instructions.memory import SHARED
@@ -16,8 +16,9 @@ from gpusync.frontends.ptx.special import cluster_blocks, cluster_rank
 from gpusync.frontends.ptx.syntax import Malformed, Operand
 from gpusync.frontends.ptx.types import TYPES, PtxType
 from gpusync.frontends.ptx.variables import VECTORS
+from gpusync.ir.layout import RAW
 from gpusync.ir.numbers import Num, join_each
-from gpusync.ir.ops import Op
+from gpusync.ir.ops import RANK_SHIFT, Op
 from gpusync.ir.types import bool_, uint32, uint64
 
 
@@ -57,7 +58,17 @@ def convert_local_address(op: Operation, d: Operand, a: Operand) -> None:
     op.write(d, address)
 
 
-@computes("cvta {to} global|const|param|param::entry u64", "cvta to local u64", f"cvta {{to}} {SHARED} u64")
+@means("cvta param|param::entry u64")
+def convert_parameter_address(op: Operation, d: Operand, a: Operand) -> None:
+    """Triton cuts the address of a tensor map among the parameters to 32 bits."""
+    address = op.read(a)
+    if not address.place:
+        whole = whole_address(address, op.code.value(Op.PARAMETERS, RAW))
+        address = (address >> 32).eq(0).pick(whole, address)
+    op.write(d, address)
+
+
+@computes("cvta {to} global|const u64", "cvta to local|param|param::entry u64", f"cvta {{to}} {SHARED} u64")
 def convert_address(form: Form, a: Num) -> Num:
     if not form.which(SHARED_SPACES):
         return a
@@ -80,12 +91,12 @@ def is_in_space(form: Form, address: Num) -> Num:
 @computes("getctarank {shared::cluster} u64", "getctarank shared::cluster u32", operands="u32 a")
 def owner(form: Form, address: Num) -> Num:
     offset = address.to(uint64) if "shared::cluster" in form else shared_address(address)
-    return (offset / window_stride(address.code)).to(uint32)
+    return (offset >> RANK_SHIFT).to(uint32)
 
 
 @computes("mapa {shared::cluster} u64", "mapa shared::cluster u32", operands="d a u32")
 def map_address(form: Form, address: Num, rank: Num) -> Num:
     code = address.code
     code.require(rank < cluster_blocks(code), "the cluster has no block of rank {}", rank)
-    distance = (rank.to(uint64) - owner(form, address).to(uint64)) * window_stride(code)
+    distance = (rank.to(uint64) - owner(form, address).to(uint64)) << RANK_SHIFT
     return address + distance.to(address.type)

@@ -1,0 +1,17 @@
+"""What a multimem address (PTX ISA 8.2.3) is on the CPU and in the checker.
+
+It is an address in the first GPU's copy of some memory, with a tag in its upper bits. The copies lie at equal
+distances, and the tag is the place in a table of how many there are and how far apart. An ordinary address
+has the tag 0, which stands for no copy at all.
+"""
+
+from __future__ import annotations
+
+from gpusync.ir.program import Variable
+from gpusync.ir.types import Space
+
+TAG_SHIFT = 52
+TAGS = 1 << 64 - TAG_SHIFT
+COUNT_BITS = 8
+LAYOUTS = Variable("the multicast objects", Space.GLOBAL, 8 * TAGS, 8, 8)
+"""For each tag, the distance between the copies, above their number."""
