@@ -199,6 +199,25 @@ def phase_not_awaited(script, is_sound):
     script.update(HOME, FULL)
 
 
+@pytest.mark.parametrize(
+    ("is_ordered", "parity", "is_sound"), [(True, 1, True), (False, 1, False), (True, 0, False)]
+)
+def test_a_first_phase_may_be_skipped_if_it_is_ordered_and_nobody_waits_for_it(is_ordered, parity, is_sound):
+    script = Pipeline()
+    script.update(HELPER, FULL)
+    script.update(HELPER, EMPTY, order=Order.RELEASE if is_ordered else Order.RELAXED)
+    script.take(HOME, EMPTY)
+    script.update(HOME, FULL, 1)
+    script.take(HOME, FULL, parity=parity)
+    subject = script.finish()
+    lenient, strict = outcome(subject), outcome(subject, is_strict=True)
+    assert (
+        Reason.PHASE_NOT_AWAITED not in {getattr(each, "reason", None) for each in lenient.faults}
+    ) == is_sound
+    assert not is_sound or [note.convention for note in lenient.notes] == [Convention.SKIPPED_PHASE]
+    assert strict.faults[0].reason is Reason.PHASE_NOT_AWAITED
+
+
 def too_many_arrivals(script, is_sound):
     script.update(HOME, FULL, 1 if is_sound else 2)
 

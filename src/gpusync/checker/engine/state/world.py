@@ -94,6 +94,11 @@ class Mbarrier(Struct):
     early_site: Site
     """An operation of `early_lander` whose bytes came while the last phase might still want some."""
     early_lander: U32
+    skipping_site: Site
+    """An arrival by `skipper` in the second phase, for which the first was not awaited."""
+    skipper: U32
+    second_from: U32
+    """The block's first tick in the second phase."""
     landed_bytes: U32
     """The bytes that operations have completed in the present phase."""
     piece_bytes: U32

@@ -25,7 +25,7 @@ from gpusync.checker.engine.state.log import log_access, log_step, unique_addres
 from gpusync.checker.engine.state.pools import carve, fill
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Location, Mbarrier, Thread
-from gpusync.checker.engine.sync.phases import check_phase, end_phase
+from gpusync.checker.engine.sync.phases import check_phase, check_test, end_phase
 from gpusync.checker.engine.threads.parking import note_change, note_poll, wake_waiters
 from gpusync.checker.engine.visits import is_remote, note_signal
 from gpusync.frontends.python.definitions import function
@@ -116,6 +116,7 @@ def use_mbarrier(thread: Thread, index: U32, address: U64, offset: U64, operand:
     if tests and is_remote(thread, site.region):
         _refuse(thread, site, Reason.REMOTE_WAIT)
     elif tests:
+        check_test(thread, mbarrier, operand)
         _test(thread, site, mbarrier, word, word >> PHASE != operand)
     elif (word + operand ^ word) >> PHASE:
         _refuse(thread, site, Reason.TOO_MANY_ARRIVALS)

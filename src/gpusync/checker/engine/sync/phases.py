@@ -6,15 +6,17 @@ these rules ask what a phase could then have done without them.
 
 from __future__ import annotations
 
-from gpusync.checker.engine.faults import report
-from gpusync.checker.engine.state.codes import NOBODY, Queue, Reason
+from gpusync.checker.engine.faults import report, report_by_convention
+from gpusync.checker.engine.order.clocks import distance, first_uncovered, shared_part
+from gpusync.checker.engine.state.codes import ASYNCHRONOUS, NOBODY, Convention, Queue, Reason
 from gpusync.checker.engine.state.log import unique_address
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Mbarrier, Thread
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, u32
-from gpusync.ir.layout import I64, U64
+from gpusync.ir.layout import I64, U64, Bool
 from gpusync.ir.mbarriers import BALANCED, BYTES, COUNTS, PENDING
+from gpusync.ir.types import Scope
 
 
 @function
@@ -28,7 +30,12 @@ def check_phase(thread: Thread, site: Site, mbarrier: Mbarrier, before: U64, aft
     address, is_awaited = unique_address(thread, thread.accessed), mbarrier.awaited == mbarrier.phases
     added = _pending_bytes(after) - _pending_bytes(before)
     if (before ^ after) >> PENDING:
-        if not is_awaited:
+        if not is_awaited and _follows_first_phase(thread, mbarrier):
+            mbarrier.skipping_site, mbarrier.skipper = site, thread.number
+            report_by_convention(
+                thread, site, Reason.PHASE_NOT_AWAITED, Convention.SKIPPED_PHASE, NOBODY, NOBODY, address
+            )
+        elif not is_awaited:
             report(
                 thread, site, Reason.PHASE_NOT_AWAITED, mbarrier.completing_site, mbarrier.completer, address
             )
@@ -46,6 +53,33 @@ def check_phase(thread: Thread, site: Site, mbarrier: Mbarrier, before: U64, aft
 
 
 @function
+def _follows_first_phase(thread: Thread, mbarrier: Mbarrier) -> Bool:
+    """Whether the mbarrier is in its second phase, and the thread is ordered after all of the first."""
+    if mbarrier.phases != 1 or mbarrier.had_bytes:
+        return False
+    arrival = mbarrier.location.stores.first
+    while arrival:
+        is_near = distance(thread, arrival.thread) <= Scope.BLOCK and arrival.tick < ASYNCHRONOUS
+        if not is_near or (
+            arrival.tick < mbarrier.second_from
+            and first_uncovered(thread, shared_part(thread), arrival) != NOBODY
+        ):
+            return False
+        arrival = arrival.next
+    return True
+
+
+@function
+def check_test(thread: Thread, mbarrier: Mbarrier, parity: U64) -> None:
+    """A first phase may be skipped only if no thread turns out to wait for it."""
+    if mbarrier.skipping_site and not mbarrier.awaited and not parity:
+        address = unique_address(thread, thread.accessed)
+        fault = report(thread, mbarrier.skipping_site, Reason.PHASE_NOT_AWAITED, NOBODY, NOBODY, address)
+        if fault:
+            fault.thread = mbarrier.skipper
+
+
+@function
 def end_phase(thread: Thread, mbarrier: Mbarrier) -> None:
     """Early bytes are a fault only now, since they may just have been too many for the last phase."""
     if mbarrier.early_site:
@@ -55,3 +89,6 @@ def end_phase(thread: Thread, mbarrier: Mbarrier) -> None:
             fault.thread = mbarrier.early_lander
     mbarrier.had_bytes, mbarrier.landed_bytes, mbarrier.early_site = mbarrier.landed_bytes != 0, 0, Site.at(0)
     mbarrier.phases += 1
+    if mbarrier.phases == 1:
+        thread.block.tick += 1
+        mbarrier.second_from = thread.block.tick
