@@ -123,6 +123,8 @@ class AccessKind(Attribute):
     """The store frees its bytes, which then count as unwritten, and race with no later access."""
     TENSOR_MAP = "tensor_map"
     """The load is a tensor copy's, of its descriptor, and goes through the tensor-map proxy."""
+    BROADCAST = "broadcast"
+    """The load is one instruction's for a whole warp, and each group of four lanes makes it."""
 
 
 class Completion(Attribute):

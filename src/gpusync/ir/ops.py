@@ -308,7 +308,7 @@ class Op(Enum):
     PRINTF = Effect.MEMORY, "format: ptr.generic, arguments: ptr.generic ->", "C's `vprintf`."
 
     # These three exist only in code for the CPU.
-    CALL_ADDRESS = Effect.MEMORY, "pointer, ... -> any | pointer, ... ->", "Calls the C function there."
+    CALL_ADDRESS = Effect.MEMORY, "pointer, ... -> ...", "Calls the C function there."
     CALL_SYMBOL = Effect.MEMORY, "... -> any | ... ->", "Calls this process's C function {symbol}."
     SUSPEND = (
         Effect.CONVERGENT,

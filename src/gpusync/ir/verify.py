@@ -32,6 +32,7 @@ _ORDERS = VALID_ORDERS | {
 _ACCESS_KINDS = {
     AccessKind.VOLATILE: (Op.ATOMIC_LOAD, Op.ATOMIC_STORE),
     AccessKind.NONCOHERENT: (Op.LOAD,),
+    AccessKind.BROADCAST: (Op.LOAD,),
     AccessKind.MBARRIER: (Op.STORE, Op.ATOMIC_LOAD),
     AccessKind.ALLOCATED: (Op.STORE,),
     AccessKind.DISCARD: (Op.STORE,),

@@ -433,18 +433,23 @@ class Emitter:
 
     def lower_call(self, instruction: Instruction) -> str | None:
         assert instruction.callee
-        type_ = self._result_type(instruction.callee.results)
-        result = self.invoke(type_, self.symbol(instruction.callee), *map(self.typed, instruction.operands))
+        return self._call(instruction, self.symbol(instruction.callee), instruction.operands)
+
+    def _call(self, instruction: Instruction, callee: str, arguments: Sequence[Value]) -> str | None:
+        returned = (
+            instruction.callee.results if instruction.callee else [each.type for each in instruction.results]
+        )
+        type_ = self._result_type(returned)
+        result = self.invoke(type_, callee, *map(self.typed, arguments))
         if len(instruction.results) < 2:
             return result
         for index, register in enumerate(instruction.results):
             self.set(register, self.compute(f"extractvalue {type_} {result}, {index}"))
         return None
 
-    def lower_call_address(self, instruction: Instruction) -> str:
+    def lower_call_address(self, instruction: Instruction) -> str | None:
         callee, *arguments = instruction.operands
-        type_ = self._result_type([result.type for result in instruction.results])
-        return self.invoke(type_, self.get(callee), *map(self.typed, arguments))
+        return self._call(instruction, self.get(callee), arguments)
 
     def lower_jump(self, instruction: Instruction) -> None:
         self.line(f"br label %{self.labels[instruction.targets[0]]}")

@@ -7,6 +7,10 @@ from gpusync.checker.run.sites import Site
 from gpusync.ir.attributes import RegisterRule
 
 _MOVED = "if it is there, the compiler moved the access: pin the registers with an empty `asm volatile`"
+_TRITON = (
+    "Triton 3.6 compiles this fault into a pipelined `tl.dot` whose left operand is computed "
+    "(its issue 9433); use a newer Triton, or `num_stages=1`"
+)
 
 
 def register_words(fault: RegisterFault, who: str) -> tuple[str, list[tuple[Site, str]], str]:
@@ -27,5 +31,7 @@ def register_words(fault: RegisterFault, who: str) -> tuple[str, list[tuple[Site
     access, verb = ("an accumulator", "read") if is_read else ("a register", "written")
     wait = f"`wgmma.wait_group {max(fault.groups - 1, 0)}`"
     hint = f"put {wait if fault.groups else f'`wgmma.commit_group` and {wait}'} before the access; {_MOVED}"
+    if not is_read and other.site.span.user.file.endswith(".py"):
+        hint = _TRITON
     marks = [(site, f"{verb} by {who}"), (other.site, "this `wgmma` may still be in flight")]
     return f"{access} of a `wgmma` is {verb} before the wait for its group", marks, hint

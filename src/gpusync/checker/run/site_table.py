@@ -133,6 +133,7 @@ def _describe(site: Site, record: Any) -> None:
         record.is_async_proxy = agent >= Agent.BULK_TRACKED and not record.is_mbarrier
         values = accessed_values(instruction)
         record.extent = site.size * len(values)
+        record.is_broadcast = instruction.attribute is AccessKind.BROADCAST
         record.is_noncoherent = instruction.attribute is AccessKind.NONCOHERENT
         record.update = Update.EXCHANGE
         if instruction.op is Op.ATOMIC_UPDATE:

@@ -7,12 +7,11 @@ fixed number of bits below it, and summed. A product's exponent is the sum of it
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpusync.frontends.ptx.rounding import narrow, power_of_two, widen
-from gpusync.frontends.ptx.types import F16, F32, UE8M0, Format, PtxType
+from gpusync.frontends.ptx.rounding import exponent_of, narrow, power_of_two, widen
+from gpusync.frontends.ptx.types import F32, UE8M0, Format, PtxType
 from gpusync.ir.attributes import MathFunction
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import Op
@@ -98,12 +97,12 @@ def _aligned_sum(product: Product, addend: Num, products: Sequence[Factor]) -> N
     top = functools.reduce(Num.max, (term.exponent for term in terms))
     scale = power_of_two((product.aligned_bits - top.max(_LOWEST_EXPONENT)).to(int64))
     total = sum(((term.value * scale).math(MathFunction.TRUNC) for term in terms), scale.like(0)) / scale
-    # Though a float32 sum is truncated, it overflows to infinity. No zero is negative.
-    total = (abs(total) >= 2.0**128).pick(total * math.inf, total)
-    rounded = narrow(total, format_, "rn" if format_ == F16 else "rz").unsigned
-    if format_ == F32 and (dropped := F32.fraction_bits - product.result_bits):
-        rounded = total.is_nan.pick(rounded, rounded & -1 << dropped)
-    return rounded.eq(format_.sign).pick(0, rounded).view(product.result.scalar)
+    # A float16 sum is rounded. Though a float32 sum is truncated, it overflows to infinity.
+    if format_ == F32:
+        scale = power_of_two(product.result_bits - exponent_of(total).max(1 - F32.bias).min(F32.bias))
+        total = (total * scale).math(MathFunction.TRUNC) / scale
+    rounded = narrow(total, format_).unsigned
+    return rounded.eq(format_.sign).pick(0, rounded).view(product.result.scalar)  # No zero is negative.
 
 
 def packed_dot(product: Product, addend: Num, row: Sequence[Num], column: Sequence[Num]) -> Num:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gpusync.frontends.ptx.special import cluster_rank
+from gpusync.ir.attributes import AccessKind
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Value
@@ -65,12 +66,18 @@ class SharedMatrix(NamedTuple):
         twist = (address >> 7) - self.base_offset << self.atom_shift & width - 1
         return row.code.offset(self.window, ((address ^ twist) & _ADDRESS_MASK).to(int64).value)
 
-    def load_line(self, line: Num, size: int, element_size: int, is_mn_major: bool) -> list[Num]:
+    def load_line(
+        self, line: Num, size: int, element_size: int, is_mn_major: bool, kind: AccessKind | None = None
+    ) -> list[Num]:
         """The first `size` bytes of a line: as uint64s if it is K-major, and else as its elements' bits."""
         code = line.code
         if is_mn_major:
             byte, element = line * element_size, UNSIGNED[8 * element_size]
             pointers = (self.pointer(line.like(k), byte, True) for k in range(size // element_size))
-            return [code.compute(Op.LOAD, element, pointer) for pointer in pointers]
+            return [code.compute(Op.LOAD, element, pointer, attribute=kind) for pointer in pointers]
         chunks = (self.pointer(line, line.like(byte), False) for byte in range(0, size, 16))
-        return [Num(code, word) for chunk in chunks for word in code.values(Op.LOAD, [uint64] * 2, chunk)]
+        return [
+            Num(code, word)
+            for chunk in chunks
+            for word in code.values(Op.LOAD, [uint64] * 2, chunk, attribute=kind)
+        ]

@@ -13,6 +13,7 @@ from gpusync.ir.program import Instruction, Program, Traits, Value
 from gpusync.ir.types import SIGNED, UNSIGNED, Pointer, Space, bfloat16, float16, uint64
 from gpusync.targets.cpu import entries, jit
 from gpusync.targets.cpu.abi import Thread
+from gpusync.targets.cpu.arithmetic import with_arithmetic_apart
 from gpusync.targets.cpu.coroutines import Resumable, make_resumable
 from gpusync.targets.cpu.emitter import HostEmitter
 from gpusync.targets.cpu.fused_lanes.phases import fuse_lanes
@@ -84,6 +85,7 @@ def _lines_once_inlined(program: Program, text: str) -> int:
 
 
 def _emit(entry: Program, lowering: Lowering, kernel: Resumable) -> HostKernel:
+    entry = with_arithmetic_apart(entry)
     emitter = HostEmitter(entry)
     text = emitter.text()
     return HostKernel(

@@ -13,7 +13,7 @@ from gpusync.checker.engine.regions import (
     poke,
 )
 from gpusync.checker.engine.shadow.definedness import note_read, note_write
-from gpusync.checker.engine.shadow.words import read_word, write_word
+from gpusync.checker.engine.shadow.words import is_left_to_others, read_word, write_word
 from gpusync.checker.engine.state.codes import Area, EventKind
 from gpusync.checker.engine.state.log import log_if_watched
 from gpusync.checker.engine.state.tables import Site
@@ -48,6 +48,8 @@ def _load(thread: Thread, site: Site, address: U64, size: U8) -> U64:
         log_if_watched(thread, site, EventKind.READ, value)
     if region.records_reads:
         cells, touched = cell_at(thread, region, address), bytes_in_word(address, size)
+        if site.is_broadcast and is_left_to_others(thread, site, cells, address, touched):
+            return value
         for word in range(1 + (size > WORD)):
             read_word(thread, site, cells[word], address + u64(word * WORD), touched)
     return value

@@ -20,6 +20,8 @@ from gpusync.frontends.python.intrinsics import size_of, u32, u64
 from gpusync.frontends.python.primitives import trailing_zeros
 from gpusync.ir.layout import I64, U32, U64, Bool
 
+_SCATTER = 0x9E37_79B1
+
 
 @function
 def _existing_overflow(world: World, cell: Cell) -> Overflow:
@@ -53,6 +55,15 @@ def read_word(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32) -
         if read.what & ALL_BYTES & ~touched or first_uncovered(thread, site.space, read) != NOBODY:
             _spill_read(thread, cell)
     records.set_epoch(read, number, tick, what)
+
+
+@function
+def is_left_to_others(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32) -> Bool:
+    """Once a broadcast is recorded, only the lanes that its address picks check it, in each warp."""
+    if u32(word) * u32(_SCATTER) >> 29 == thread.lane >> 2 or cell.read.what != what_of(site.index, touched):
+        return False
+    number, tick = epoch_of(thread, site)
+    return cell.read.thread == number and cell.read.tick == tick
 
 
 @function

@@ -76,6 +76,7 @@ class Site(Struct):
     """Whether the outcome depends on the value that the access finds, and no compare-and-swap checks it."""
     is_aligned: Bool
     role: U8
+    is_broadcast: Bool
     is_noncoherent: Bool
     """Whether this load goes through a cache that is for memory which the grid does not write."""
     is_scripted: Bool

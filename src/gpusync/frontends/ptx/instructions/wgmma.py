@@ -20,7 +20,7 @@ from gpusync.frontends.ptx.shared_matrices import SharedMatrix
 from gpusync.frontends.ptx.special import lane, thread_rank
 from gpusync.frontends.ptx.syntax import Malformed, Operand
 from gpusync.frontends.ptx.types import PtxType
-from gpusync.ir.attributes import BarrierKind
+from gpusync.ir.attributes import AccessKind, BarrierKind
 from gpusync.ir.numbers import Num, join, join_each
 from gpusync.ir.ops import WARPGROUP, WARPGROUP_BARRIERS, Op
 from gpusync.ir.types import UNSIGNED, Agent, Space, uint16, uint32, uint64
@@ -134,10 +134,10 @@ def _multiply(variant: _Variant, descriptor: Num, accumulates: Num, *operands: N
 def _columns(variant: _Variant, first: Num, window: Num, *fields: Num) -> list[Num]:
     """Two neighbouring columns of B, as uint64s."""
     matrix = SharedMatrix._make([first.code.pointer(window, Space.SHARED), *fields, first.like(4)])
-    size = ROW_BYTES << variant.is_sparse
+    size, kind = ROW_BYTES << variant.is_sparse, AccessKind.BROADCAST
     if not variant.b_is_mn_major:
-        return [word for side in range(2) for word in matrix.load_line(first + side, size, 0, False)]
-    pairs = [pair.split(uint16) for pair in matrix.load_line(first >> 1, 2 * size, 4, True)]
+        return [word for side in range(2) for word in matrix.load_line(first + side, size, 0, False, kind)]
+    pairs = [pair.split(uint16) for pair in matrix.load_line(first >> 1, 2 * size, 4, True, kind)]
     return [word for column in zip(*pairs, strict=True) for word in join_each(column, 4)]
 
 
