@@ -243,3 +243,12 @@ def test_equal_stores_are_a_race_that_says_so():
     for step in 0, 1:
         (finding,) = gs.check(clamp[1, 64], np.zeros(1, np.int32), step).findings
         assert ("same value" in "".join(finding.notes)) == (step == 0)
+
+
+def test_a_wide_shuffle_moves_both_halves():
+    @gs.kernel
+    def rotate(x):
+        x[gs.thread_id()] = gs.shuffle_idx(x[gs.thread_id()], gs.thread_id() + 1)
+
+    x = np.arange(32) * -0x1_8000_0003
+    assert (gs.check(rotate[1, 32], x).outputs[0] == np.roll(x, -1)).all()

@@ -9,7 +9,7 @@ from gpusync.checker.run.instrument import Instrumentation
 from gpusync.checker.run.interruptions import with_interruptions
 from gpusync.checker.run.positions import positions
 from gpusync.checker.run.sites import site_of
-from gpusync.checker.run.taint_code import TaintInstrumentation
+from gpusync.checker.run.taint_code import TaintInstrumentation, with_narrow_shuffles
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Instruction, Program
 from gpusync.ir.source import CompileError
@@ -43,7 +43,7 @@ class TrackedKernel(KernelCode):
 
 class CheckedKernel(KernelCode):
     def __init__(self, program: Program, lockstep: bool, parameter_bytes: int) -> None:
-        self.program = with_interruptions(program, lockstep)
+        self.program = with_interruptions(with_narrow_shuffles(program), lockstep)
         self._lockstep, self._parameter_bytes = lockstep, parameter_bytes
         instrumentation = Instrumentation(self.program, lockstep, parameter_bytes)
         super().__init__(instrumentation)

@@ -87,7 +87,7 @@ class Rules:
 @functools.cache
 def rules_for(name: str) -> Rules:
     target = target_named(name)
-    # A shuffle has room for a value's taint only if it moves 32 bits, as on a GPU.
-    features = FEATURES - {"shuffle.64"} | target.traits.features & {"lockstep"}
+    # With the CPU's own traits, a launch that is checked and then run goes through the front end only once.
+    features = FEATURES | target.traits.features & {"lockstep"}
     traits = Traits(target.traits.lanes, features, checks=True)
     return Rules(target.name, traits, target.limits, CAPACITIES.get(target.name, AMPLE))
