@@ -135,6 +135,13 @@ def test_what_is_not_modelled_is_refused_when_a_thread_reaches_it(statement, nam
         output(body, before, threads=2)
 
 
+def test_a_refusal_names_all_that_the_kernel_has():
+    body = "mov.u32 %r1, %pm0; add.ftz.s32 %r1, %r1, 1; add.ftz.s32 %r1, %r1, 2; call elsewhere;"
+    listed = "add.ftz.s32, the external function elsewhere and the special register %pm0 are not modelled"
+    with pytest.raises(NotImplementedError, match=f"{listed}, and a thread reached the special register"):
+        output(body, ".extern .func elsewhere();")
+
+
 @pytest.mark.parametrize(
     ("statement", "message"),
     [

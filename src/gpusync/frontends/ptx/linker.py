@@ -51,6 +51,8 @@ class Linker:
         self.kernel = Instance(kernel, Function(kernel, span=self._start(kernel, None)), None, None)
         self.untranslated = [self.kernel]
         self.instances: dict[tuple[str, Span | None], Instance] = {}
+        self.unmodelled: set[str] = set()
+        """What the functions have that is not modelled, even where no thread can get to it."""
         self._copied = 0
 
     def callee(self, name: str, call: Span, parent: Instance) -> Function:

@@ -8,6 +8,7 @@ import threading
 from gpusync.frontends.module import Signature
 from gpusync.frontends.ptx import scanner
 from gpusync.frontends.ptx.linker import Linker
+from gpusync.frontends.ptx.refusals import name_all_in_each
 from gpusync.frontends.ptx.signatures import signature
 from gpusync.frontends.ptx.symbols import Symbols
 from gpusync.frontends.ptx.syntax import Malformed, Unsupported
@@ -69,6 +70,7 @@ class PtxModule:
                 translate(linker.untranslated.pop(), linker)
         functions = [instance.function for instance in linker.instances.values()]
         program = Program(linker.kernel.function, [*functions, *linker.routines.values()])
+        name_all_in_each(program, linker.unmodelled)
         return with_leak_check(program, linker.allocation) if linker.allocation else program
 
     def shared_variables(self, kernel: str) -> set[str]:

@@ -12,6 +12,7 @@ from gpusync.frontends.ptx.frame import Frame, Parameter, Scope, Slot
 from gpusync.frontends.ptx.linker import LOCAL, Instance, Linker, passed_size
 from gpusync.frontends.ptx.operation import Operation, OutOfBounds
 from gpusync.frontends.ptx.positions import Positions
+from gpusync.frontends.ptx.refusals import NOT_MODELLED
 from gpusync.frontends.ptx.repeated_calls import share_out
 from gpusync.frontends.ptx.scanner import NAME
 from gpusync.frontends.ptx.signatures import signature
@@ -161,7 +162,8 @@ class _Translation:
                 code.fail(FailureKind.BOUNDS, str(error))
             else:
                 where = f" (line {statement.line} of the PTX)" if code.span.file != self.index.file else ""
-                code.fail(FailureKind.UNSUPPORTED, f"{error}{where} is not modelled")
+                self.frame.linker.unmodelled.add(str(error))
+                code.fail(FailureKind.UNSUPPORTED, f"{error}{where}{NOT_MODELLED}")
 
 
 def _apply(op: Operation, meanings: Sequence[Meaning], operands: list[Operand]) -> None:
