@@ -17,6 +17,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption("--gpusync-target", metavar="CHIP", help="check by this chip's rules, such as gfx942")
     group.addoption("--gpusync-seed", type=int, default=0, metavar="N", help="seed of the random schedules")
+    group.addoption(
+        "--gpusync-strict", action="store_true", help="go by the PTX ISA alone, with no conventions"
+    )
     group.addoption("--gpusync-sarif", type=Path, metavar="FILE", help="write the findings here as SARIF")
 
 

@@ -228,8 +228,8 @@ def test_nothing_is_ordered_after_a_copy_in_flight(reader, is_complete, size):
 
 
 @pytest.mark.parametrize(("op", "size"), [(Op.STORE, 4), (Op.STORE, 1), (Op.ATOMIC_STORE, 4)])
-@pytest.mark.parametrize(("reader", "offset", "races"), [(0, 0, False), (1, 0, True), (1, 4, False)])
-def test_no_write_of_another_thread_reaches_a_noncoherent_load(op, size, reader, offset, races):
+@pytest.mark.parametrize(("reader", "offset", "races"), [(0, 0, True), (1, 0, True), (1, 4, False)])
+def test_no_write_of_its_own_launch_reaches_a_noncoherent_load(op, size, reader, offset, races):
     script = Script(1, 2)
     with script.only(0):
         for start in range(0, 4, size):

@@ -37,7 +37,7 @@ class Case(NamedTuple):
     def sizes(self, field):
         return tuple(map(int, self.get(field, "1").split(",")))
 
-    def check(self, module):
+    def check(self, module, **options):
         launch = module[self.kernel].configure(
             self.sizes("grid"),
             self.sizes("block"),
@@ -45,7 +45,7 @@ class Case(NamedTuple):
             cooperative=bool(self.get("cooperative")),
         )
         arrays = (np.zeros(2048, np.int32) for _ in range(3))
-        return gs.check(launch, *arrays, resident=int(self.get("resident", 0)) or None)
+        return gs.check(launch, *arrays, resident=int(self.get("resident", 0)) or None, **options)
 
     def assert_right(self, module):
         report = self.check(module)

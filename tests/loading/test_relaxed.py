@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.loading.test_faulty_kernels import CASES, Case, load
+from tests.support import slow
 
 PATH = Path(__file__).with_name("relaxed.cu")
 RELAXED = [
@@ -25,4 +26,13 @@ def test_a_relaxed_algorithm_is_clean(case, build):
 def test_volatile_data_with_no_acquire_gets_a_note(kernel, is_noted, build):
     (case,) = (case for case in CASES if case.kernel == kernel)
     report = case.check(load(case.path, build, "-DFIXED"))
-    assert report.ok and ("released but not acquired" in " ".join(report.launches[0].notes)) == is_noted
+    assert report.ok and [each.name for each in report.conventions] == ["dependent-read"] * is_noted
+
+
+@slow
+def test_the_guides_last_block_sum_is_a_race_in_a_strict_check(build):
+    (case,) = (case for case in CASES if case.kernel == "last_block_of_the_guide")
+    (finding,) = case.check(load(case.path, build, "-DFIXED"), strict=True).findings
+    assert finding.verified and "no acquire" in finding.message and "`dependent-read`" in finding.notes[0], (
+        finding
+    )

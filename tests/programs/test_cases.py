@@ -82,9 +82,34 @@ def test_a_program_that_is_relaxed_on_purpose_is_clean(tmp_path, name):
     assert runner(tmp_path, FOLDER / f"{name}.cu")().ok
 
 
+PIPELINES = {
+    "bulk_reload_no_proxy_fence": "add `fence.proxy.async.shared::cta` before line 43",
+    "expect_tx_short_of_box": "expect 512 bytes at expect_tx_short_of_box.cu:33, and not 256",
+    "peer_copy_never_awaited": "add a wait on `b_ready` for parity 0 before line 39",
+    "remote_arrive_block_scope": "give the arrival on line 29 `.release.cluster`",
+    "tensor_memory_released_early": "add `tcgen05.wait::ld.sync.aligned` before",
+    "tensor_store_no_proxy_fence": "add `fence.proxy.async.shared::cta` before line 18",
+    "wgmma_operand_overwritten": "add `__syncthreads()` before line 20",
+}
+
+
+def run_in(folder, source, *flags):
+    folder.mkdir()
+    return runner(folder, source, *flags)()
+
+
 @slow
-@pytest.mark.parametrize("flags, races", [("", 1), ("-DFIXED", 0)])
-def test_tensor_memory_is_in_use_until_its_load_is_waited_for(tmp_path, capfd, flags, races):
-    report = runner(tmp_path, FOLDER / "tensor_memory_released_early.cu", "-arch=sm_100a", *flags.split())()
-    assert [each.kind for each in report.findings] == ["race"] * races and not report.limit
-    assert capfd.readouterr().out == "ok\n"
+@pytest.mark.parametrize("name", PIPELINES)
+def test_a_pipelines_fault_is_found_and_cured(tmp_path, monkeypatch, capfd, name):
+    source = Path(shutil.copy(FOLDER / f"{name}.cu", tmp_path))
+    flags, kind = (re.findall(rf"// {key}: (.*)", source.read_text())[0] for key in ("Flags", "Finds"))
+    monkeypatch.chdir(tmp_path)
+    twin = run_in(tmp_path / "twin", source, *flags.split(), "-DFIXED")
+    assert twin.ok and capfd.readouterr().out == "ok\n", twin
+    (finding,) = run_in(tmp_path / "faulty", source, *flags.split()).findings
+    assert finding.kind == kind and PIPELINES[name] in finding.fix, finding
+    assert finding.verified == finding.fix.startswith("add")
+    if finding.verified:
+        subprocess.run(["patch", "-s", "-p0"], input=finding.diff, text=True, check=True)
+        capfd.readouterr()
+        assert run_in(tmp_path / "patched", source, *flags.split()).ok and capfd.readouterr().out == "ok\n"

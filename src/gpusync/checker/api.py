@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import numbers
+import re
+import warnings
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -20,6 +22,10 @@ from gpusync.checker.tuning.search import tune_launches
 from gpusync.runtime.launch.launch import Launch, Plan
 
 _TOGETHER = 'gs.check_together(gs.on(0, first[grid, block], x), gs.on("host", second[grid, block], x))'
+_KERNELS_OWN = (
+    "`strict` went to the kernel's own parameter, so the conventions held; for a strict check, "
+    "give the kernel its argument by position"
+)
 
 
 def _plan_of(
@@ -38,6 +44,26 @@ def _plan_of(
     return launch.plan(*args, **keywords)
 
 
+def _inspection(
+    launch: Launch | Any,
+    args: tuple[Any, ...],
+    keywords: dict[str, Any],
+    caller: str,
+    settings: Settings,
+    strict: bool | None,
+) -> Inspection:
+    """`strict` is the kernel's if it has a parameter of that name which `args` do not fill."""
+    try:
+        plan = _plan_of(launch, args, keywords, caller, settings.target)
+        is_kernels = strict is not None and "strict" in list(plan.call.values)[len(args) :]
+    except TypeError as error:
+        if not (is_kernels := strict is not None and bool(re.search(r"\bstrict\b", str(error)))):
+            raise
+    if is_kernels:
+        plan = _plan_of(launch, args, {**keywords, "strict": strict}, caller, settings.target)
+    return Inspection(plan, dataclasses.replace(settings, is_strict=bool(strict) and not is_kernels))
+
+
 def check(
     launch: Launch | Any,
     /,
@@ -46,16 +72,21 @@ def check(
     resident: int | None = None,
     seed: int = 0,
     schedules: int | None = None,
+    strict: bool | None = None,
     **keywords: Any,
 ) -> Report:
     """Look for races, hangs and other synchronization faults in one launch, with no GPU.
 
     It runs on copies of the arguments. `target` chooses the rules: NVIDIA's independent lanes, or AMD's
     lockstep waves. `resident` is how many blocks can run at once. `seed` chooses the random schedules, and
-    `schedules` how many are tried in all. Other keywords go to the kernel.
+    `schedules` how many are tried in all. `strict` drops the conventions, so that only the PTX ISA counts.
+    Other keywords go to the kernel, and so does `strict` if the kernel awaits an argument of that name.
     """
-    plan = _plan_of(launch, args, keywords, "check", target)
-    return Inspection(plan, Settings(target, resident, seed, schedules)).report
+    settings = Settings(target, resident, seed, schedules)
+    inspection = _inspection(launch, args, keywords, "check", settings, strict)
+    if strict and not inspection.settings.is_strict:
+        return dataclasses.replace(inspection.report, notes=(_KERNELS_OWN,))
+    return inspection.report
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -89,6 +120,7 @@ def check_together(
     resident: int | None = None,
     seed: int = 0,
     schedules: int | None = None,
+    strict: bool = False,
 ) -> Report:
     """As `check`, for launches that run at the same time and may wait for each other.
 
@@ -96,7 +128,7 @@ def check_together(
     Nothing orders them, except that a list of them is a stream. The report's `outputs` has each launch's, in
     the order in which they are written.
     """
-    settings = Settings(target, resident, seed, schedules)
+    settings = Settings(target, resident, seed, schedules, is_strict=strict)
     placed: list[PlacedLaunch] = []
     for stream in launches:
         after: tuple[int, ...] = ()
@@ -131,19 +163,28 @@ def tune(
     resident: int | None = None,
     seed: int = 0,
     schedules: int | None = None,
+    strict: bool | None = None,
     **keywords: Any,
 ) -> Tuning:
     """The weakest orders and scopes with which a clean launch loses no ordering, as a diff to review.
 
     It takes what `check` takes, changes no file, and leaves alone what the launch does not exercise.
     """
-    plan = _plan_of(launch, args, keywords, "tune", target)
-    return tune_launches([Evidence(Inspection(plan, Settings(target, resident, seed, schedules)))])
+    settings = Settings(target, resident, seed, schedules)
+    inspection = _inspection(launch, args, keywords, "tune", settings, strict)
+    if strict and not inspection.settings.is_strict:
+        warnings.warn(_KERNELS_OWN, stacklevel=2)
+    return tune_launches([Evidence(inspection)])
 
 
 @contextlib.contextmanager
 def checking(
-    *, target: str | None = None, resident: int | None = None, seed: int = 0, schedules: int | None = None
+    *,
+    target: str | None = None,
+    resident: int | None = None,
+    seed: int = 0,
+    schedules: int | None = None,
+    strict: bool = False,
 ) -> Iterator[Checks]:
     """Check every launch inside the block, from any thread, and then let it take effect.
 
@@ -152,6 +193,7 @@ def checking(
     is checked together with it. What this yields has the `report` of them all.
     """
     __tracebackhide__ = True
-    checks, settings = Checks(StopAt.FINDING), Settings(target or DEFAULT_TARGET, resident, seed, schedules)
+    checks = Checks(StopAt.FINDING)
+    settings = Settings(target or DEFAULT_TARGET, resident, seed, schedules, is_strict=strict)
     with Diversion(checks, settings, follow_device=target is None).active():
         yield checks

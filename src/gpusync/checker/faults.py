@@ -5,14 +5,29 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 
+from gpusync.checker.engine.state.codes import Reason
 from gpusync.checker.run import Subject
 from gpusync.checker.run.memory import Place
-from gpusync.checker.run.results import BadAccess, Failure, Fault, Hang, Race, Step, UnsetUse
-from gpusync.checker.run.sites import Site
+from gpusync.checker.run.results import (
+    BadAccess,
+    Failure,
+    Fault,
+    Hang,
+    MbarrierFault,
+    Race,
+    Step,
+    Unawaited,
+    UnsetUse,
+    Waiting,
+)
+from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.tasks import KernelTask
 from gpusync.checker.source import written_at
 from gpusync.ir.attributes import AccessKind
 from gpusync.ir.program import Program
+
+MBARRIER_BYTES = 8
+_MOST_MBARRIERS = 64
 
 
 def steps_of(fault: Fault) -> list[Step]:
@@ -29,6 +44,23 @@ def steps_of(fault: Fault) -> list[Step]:
 def identity(fault: Fault) -> Hashable:
     """Equal for one fault in other threads, schedules or calls, and in an edited program."""
     return fault.kind, frozenset(written_at(step.site.span) for step in steps_of(fault))
+
+
+def is_asynchronous(fault: Fault) -> bool:
+    """Whether the fault is with an asynchronous operation, an mbarrier, or the lifetime of a peer block."""
+    if isinstance(fault, Race):
+        return not fault.is_between_tasks and any(step.site.instruction.agent for step in steps_of(fault))
+    if isinstance(fault, Hang):
+        return any(map(waits_on_mbarrier, fault.waiting))
+    return isinstance(fault, Unawaited | MbarrierFault) or is_outside_lifetime(fault)
+
+
+def is_outside_lifetime(fault: Fault) -> bool:
+    return isinstance(fault, BadAccess) and fault.reason in (Reason.BLOCK_EXITED, Reason.BLOCK_NOT_STARTED)
+
+
+def waits_on_mbarrier(waiting: Waiting) -> bool:
+    return bool(waiting.place) and is_mbarrier(waiting.at.site.instruction)
 
 
 def early_steps(subject: Subject, race: Race) -> list[Step]:
@@ -57,3 +89,10 @@ def in_elements(place: Place, site: Site, program: Program) -> Place:
     if not place.index or not any(each.element_size == 1 and not each.shape for each in variables):
         return place
     return replace(place, index=(place.offset // site.size,), shape=(place.shape[0] // site.size,))
+
+
+def in_mbarriers(place: Place) -> Place:
+    """A small array of bytes is taken to be all mbarriers. In a large one, they go by their offsets."""
+    if place.index != (place.offset,) or place.shape[0] > _MOST_MBARRIERS * MBARRIER_BYTES:
+        return place
+    return replace(place, index=(place.offset // MBARRIER_BYTES,), shape=(place.shape[0] // MBARRIER_BYTES,))

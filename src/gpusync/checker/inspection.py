@@ -13,12 +13,14 @@ from gpusync.checker.faults import identity, steps_of
 from gpusync.checker.fixes.search import Diagnosis, Ignore
 from gpusync.checker.fixes.verification import diagnose
 from gpusync.checker.outputs import with_arrays
-from gpusync.checker.report.report import Explored, Report
+from gpusync.checker.report.conventions import CONVENTIONS
+from gpusync.checker.report.report import Explored, Reliance, Report
 from gpusync.checker.report.styled import count
 from gpusync.checker.report.wording import Wording
 from gpusync.checker.run import Exploration, Subject, explore
 from gpusync.checker.run.arguments import Copies
-from gpusync.checker.run.results import SURVIVED, Fault
+from gpusync.checker.run.results import SURVIVED, Fault, Race, Unawaited
+from gpusync.checker.run.rules import Rules, rules_for
 from gpusync.checker.run.schedules import Schedule
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.subject import PlacedLaunch, prepare_together
@@ -35,11 +37,6 @@ Progress = Callable[[str, float], None]
 
 _NOTES = {
     Reason.SAME_VALUE: "lanes of a warp store the same value at {}, which is harmless",
-    Reason.DEPENDENT: (
-        "the volatile data at {} is released but not acquired; CUDA's guide relies on that, but PTX promises "
-        "it only with a fence after the signal is seen"
-    ),
-    Reason.CONVENTION: "the access at {} relies on a convention that the ISA does not state",
     Reason.ABSENT_SOURCE: "a shuffle at {} reads a lane that takes no part, but the value changes nothing",
 }
 
@@ -51,11 +48,16 @@ class Settings:
     seed: int = 0
     schedules: int | None = None
     progress: Progress | None = None
+    is_strict: bool = False
 
     def __post_init__(self) -> None:
         for name in ("resident", "schedules"):
             if getattr(self, name) is not None and getattr(self, name) < 1:
                 raise ValueError(f"{name} must be at least 1, got {getattr(self, name)}")
+
+    @property
+    def rules(self) -> Rules:
+        return rules_for(self.target, self.is_strict)
 
 
 class SubjectInspection:
@@ -171,19 +173,34 @@ class SubjectInspection:
                 unreached=tuple(Location.of(site.span) for site in self._unreached(task) if finished),
                 limit="" if number else limit,
                 notes=() if number else tuple(dict.fromkeys(self._notes())),
+                strict=subject.rules.is_strict,
+                conventions=() if number else self._conventions(),
             )
             for number, task in enumerate(distinct.values())
         ]
 
     def _blocks_needed(self, task: KernelTask) -> int:
-        in_cluster = math.prod(task.geometry.cluster)
-        return max(in_cluster, self.exploration.blocks_at_once if len(self.subject.kernels) == 1 else 1)
+        """A cluster's blocks always run together, so they ask nothing of the user."""
+        at_once = self.exploration.blocks_at_once if len(self.subject.kernels) == 1 else 1
+        return at_once if at_once > math.prod(task.geometry.cluster) else 1
+
+    def _conventions(self) -> tuple[Reliance, ...]:
+        notes = (
+            note
+            for note in self.exploration.notes[::-1]
+            if isinstance(note, Race | Unawaited) and note.convention
+        )
+        places = {note.convention: Location.of(steps_of(note)[0].site.span, "", "link") for note in notes}
+        return tuple(
+            Reliance(CONVENTIONS[each].name, CONVENTIONS[each].allows, places[each])
+            for each in sorted(places)
+        )
 
     def _notes(self) -> Iterator[str]:
         yield from self.unfolding.notes
         for note in self.exploration.notes:
             span = steps_of(note)[0].site.span
-            if not span.library or note.reason is not Reason.ABSENT_SOURCE:
+            if note.reason in _NOTES and not (span.library and note.reason is Reason.ABSENT_SOURCE):
                 yield _NOTES[note.reason].format(Location.of(span))
         if diverged := sum(run.diverged for run in self.exploration.runs):
             yield f"{count(diverged, 'run')} stopped early, where the host might have acted otherwise"
@@ -202,7 +219,7 @@ class JointInspection(SubjectInspection):
         self, launches: Sequence[PlacedLaunch], settings: Settings, earlier: Iterable[Copies] = ()
     ) -> None:
         """Memory that is in any of the `earlier` copies starts as it did there, and not as it is now."""
-        subject = prepare_together(launches, settings.target, settings.resident)
+        subject = prepare_together(launches, settings.target, settings.resident, settings.is_strict)
         assert subject.copies
         self.copies, self.plans = subject.copies, [launch.plan for launch in launches]
         for copies in earlier:

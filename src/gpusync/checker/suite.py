@@ -26,7 +26,9 @@ class SuiteChecks:
 
     def __init__(self, config: pytest.Config, options: Namespace) -> None:
         self._config, target = config, options.gpusync_target
-        settings = Settings(target or DEFAULT_TARGET, seed=options.gpusync_seed)
+        settings = Settings(
+            target or DEFAULT_TARGET, seed=options.gpusync_seed, is_strict=options.gpusync_strict
+        )
         self._supervision = Supervision(Checks(StopAt.FINDING), settings, follow_device=target is None)
         config.add_cleanup(self._supervision.close)
         self._in_tests: list[Report] = []
@@ -117,7 +119,7 @@ class SuiteChecks:
         for finding in (*report.findings, *report.waived):
             waived = f" (waived: {finding.waiver})" if finding.waiver else ""
             lines.append(f"{finding.locations[0]}: {finding.kind}: {finding.message}{waived}")
-        lines += [*dict.fromkeys(unfinished), *outside.notes]
+        lines += [*dict.fromkeys(unfinished), *outside.notes, *map(str, report.conventions)]
         if not outside.ok:
             lines += ["the run fails for what was launched outside any test:", *str(outside).splitlines()]
         if report.inconclusive:

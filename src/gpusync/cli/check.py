@@ -38,6 +38,7 @@ def check(
     resident: options.Resident = None,
     seed: options.Seed = 0,
     schedules: options.Schedules = None,
+    strict: options.Strict = False,
     defines: options.Defines = None,
     includes: options.Includes = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
@@ -80,6 +81,7 @@ def check(
                 "resident": resident,
                 "seed": seed,
                 "schedules": schedules,
+                "strict": strict,
             }
             report, refused = check_project(
                 {key: x for key, x in overrides.items() if x}, jobs, scheduler, progress
@@ -89,7 +91,7 @@ def check(
         else:
             request = Request("check", file, rest or (), *launch, target, defines or (), includes or ())
             report = _check_file(
-                request, Settings(target or DEFAULT_TARGET, resident, seed, schedules, progress)
+                request, Settings(target or DEFAULT_TARGET, resident, seed, schedules, progress, strict)
             )
 
     session.deliver(report, sys.stdout, as_json, sarif)

@@ -58,6 +58,14 @@ Seed = Annotated[int, typer.Option(help="For schedules and random arrays.", min=
 Schedules = Annotated[
     int | None, typer.Option(help="How many to try; by default, up to 32.", min=1, rich_help_panel=_CHECKER)
 ]
+Strict = Annotated[
+    bool,
+    typer.Option(
+        "--strict",
+        help="Go by the PTX ISA alone, without the conventions of NVIDIA's code.",
+        rich_help_panel=_CHECKER,
+    ),
+]
 Defines = Annotated[
     list[str] | None, typer.Option("--define", "-D", help="NAME or NAME=VALUE.", rich_help_panel=_BUILD)
 ]

@@ -17,13 +17,13 @@ EXAMPLE = """\
   block = 256
   args = ["float32[2048]=random", "float32[1]"]"""
 
-_TEXT, _NUMBER, _SIZES, _LIST = (str,), (int,), (int, str, list), (list,)
+_TEXT, _NUMBER, _SIZES, _LIST, _SWITCH = (str,), (int,), (int, str, list), (list,), (bool,)
 _KEYS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(["file", "kernel"], _TEXT),
     **dict.fromkeys(["grid", "block", "cluster"], _SIZES),
     **dict.fromkeys(["shared-bytes", "resident", "seed", "schedules"], _NUMBER),
     **dict.fromkeys(["args", "defines", "includes", "flags", "targets"], _LIST),
-    "cooperative": (bool,),
+    **dict.fromkeys(["cooperative", "strict"], _SWITCH),
 }
 _REPEATED = {"args": "--arg", "defines": "--define", "includes": "--include"}
 _WANTED = {
@@ -31,7 +31,7 @@ _WANTED = {
     _NUMBER: "a number",
     _SIZES: "one to three sizes",
     _LIST: "a list",
-    (bool,): "true or false",
+    _SWITCH: "true or false",
 }
 
 
@@ -80,8 +80,8 @@ def _commands(entry: dict[str, Any]) -> Iterator[tuple[str, ...]]:
     for key, value in entry.items():
         if key in _REPEATED:
             options += [f"{_REPEATED[key]}={item}" for item in value]
-        elif key == "cooperative":
-            options += ["--cooperative"] * value
+        elif _KEYS[key] == _SWITCH:
+            options += [f"--{key}"] * value
         elif key not in ("file", "flags", "targets"):
             options.append(f"--{key}={','.join(map(str, value)) if isinstance(value, list) else value}")
     for target in entry.get("targets") or [None]:

@@ -57,6 +57,7 @@ def run(
     resident: options.Resident = None,
     seed: options.Seed = 0,
     schedules: options.Schedules = None,
+    strict: options.Strict = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the report as JSON, and the program's output on stderr.")
     ] = False,
@@ -81,7 +82,13 @@ def run(
         recipe = Recipe.parse(words, target)
         if sarif and (not sarif.parent.is_dir() or sarif.resolve() in map(Path.resolve, recipe.sources)):
             raise ValueError(f"--sarif takes a new file in a folder that exists, not {sarif}")
-        settings = Settings(resident=resident, seed=seed, schedules=schedules, progress=_making_way(progress))
+        settings = Settings(
+            resident=resident,
+            seed=seed,
+            schedules=schedules,
+            progress=_making_way(progress),
+            is_strict=strict,
+        )
         choices = Choices(kernels or (), every_launch, as_json, gpus, samples, multiprocessors)
         report = run_program(recipe, context.meta[_ARGUMENTS], settings, choices)
     session.deliver(report, sys.stderr, as_json, sarif)

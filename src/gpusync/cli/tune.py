@@ -25,6 +25,7 @@ def tune(
     resident: options.Resident = None,
     seed: options.Seed = 0,
     schedules: options.Schedules = None,
+    strict: options.Strict = False,
     defines: options.Defines = None,
     includes: options.Includes = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the diff and its reasons as JSON.")] = False,
@@ -53,7 +54,7 @@ def tune(
         contextlib.redirect_stdout(sys.stderr),
         session.progress_line() as progress,
     ):
-        settings = Settings(target or DEFAULT_TARGET, resident, seed, schedules, progress)
+        settings = Settings(target or DEFAULT_TARGET, resident, seed, schedules, progress, strict)
         request.inspect(checks, settings, keep)
         launches = [each for each in inspections if isinstance(each, Evidence)]
         if checks.report.limit:

@@ -163,12 +163,19 @@ class BarrierKind(Attribute):
 
     SYNC = "sync"
     """The thread arrives, and waits for the others."""
+    REDUCE = "reduce"
+    """As SYNC, for a `barrier.red`. No other kind may share its barrier."""
     ARRIVE = "arrive"
     """The thread arrives, and goes on at once."""
     MEET = "meet"
     """The thread waits for the others, and orders no memory. A warpgroup does so to commit `wgmma`s."""
     WGMMA_FENCE = "wgmma_fence"
     """As MEET, at a `wgmma.fence`."""
+
+
+class Alignment(Attribute):
+    ALIGNED = "aligned"
+    """The lanes of a warp must all execute this same instruction."""
 
 
 class FailureKind(Attribute):

@@ -21,6 +21,7 @@ from types import NoneType, UnionType
 
 from gpusync.ir.attributes import (
     AccessKind,
+    Alignment,
     AtomicOp,
     Axis,
     BarrierKind,
@@ -244,8 +245,14 @@ class Op(Enum):
         Effect.CONVERGENT,
         "->",
         "Arrives at the cluster's barrier, with the {order} release or relaxed.",
+        Alignment | None,
     )
-    CLUSTER_WAIT = Effect.CONVERGENT, "->", "Waits for the cluster's live threads to arrive, and acquires."
+    CLUSTER_WAIT = (
+        Effect.CONVERGENT,
+        "->",
+        "Waits for the cluster's live threads to arrive, and acquires.",
+        Alignment | None,
+    )
     GRID_WAIT = (
         Effect.MEMORY,
         "->",

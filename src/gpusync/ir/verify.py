@@ -173,7 +173,7 @@ def _local_fault(op: Op, attribute: object, order: Order, operands: Types, resul
         return f"the number of operands of {attribute} must be {attribute.arity}"
     if attribute in _ON_INTEGERS and operands[1] not in CLASSES["integer"]:
         return f"{name}.{attribute} needs integers"
-    if op is Op.NAMED_BARRIER and bool(results) != (attribute is BarrierKind.SYNC):
+    if op is Op.NAMED_BARRIER and bool(results) != (attribute in (BarrierKind.SYNC, BarrierKind.REDUCE)):
         return "a named barrier has a result if, and only if, the thread synchronizes at it"
     if op is Op.ATOMIC_LOAD and (len(operands) == 2) != (attribute is AccessKind.MBARRIER):
         return "an atomic load has a parity if, and only if, it tests an mbarrier"

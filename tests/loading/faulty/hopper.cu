@@ -11,7 +11,7 @@ namespace cg = cooperative_groups;
 
 #define KERNEL(name) extern "C" __global__ void name(int* data, int* flags, int* out)
 
-// grid=1 block=64 finds=race out0=1
+// grid=1 block=64 finds=race out0=1 mended
 KERNEL(copy_not_waited_for) {
   __shared__ int tile[64];
   __pipeline_memcpy_async(&tile[threadIdx.x], &data[threadIdx.x], 4);
@@ -55,7 +55,7 @@ KERNEL(stage_refilled_while_read) {
   out[t] = sum;
 }
 
-// grid=1 block=32 finds=race out0=1
+// grid=1 block=32 finds=race out0=1 mended
 KERNEL(wait_leaves_one_group_too_many) {
   __shared__ int stage[2][32];
   for (int i = 0; i < 2; i++) {
@@ -114,7 +114,7 @@ KERNEL(mbarrier_expects_too_many) {
   out[threadIdx.x] = 1;
 }
 
-// grid=2 block=32 cluster=2 finds=bounds out0=1
+// grid=2 block=32 cluster=2 finds=bounds out0=1 mended
 KERNEL(neighbour_exits_while_read) {
   __shared__ int tile[32];
   auto cluster = cg::this_cluster();

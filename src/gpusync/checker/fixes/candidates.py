@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from gpusync.checker.engine.state.codes import EventKind, Reason, SiteKind
-from gpusync.checker.faults import early_steps, steps_of
+from gpusync.checker.faults import early_steps, is_asynchronous, steps_of
 from gpusync.checker.fixes import placement
 from gpusync.checker.fixes.edits import UPDATES, Action, Edit, Strength, loads_of_what_is_stored, only_updates
 from gpusync.checker.fixes.excerpts import excerpt
 from gpusync.checker.fixes.links import Gap, Gaps, Missing, paths
+from gpusync.checker.fixes.remedies import Addition, Amendment, ClusterSync, Fence, GroupWait
 from gpusync.checker.fixes.spelling.host import Host
 from gpusync.checker.fixes.spelling.lookup import language_at, nearest, spell
+from gpusync.checker.fixes.spelling.operands import choice_of
 from gpusync.checker.fixes.trace import Trace, data_loads
 from gpusync.checker.run import Subject
 from gpusync.checker.run.results import Fault, LaneFault, Race, Run
-from gpusync.checker.run.sites import Site, accessed_values
+from gpusync.checker.run.sites import Site, accessed_values, is_mbarrier
 from gpusync.checker.source import written_at
 from gpusync.ir.ops import VALID_ORDERS, Op
+from gpusync.ir.program import Program
 from gpusync.ir.types import Order, Scalar, Scope, Space
 
 _STORES = (SiteKind.STORE, SiteKind.ATOMIC_STORE)
@@ -41,23 +44,51 @@ class FixPart(NamedTuple):
 Fix = tuple[FixPart, ...]
 
 
-def candidate_fixes(subject: Subject, run: Run, fault: Fault) -> Iterator[Fix]:
-    """Each path's best fix comes before any path's second best."""
-    if isinstance(fault, Race) and not any(step.site.is_scripted for step in steps_of(fault)):
-        yield from _atomic_flag(fault)
+def candidate_fixes(subject: Subject, run: Run, fault: Fault, in_pipeline: Sequence[Gaps]) -> Iterator[Fix]:
+    """Each path's best fix comes before any path's second best. `in_pipeline` is from `pipeline_gaps`."""
+    # A new wait on an mbarrier is long in any language, so any other fix that will do is better.
+    waits = [gaps for gaps in in_pipeline if gaps[0].missing is Missing.PHASE]
+    explanations: Iterable[Gaps] = [gaps for gaps in in_pipeline if gaps not in waits]
+    if not is_asynchronous(fault):
+        explanations = itertools.chain(explanations, _explanations(subject, run, fault))
+        if isinstance(fault, Race) and not any(step.site.is_scripted for step in steps_of(fault)):
+            yield from _atomic_flag(fault)
     alternatives = []
-    for gaps in _explanations(subject, run, fault):
-        options = [
-            [FixPart((gap,), edit) for edit in _spellable(_edits(subject, gap), gap.site)] for gap in gaps
-        ]
-        choices = itertools.islice(itertools.product(*options), 4)
+    for gaps in itertools.chain(explanations, waits):
+        choices = itertools.islice(_fixes_for(subject, gaps), 4)
         yield from itertools.islice(choices, 2 if _needs_barrier(gaps) else 1)
         alternatives.append(choices)
     yield from itertools.chain.from_iterable(alternatives)
 
 
+def _fixes_for(subject: Subject, gaps: Gaps) -> Iterator[Fix]:
+    """A wait or a fence that is missing at the same place as a barrier goes just before that barrier."""
+    barrier = next((gap for gap in gaps if gap.missing is Missing.BARRIER), None)
+    is_beside = [
+        gap
+        for gap in gaps
+        if barrier and gap.site is barrier.site and isinstance(gap.remedy, GroupWait | Fence)
+    ]
+
+    def options(gap: Gap) -> Iterator[Fix]:
+        for edit in _spellable(_edits(subject, gap), gap.site):
+            leading = is_beside if gap is barrier else ()
+            parts = [
+                FixPart((each,), added)
+                for each in leading
+                for added in _spellable(_added(each, [(edit.action, edit.at)]), each.site)
+            ]
+            if len(parts) == len(leading):
+                yield *parts, FixPart((gap,), edit)
+
+    for choice in itertools.product(*(options(gap) for gap in gaps if gap not in is_beside)):
+        yield tuple(itertools.chain.from_iterable(choice))
+
+
 def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Fix]:
     """Fixes that no path suggests. They count only if they leave the kernel wholly clean."""
+    if is_asynchronous(fault):
+        return
     if isinstance(fault, Race) and not fault.is_between_tasks:
         yield from _atomic_update(subject, fault)
         yield from _two_barriers(subject, fault)
@@ -65,7 +96,9 @@ def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Fix]:
     if fault.reason is not Reason.VOLATILE if isinstance(fault, Race) else run.stale_loads:
         parts, widest = {}, subject.layout.widest
         for site in subject.sites:
-            if site.instruction.op in VALID_ORDERS:
+            if site.instruction.op in VALID_ORDERS and not (
+                site.instruction.agent or is_mbarrier(site.instruction)
+            ):
                 orders = [order for order in VALID_ORDERS[site.instruction.op] if order is not Order.SEQ_CST]
                 order = Order.SEQ_CST if site.kind is SiteKind.FENCE else orders[-1]
                 for edit in _spellable([_raised(site, order, widest)], site):
@@ -164,7 +197,7 @@ def _explanations(subject: Subject, run: Run, fault: Fault) -> Iterator[Gaps]:
 
 def _race_paths(trace: Trace, race: Race, second: int) -> Iterator[Gaps]:
     """Either access may be the one that was meant to come first."""
-    first = _find_access(trace, race, second)
+    first = trace.earlier_access(race, second)
     if first is not None:
         found = paths(trace, [(first, second), (second, first)], race.place.space, _RACE_WORK)
         yield from itertools.islice(found, _PATHS)
@@ -172,23 +205,11 @@ def _race_paths(trace: Trace, race: Race, second: int) -> Iterator[Gaps]:
 
 
 def _barriers(race: Race) -> Iterator[Gaps]:
-    """Even where the log shows no path, within a block the cure is nearly always a barrier."""
+    """Even where the log shows no path, within a cluster the cure is nearly always a barrier."""
     level = race.distance
-    if Scope.THREAD < level <= Scope.BLOCK:
+    if Scope.THREAD < level <= Scope.CLUSTER:
         yield (Gap(Missing.BARRIER, race.second.site, level, race.first.site),)
         yield (Gap(Missing.BARRIER, race.first.site, level, race.second.site),)
-
-
-def _find_access(trace: Trace, race: Race, before: int) -> int | None:
-    for index in reversed(range(before)):
-        event = trace.events[index]
-        touches = 0 <= race.place.address - event.address < event.site.size
-        if touches and (event.site.index, event.thread) == (
-            race.first.site.index,
-            trace.thread(race.first.thread),
-        ):
-            return index
-    return None
 
 
 def _stale_paths(trace: Trace, fault: Fault) -> Iterator[Gaps]:
@@ -235,7 +256,9 @@ def _store_buffering(trace: Trace, load: int) -> Gaps:
 def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
     """The ways to close one gap: widen a scope, order the flag's access, add a fence, add a barrier."""
     program, site = subject.program, gap.site
-    if gap.missing is Missing.LANES:
+    if gap.missing.is_in_pipeline:
+        yield from _pipeline_edits(program, gap)
+    elif gap.missing is Missing.LANES:
         yield Edit(Action.WHOLE_WARP, written_at(site.span), site.instruction.op)
     elif gap.missing is Missing.GRID_WAIT:
         # Outside any branch or loop, one wait serves all the kernel's later accesses.
@@ -244,6 +267,14 @@ def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
     elif gap.missing is Missing.BARRIER:
         assert gap.other is not None
         places = placement.between(program, gap.other.span, site.span)
+        if gap.level is Scope.CLUSTER:
+            # The cure for a relaxed arrival is to drop `.relaxed`, which the hint says.
+            if not any(
+                each.kind is SiteKind.CLUSTER_ARRIVE and not each.order.releases for each in subject.sites
+            ):
+                by_all = (place for place in places if placement.is_unconditional(place[1], site.span))
+                yield from _added(gap._replace(remedy=ClusterSync()), itertools.islice(by_all, 2))
+            return
         for op in (Op.SYNC_LANE, Op.BARRIER) if gap.level is Scope.WARP else (Op.BARRIER,):
             reached_by_all = (place for place in places if not placement.ragged_guard(subject, place[1], op))
             yield from (Edit(action, at, op) for action, at in itertools.islice(reached_by_all, 3))
@@ -265,6 +296,29 @@ def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
             positions = placement.before_access(program, site.span)
         for action, at in itertools.islice(positions, 2):
             yield Edit(action, at, Op.FENCE, Strength(order, gap.level))
+
+
+def _pipeline_edits(program: Program, gap: Gap) -> Iterator[Edit]:
+    span, remedy = gap.site.span, gap.remedy
+    if isinstance(remedy, Amendment):
+        if gap.missing not in (Missing.SAME_PARITY, Missing.ANY_WAIT, Missing.ARRIVALS):
+            frame, extent = choice_of(remedy.operand, span)
+            yield Edit(Action.AMEND, frame._replace(caller=None), remedy.op, remedy=remedy, extent=extent)
+    elif gap.missing is Missing.CLUSTER_START:
+        yield from _added(gap, list(placement.before_access(program, span))[-1:])
+    elif gap.missing in (Missing.CLUSTER_END, Missing.LAST_WAIT):
+        most = 1 if gap.missing is Missing.CLUSTER_END else 2
+        yield from _added(gap, itertools.islice(placement.after_access(program, span), most))
+    elif gap.other:
+        find = placement.behind if gap.missing is Missing.COMMIT else placement.ahead_of
+        positions = list(itertools.islice(find(program, gap.other.span, span), 2))
+        # A wait that leaves groups in flight belongs in the loop that goes on to use them.
+        yield from _added(gap, positions[:: -1 if isinstance(remedy, GroupWait) and remedy.newest else 1])
+
+
+def _added(gap: Gap, positions: Iterable[placement.Position]) -> Iterator[Edit]:
+    if isinstance(gap.remedy, Addition) and gap.remedy.can_be_added:
+        yield from (Edit(action, at, gap.remedy.op, remedy=gap.remedy) for action, at in positions)
 
 
 def _raised(site: Site, order: Order, scope: Scope) -> Edit:

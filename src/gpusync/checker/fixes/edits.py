@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
 from gpusync.checker.fixes.insertion import insert
+from gpusync.checker.fixes.remedies import Addition, Amendment, Fence, Remedy
+from gpusync.checker.run.sites import is_mbarrier
 from gpusync.checker.source import written_at
 from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.builder import Builder
 from gpusync.ir.flow import reachable
+from gpusync.ir.numbers import Code
 from gpusync.ir.ops import ALL_LANES, VALID_ORDERS, Effect, Op
 from gpusync.ir.program import Constant, Instruction, Program, Value
 from gpusync.ir.rewrite import rewrite
@@ -22,6 +25,7 @@ from gpusync.ir.types import Order, Scalar, Scope, Space, Type, bool_, uint64
 UPDATES = {AtomicOp.ADD: 0, AtomicOp.OR: 0, AtomicOp.XOR: 0, AtomicOp.AND: -1}
 """Each with the operand that changes nothing."""
 
+_BEFORE_BARRIERS = (Op.ASYNC_COMMIT, Op.ASYNC_WAIT, Op.PROXY_FENCE)
 _BELOW = {
     Order.SEQ_CST: (Order.ACQ_REL,),
     Order.ACQ_REL: (Order.RELEASE, Order.ACQUIRE),
@@ -83,6 +87,8 @@ class Action(Enum):
     """Turn `x[i] += v`, or its like with another operator, into an atomic update."""
     ATOMIC = auto()
     """Turn a plain load or store into an atomic one."""
+    AMEND = auto()
+    """Change an operand of a wait or an arrival."""
 
 
 @dataclass(frozen=True)
@@ -98,10 +104,16 @@ class Edit:
     """For UPDATE, one of `UPDATES`."""
     type: Type | None = None
     """For UPDATE, of what is stored."""
+    remedy: Remedy | None = None
+    """What is added to an asynchronous pipeline or, for AMEND, changed in it."""
+    extent: tuple[int, int] | None = None
+    """For AMEND in C++, the offsets of the operand's text. `at` may then be any call on the way to it."""
+    is_mbarrier: bool = False
 
     @classmethod
     def set(cls, instruction: Instruction, new: Strength) -> Edit:
-        return cls(Action.SET, written_at(instruction.span), instruction.op, new, Strength.of(instruction))
+        at, old = written_at(instruction.span), Strength.of(instruction)
+        return cls(Action.SET, at, instruction.op, new, old, is_mbarrier=is_mbarrier(instruction))
 
     @property
     def inserts(self) -> bool:
@@ -116,7 +128,10 @@ class Edit:
 
     def names(self, instruction: Instruction) -> bool:
         """Whether the instruction comes from the text that this edit changes."""
-        if instruction.op is not self.op or written_at(instruction.span) != self.at:
+        if isinstance(self.remedy, Amendment):
+            frames = (frame._replace(caller=None) for frame in instruction.span.stack())
+            return self.remedy.applies_to(instruction) and self.at in frames
+        if instruction.op is not self.op or instruction.agent or written_at(instruction.span) != self.at:
             return False
         return self.action is not Action.SET or Strength.of(instruction) == self.old
 
@@ -127,7 +142,7 @@ def combine(edits: Iterable[Edit]) -> tuple[Edit, ...]:
     for edit in edits:
         for number, earlier in enumerate(combined):
             builds_on = edit.action is Action.SET and edit.old == earlier.new
-            repeats = (edit.action, edit.old) == (earlier.action, earlier.old)
+            repeats = (edit.action, edit.old, edit.remedy) == (earlier.action, earlier.old, earlier.remedy)
             if (edit.at, edit.final_op) == (earlier.at, earlier.final_op) and (builds_on or repeats):
                 combined[number] = replace(earlier, new=earlier.new.join(edit.new))
                 break
@@ -139,21 +154,44 @@ def combine(edits: Iterable[Edit]) -> tuple[Edit, ...]:
 def in_text_order(edits: Iterable[Edit]) -> list[Edit]:
     """New statements that fall together run in this order, both in the IR and in the source."""
 
-    def position(edit: Edit) -> tuple[str, int, int]:
+    def position(edit: Edit) -> tuple[str, int, int, int]:
         at = edit.at
-        return (at.file, at.end_line + 1, -at.line) if edit.action is Action.AFTER else (at.file, at.line, 0)
+        rank = _BEFORE_BARRIERS.index(edit.op) if edit.op in _BEFORE_BARRIERS else len(_BEFORE_BARRIERS)
+        if isinstance(edit.remedy, Fence) and edit.remedy.follows_wait:
+            rank = len(_BEFORE_BARRIERS) + 1
+        return (
+            (at.file, at.end_line + 1, -at.line, rank)
+            if edit.action is Action.AFTER
+            else (at.file, at.line, 0, rank)
+        )
 
     return sorted(edits, key=position)
 
 
 def apply_edits(program: Program, edits: Iterable[Edit]) -> Program:
     for edit in in_text_order(edits):
-        program = (
-            insert(program, _added(edit), edit.action is Action.BEFORE)
-            if edit.inserts
-            else _change(program, edit)
-        )
+        if edit.inserts:
+            program = insert(
+                program,
+                edit.at,
+                _statement(program, edit),
+                edit.action is Action.BEFORE,
+                edit.op is Op.BARRIER,
+            )
+        else:
+            program = _change(program, edit)
     return program
+
+
+def _statement(program: Program, edit: Edit) -> Callable[[Builder], None]:
+    def write(builder: Builder) -> None:
+        if isinstance(edit.remedy, Addition):
+            with Code.continuing(builder, {}) as code:
+                edit.remedy.write(code, program)
+        else:
+            builder.append(replace(_added(edit), span=builder.span))
+
+    return write
 
 
 def _added(edit: Edit) -> Instruction:
@@ -216,6 +254,9 @@ def _change(program: Program, edit: Edit) -> Program:
                 builder.move(result, Constant(type_, type_.wrap(neutral) if isinstance(type_, Scalar) else 0))
         elif not named:
             builder.append(instruction)
+        elif isinstance(edit.remedy, Amendment):
+            with Code.continuing(builder, {}) as code:
+                edit.remedy.write(code, instruction)
         elif edit.action is Action.UPDATE:
             builder.emit(Op.ATOMIC_UPDATE, *operands[:2], attribute=edit.update, order=order, scope=scope)
         elif edit.action is Action.ATOMIC:

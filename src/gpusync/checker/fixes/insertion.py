@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 
 from gpusync.ir.attributes import Comparison
 from gpusync.ir.builder import Builder
@@ -49,28 +48,32 @@ def starts_with_test(program: Program, lines: Span) -> bool:
     )
 
 
-def insert(program: Program, new: Instruction, entering: bool) -> Program:
-    """Run `new` each time that a thread enters the lines of its span, or each time that one leaves them.
+def insert(
+    program: Program, lines: Span, write: Callable[[Builder], None], entering: bool, is_barrier: bool
+) -> Program:
+    """Run a new statement each time that a thread enters these lines, or each time that one leaves them.
 
     In an unrolled loop, no landmark may separate one iteration's copy of the statement from the next. So if
     the span has a column, each branch at that column counts as leaving the statement and entering it again.
     """
-    lines = new.span
     barriers: dict[Span, Function] = {}
 
     def emit(builder: Builder) -> None:
         """A barrier goes in a helper, so that threads in different copies of the statement share it."""
-        if new.op is not Op.BARRIER:
-            builder.append(replace(new, span=builder.span))
+        if not is_barrier:
+            write(builder)
             return
         if builder.span not in barriers:
             name = f"barrier_{len(program.helpers) + len(barriers)}"
             body = Builder(barriers.setdefault(builder.span, Function(name, span=builder.span)))
-            body.append(replace(new, span=builder.span))
+            body.span = builder.span
+            write(body)
             body.emit(Op.RETURN)
         builder.emit(Op.CALL, callee=barriers[builder.span])
 
     def rule_for(function: Function, entry: Builder) -> Rule:
+        if _is_one_instruction(function):
+            return Builder.append
         arrivals, inside = iter(_arrivals(function, lines)), Register(bool_)
 
         def rule(builder: Builder, instruction: Instruction) -> None:
@@ -99,6 +102,11 @@ def insert(program: Program, new: Instruction, entering: bool) -> Program:
 
     edited = rewrite(program, rule_for)
     return Program(edited.kernel, [*edited.helpers, *barriers.values()])
+
+
+def _is_one_instruction(function: Function) -> bool:
+    """Whether the function is one of the PTX front end's routines, all at its caller's position."""
+    return not function.span.end_line and all(step.span == function.span for step in function.instructions())
 
 
 def _arrivals(function: Function, lines: Span) -> list[Origins]:

@@ -17,9 +17,10 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from gpusync.checker.engine.state.codes import EventKind
-from gpusync.checker.fixes.trace import Trace, block_of
+from gpusync.checker.fixes.remedies import Remedy
+from gpusync.checker.fixes.trace import Trace, block_of, passes_on_thread
 from gpusync.checker.reference import is_acquire, is_release, orders_space, scope_includes, takes_part
-from gpusync.checker.run.sites import Site
+from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.threads import ThreadId
 from gpusync.ir.types import Order, Scope, Space
 
@@ -39,6 +40,31 @@ class Missing(Enum):
     LANES = "a mask that leaves out lanes"
     GRID_WAIT = "no wait for the previous kernel"
 
+    # The rest are for asynchronous pipelines.
+    WAIT = "no wait"
+    COMMIT = "no commit"
+    GROUPS = "a wait for too few groups"
+    FULL_WAIT = "a wait for reads alone"
+    LAST_WAIT = "no wait before the block ends"
+    PHASE = "no wait on the mbarrier"
+    ANY_WAIT = "no wait for any phase"
+    PARITY = "a wait for the wrong parity"
+    SAME_PARITY = "a parity that does not alternate"
+    FIRST_ROUND = "a first wait that does not pass"
+    BYTES = "a wrong count of bytes"
+    ARRIVALS = "a wrong count of arrivals"
+    LATE_ARRIVAL = "a phase that completes too soon"
+    PROXY = "no proxy fence"
+    MAP_FENCE = "no tensor-map fence"
+    TENSOR_FENCE = "no `tcgen05.fence`"
+    CLUSTER_START = "no cluster barrier at the start"
+    CLUSTER_END = "no cluster barrier at the end"
+
+    @property
+    def is_in_pipeline(self) -> bool:
+        members = list(Missing)
+        return members.index(self) >= members.index(Missing.WAIT)
+
 
 class Gap(NamedTuple):
     missing: Missing
@@ -51,7 +77,9 @@ class Gap(NamedTuple):
     fence: Site | None = None
     """A fence in the right place, which is too weak, too narrow or on other memory."""
     misplaced: Site | None = None
-    """A fence that would do, but is on the wrong side of the access."""
+    """A fence or a wait that would do, but is on the wrong side of the access."""
+    remedy: Remedy | None = None
+    """In a pipeline, what to add between `other` and `site`, or to amend at `site`."""
 
 
 Gaps = tuple[Gap, ...]
@@ -121,7 +149,13 @@ class _Search:
 
     def steps(self, start: int, most_work: int) -> Iterator[tuple[float, Gaps]]:
         """Give each step's cost, so that searches can keep pace, and the gaps of any path that it ends."""
-        self.enter(_Visit(self.events[start].thread, start, ()))
+        first, instruction = _Visit(self.events[start].thread, start, ()), self.events[start].site.instruction
+        if instruction.agent and is_mbarrier(instruction):
+            self.push(
+                _Signal(first, start), ()
+            )  # An operation's completion leads on only through its mbarrier.
+        else:
+            self.enter(first)
         followed: dict[object, set[frozenset[object]]] = defaultdict(set)
         while self.queue and self.work < most_work:
             cost, *_, node, gaps = heapq.heappop(self.queue)
@@ -146,9 +180,8 @@ class _Search:
             self.work += 1
             way = event.site.index, event.address, event.lanes
             is_collective = event.kind is EventKind.COLLECTIVE and not visit.crossed
-            if way in tried or not (
-                is_collective or event.kind is EventKind.ARRIVE or index in self.trace.signals
-            ):
+            is_signal = index in self.trace.signals and passes_on_thread(event)
+            if way in tried or not (is_collective or is_signal or event.kind is EventKind.ARRIVE):
                 continue
             tried.add(way)
             gaps = self.leave(visit, index)[0]

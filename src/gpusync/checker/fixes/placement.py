@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -85,6 +86,92 @@ def between(program: Program, first: Span, second: Span) -> list[Position]:
         key=lambda option: sum(cursor.statement.form is Form.BRANCH for cursor in later[: option[0]])
     )
     return list(dict.fromkeys(position for _, position in options))
+
+
+def ahead_of(program: Program, first: Span, second: Span) -> Iterator[Position]:
+    """The positions for a wait or a fence that follows `first`, as late as they can be before `second`.
+
+    None is under a branch that holds only `second`, since a whole warp may have to make it.
+    """
+    earlier, later = _nest(first), _nest(second)
+    shared, has_room = min(_shared_depth(earlier, later), len(later) - 1), False
+    for depth in range(max(shared, 0), len(later)):
+        if not has_room or later[depth - 1].statement.form is Form.LOOP:
+            for position in _before(program, later[depth]):
+                has_room = True
+                yield position
+        if has_room and later[depth].statement.form is Form.BRANCH and not _holds_loop(later[depth:]):
+            return
+
+
+def behind(program: Program, first: Span, second: Span) -> Iterator[Position]:
+    """The positions after `first`, from the innermost block of statements that holds both, inwards."""
+    earlier = _nest(first)
+    for cursor in earlier[_shared_depth(earlier, _nest(second)) :]:
+        yield from _after(program, cursor)
+
+
+def _holds_loop(nest: list[Cursor]) -> bool:
+    return any(cursor.statement.form is Form.LOOP for cursor in nest)
+
+
+def after_access(program: Program, access: Span) -> Iterator[Position]:
+    """The positions after each statement that holds the access, outermost first."""
+    for cursor in _nest(access):
+        yield from _after(program, cursor)
+
+
+def is_unconditional(position: Span, near: Span) -> bool:
+    """Whether no branch holds a position that was found for the site `near`."""
+    around = itertools.takewhile(lambda cursor: not _is_beside(cursor, position), _nest(near))
+    return all(cursor.statement.form is not Form.BRANCH for cursor in around)
+
+
+def _is_beside(cursor: Cursor, position: Span) -> bool:
+    return cursor.file == position.file and any(each.first == position.line for each in cursor.body)
+
+
+def is_in_loop(span: Span) -> bool:
+    return _holds_loop(_nest(span))
+
+
+def leaves_loop(first: Span, second: Span) -> bool:
+    """Whether `first` is in a loop that `second` is outside."""
+    earlier = _nest(first)
+    return _holds_loop(earlier[_shared_depth(earlier, _nest(second)) :])
+
+
+def take_turns(first: Span, second: Span) -> bool:
+    """Whether each is in a loop under a condition of its own, as the two halves of a pipeline are."""
+    earlier, later = _nest(first), _nest(second)
+    shared = _shared_depth(earlier, later)
+    if not (_holds_loop(earlier[shared:]) and _holds_loop(later[shared:])):
+        return False
+    return earlier[shared].body is not later[shared].body or all(
+        nest[shared].statement.form is Form.BRANCH for nest in (earlier, later)
+    )
+
+
+def comes_first(first: Span, second: Span, barrier: Span | None) -> bool:
+    """Whether a thread that had passed the barrier would come to `first` before `second`."""
+    earlier, later, start = _nest(first), _nest(second), _nest(barrier) if barrier else []
+    shared = _shared_depth(earlier, later)
+    if shared == min(len(earlier), len(later)) or take_turns(first, second):
+        return False
+    body, one, other = earlier[shared].body, earlier[shared].number, later[shared].number
+    if later[shared].body is not body:
+        return False
+    if not _holds_loop(earlier[:shared]):
+        return one < other
+    # In a loop with no barrier, nothing shows which round either access is in.
+    at = start[shared].number if shared < len(start) and start[shared].body is body else None
+    return at is not None and at not in (one, other) and (one - at) % len(body) < (other - at) % len(body)
+
+
+def parting_frame(first: Span, second: Span) -> Span:
+    """The outermost of the user's calls on the way to `second` that is not on the way to `first`."""
+    shared = set(user_frames(first))
+    return next((frame for frame in reversed(user_frames(second)) if frame not in shared), second.user)
 
 
 def ragged_guard(subject: Subject, lines: Span, barrier: Op) -> Span | None:

@@ -11,14 +11,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from gpusync.checker.engine.state.codes import EventKind, SiteKind
+from gpusync.checker.engine.state.codes import Cause, EventKind, Reason, SiteKind
 from gpusync.checker.faults import identity, reads_through_cache, steps_of
 from gpusync.checker.fixes.applying import edited
 from gpusync.checker.fixes.candidates import Fix, FixPart, candidate_fixes, last_resorts
 from gpusync.checker.fixes.edits import Action, Edit, combine, weaker_strengths
 from gpusync.checker.fixes.excerpts import excerpt
 from gpusync.checker.fixes.insertion import frame_within
-from gpusync.checker.fixes.links import Gap, Missing
+from gpusync.checker.fixes.links import Gap, Gaps, Missing
+from gpusync.checker.fixes.pipelines.gaps import likeliest_cause, pipeline_gaps
 from gpusync.checker.fixes.placement import is_polled
 from gpusync.checker.fixes.spelling.language import Spelling
 from gpusync.checker.fixes.spelling.lookup import changes_for, nearest, spell
@@ -27,6 +28,7 @@ from gpusync.checker.run.events import Event
 from gpusync.checker.run.memory import Place
 from gpusync.checker.run.results import Failure, Fault, Hang, Race, Run
 from gpusync.checker.run.schedules import Schedule
+from gpusync.checker.run.sites import is_mbarrier
 from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.ops import Op
 
@@ -36,6 +38,11 @@ _ROUNDS = 10
 _TRIES = 12
 _REFUTATIONS = 3
 """A fault gets only a hint once so many of its fixes have failed as text."""
+LARGEST_PIPELINE = 6_000
+"""The IR instructions of the largest pipeline on which fixes are tried.
+
+Each trial compiles the kernel again, and a library's kernel takes minutes. Its log alone gives a good hint.
+"""
 
 Ignore = Callable[[Fault], bool]
 Explore = Callable[[Subject, Schedule, Ignore], Exploration]
@@ -59,6 +66,8 @@ class Diagnosis:
     """A verified fix that exists only as text, in place of `parts`."""
     is_last_allowed: bool = False
     """Whether the search stopped here at a cap, with faults left."""
+    suspected: Gaps = ()
+    """In a pipeline, what the log shows to be missing. The hint goes by this if no fix works."""
 
     @property
     def edits(self) -> tuple[Edit, ...]:
@@ -67,7 +76,8 @@ class Diagnosis:
     @property
     def gaps(self) -> list[Gap]:
         """What is missing, going by the edits that weakening has left."""
-        return [shown for gaps, edit in self.parts for gap in gaps for shown in _as_closed(gap, edit)]
+        closed = [shown for gaps, edit in self.parts for gap in gaps for shown in _as_closed(gap, edit)]
+        return closed or list(self.suspected)
 
     def last_write(self, place: Place) -> Event | None:
         """The last write, in modification order, that changed the value."""
@@ -94,6 +104,11 @@ class Repair:
         self.diagnoses: dict[Hashable, Diagnosis] = {}
         self.given_up: set[Hashable] = set()
         """Faults that no fix removed, with those that may be their echoes."""
+        self.relied_on: set[Hashable] = set()
+        """What the conventions excuse once every fault has its fix."""
+        is_pipeline = any(site.instruction.agent or is_mbarrier(site.instruction) for site in subject.sites)
+        size = sum(1 for _ in subject.program.instructions()) if is_pipeline else 0
+        self.is_affordable = size <= LARGEST_PIPELINE
 
     def ignores(self, fault: Fault) -> bool:
         return identity(fault) in self.given_up or self.waived(fault)
@@ -114,7 +129,7 @@ class Repair:
     def run(self, state: Exploration) -> list[Diagnosis]:
         rounds: Counter[Hashable] = Counter()
         while run := state.failing:
-            fault = self.faults(run)[0]
+            fault = likeliest_cause(self.faults(run))
             if self.diagnoses and not self.is_independent(fault):
                 break
             if len(self.diagnoses) == MOST_FINDINGS and identity(fault) not in self.diagnoses:
@@ -135,8 +150,12 @@ class Repair:
                     self.absorb(fault)
                 elif isinstance(fault, Hang) or len(self.original.tasks) == 1:
                     break
-                state = self.attempt(self.parts, run)
+                if self.is_affordable:
+                    state = self.attempt(self.parts, run)
+                else:
+                    state = Exploration([run], run if self.faults(run) else None)
         if state.failing is None and not state.inconclusive:
+            self.relied_on = _relied_on(state)
             self.weaken()
         elif state.failing is not None and self.parts:
             state = self.attempt(self.parts, state.failing)
@@ -148,7 +167,7 @@ class Repair:
         """Barriers that removed only some of an array's races were steps towards this same fault."""
         for key, earlier in list(self.diagnoses.items()):
             same_array = isinstance(earlier.fault, Race) and earlier.fault.place.name == unfixed.place.name
-            if same_array and {gap.missing for gap in earlier.gaps} == {Missing.BARRIER}:
+            if same_array and earlier.parts and {gap.missing for gap in earlier.gaps} == {Missing.BARRIER}:
                 self.given_up |= {identity(other) for other in earlier.run.faults if may_echo(other, unfixed)}
                 del self.diagnoses[key]
 
@@ -162,15 +181,18 @@ class Repair:
         """The first fix that leaves no fault; or else the one that removes this and leaves fewest."""
         if isinstance(fault, Race) and reads_through_cache(fault):
             return None
-        if len(self.refuted[identity(fault)]) >= _REFUTATIONS:
+        subject, diagnosis = self.edited(self.parts), self.diagnoses[identity(fault)]
+        in_pipeline = pipeline_gaps(subject, run, fault)
+        diagnosis.suspected = diagnosis.suspected or next(iter(in_pipeline), ())
+        if len(self.refuted[identity(fault)]) >= _REFUTATIONS or not self.is_affordable:
             return None
 
         def stands(fix: Fix) -> bool:
-            return not self.is_refuted(fault, [*self.diagnoses[identity(fault)].parts, *fix])
+            return not self.is_refuted(fault, [*diagnosis.parts, *fix])
 
-        subject, partial = self.edited(self.parts), []
-        narrowing = []
-        for fix in itertools.islice(filter(stands, _distinct(candidate_fixes(subject, run, fault))), _TRIES):
+        partial, narrowing = [], []
+        proposed = _distinct(candidate_fixes(subject, run, fault, in_pipeline))
+        for fix in itertools.islice(filter(stands, proposed), _TRIES):
             after = self.attempt([*self.parts, *fix], run)
             if after.failing is None and not after.inconclusive:
                 return fix, after
@@ -191,7 +213,7 @@ class Repair:
         return frozenset(combine(part.edit for part in parts)) in self.refuted[identity(fault)]
 
     def helps(self, fix: Fix, fault: Fault, before: Run, after: Exploration) -> bool:
-        if identity(fault) in map(identity, after.runs[0].faults):
+        if any(_persists(fault, again) for again in after.runs[0].faults):
             return False
         # Stronger ordering only removes executions, but a barrier or a new mask can make faults of its own.
         if _only_orders(fix):
@@ -228,12 +250,17 @@ class Repair:
         for replacement in replacements:
             diagnosis.parts = [*kept[:position], *replacement, *kept[position + 1 :]]
             is_refuted = self.is_refuted(diagnosis.fault, diagnosis.parts)
-            if not is_refuted and self.attempt(self.parts, diagnosis.run).ok:
+            if not is_refuted and self.is_enough(diagnosis.run):
                 if not replacement:
                     diagnosis.parts = [_with_releases(each, part.gaps) for each in diagnosis.parts]
                 return next(iter(replacement), None)
         diagnosis.parts = kept
         return None
+
+    def is_enough(self, first: Run) -> bool:
+        """Whether the fixes leave no fault. A weaker fix may not lean on a convention to do so."""
+        after = self.attempt(self.parts, first)
+        return after.ok and _relied_on(after) <= self.relied_on
 
     def weaker_edits(self, edit: Edit) -> Iterator[Edit]:
         if edit.action is Action.SET or edit.op is Op.FENCE:
@@ -245,8 +272,22 @@ class Repair:
                     yield weaker
 
 
+def _relied_on(exploration: Exploration) -> set[Hashable]:
+    return {
+        identity(note) for run in exploration.runs for note in run.notes if note.reason is Reason.CONVENTION
+    }
+
+
+def _persists(fault: Fault, again: Fault) -> bool:
+    """Two accesses that are now in order, and lack only a proxy fence, are no longer the same fault."""
+    if isinstance(fault, Race) and isinstance(again, Race) and fault.cause < Cause.PROXY <= again.cause:
+        return False
+    return identity(fault) == identity(again)
+
+
 def _only_orders(fix: Fix) -> bool:
-    return all(part.edit.action is Action.SET or part.edit.op in (Op.FENCE, Op.GRID_WAIT) for part in fix)
+    orders = (Op.FENCE, Op.GRID_WAIT, Op.PROXY_FENCE, Op.ASYNC_WAIT)
+    return all(part.edit.action is Action.SET or part.edit.op in orders for part in fix)
 
 
 def _has_text(fix: Fix) -> bool:
@@ -311,6 +352,14 @@ def _distinct(proposed: Iterable[Fix]) -> Iterator[Fix]:
 def _one_for_each_edit(parts: list[FixPart]) -> list[FixPart]:
     edits = combine(part.edit for part in parts)
     return [
-        FixPart(tuple(gap for part in parts if part.edit.at == edit.at for gap in part.gaps), edit)
+        FixPart(
+            tuple(
+                gap
+                for part in parts
+                if (part.edit.at, part.edit.remedy) == (edit.at, edit.remedy)
+                for gap in part.gaps
+            ),
+            edit,
+        )
         for edit in edits
     ]

@@ -11,13 +11,14 @@ from collections.abc import Iterable, Iterator
 from gpusync.checker.engine.state.codes import EventKind, SiteKind
 from gpusync.checker.reference import Group, finishes_after, takes_part
 from gpusync.checker.run import Subject
-from gpusync.checker.run.events import Log
-from gpusync.checker.run.sites import Site
+from gpusync.checker.run.events import Event, Log
+from gpusync.checker.run.results import Race
+from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.tasks import ScriptTask
 from gpusync.checker.run.threads import ThreadId
 from gpusync.checker.run.value_flow import value_flow
 from gpusync.ir.attributes import AccessKind
-from gpusync.ir.types import Scope
+from gpusync.ir.types import Agent, Scope
 
 
 def blind_sites(subject: Subject) -> list[Site]:
@@ -67,6 +68,8 @@ class Trace:
         """The writes that some thread sees."""
         self.signallers: dict[Group, set[ThreadId]] = defaultdict(set)
         """For each block, the threads that make such writes or arrive at a counted barrier."""
+        self.mbarriers: dict[int, list[int]] = defaultdict(list)
+        """The operations on each mbarrier, by its address."""
 
         blind = {site.index for site in (*blind_sites(subject), *unheeded)}
         for index, event in enumerate(self.events):
@@ -79,12 +82,15 @@ class Trace:
                     self._barriers[block_of(event.thread)].append(index)
                 continue
             self._own[event.thread].append(index)
+            if is_mbarrier(event.site.instruction):
+                self.mbarriers[event.address].append(index)
             if event.kind is EventKind.PASS:
                 self.passes[event.collective].append(index)
             if event.kind is EventKind.UPDATE:
                 self._update_of[event.source] = index
-            if event.site.is_strong and event.site.index not in blind:
+            if _may_observe(event) and event.site.index not in blind:
                 self._readers[event.source].append(index)
+        self._blind = blind
         self._task_signallers: dict[int, set[ThreadId]] = defaultdict(set)
         for index, event in reversed(list(enumerate(self.events))):
             seen = index in self._readers or self._update_of.get(index) in self.signals
@@ -100,6 +106,27 @@ class Trace:
         first = self._first_script[thread.task]
         return thread if first == thread.task else thread._replace(task=first)
 
+    @property
+    def threads(self) -> list[ThreadId]:
+        """Those that have events of their own."""
+        return list(self._own)
+
+    def observes(self, event: Event) -> bool:
+        """Whether the event is a read that lets its thread know of a write."""
+        return _may_observe(event) and event.site.may_read and event.site.index not in self._blind
+
+    def earlier_access(self, race: Race, later: int) -> int | None:
+        """The event of a race's first access, given that of its second."""
+        first = race.first.site.index, self.thread(race.first.thread)
+        for index in reversed(range(later)):
+            event = self.events[index]
+            if (
+                0 <= race.place.address - event.address < event.site.size
+                and (event.site.index, event.thread) == first
+            ):
+                return index
+        return None
+
     def between(self, thread: ThreadId, after: int, before: int | None = None) -> list[int]:
         """The thread's events in a stretch of the log, with the collectives that it took part in."""
         if thread not in self._timelines:
@@ -109,6 +136,9 @@ class Trace:
         timeline = self._timelines[thread]
         end = None if before is None else bisect.bisect_left(timeline, before)
         return timeline[bisect.bisect_right(timeline, after) : end]
+
+    def events_of(self, thread: ThreadId, after: int, before: int | None = None) -> list[Event]:
+        return [self.events[index] for index in self.between(thread, after, before)]
 
     def phase(self, thread: ThreadId, index: int) -> tuple[int, int]:
         """The block barriers on either side of an event, or else the ends of the log."""
@@ -148,6 +178,16 @@ class Trace:
             if any(each in found for each in finishes_after(task)):
                 found[index] = None
         return list(found)[1:]
+
+
+def _may_observe(event: Event) -> bool:
+    """Of an mbarrier's operations, only a test learns anything."""
+    return event.site.is_strong and (event.kind is EventKind.READ or not is_mbarrier(event.site.instruction))
+
+
+def passes_on_thread(signal: Event) -> bool:
+    """The completion of a copy tells nothing of what the thread that issued it has done."""
+    return signal.site.instruction.agent not in (Agent.COPY, Agent.BULK_TRACKED)
 
 
 def block_of(thread: ThreadId) -> Group:

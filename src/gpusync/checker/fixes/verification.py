@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from gpusync.checker.engine.state.codes import Reason
-from gpusync.checker.faults import identity
+from gpusync.checker.faults import identity, is_asynchronous
 from gpusync.checker.fixes.applying import edited
 from gpusync.checker.fixes.edits import Edit, combine, in_text_order
 from gpusync.checker.fixes.recompiling import recompiled
@@ -98,11 +98,11 @@ class _Trial:
 def _try_rewrites(repair: Repair) -> None:
     """Give each race that has only a hint the first rewrite that mends it, along with the other fixes."""
     diagnoses, edits = repair.diagnoses.values(), in_text_order(combine(part.edit for part in repair.parts))
-    if any(_is_for_host(edit) or not changes_for(edit) for edit in edits):
+    if not repair.is_affordable or any(_is_for_host(edit) or not changes_for(edit) for edit in edits):
         return
     changes = [change for edit in edits for change in changes_for(edit)]
     for diagnosis in diagnoses:
-        if diagnosis.parts or not isinstance(diagnosis.fault, Race):
+        if diagnosis.parts or not isinstance(diagnosis.fault, Race) or is_asynchronous(diagnosis.fault):
             continue
         lines = {(change.file, change.line) for change in changes}
         for rewrite in itertools.islice(rewrites(diagnosis.subject, diagnosis.fault), _REWRITES):

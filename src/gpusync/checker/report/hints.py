@@ -40,10 +40,6 @@ def _flag_hint(race: Race) -> str:
     return next((f"a flag must be atomic: {_language(site).phrases.flag}" for site in polls), "")
 
 
-def is_unfinished_copy(race: Race) -> bool:
-    return bool(race.first.site.instruction.agent) or race.first.thread == race.second.thread
-
-
 def is_too_narrow(race: Race) -> bool:
     """Whether both accesses are atomic, and the scope of one leaves the other's thread out."""
     sites = race.first.site, race.second.site
@@ -80,11 +76,6 @@ def race_hint(race: Race, run: Run, subject: Subject) -> str:
     one_line = first.span.user[:2] == second.span.user[:2]
     if reads_through_cache(race):
         return f"no fence orders such a read: {phrases.plain_load}"
-    if is_unfinished_copy(race):
-        return (
-            f"have the thread that starts the copy {phrases.copy_wait}, "
-            f"and then call {barrier} if other threads use the data"
-        )
     if race.reason is Reason.UNFENCED:
         return _UNFENCED_HINT
     if first.is_strong and second.is_strong and race.reason is Reason.RACE:

@@ -20,6 +20,19 @@ VERSION = 1
 
 
 @dataclass(frozen=True)
+class Reliance:
+    """A convention without which a launch would have a finding."""
+
+    name: str
+    allows: str
+    at: Location
+    """The first access that needs it."""
+
+    def __str__(self) -> str:
+        return f"{self.at} relies on the convention `{self.name}`: {self.allows}"
+
+
+@dataclass(frozen=True)
 class Explored:
     """How thoroughly one launch was checked."""
 
@@ -40,6 +53,9 @@ class Explored:
     limit: str = ""
     """Why a run could not finish, if one could not."""
     notes: tuple[str, ...] = ()
+    strict: bool = False
+    conventions: tuple[Reliance, ...] = ()
+    """What the launch relies on beyond the PTX ISA. A strict check makes findings of these."""
 
     def lines(self, repeats: int) -> Iterator[Line]:
         runs = count(self.runs, "run")
@@ -49,12 +65,12 @@ class Explored:
             runs += f" ({self.stale_runs} with stale loads)"
         launch = f"{self.kernel}[{_size(self.grid)}, {_size(self.block)}]"
         again = f", in each of {repeats} launches" if repeats > 1 else ""
-        facts = [f"{launch} on {self.target}, seed {self.seed}: {runs}{again}"]
+        facts = [f"{launch} on {self.target}{', strict' * self.strict}, seed {self.seed}: {runs}{again}"]
         if self.limit:
             facts.append(f"{self.kernel} did not finish: {self.limit}")
         if self.blocks_needed > 1:
             facts.append(f"it ends only if {self.blocks_needed:,} blocks can run at once")
-        for fact in (*facts, *self.notes):
+        for fact in (*facts, *self.notes, *map(str, self.conventions)):
             yield from paragraph("  = ", Style.FRAME, fact)
         for at in self.unreached:
             yield [
@@ -87,6 +103,13 @@ class Report(Shown):
     def inconclusive(self) -> bool:
         """Whether a run hit a limit, or an instruction that is not modelled."""
         return bool(self.limit) or any(launch.limit for launch in self.launches)
+
+    @property
+    def conventions(self) -> list[Reliance]:
+        """Each convention that any launch relies on, once."""
+        return list(
+            {each.name: each for launch in self.launches[::-1] for each in launch.conventions}.values()
+        )
 
     @property
     def ok(self) -> bool:

@@ -21,11 +21,22 @@ def to_sarif(report: Report) -> str:
     rules = [{"id": kind, "shortDescription": {"text": meaning}} for kind, meaning in KINDS.items()]
     unfinished = [f"{each.kernel} did not finish: {each.limit}" for each in report.launches if each.limit]
     limits = [{"level": "error", "message": _message(text)} for text in (report.limit, *unfinished) if text]
+    conventions = [
+        {
+            "level": "note",
+            "message": _message(str(each)),
+            "locations": [_location(each.at)],
+            "properties": {"convention": each.name},
+        }
+        for each in report.conventions
+    ]
     driver = {"name": "gpusync", "version": __version__, "rules": rules}
     run = {
         "tool": {"driver": driver},
         "columnKind": "unicodeCodePoints",
-        "invocations": [{"executionSuccessful": not limits, "toolExecutionNotifications": limits}],
+        "invocations": [
+            {"executionSuccessful": not limits, "toolExecutionNotifications": [*limits, *conventions]}
+        ],
         "results": [_result(finding) for finding in (*report.findings, *report.waived)],
     }
     schema = "https://json.schemastore.org/sarif-2.1.0.json"

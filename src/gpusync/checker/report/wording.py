@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from gpusync.checker.engine.state.codes import HOST, Interleaving, Reason, SiteKind
-from gpusync.checker.faults import early_steps, in_elements, reads_through_cache, steps_of
+from gpusync.checker.faults import (
+    early_steps,
+    in_elements,
+    is_asynchronous,
+    reads_through_cache,
+    steps_of,
+    waits_on_mbarrier,
+)
 from gpusync.checker.fixes.edits import in_text_order
 from gpusync.checker.fixes.links import Gap, Missing
 from gpusync.checker.fixes.search import MOST_FINDINGS, Diagnosis
 from gpusync.checker.fixes.spelling.language import word
 from gpusync.checker.fixes.spelling.lookup import spell
 from gpusync.checker.patches import in_order, unified_diff
+from gpusync.checker.report.conventions import CONVENTIONS
+from gpusync.checker.report.drafts import Draft, one
 from gpusync.checker.report.findings import Finding
 from gpusync.checker.report.hints import (
     RUN_AHEAD_HINT,
     assertion_hint,
     is_too_narrow,
-    is_unfinished_copy,
     misuse_hint,
     polling_hint,
     race_hint,
@@ -27,6 +35,7 @@ from gpusync.checker.report.hints import (
     task_race_hint,
     waits_in_library,
 )
+from gpusync.checker.report.pipelines import LACKS, PipelineWording, mbarrier_at
 from gpusync.checker.report.registers import register_words
 from gpusync.checker.report.styled import count
 from gpusync.checker.run import Subject
@@ -46,12 +55,13 @@ from gpusync.checker.run.results import (
     UnsetUse,
     Waiting,
 )
-from gpusync.checker.run.sites import Site
+from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.tasks import KernelTask, ScriptTask, Task, is_host_thread
 from gpusync.checker.run.threads import ThreadId, coordinates
 from gpusync.checker.source import Location, user_frames, written_at
-from gpusync.ir.attributes import AccessKind
+from gpusync.ir.attributes import AccessKind, BarrierKind
 from gpusync.ir.ops import Op
+from gpusync.ir.program import TENSOR_MEMORY
 from gpusync.ir.types import Scope, Space
 from gpusync.runtime.device import Geometry, Sizes
 
@@ -73,6 +83,7 @@ _GAP_LABELS = {
     Missing.ORDER: "this is too weak",
     Missing.LANES: "these are only the lanes that happen to be here together",
 }
+_IN_TENSOR_MEMORY = "lane {}, column {} of tensor memory"
 _EQUAL_VALUES = "both stored the same value on these inputs; if they always do, let one thread store it"
 _UNSET_HINTS = {
     Space.SHARED: "write every element that is used, before a barrier; shared memory starts as junk",
@@ -97,25 +108,6 @@ _BAD_ACCESSES = {
         "have the cluster meet at its barrier before any of its blocks ends",
     ),
 }
-_MBARRIER_FAULTS = {
-    Reason.NO_MBARRIER: "this word is not an initialised mbarrier",
-    Reason.MBARRIER_OVERWRITTEN: "this overwrites an mbarrier that has not been invalidated",
-    Reason.PHASE_NOT_AWAITED: "this arrives in a phase of an mbarrier before any wait for the last one",
-    Reason.TOO_MANY_ARRIVALS: "this makes more arrivals at an mbarrier than are pending",
-    Reason.EXPECTED_LATE: "these bytes are expected only after the phase's last arrival",
-    Reason.BYTES_TOO_EARLY: "these bytes may count in the mbarrier's last phase, which nobody has waited for",
-    Reason.REMOTE_WAIT: "a thread can wait only on the mbarriers of its own block",
-    Reason.UNAWAITED: "a block may end while this operation on its shared memory is in flight",
-}
-
-
-@dataclass
-class _Draft:
-    message: str
-    marks: list[tuple[Site, str]]
-    hint: str = ""
-    notes: list[str] = field(default_factory=list)
-    links: list[tuple[Site, str]] = field(default_factory=list)
 
 
 class Wording:
@@ -123,11 +115,13 @@ class Wording:
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
+        self._pipelines = PipelineWording(subject, self._thread)
 
     def finding(self, diagnosis: Diagnosis, waiver: str = "") -> Finding:
         gaps, fault = diagnosis.gaps, diagnosis.fault
         draft = self._draft(diagnosis, gaps)
-        links = [*draft.links, *(mark for gap in gaps for mark in _gap_marks(gap, fault))]
+        links = [*draft.links, *(mark for gap in gaps for mark in self._gap_marks(gap, fault))]
+        hint = self._pipelines.hint(diagnosis.suspected) or draft.hint
         locations = [
             *(Location.of(site.span, label) for site, label in draft.marks if self._is_shown(site, fault)),
             *(Location.of(site.span, label, "link") for site, label in links),
@@ -151,17 +145,24 @@ class Wording:
             tuple(dict.fromkeys(locations)),
             (
                 *draft.notes,
+                *_convention(fault),
                 *_how_seen(diagnosis.run),
                 *self._too_small(diagnosis),
                 *[_CAP] * diagnosis.is_last_allowed,
             ),
-            ", and ".join(dict.fromkeys(spelling.advice for spelling in spellings)) or draft.hint,
+            ", and ".join(dict.fromkeys(spelling.advice for spelling in spellings)) or hint,
             diagnosis.verified and all(spelled),
             changes,
             unified_diff(changes),
             waiver,
             diagnosis.caveat,
         )
+
+    def _gap_marks(self, gap: Gap, fault: Fault) -> Iterator[tuple[Site, str]]:
+        follows_step = gap.other is not None and gap.other.kind in (SiteKind.ASYNC_WAIT, SiteKind.PROXY_FENCE)
+        if gap.missing.is_in_pipeline or (gap.missing is Missing.BARRIER and follows_step):
+            return self._pipelines.marks(gap, [step.site.span for step in steps_of(fault)])
+        return _gap_marks(gap, fault)
 
     def _task(self, step: Step) -> Task:
         return self._subject.tasks[step.thread.task]
@@ -190,7 +191,7 @@ class Wording:
                 else:
                     yield Location.of(span, "launched here", "call")
 
-    def _draft(self, diagnosis: Diagnosis, gaps: list[Gap]) -> _Draft:
+    def _draft(self, diagnosis: Diagnosis, gaps: list[Gap]) -> Draft:
         fault = diagnosis.fault
         if isinstance(fault, Race):
             return self._race(fault, gaps, diagnosis.run)
@@ -204,18 +205,18 @@ class Wording:
             return self._bad_access(fault)
         if isinstance(fault, UnsetUse):
             return self._unset(fault)
-        if isinstance(fault, MbarrierFault | Unawaited):
-            return _Draft(
-                _MBARRIER_FAULTS[fault.reason], [(fault.at.site, self._some(fault.at, fault.count))]
-            )
+        if isinstance(fault, MbarrierFault):
+            return self._pipelines.misuse(fault)
+        if isinstance(fault, Unawaited):
+            return self._pipelines.unawaited(fault)
         if isinstance(fault, RegisterFault):
-            return _Draft(*register_words(fault, self._some(fault.at, fault.count)))
+            return Draft(*register_words(fault, self._some(fault.at, fault.count)))
         task = self._task(fault.at)
         marks = [(fault.at.site, f"in {self._some(fault.at, fault.count)}")]
         if fault.kind == "bounds":
             hint = _BAD_ACCESSES[Reason.MISALIGNED][1] if "is not aligned" in fault.message else ""
-            return _Draft(fault.message, marks, hint or range_hint(task, fault.at.site))
-        draft = _Draft(f"assertion failed: {fault.message}" if fault.message else "assertion failed", marks)
+            return Draft(fault.message, marks, hint or range_hint(task, fault.at.site))
+        draft = Draft(f"assertion failed: {fault.message}" if fault.message else "assertion failed", marks)
         if gaps and gaps[0].missing is not Missing.LANES:
             draft.notes.append(f"with {_lacks(gaps)}, an atomic load may return an older value")
         elif not gaps:
@@ -254,47 +255,54 @@ class Wording:
         return name
 
     def _some(self, step: Step, threads: int) -> str:
-        return self._thread(step.thread) + (f" and {count(threads - 1, 'other')}" if threads > 1 else "")
+        return self._pipelines.actor(step) + (f" and {count(threads - 1, 'other')}" if threads > 1 else "")
 
     def _place(self, place: Place, step: Step) -> Place:
         return in_elements(place, step.site, self._subject.program)
 
-    def _race(self, race: Race, gaps: list[Gap], run: Run) -> _Draft:
+    def _access(self, site: Site, verb: str) -> str:
+        return self._pipelines.access(site, verb) or one(
+            f"{_strength(site)} {verb}" if site.is_strong else verb
+        )
+
+    def _race(self, race: Race, gaps: list[Gap], run: Run) -> Draft:
         steps = [(race.second, race.second_writes), (race.first, race.first_writes)]
         verbs = [_verb(step.site, writes) for step, writes in steps]
-        nouns = [
-            f"{_strength(step.site)} {verb}" if step.site.is_strong else verb
-            for verb, (step, _) in zip(verbs, steps, strict=True)
-        ]
-        pair = (
-            f"two {nouns[0]}s"
-            if nouns[0] == nouns[1]
-            else " and ".join(map(_one, nouns[:: 1 if verbs[1] == "read" else -1]))
-        )
-        shared = "shared " * (race.place.space is Space.SHARED)
+        nouns = [self._access(step.site, verb) for verb, (step, _) in zip(verbs, steps, strict=True)]
+        pair = " and ".join(nouns[:: 1 if verbs[1] == "read" else -1])
+        if nouns[0] == nouns[1] and not is_asynchronous(race):
+            pair = f"two {nouns[0].partition(' ')[2]}s"
+        shared = "shared " * (race.place.space is Space.SHARED and race.place.name != TENSOR_MEMORY)
         marks = [
-            (step.site, f"{_PARTICIPLES[verb]} by {self._thread(step.thread)}")
+            (step.site, f"{_PARTICIPLES[verb]} by {self._pipelines.actor(step)}")
             for verb, (step, _) in zip(verbs, steps, strict=True)
         ]
         other_name = self._subject.layout.place(race.place.address, race.first.thread)
         if race.is_between_tasks and other_name and str(other_name) != str(race.place):
             marks[1] = race.first.site, f"{marks[1][1]}, as `{self._place(other_name, race.first)}`"
-        lacks = _lacks(gaps) or ("no wait for the copy" if is_unfinished_copy(race) else Missing.ATOMIC.value)
+        lacks = _lacks(gaps) or LACKS.get(race.cause, Missing.ATOMIC).value
         if not gaps and race.is_between_tasks and is_too_narrow(race):
             lacks = Missing.SCOPE.value
         elif not gaps and early_steps(self._subject, race):
             lacks = Missing.GRID_WAIT.value
-        pair += f" of {shared}{self.element(race)}"
+        if any(is_mbarrier(step.site.instruction) for step, _ in steps):
+            pair += f" on {mbarrier_at(race.place)}"
+        else:
+            pair += f" of {shared}{self.element(race)}"
         message = f"{lacks} between {pair}" if lacks.startswith("no ") else f"{lacks} leaves {pair} unordered"
         if reads_through_cache(race):
             message = f"a read through the read-only cache of `{race.place.name}`, which this launch writes"
         if not race.is_between_tasks:
-            hint = race_hint(race, run, self._subject)
-            return _Draft(message, marks, hint, [_EQUAL_VALUES] * race.are_equal)
+            hint = (
+                self._pipelines.race_hint(race)
+                if is_asynchronous(race)
+                else race_hint(race, run, self._subject)
+            )
+            return Draft(message, marks, hint, [_EQUAL_VALUES] * race.are_equal)
         if hint := task_race_hint(race, self._subject):
-            return _Draft(message, marks, hint)
+            return Draft(message, marks, hint)
         hint, notes = self.missing_wait(race)
-        return _Draft(message if gaps else self._unordered_tasks(race), marks, hint, [] if gaps else notes)
+        return Draft(message if gaps else self._unordered_tasks(race), marks, hint, [] if gaps else notes)
 
     def _unordered_tasks(self, race: Race) -> str:
         accesses = sorted(
@@ -315,6 +323,8 @@ class Wording:
         return f"{lacks} between {' and '.join(phrases)} of {self.element(race)}"
 
     def element(self, race: Race) -> str:
+        if race.place.name == TENSOR_MEMORY:
+            return _IN_TENSOR_MEMORY.format(*race.place.index)
         return f"`{self._place(race.place, race.second)}`"
 
     def missing_wait(self, race: Race) -> tuple[str, list[str]]:
@@ -324,11 +334,11 @@ class Wording:
             [],
         )
 
-    def _lane(self, fault: LaneFault) -> _Draft:
+    def _lane(self, fault: LaneFault) -> Draft:
         who, mask = self._thread(fault.at.thread), f"{fault.mask:#x}"
         if fault.reason is Reason.NOT_IN_MASK:
             marks = [(fault.at.site, f"called with mask {mask} by {who}")]
-            draft = _Draft(f"lane {fault.lane} is not in the mask that it passes", marks)
+            draft = Draft(f"lane {fault.lane} is not in the mask that it passes", marks)
             draft.hint = "put every lane that makes this call in its mask, or keep the others from making it"
             if fault.mask == 0xFFFFFFFF:
                 rules = self._subject.rules
@@ -342,37 +352,55 @@ class Wording:
             hint = (
                 "let the whole warp make the call, with a neutral value in idle lanes, or discard such values"
             )
-            return _Draft(message, marks, hint)
+            return Draft(message, marks, hint)
         marks = [
             (fault.at.site, f"{who} waits here with mask {mask}"),
             (fault.other.site, f"but lane {fault.lane} waits here"),
         ]
         hint = "take the mask from a ballot before the branch, or move the call to where every lane makes it"
-        return _Draft(f"the mask names lane {fault.lane}, which never comes", marks, hint)
+        return Draft(f"the mask names lane {fault.lane}, which never comes", marks, hint)
 
-    def _barrier(self, fault: BarrierFault) -> _Draft:
+    def _barrier(self, fault: BarrierFault) -> Draft:
         steps = [step for step in (fault.at, fault.other) if step]
         marks = [(step.site, f"{self._thread(step.thread)} arrives here") for step in steps]
-        if fault.reason is Reason.DIFFERENT_BARRIERS:
+        if fault.reason is Reason.DIFFERENT_BARRIERS and fault.other:
+            at, other = (step.site.instruction for step in steps)
+            if at.op in (Op.CLUSTER_ARRIVE, Op.CLUSTER_WAIT):
+                hint = "move the barrier out of the branch, or drop `.aligned` from both instructions"
+                return Draft(
+                    "the lanes of a warp reach an aligned cluster barrier at different instructions",
+                    marks,
+                    hint,
+                )
+            if at.op is other.op and (at.attribute is BarrierKind.REDUCE) != (
+                other.attribute is BarrierKind.REDUCE
+            ):
+                hint = (
+                    "have every thread at this barrier use the reduction, with a neutral vote if it has none"
+                )
+                return Draft("a barrier that reduces meets one that does not", marks, hint)
             hint = "move the barrier out of the branch or loop, so that every thread reaches it equally often"
-            return _Draft("the threads of a block wait at different barriers", marks, hint)
+            return Draft("the threads of a block wait at different barriers", marks, hint)
         if fault.reason is Reason.DIFFERENT_ROUNDS:
             hint = "make the condition the same for the whole block, or move the barrier out of the branch"
-            return _Draft("the threads of a block reach a barrier in different rounds of a loop", marks, hint)
+            return Draft("the threads of a block reach a barrier in different rounds of a loop", marks, hint)
         if fault.reason is Reason.DIFFERENT_COUNTS:
             hint = "give every arrival at a barrier the same count"
-            return _Draft("threads disagree on how many meet at a barrier", marks, hint)
+            return Draft("threads disagree on how many meet at a barrier", marks, hint)
         if fault.other:
             marks = [(fault.at.site, f"{self._thread(fault.at.thread)} arrives here a second time")]
-            return _Draft("a warp arrives at a named barrier twice in one phase", marks, RUN_AHEAD_HINT)
-        return _Draft(
-            "a barrier is used in a way that the hardware does not allow", marks, misuse_hint(fault)
-        )
+            return Draft("a warp arrives at a named barrier twice in one phase", marks, RUN_AHEAD_HINT)
+        return Draft("a barrier is used in a way that the hardware does not allow", marks, misuse_hint(fault))
 
-    def _hang(self, hang: Hang, diagnosis: Diagnosis) -> _Draft:
+    def _hang(self, hang: Hang, diagnosis: Diagnosis) -> Draft:
         merged: dict[object, Waiting] = {}
         for each in hang.waiting:
-            key = each.at.site.span.user, each.behind_wave, not each.place or waits_in_library(each)
+            key: tuple[object, ...] = (
+                each.at.site.span.user,
+                each.behind_wave,
+                not each.place or waits_in_library(each),
+            )
+            key = (*key, waits_on_mbarrier(each) and each.at.site.span)
             first = merged.get(key, each._replace(threads=0))
             merged[key] = first._replace(threads=first.threads + each.threads)
         marks = [(waiting.at.site, self._waits(waiting)) for waiting in merged.values()]
@@ -380,7 +408,7 @@ class Wording:
         polled = next((self._place(each.place, each.at) for each in polling if each.place), None)
         if hang.residency:
             resident = hang.resident
-            draft = _Draft(
+            draft = Draft(
                 f"running blocks wait for {count(hang.unstarted, 'block')} that cannot start", marks
             )
             draft.notes.append(f"{resident:,} can run at once, and one leaves only when all its threads end")
@@ -389,22 +417,22 @@ class Wording:
                 "or let the last block to arrive do what the others wait for"
             )
         elif any(waiting.behind_wave for waiting in hang.waiting):
-            draft = _Draft("lanes in lockstep wait for a lane of their own wave", marks)
+            draft = Draft("lanes in lockstep wait for a lane of their own wave", marks)
             draft.notes.append(
                 f"on {self._subject.rules.name}, a lane that spins holds back the rest of its wave"
             )
             draft.hint = "use `gs.Mutex`, or do the guarded work inside a loop that ends on a ballot"
+        elif is_asynchronous(hang):
+            draft = self._pipelines.hang(hang, diagnosis.gaps, diagnosis.verified, marks)
         elif polled:
-            draft = _Draft(
-                f"threads wait for `{polled}` to change, and no thread is left to change it", marks
-            )
+            draft = Draft(f"threads wait for `{polled}` to change, and no thread is left to change it", marks)
             write = diagnosis.last_write(polled)
             draft.hint = polling_hint(hang, write)
             if write:
                 draft.links.append((write.site, f"{self._thread(write.thread)} wrote it last"))
         else:
             hint = "make every thread that is counted arrive, every holder release, and every loop end"
-            draft = _Draft("threads wait for others that have ended, or are waiting too", marks, hint)
+            draft = Draft("threads wait for others that have ended, or are waiting too", marks, hint)
         draft.links += [(each.watchdog, "the wait times out here") for each in hang.waiting if each.watchdog]
         return draft
 
@@ -414,41 +442,51 @@ class Wording:
             return f"{who}: held back by the lanes that spin"
         if waiting.at.site.instruction.op is Op.AWAIT:
             return f"{who}: waiting for {waiting.at.site.instruction.text[0]}"
+        if waits_on_mbarrier(waiting):
+            return f"{who}: {self._pipelines.waits(waiting)}"
         if waiting.place and not waits_in_library(waiting):
             return f"{who}: polling `{self._place(waiting.place, waiting.at)}`, which stays {waiting.value}"
         return f"{who}: {'looping' if waiting.at.site.kind is SiteKind.LOOP else 'waiting'} here"
 
-    def _unset(self, fault: UnsetUse) -> _Draft:
+    def _unset(self, fault: UnsetUse) -> Draft:
         site, place = fault.at.site, self._place(fault.place, fault.at)
         verb = _verb(site, site.may_write)
         marks = [(site, f"{_PARTICIPLES[verb]} by {self._some(fault.at, fault.count)}")]
         where = {Space.SHARED: f"shared `{place}`", Space.LOCAL: "local memory"}.get(
             place.space, f"`{place}`"
         )
-        draft = _Draft(f"{_one(verb)} of {where}, which nobody has written", marks, _UNSET_HINTS[place.space])
+        if place.name == TENSOR_MEMORY:
+            where = _IN_TENSOR_MEMORY.format(*place.index)
+        draft = Draft(
+            f"{self._pipelines.access(site, verb) or one(verb)} of {where}, which nobody has written",
+            marks,
+            _UNSET_HINTS[place.space],
+        )
         if written_at(fault.use.span) != written_at(site.span):
             user = "" if fault.user == fault.at.thread else f" in {self._thread(fault.user)}"
             label = f"the value {'decides a branch' if fault.use.targets else 'is used'} here{user}"
             draft.links.append((replace(site, instruction=fault.use), label))
         return draft
 
-    def _bad_access(self, fault: BadAccess) -> _Draft:
+    def _bad_access(self, fault: BadAccess) -> Draft:
         site, place = fault.at.site, fault.place and self._place(fault.place, fault.at)
         problem, hint = _BAD_ACCESSES[fault.reason]
         verb = _verb(site, site.may_write)
         where = f"`{place}`" if place else f"address {fault.address:#x}"
         who = self._some(fault.at, fault.count)
         if site.kind is SiteKind.PRINT:
-            return _Draft(
+            return Draft(
                 f"printf is given a bad pointer, to {where}",
                 [(site, f"printed by {who}")],
                 "pass a string that lies in the GPU's memory",
             )
         marks = [(site, f"{count(site.size, 'byte')} {_PARTICIPLES[verb]} by {who}")]
         if not place and fault.address < _NULL_PAGE:
-            return _Draft(f"{_one(verb)} through a null pointer", marks, "pass an array for that pointer")
+            return Draft(f"{one(verb)} through a null pointer", marks, "pass an array for that pointer")
         hint = hint or range_hint(self._task(fault.at), site)
-        draft = _Draft(f"{_one(verb)} of {where} {problem}", marks, hint)
+        access = self._pipelines.access(site, verb) or one(verb)
+        what = f"on {mbarrier_at(fault.place)}" if is_mbarrier(site.instruction) and place else f"of {where}"
+        draft = Draft(f"{access} {what} {problem}", marks, hint)
         if place and place.shape and fault.reason is Reason.OUT_OF_RANGE:
             draft.notes.append(f"`{place.name}` has {' x '.join(map(str, place.shape))} elements")
         return draft
@@ -464,7 +502,10 @@ def _gap_marks(gap: Gap, fault: Fault) -> Iterator[tuple[Site, str]]:
         # Where the barrier is missing between the accesses themselves, the headline says it all.
         accesses = [step.site.span for step in steps_of(fault)]
         if gap.site.span not in accesses:
-            yield gap.site, "this thread signals without waiting for the rest of its block"
+            yield (
+                gap.site,
+                f"this thread signals without waiting for the rest of its {word(max(gap.level, Scope.WARP))}",
+            )
         elif gap.other.span not in accesses:
             yield gap.other, "only this thread waits for the signal; the rest of its block goes ahead"
     elif gap.missing in _GAP_LABELS and fault.kind != "lane":
@@ -480,6 +521,12 @@ def _gap_marks(gap: Gap, fault: Fault) -> Iterator[tuple[Site, str]]:
             yield gap.misplaced, f"this fence would have to come {side}"
 
 
+def _convention(fault: Fault) -> Iterator[str]:
+    if isinstance(fault, Race | Unawaited | MbarrierFault) and fault.convention:
+        row = CONVENTIONS[fault.convention]
+        yield f"this is a fault only in a strict check. By the convention `{row.name}`, {row.allows}"
+
+
 def _lacks(gaps: Iterable[Gap]) -> str:
     return " and ".join(itertools.islice(dict.fromkeys(gap.missing.value for gap in gaps), 2))
 
@@ -490,10 +537,6 @@ def _verb(site: Site, writes: bool) -> str:
 
 def _strength(site: Site) -> str:
     return "volatile" if site.instruction.attribute is AccessKind.VOLATILE else "atomic"
-
-
-def _one(noun: str) -> str:
-    return f"{'an' if noun[0] in 'au' else 'a'} {noun}"
 
 
 def _position(index: int, sizes: Sizes) -> str:

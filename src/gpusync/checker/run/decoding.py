@@ -158,7 +158,9 @@ def decode_fault(layout: Layout, record: Any) -> Fault:
     if reason is Reason.REGISTER:
         return RegisterFault(at, other, record.detail, record.count)
     if reason in MBARRIER_REASONS:
-        return MbarrierFault(at, reason, layout.place(record.detail, at.thread), other, record.count)
+        return MbarrierFault(
+            at, reason, layout.place(record.detail, at.thread), other, record.count, convention
+        )
     if reason in (Reason.RACE, Reason.SAME_VALUE, Reason.CONVENTION):
         place = layout.place(record.detail, at.thread)
         assert other and place

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gpusync.checker.engine.state.codes import Reason, SiteKind
+from gpusync.checker.engine.state.codes import Convention, Reason, SiteKind
 from gpusync.checker.run.results import Fault, Inconclusive, LaneFault, Note, Race, Run
 from gpusync.checker.run.runs import run
 from gpusync.checker.run.schedules import NO_PATH, Schedule, schedules
@@ -117,11 +117,11 @@ def explore(
             return ended
         if schedule.number == 1 and not count:
             planned = _needed(subject, runs[-1])
-    return _with_signals_judged(runs, signals, ignore)
+    return _with_signals_judged(runs, signals, ignore, subject.rules.is_strict)
 
 
 def _with_signals_judged(
-    runs: list[Run], signals: Signals, ignore: Callable[[Fault], bool] | None
+    runs: list[Run], signals: Signals, ignore: Callable[[Fault], bool] | None, is_strict: bool
 ) -> Exploration:
     """Add each finding among volatile and relaxed accesses to the run that showed it."""
     failing: list[int] = []
@@ -129,6 +129,12 @@ def _with_signals_judged(
         index = next(index for index, each in enumerate(runs) if each.schedule == shown_by.schedule)
         result = replace(runs[index], schedule=shown_by.schedule)
         if race.reason is Reason.DEPENDENT:
+            race = replace(
+                race,
+                reason=Reason.UNFENCED if is_strict else Reason.CONVENTION,
+                convention=Convention.DEPENDENT_READ,
+            )
+        if race.reason is Reason.CONVENTION:
             runs[index] = replace(result, notes=(*result.notes, race))
             continue
         runs[index] = replace(result, faults=(*result.faults, race))

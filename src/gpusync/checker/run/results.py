@@ -107,6 +107,7 @@ class MbarrierFault:
     other: Step | None
     """The initialisation of an overwritten mbarrier, or the update that completed an unawaited phase."""
     count: int
+    convention: Convention = Convention.NONE
     kind = "barrier"
 
 

@@ -85,9 +85,9 @@ class Rules:
 
 
 @functools.cache
-def rules_for(name: str) -> Rules:
+def rules_for(name: str, is_strict: bool = False) -> Rules:
     target = target_named(name)
     # With the CPU's own traits, a launch that is checked and then run goes through the front end only once.
     features = FEATURES | target.traits.features & {"lockstep"}
     traits = Traits(target.traits.lanes, features, checks=True)
-    return Rules(target.name, traits, target.limits, CAPACITIES.get(target.name, AMPLE))
+    return Rules(target.name, traits, target.limits, CAPACITIES.get(target.name, AMPLE), is_strict)

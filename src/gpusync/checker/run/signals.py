@@ -155,9 +155,12 @@ class Signals:
         conflict, result = self._seen[pair]
         # Lanes that meet only each other in a shuffle have no signal to pass on.
         by_lanes = conflict.distance > Scope.WARP
+        reason = Reason.UNFENCED
         if any(_is_volatile(self._sites[index]) for index in pair):
             if not _count(self._probe(result.schedule, _nothing, self._steers, by_lanes), pair):
-                return Reason.DEPENDENT
+                reason = Reason.DEPENDENT
+                if not self._subject.rules.is_strict:
+                    return reason
         for each in (result.schedule, *PROBES):
             left = {conflict.pair for conflict in self._probe(each, _everything, is_signal, by_lanes)}
             # What only some of the signals leave unordered says nothing about other data.
@@ -165,7 +168,7 @@ class Signals:
                 self._concurrent |= left
             if not is_guarded(self._concurrent | left):
                 return None
-        return Reason.UNFENCED
+        return reason
 
     def _is_message_test(self, pair: Pair) -> bool:
         """Whether a kernel reads a flag and then data, and looks at neither until it has both."""

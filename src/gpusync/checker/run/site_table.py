@@ -13,6 +13,7 @@ from gpusync.checker.engine.state.codes import Area, Change, Number, Queue, Role
 from gpusync.checker.run.sites import Site, accessed_values, is_mbarrier
 from gpusync.ir.attributes import (
     AccessKind,
+    Alignment,
     AtomicOp,
     Attribute,
     BarrierKind,
@@ -37,6 +38,7 @@ ROLES: dict[Attribute | None, Role] = {
     FailureKind.UNSUPPORTED: Role.REFUSAL,
     FailureKind.RECURSION: Role.REFUSAL,
     AccessKind.ALLOCATED: Role.ALLOCATED,
+    BarrierKind.REDUCE: Role.REDUCTION,
     BarrierKind.WGMMA_FENCE: Role.WGMMA_FENCE,
     RegisterRule.FENCE: Role.WGMMA_FENCE,
     **{fence: Role[fence.name] for fence in ProxyFence if fence is not ProxyFence.ASYNC},
@@ -121,6 +123,8 @@ def _describe(site: Site, record: Any) -> None:
     record.role = ROLES.get(instruction.attribute, Role.OTHER)
     is_named = instruction.op is Op.NAMED_BARRIER
     record.is_aligned = not is_named or instruction.operands[3] != Constant(bool_, False)
+    if site.kind in (SiteKind.CLUSTER_ARRIVE, SiteKind.CLUSTER_WAIT):
+        record.is_aligned = instruction.attribute is Alignment.ALIGNED
     if agent := instruction.agent:
         is_read = site.kind is SiteKind.LOAD or instruction.attribute is Completion.READS
         record.agent = agent

@@ -120,18 +120,23 @@ class PlacedLaunch(NamedTuple):
     after: tuple[int, ...] = ()
 
 
-def prepare(plan: Plan, target: str = "sm_90", resident: int | None = None) -> Subject:
+def prepare(
+    plan: Plan, target: str = "sm_90", resident: int | None = None, is_strict: bool = False
+) -> Subject:
     """Refuse what a launch on `target` would refuse, and copy the arguments."""
-    return prepare_together([PlacedLaunch(plan)], target, resident)
+    return prepare_together([PlacedLaunch(plan)], target, resident, is_strict)
 
 
 def prepare_together(
-    launches: Sequence[PlacedLaunch], target: str = "sm_90", resident: int | None = None
+    launches: Sequence[PlacedLaunch],
+    target: str = "sm_90",
+    resident: int | None = None,
+    is_strict: bool = False,
 ) -> Subject:
     """As `prepare`, with a task for each launch. Every device can reach every array."""
     if resident is not None and resident < 1:
         raise LaunchError(f"resident is how many blocks can run at once, so it cannot be {resident}")
-    rules = rules_for(target)
+    rules = rules_for(target, is_strict)
     compilations = [launch.plan.validate(rules.traits, rules.limits) for launch in launches]
     programs = with_own_variables(
         [each.program for each in compilations], [launch.device for launch in launches]

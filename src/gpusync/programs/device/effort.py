@@ -151,6 +151,9 @@ class Effort:
                 first,
                 unreached=tuple(at for at in first.unreached if at in latest.unreached),
                 notes=tuple(dict.fromkeys([*first.notes, *latest.notes])),
+                conventions=tuple(
+                    {each.name: each for each in (*latest.conventions, *first.conventions)}.values()
+                ),
             )
 
     def summary(self) -> Iterator[Explored]:

@@ -15,7 +15,6 @@ from gpusync.checker.engine.state.codes import Outcome
 from gpusync.checker.inspection import Settings
 from gpusync.checker.run.memory import Bytes
 from gpusync.checker.run.results import Fault
-from gpusync.checker.run.rules import rules_for
 from gpusync.checker.source import Location
 from gpusync.programs.device.launches import STOPPED_BY_HANG, KernelFailure, Launches, failure_among
 from gpusync.programs.device.live import LiveWorld
@@ -192,7 +191,7 @@ class Executor:
 
     def world(self) -> LiveWorld:
         if not self.live:
-            rules = rules_for(self._settings.target)
+            rules = self._settings.rules
             self.live = LiveWorld(self._memory, self._wording, self._tasks, rules, self._settings.resident)
         return self.live
 

@@ -17,7 +17,6 @@ from gpusync.checker.report.findings import Finding
 from gpusync.checker.report.report import Report
 from gpusync.checker.run import Exploration, Subject
 from gpusync.checker.run.results import SURVIVED, BadAccess, Failure, Fault, Hang, Race, Run
-from gpusync.checker.run.rules import rules_for
 from gpusync.checker.run.sites import depends_on_schedule
 from gpusync.checker.waivers import FaultWaivers
 from gpusync.ir.attributes import FailureKind
@@ -131,7 +130,7 @@ class Launches:
                 block in arguments.writable,
             )
         )
-        rules = rules_for(self._settings.target)
+        rules = self._settings.rules
         subject = Subject((self._tasks.of(work, {}),), tuple(allocations), rules, self._settings.resident)
         inspection = self._inspection(subject, {0: launch}, [plan])
         runs = inspection.exploration.runs

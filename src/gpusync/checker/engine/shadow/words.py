@@ -135,29 +135,24 @@ def _check_overflow(
 
 @function(inline=False)
 def _check_unwritten(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32) -> None:
-    """Report the writes by other threads of this grid, since no fence makes them reach a noncoherent load."""
+    """Report this grid's writes, the thread's own too, since none need reach a noncoherent load."""
     write, address = cell.write, first_byte(word, touched)
-    if write.what & touched and _is_other_in_grid(thread, write.thread):
+    if write.what & touched and is_in_grid(thread.grid, write.thread):
         report_race(thread, site, False, site_of(write), write.thread, True, address)
     if not cell.more:
         return
     overflow = _existing_overflow(thread.world, cell)
     record = overflow.writes.first
     while record:
-        if record.what & touched and _is_other_in_grid(thread, _writer(record)):
+        if record.what & touched and is_in_grid(thread.grid, _writer(record)):
             report_race(thread, site, False, site_of(record), _writer(record), True, address)
         record = record.next
     location = overflow.locations
     while location:
         newest = location.newest
-        if newest and _is_other_in_grid(thread, newest.thread) and locations.overlaps(thread, site, location):
+        if newest and is_in_grid(thread.grid, newest.thread) and locations.overlaps(thread, site, location):
             report_race(thread, site, False, newest.site, newest.thread, True, address)
         location = locations.following(location, word)
-
-
-@function
-def _is_other_in_grid(thread: Thread, other: U32) -> Bool:
-    return other != thread.number and is_in_grid(thread.grid, other)
 
 
 @function

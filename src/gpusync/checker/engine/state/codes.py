@@ -301,13 +301,15 @@ class Role(IntEnum):
     """The thread has reached something that is not modelled."""
     ALLOCATED = 4
     """The store gives the address of an allocation of tensor memory."""
-    WGMMA_FENCE = 5
-    MAP_RELEASE = 6
+    REDUCTION = 5
+    """A `barrier.red`."""
+    WGMMA_FENCE = 6
+    MAP_RELEASE = 7
     """This and the roles after it are named after a `ProxyFence`."""
-    MAP_ACQUIRE = 7
-    TENSOR_BEFORE = 8
-    TENSOR_AFTER = 9
-    MBARRIER_INIT = 10
+    MAP_ACQUIRE = 8
+    TENSOR_BEFORE = 9
+    TENSOR_AFTER = 10
+    MBARRIER_INIT = 11
 
 
 class Update(IntEnum):

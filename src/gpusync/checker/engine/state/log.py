@@ -76,7 +76,7 @@ def log_access(thread: Thread, site: Site, kind: U32, value: U64) -> LogEntry:
 def log_if_watched(thread: Thread, site: Site, kind: U32, value: U64) -> None:
     log = thread.world.log
     address = unique_address(thread, thread.accessed)
-    is_watched = log.watches_all
+    is_watched = log.watches_all or site.is_mbarrier
     for index in range(log.watched_count):
         is_watched |= log.watched[index] - address < site.size
     if is_watched:

@@ -241,6 +241,8 @@ class Thread(abi.Thread):
     """What the calls that the thread is in add to a site's position."""
     arrivals: U32
     """How often the thread has arrived at its cluster's barrier."""
+    cluster_sites: Annotated[Ptr[U32], Inline(2)]
+    """The sites of the thread's last wait at that barrier, and of its last arrival."""
     timer_reads: U32
     rounds: U64
     """At a barrier, the round that the thread is in of each loop around it. See run/divergence.py."""

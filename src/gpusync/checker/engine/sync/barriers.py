@@ -11,6 +11,7 @@ from gpusync.checker.engine.order.clocks import warp_snapshot
 from gpusync.checker.engine.order.tries import join
 from gpusync.checker.engine.state.codes import NOBODY, EventKind, Reason, Role
 from gpusync.checker.engine.state.log import log_collective, log_event, log_lanes, site_at
+from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Barrier, Block, Thread, Warp, World
 from gpusync.checker.engine.sync.lanes import forget_paths, teach
 from gpusync.checker.engine.threads.warps import wake
@@ -116,6 +117,8 @@ def _lanes_agree(warp: Warp, first: Thread) -> Bool:
         is_aligned = sites[thread.site].is_aligned or sites[first.site].is_aligned
         if thread.operand != first.operand or (is_aligned and thread.site != first.site):
             return _disagree(thread, Reason.DIFFERENT_BARRIERS, first, first.site)
+        if _mixes_reduction(sites[thread.site], sites[first.site]):
+            return _disagree(thread, Reason.DIFFERENT_BARRIERS, first, first.site)
         if _count(thread) != _count(first):
             return _disagree(thread, Reason.DIFFERENT_COUNTS, first, first.site)
         if is_aligned and thread.rounds != first.rounds:
@@ -133,7 +136,7 @@ def _agrees(thread: Thread, barrier: Barrier) -> Bool:
     if _count(thread) != barrier.threads:
         return _disagree(thread, Reason.DIFFERENT_COUNTS, barrier.first, barrier.first_site)
     site, other = site_at(thread), thread.grid.sites[barrier.first_site]
-    if thread.operand >= WARPGROUP_BARRIERS and site is not other:
+    if (thread.operand >= WARPGROUP_BARRIERS and site is not other) or _mixes_reduction(site, other):
         return _disagree(thread, Reason.DIFFERENT_BARRIERS, barrier.first, barrier.first_site)
     if site.is_aligned and other.is_aligned and not thread.mask and barrier.is_uncounted:
         if site is not other:
@@ -141,6 +144,12 @@ def _agrees(thread: Thread, barrier: Barrier) -> Bool:
         if thread.rounds != barrier.first_rounds:
             return _disagree(thread, Reason.DIFFERENT_ROUNDS, barrier.first, barrier.first_site)
     return True
+
+
+@function
+def _mixes_reduction(site: Site, other: Site) -> Bool:
+    """A `barrier.red` may not meet a `barrier.sync` or a `barrier.arrive` (PTX ISA 9.7.13.1)."""
+    return (site.role == Role.REDUCTION) != (other.role == Role.REDUCTION)
 
 
 @function(inline=False)

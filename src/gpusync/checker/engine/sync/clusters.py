@@ -6,19 +6,21 @@ acquire.
 
 from __future__ import annotations
 
-from gpusync.checker.engine.faults import refuse
+from gpusync.checker.engine.faults import refuse, report
 from gpusync.checker.engine.order.clocks import snapshot
 from gpusync.checker.engine.order.conventions import as_view
 from gpusync.checker.engine.order.releases import acquire, give, release
 from gpusync.checker.engine.order.tries import join
 from gpusync.checker.engine.order.views import View
-from gpusync.checker.engine.state.codes import EventKind, Reason
+from gpusync.checker.engine.state.codes import NOBODY, EventKind, Reason
 from gpusync.checker.engine.state.log import log_lanes, site_at
+from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Cluster, Thread, World
 from gpusync.checker.engine.threads.warps import ready, wake
 from gpusync.frontends.python.definitions import function
-from gpusync.frontends.python.intrinsics import i64
+from gpusync.frontends.python.intrinsics import i64, u32
 from gpusync.frontends.python.primitives import popcount
+from gpusync.ir.layout import U32
 from gpusync.ir.types import Scope
 from gpusync.runtime.cpu.lanes import lowest
 
@@ -29,6 +31,7 @@ def arrive(world: World, thread: Thread) -> None:
     if thread.must_wait:
         refuse(thread, site, Reason.BAD_BARRIER, 0)
         return
+    _check_alignment(thread, site, 2 * thread.arrivals + 1)
     log_lanes(thread.warp, thread.bit, site, EventKind.ARRIVE, _phase_number(world, cluster))
     cluster.arriving = join(world, cluster.arriving, thread.fenced)
     if site.releases:
@@ -46,11 +49,31 @@ def arrive(world: World, thread: Thread) -> None:
 def wait(world: World, thread: Thread) -> None:
     if not thread.must_wait:
         refuse(thread, site_at(thread), Reason.BAD_BARRIER, 0)
-    elif thread.arrivals == thread.block.cluster.phase:
+        return
+    _check_alignment(thread, site_at(thread), 2 * thread.arrivals)
+    if thread.arrivals == thread.block.cluster.phase:
         _pass(world, thread)
         ready(world, thread)
     else:
         thread.warp.at_cluster |= thread.bit
+
+
+@function
+def _check_alignment(thread: Thread, site: Site, step: U32) -> None:
+    """If one lane's arrival or wait is `.aligned`, all must execute that instruction (PTX ISA 9.7.13.3).
+
+    `step` counts the thread's arrivals and waits, with this one.
+    """
+    warp = thread.warp
+    thread.cluster_sites[step & 1], lanes = site.index, warp.present & ~thread.bit
+    while lanes:
+        other = warp.threads[lowest(lanes)]
+        steps = 2 * other.arrivals - u32(other.must_wait and not warp.at_cluster & other.bit)
+        if step <= steps <= step + 1:
+            there = thread.world.sites[other.cluster_sites[step & 1]]
+            if there.index != site.index and (site.is_aligned or there.is_aligned):
+                report(thread, site, Reason.DIFFERENT_BARRIERS, there.index, other.number, NOBODY)
+        lanes &= lanes - 1
 
 
 @function(inline=False)

@@ -6,15 +6,19 @@ import re
 from typing import TYPE_CHECKING
 
 from gpusync.checker.fixes.edits import Action, Edit
+from gpusync.checker.fixes.remedies import Addition, Amendment, ClusterSync, Commit, GroupWait, PhaseWait
 from gpusync.checker.fixes.spelling import ptx
 from gpusync.checker.fixes.spelling.cpp import FENCE, Cpp, Swap
 from gpusync.checker.fixes.spelling.language import Phrases, Spelling, threadfence, word
 from gpusync.checker.fixes.spelling.libcu import scope_swaps
+from gpusync.checker.fixes.spelling.operands import amended_text, amendment_advice
+from gpusync.checker.source import indentation
 from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.ops import Op
-from gpusync.ir.types import Order, Scope, Type, float32, float64, int64, uint64
+from gpusync.ir.types import Agent, Order, Scope, Type, float32, float64, int64, uint64
 from gpusync.loading.cpp.expressions import fields_named, is_bit_field, operator_of, type_of
 from gpusync.loading.cpp.source import descendants
+from gpusync.loading.cpp.variables import declarations_of
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -29,6 +33,7 @@ _DEVICE_SCOPE_ONLY = re.compile(r"half|bfloat16|short|int16_t")
 """The classic atomics on these types have no `_block` or `_system` form."""
 _EXCHANGEABLE = re.compile(r"unsigned( long long)?( int)?|int|(\w*::)*u?int32_t")
 """The integers that `atomicExch` takes."""
+_MBARRIER_TYPE = re.compile(r"(\w*::)*(u?int64_t|__mbarrier_t)|(unsigned )?long( long)?( int)?")
 _OPERATORS = {
     AtomicOp.ADD: {"+=": "Add", "++": "Add", "-=": "Sub", "--": "Sub"},
     AtomicOp.OR: {"|=": "Or"},
@@ -47,7 +52,6 @@ class Cuda(Cpp):
         grid_barrier="`grid.sync()`",
         cluster_barrier="`cluster.sync()`; a relaxed arrival orders nothing",
         plain_load="use a plain load in place of `__ldg`, or drop `const __restrict__`",
-        copy_wait="wait for its group, as `__pipeline_wait_prior(0)` does",
     )
 
     def fence_order(self, edit: Edit) -> Order:
@@ -59,6 +63,66 @@ class Cuda(Cpp):
 
     def statement(self, edit: Edit) -> str:
         return f"__{threadfence(edit.new.scope)}();" if edit.op is Op.FENCE else f"{_STATEMENTS[edit.op]}();"
+
+    def addition(self, addition: Addition) -> str | None:
+        if isinstance(addition, PhaseWait):
+            return self._phase_wait(addition)
+        return self._toolkit_calls(addition) or f'asm volatile("{addition.ptx};" ::: "memory");'
+
+    def name_for(self, addition: Addition) -> str:
+        if isinstance(addition, PhaseWait):
+            return f"a wait on `{addition.mbarrier}` for parity {addition.parity}"
+        if calls := self._toolkit_calls(addition):
+            return " and ".join(f"`{call}`" for call in calls.rstrip(";").split("; "))
+        return super().name_for(addition)
+
+    def _toolkit_calls(self, addition: Addition) -> str:
+        """Empty unless the toolkit has calls for it, of a kind that the file uses already."""
+        if isinstance(addition, ClusterSync):
+            group = re.search(r"(?:\w+::)*this_cluster\(\)", self.source.code)
+            return f"{group[0]}.sync();" if group else ""
+        if (
+            not isinstance(addition, Commit | GroupWait)
+            or addition.agent is not Agent.COPY
+            or "__pipeline_" not in self.source.code
+        ):
+            return ""
+        if isinstance(addition, Commit):
+            return "__pipeline_commit();"
+        return "__pipeline_commit(); " * addition.commits + f"__pipeline_wait_prior({addition.newest});"
+
+    def _phase_wait(self, wait: PhaseWait) -> str | None:
+        declared = list(declarations_of(self.source, wait.mbarrier.name))
+        if not any(_MBARRIER_TYPE.fullmatch(each.base) and each.symbols in ([], ["[]"]) for each in declared):
+            return None
+        loop = f"{{ .reg .pred p; L: {wait.ptx}.shared::cta.b64 p, [%0], {wait.parity}; @!p bra L; }}"
+        address = f"(unsigned)__cvta_generic_to_shared(&{wait.mbarrier})"
+        indent = self.line[: indentation(self.line)]
+        return f'asm volatile("{loop}"\n{indent}             :: "r"({address}) : "memory");'
+
+    def set_mbarrier(self, edit: Edit) -> Spelling | None:
+        blocks = (node for node in self.nodes if node.type == "gnu_asm_expression")
+        opcodes = [each for block in blocks for each in self.find(ptx.MBARRIER_OPCODES[edit.op], block)]
+        if len(opcodes) == 1 and self.source.code[opcodes[0].end()] not in '".':
+            text = ptx.respelled(opcodes[0], edit)
+            return self.replace((opcodes[0].span(), text)) if text else None
+        if edit.new.scope > Scope.CLUSTER:
+            return None
+        if edit.new.order is edit.old.order and len(scopes := self.find(r"\bscope_cta\b")) == 1:
+            return self.replace((scopes[0].span(), "scope_cluster"))
+        what = "wait" if edit.op is Op.ATOMIC_LOAD else "arrival"
+        return Spelling(
+            f"give the {what} on line {self.at.line} `.{word(edit.new.order)}.{ptx.SCOPES[edit.new.scope]}`"
+        )
+
+    def amend(self, edit: Edit) -> Spelling | None:
+        assert isinstance(edit.remedy, Amendment)
+        old = self.source.code[slice(*edit.extent)] if edit.extent else ""
+        new = amended_text(old, edit.remedy)
+        if edit.extent is None or new is None:
+            return None
+        spelling = self.replace((edit.extent, new))
+        return spelling._replace(advice=amendment_advice(old, new, spelling.changes[0].line))
 
     def set(self, edit: Edit) -> Spelling | None:
         if opcodes := self._opcodes(edit.op):

@@ -9,6 +9,7 @@ from enum import Enum
 from typing import ClassVar, NamedTuple
 
 from gpusync.checker.fixes.edits import NO_STRENGTH, Action, Edit
+from gpusync.checker.fixes.remedies import Addition
 from gpusync.checker.patches import Change
 from gpusync.checker.source import indentation, source_line
 from gpusync.ir.ops import Op
@@ -32,7 +33,6 @@ class Phrases(NamedTuple):
     cluster_barrier: str = "a flag that is stored with a release and polled with an acquire"
     flag: str = "store it with a release, and poll it with an acquire"
     plain_load: str = "use a plain load"
-    copy_wait: str = "wait for its group"
     bounds: str = "check the index against the array's length"
     shared_bytes: str = "`shared_bytes=`, or `--shared-bytes`"
 
@@ -56,7 +56,8 @@ class Language(ABC):
         """The weakest edit that this language can write, of those that are at least as strong."""
         if edit.new == NO_STRENGTH:
             return edit
-        new = edit.new._replace(scope=min(scope for scope in self.scopes if scope >= edit.new.scope))
+        scopes = (Scope.BLOCK, Scope.CLUSTER, Scope.SYSTEM) if edit.is_mbarrier else self.scopes
+        new = edit.new._replace(scope=min(scope for scope in scopes if scope >= edit.new.scope))
         if edit.op is Op.FENCE and new.order is not Order.RELAXED:
             new = new._replace(order=self.fence_order(edit))
         return replace(edit, new=new)
@@ -70,26 +71,29 @@ class Language(ABC):
             if edit.action is Action.SET and edit.op is Op.FENCE and edit.new.order is Order.RELAXED:
                 return self.remove()
             forms = {
-                Action.SET: self.set,
+                Action.SET: self.set_mbarrier if edit.is_mbarrier else self.set,
+                Action.AMEND: self.amend,
                 Action.WHOLE_WARP: self.whole_warp,
                 Action.UPDATE: self.update,
                 Action.ATOMIC: self.atomic,
             }
             return forms[edit.action](edit)
-        statement = self.statement(edit)
+        addition = edit.remedy if isinstance(edit.remedy, Addition) else None
+        statement = self.addition(addition) if addition else self.statement(edit)
         if statement is None:
             return None
+        name = self.name_for(addition) if addition else f"`{statement.rstrip(';')}`"
         indent = self.line[: indentation(self.line)]
         if edit.action is Action.BEFORE:
             first = self.at.line
             while _PREAMBLE.match(source_line(self.at.file, first - 1)):
                 first -= 1
             change = Change(self.at.file, first, 0, first, 0, f"{indent}{statement}\n")
-            return Spelling(f"add `{statement.rstrip(';')}` before line {first}", (change,))
+            return Spelling(f"add {name} before line {first}", (change,))
         last = self.at.end_line
         end = len(source_line(self.at.file, last))
         change = Change(self.at.file, last, end, last, end, f"\n{indent}{statement}")
-        return Spelling(f"add `{statement.rstrip(';')}` after line {last}", (change,))
+        return Spelling(f"add {name} after line {last}", (change,))
 
     @abstractmethod
     def statement(self, edit: Edit) -> str | None:
@@ -97,6 +101,20 @@ class Language(ABC):
 
     @abstractmethod
     def set(self, edit: Edit) -> Spelling | None: ...
+
+    def addition(self, addition: Addition) -> str | None:
+        """The statement for a part of an asynchronous pipeline, or None if the language has none."""
+        return None
+
+    def name_for(self, addition: Addition) -> str:
+        """What advice calls it, in backquotes."""
+        return " and ".join(f"`{each}`" for each in addition.ptx.split("; "))
+
+    def set_mbarrier(self, edit: Edit) -> Spelling | None:
+        return None
+
+    def amend(self, edit: Edit) -> Spelling | None:
+        return None
 
     def remove(self) -> Spelling | None:
         return None

@@ -5,13 +5,25 @@ from __future__ import annotations
 import ast
 
 from gpusync.checker.fixes.edits import Edit
+from gpusync.checker.fixes.remedies import Addition, Commit, Fence, GroupWait, PhaseWait
 from gpusync.checker.fixes.spelling.calls import PythonSyntax, argument, name_of, unpacks
 from gpusync.checker.fixes.spelling.language import Phrases, Spelling, word
 from gpusync.checker.fixes.spelling.ptx import SCOPES
+from gpusync.ir.attributes import ProxyFence
 from gpusync.ir.ops import Op
-from gpusync.ir.types import Order
+from gpusync.ir.types import Agent, Order, Space
 
 _SEM_POSITION = 3
+_GLUON_WAITS = {
+    Agent.COPY: "async_copy.wait_group({})",
+    Agent.BULK_GROUPED: "tma.store_wait({})",
+    Agent.WGMMA: "warpgroup_mma_wait({}, deps=[...])",
+}
+_GLUON_CALLS: dict[Addition, str] = {
+    Commit(Agent.COPY): "async_copy.commit_group()",
+    **{Commit(agent): "tcgen05_commit" for agent in Agent if agent >= Agent.TENSOR_MMA},
+    Fence(ProxyFence.ASYNC, Space.SHARED): "fence_async_shared()",
+}
 
 
 class Triton(PythonSyntax):
@@ -24,6 +36,25 @@ class Triton(PythonSyntax):
     def statement(self, edit: Edit) -> str | None:
         prefix = self.imported_as("triton.language") or "tl."
         return f"{prefix}debug_barrier()" if edit.op is Op.BARRIER else None
+
+    def name_for(self, addition: Addition) -> str:
+        """Gluon has calls for a pipeline's parts. Plain Triton has only inline assembly."""
+        is_gluon = "gluon" in self.source
+        if isinstance(addition, PhaseWait) and is_gluon:
+            return "`mbarrier.wait`"
+        if isinstance(addition, GroupWait) and is_gluon and addition.agent in _GLUON_WAITS:
+            # `tma.store_wait` waits only for a store's reads.
+            if addition.agent is not Agent.BULK_GROUPED or addition.only_reads:
+                commit = "`async_copy.commit_group()` and " * (
+                    addition.commits and addition.agent is Agent.COPY
+                )
+                return f"{commit}`{_GLUON_WAITS[addition.agent].format(addition.newest)}`"
+        if is_gluon and addition in _GLUON_CALLS:
+            return f"`{_GLUON_CALLS[addition]}`"
+        prefix = "gl." if is_gluon else self.imported_as("triton.language") or "tl."
+        if isinstance(addition, PhaseWait) or not addition.can_be_added:
+            return f"{super().name_for(addition)}, through `{prefix}inline_asm_elementwise`"
+        return f'`{prefix}inline_asm_elementwise("{addition.ptx}; // $0", "=r", [], {prefix}int32, False, 1)`'
 
     def set(self, edit: Edit) -> Spelling | None:
         call = self.call("atomic_")

@@ -6,10 +6,12 @@ from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.instructions.memory import ORDERS
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.syntax import Operand
-from gpusync.ir.attributes import BarrierKind
+from gpusync.ir.attributes import Alignment, BarrierKind
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import Op
 from gpusync.ir.types import Order, bool_, uint32
+
+_ALIGNMENTS: dict[str, Alignment | None] = {"aligned": Alignment.ALIGNED}
 
 
 def _is_aligned(op: Operation) -> bool:
@@ -41,15 +43,19 @@ def arrive(op: Operation, name: Operand, threads: Operand) -> None:
 def reduce(op: Operation, d: Operand, name: Operand, b: Operand, c: Operand | None = None) -> None:
     threads, vote = (None, op.predicate(b)) if c is None else (b, op.predicate(c))
     operands = _operands(op, name, threads, ~vote if "and" in op.form else vote)
-    count = op.code.compute(Op.NAMED_BARRIER, uint32, *operands, attribute=BarrierKind.SYNC)
+    count = op.code.compute(Op.NAMED_BARRIER, uint32, *operands, attribute=BarrierKind.REDUCE)
     op.write(d, count if "popc" in op.form else count.eq(0) if "and" in op.form else count.ne(0))
 
 
 @means("barrier cluster arrive {release|relaxed} {aligned}")
 def arrive_in_cluster(op: Operation) -> None:
-    op.code.do(Op.CLUSTER_ARRIVE, order=op.form.choose(ORDERS, Order.RELEASE))
+    op.code.do(
+        Op.CLUSTER_ARRIVE,
+        order=op.form.choose(ORDERS, Order.RELEASE),
+        attribute=op.form.choose(_ALIGNMENTS, None),
+    )
 
 
 @means("barrier cluster wait {acquire} {aligned}")
 def wait_in_cluster(op: Operation) -> None:
-    op.code.do(Op.CLUSTER_WAIT)
+    op.code.do(Op.CLUSTER_WAIT, attribute=op.form.choose(_ALIGNMENTS, None))

@@ -1,0 +1,1 @@
+"""Read from a replay's log what an asynchronous pipeline lacks. Events are given as their indices in it."""

@@ -1,0 +1,103 @@
+"""Explain a hang at an mbarrier, or its misuse, by the histories of all the run's mbarriers."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from gpusync.checker.engine.state.codes import Reason
+from gpusync.checker.faults import waits_on_mbarrier
+from gpusync.checker.fixes.links import Gap, Gaps, Missing
+from gpusync.checker.fixes.pipelines.phases import Phases
+from gpusync.checker.fixes.remedies import Amendment, Operand
+from gpusync.checker.fixes.trace import Trace
+from gpusync.checker.run import Subject
+from gpusync.checker.run.results import Hang, MbarrierFault, Run, Unawaited
+from gpusync.ir.mbarriers import MbarrierState
+from gpusync.ir.source import Span
+from gpusync.ir.types import Agent, Scope
+
+OVERRUNS = (Reason.PHASE_NOT_AWAITED, Reason.BYTES_TOO_EARLY)
+"""The faults that show when a thread runs ahead of its pipeline, for whatever reason."""
+_LOADS = (Agent.COPY, Agent.REMOTE, Agent.BULK_TRACKED)
+
+
+class Mbarriers:
+    def __init__(self, subject: Subject, run: Run, trace: Trace) -> None:
+        self.trace, self._events = trace, trace.events
+        self.is_cut_short = any(isinstance(fault, Hang) for fault in run.faults)
+        self._has_read_unset = bool(run.unset_sites)
+        self.at = functools.cache(functools.partial(Phases, subject.layout, trace))
+
+    @property
+    def all(self) -> list[Phases]:
+        return [self.at(address) for address in self.trace.mbarriers]
+
+    def hang_gaps(self, hang: Hang) -> Iterator[Gaps]:
+        # A producer has fewer threads than its consumers, and it is its first wait that should pass at once.
+        waiters = sorted(filter(waits_on_mbarrier, hang.waiting), key=lambda each: each.threads)
+        stuck = [
+            (each.at, MbarrierState.of(each.value), self.at(each.place.address))
+            for each in waiters
+            if each.place and each.place.address in self.trace.mbarriers
+        ]
+        for _, state, phases in stuck:
+            if state.pending_bytes < 0 or (state.pending_bytes and not state.pending):
+                yield from phases.byte_gaps(is_cut_short=bool(state.pending))
+        yield from self._parity_gaps()
+        for at, state, phases in stuck:
+            # A thread that has not seen the last phase to complete is waiting for the one after it.
+            seen = {self._events[test].source for test in phases.tests_by(at.thread)}
+            if not seen.issuperset(phases.completions[-1:]):
+                yield phases.flipped(Missing.PARITY, at.site, state.parity)
+        for at, state, phases in stuck:
+            if not phases.updates:
+                yield phases.flipped(Missing.FIRST_ROUND, at.site, state.parity)
+
+    def misuse_gaps(self, fault: MbarrierFault | Unawaited) -> Iterator[Gaps]:
+        if not fault.place or fault.place.address not in self.trace.mbarriers:
+            return
+        phases, thread = self.at(fault.place.address), fault.at.thread
+        if fault.reason is Reason.NO_MBARRIER and phases.made and phases.made.thread != thread:
+            level = max(phases.made.thread.distance(thread), Scope.BLOCK)
+            yield (Gap(Missing.BARRIER, fault.at.site, level, phases.made.site),)
+        if fault.reason in (*OVERRUNS, Reason.UNAWAITED):
+            yield from phases.byte_gaps(self.is_cut_short)
+        if fault.reason not in (*OVERRUNS, Reason.TOO_MANY_ARRIVALS):
+            return
+        yield from self._parity_gaps()
+        updates = (self._events[index] for index in phases.updates)
+        arrivals = Counter(each.thread for each in updates if not each.site.instruction.agent)
+        if arrivals[thread] > 1:
+            yield from self._unheeded()
+        if phases.made and len(arrivals) > (expected := MbarrierState.of(phases.made.value).expected):
+            counts = Amendment(Operand.ARRIVALS, expected, len(arrivals), mbarrier=phases.place)
+            yield (Gap(Missing.ARRIVALS, phases.made.site, Scope.BLOCK, remedy=counts),)
+
+    def _parity_gaps(self) -> Iterator[Gaps]:
+        """A wrong parity at any mbarrier, since its effect may show only at another."""
+        for phases in self.all:
+            has_copies = any(
+                self._events[update].site.instruction.agent in _LOADS for update in phases.updates
+            )
+            guards_data = has_copies or (self._has_read_unset and not phases.updates)
+            for test in filter(phases.passes_at_once, phases.tests if guards_data else ()):
+                yield phases.flipped(Missing.PARITY, self._events[test].site, 1)
+                return
+        for phases in self.all:
+            if (again := phases.repeated_wait(phases.tests)) is not None:
+                yield phases.flipped(Missing.SAME_PARITY, self._events[again].site, 0)
+                return
+
+    def _unheeded(self) -> Iterator[Gaps]:
+        """The mbarriers of one `mbarrier.init`, such as a ring's, on none of which any thread ever waits."""
+        rings: dict[Span, list[Phases]] = defaultdict(list)
+        for each in self.all:
+            if each.made:
+                rings[each.made.site.span].append(each)
+        unheeded = (ring[0] for ring in rings.values() if not any(each.tests for each in ring))
+        phases = max(unheeded, key=lambda each: bool(each.updates), default=None)
+        if phases and phases.made and (phases.updates or self._has_read_unset):
+            named = Amendment(Operand.ARRIVALS, mbarrier=phases.place)
+            yield (Gap(Missing.ANY_WAIT, phases.made.site, Scope.BLOCK, remedy=named),)

@@ -1,0 +1,121 @@
+"""The table of conventions: what each allows beyond the PTX ISA, and whose code is known to rely on it.
+
+engine/order/conventions.py has the rules, and docs/hopper.md shows this table.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gpusync.checker.engine.state.codes import Convention
+
+_CUTLASS = "CUTLASS 7107b05"
+_DEEPGEMM = "DeepGEMM 54e2261"
+
+
+class Row(NamedTuple):
+    name: str
+    allows: str
+    project: str
+    """With its commit."""
+    where: str
+
+
+CONVENTIONS = {
+    Convention.DEPENDENT_READ: Row(
+        "dependent-read",
+        "a read of released volatile data needs no acquire if it depends on the signal",
+        "CUDA's programming guide",
+        'the last-block sum in "Memory Fence Functions"',
+    ),
+    Convention.PEER_FREES: Row(
+        "peer-frees",
+        "a block-scope arrival on a peer's mbarrier frees shared or tensor memory for asynchronous writes",
+        _CUTLASS,
+        "`consumer_release` in `cutlass/pipeline/sm90_pipeline.hpp`, by `cutlass/arch/barrier.h:494`",
+    ),
+    Convention.PAIR_FILLS: Row(
+        "pair-fills",
+        "a block-scope arrival on a peer's mbarrier, after a proxy fence, hands shared memory to `tcgen05`",
+        _DEEPGEMM,
+        "`impls/sm100_fp8_fp4_gemm_1d1d.cuh:467`",
+    ),
+    Convention.DEFAULT_WAIT: Row(
+        "default-wait",
+        "a block-scope wait sees the copies and `st.async`s that other blocks complete on its mbarrier",
+        _CUTLASS,
+        "`cutlass/arch/barrier.h:420`, for the multicasts of `sm90_mma_tma_gmma_ss_warpspecialized.hpp:384`",
+    ),
+    Convention.WGMMA_WAIT: Row(
+        "wgmma-wait",
+        "a `wgmma.fence` and its wait stand for a proxy fence between earlier shared loads and a refill",
+        _DEEPGEMM,
+        "`impls/sm90_fp8_gemm_1d2d.cuh:302`",
+    ),
+    Convention.COPY_OPERANDS: Row(
+        "copy-operands",
+        "`wgmma` and `tcgen05` read what a completed `cp.async` wrote, with no proxy fence",
+        _CUTLASS,
+        "`sm90_mma_multistage_gmma_ss_warpspecialized.hpp:291`, `sm100_mma_cpasync_warpspecialized.hpp:499`",
+    ),
+    Convention.TENSOR_FENCES: Row(
+        "tensor-fences",
+        "a barrier or an mbarrier orders completed `tcgen05` operations with no `tcgen05.fence`",
+        _CUTLASS,
+        "`sm100_epilogue_tma_warpspecialized.hpp:888`; no C++ header has such a fence",
+    ),
+    Convention.TENSOR_ORDER: Row(
+        "tensor-order",
+        "one thread's `tcgen05.mma`, `cp` and `shift` use tensor memory in the order of their issue",
+        _DEEPGEMM,
+        "`impls/sm100_fp8_fp4_gemm_1d1d.cuh:358`",
+    ),
+    Convention.STORE_AT_EXIT: Row(
+        "store-at-exit",
+        "a block's shared memory lasts until its bulk stores have read it",
+        _DEEPGEMM,
+        "`impls/sm90_fp8_gemm_1d2d.cuh:441`",
+    ),
+    Convention.SKIPPED_PHASE: Row(
+        "skipped-phase",
+        "nobody need wait for an mbarrier's first phase, if other synchronization puts it before the second",
+        "ThunderKittens 0b55588",
+        "`compute_done` in `kernels/attention/mha_h100/mha_h100.cu:123`",
+    ),
+    Convention.TWIN_STORES: Row(
+        "twin-stores",
+        "the lanes of a warp may all issue one bulk store, of the same values",
+        _CUTLASS,
+        "`sm90_epilogue_tma_warpspecialized.hpp:714`",
+    ),
+    Convention.MAP_WAIT: Row(
+        "map-wait",
+        "a wait for all bulk groups also covers earlier loads' reads of their tensor maps",
+        _CUTLASS,
+        "`sm90_mma_array_tma_gmma_ss_warpspecialized.hpp:741`",
+    ),
+    Convention.RELAXED_CLUSTER: Row(
+        "relaxed-cluster",
+        "a relaxed cluster barrier orders the use of tensor memory after its allocation, and before its end",
+        _DEEPGEMM,
+        "`impls/sm100_bf16_gemm.cuh:172` and `:452`",
+    ),
+    Convention.RELATIVE_LANES: Row(
+        "relative-lanes",
+        "`tcgen05.ld` and `st` take lanes 0 to 31 of tensor memory for the warp's own",
+        _DEEPGEMM,
+        "`impls/sm100_bf16_gemm.cuh:402`",
+    ),
+    Convention.PAIR_ALLOCATION: Row(
+        "pair-allocation",
+        "once two warps have allocated for their CTA pair, each may use the mbarriers that the other made",
+        _CUTLASS,
+        "`sm100_gemm_tma_warpspecialized.hpp:565` and `:794`",
+    ),
+    Convention.ALLOCATED_WORD: Row(
+        "allocated-word",
+        "a copy may reuse the word in which `tcgen05.alloc` gave its address, with no proxy fence",
+        "Triton 3.6",
+        "the code for a `tl.dot` on descriptors, for sm_100",
+    ),
+}
