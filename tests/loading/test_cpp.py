@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpusync.loading import names
 from gpusync.loading.cpp.source import parse, read
 from gpusync.loading.declarations import _tidy, _written, fields_of
 from gpusync.loading.shapes import _layouts
@@ -95,3 +96,9 @@ def test_the_layouts_that_an_array_of_128_bytes_may_have(source, expected):
 def test_the_grammar_is_not_imported_until_cpp_is_read():
     code = "import sys, gpusync.checker.api, gpusync.loading.api; sys.exit('tree_sitter' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_template_is_named_even_if_its_symbol_is_too_long_to_demangle():
+    symbol = "_ZN7cutlass13device_kernelI" + "N4cute1CILi1EEE" * 200 + "EEvv"
+    assert names.identifier(symbol) == "device_kernel"
+    assert names.matching("cute", [symbol]) == [symbol]

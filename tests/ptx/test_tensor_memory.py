@@ -142,6 +142,37 @@ def test_the_fences_order_a_use_before_freeing_with_no_convention():
     assert explored(ROUND_TRIP.replace("bar.sync 1;", BEFORE + RELAXED + AFTER)) == (set(), set())
 
 
+MMA = "@lone tcgen05.mma.cta_group::1.kind::f16 [start], %d1, %d1, 0x08020010, 0;\n"
+FILL = "st.shared.v4.b32 [%r3], {%r4, %r4, %r4, %r4};\n"
+PRODUCT = f""".shared .align 128 .b8 tile[2048]; mov.u32 %r2, tile; mad.lo.u32 %r3, tid, 16, %r2;
+mov.b32 %r4, 0x3c003c00; {FILL} bfe.u32 %r2, %r2, 4, 14; mov.b32 %r5, 0x4008; mov.b64 %d1, {{%r2, %r5}};
+{INIT} {ALLOC}fence.proxy.async; bar.sync 0; {FIND}{MMA}
+@lone tcgen05.commit.cta_group::1.mbarrier::arrive::one.b64 [gate];
+{AWAIT}{AFTER}{LOAD}{WAIT_LD}{KEEP}bar.sync 1; {DEALLOC}"""
+"""A product of ones. The 64 threads write and read only the first half of its rows."""
+
+
+def test_the_rows_of_a_product_that_nobody_reads_may_come_from_unset_memory():
+    report = gs.check(launch(PRODUCT), *arrays(), schedules=1)
+    assert report.ok
+    assert (report.outputs[1][:64] - 1).view(np.float32).tolist() == [16] * 64
+
+
+@slow
+@pytest.mark.parametrize(
+    ("old", "new", "kind"),
+    [
+        (AWAIT, "", "race"),
+        ("fence.proxy.async;", "", "race"),
+        (MMA, f"{MMA}bar.sync 2; {FILL}", "race"),
+        (FILL, f"setp.ne.u32 %p2, tid, 63; @%p2 {FILL}", "uninitialised"),
+        ("0x08020010, 0", "0x08020010, 1", "uninitialised"),
+    ],
+)
+def test_a_product_uses_its_operands_until_it_is_waited_for(old, new, kind):
+    assert kind in explored(PRODUCT.replace(old, new))[0]
+
+
 def test_clearing_bit_24_leads_to_the_even_block():
     body = """.shared .b32 word; mov.u32 %r1, %ctaid.x; st.shared.b32 [word], %r1; mov.u32 %r2, word;
     barrier.cluster.arrive; barrier.cluster.wait;

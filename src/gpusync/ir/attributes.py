@@ -158,6 +158,11 @@ class RegisterRule(Attribute):
     """After another access, a `wgmma` may use the register only after a `wgmma.fence`."""
 
 
+class CallKind(Attribute):
+    MIXING = "mixing"
+    """The callee only computes, and each of its results counts as made from every bit of every operand."""
+
+
 class BarrierKind(Attribute):
     """What a thread does at a named barrier."""
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, cast
 
-from gpusync.ir.attributes import Attribute, Comparison, FailureKind, LoopKind, MathFunction
+from gpusync.ir.attributes import Attribute, CallKind, Comparison, FailureKind, LoopKind, MathFunction
 from gpusync.ir.builder import Builder
 from gpusync.ir.folding import FoldingBuilder
 from gpusync.ir.ops import Op
@@ -321,6 +321,12 @@ class Code(FoldingBuilder):
         callee = self.routines[key]
         passed = (each.value for each in arguments if isinstance(each, Num))
         return [Num(self, result) for result in self.values(Op.CALL, callee.results, *passed, callee=callee)]
+
+    def mix(self, routine: Callable[..., Sequence[Num]], *arguments: Any) -> list[Num]:
+        """As `call`, for a long sum or the like. The checker follows suspect values past it in one step."""
+        results = self.call(routine, *arguments)
+        self.block.instructions[-1].attribute = CallKind.MIXING
+        return results
 
 
 def _values(operands: Sequence[Num | Value]) -> tuple[Value, ...]:

@@ -25,6 +25,7 @@ from gpusync.ir.attributes import (
     AtomicOp,
     Axis,
     BarrierKind,
+    CallKind,
     Comparison,
     Completion,
     CutKind,
@@ -215,7 +216,7 @@ class Op(Enum):
     CLOCK = Effect.MEMORY, "-> uint64", "The target's cycle counter."
     SLEEP = Effect.MEMORY, "nanoseconds: uint32 ->", "A hint that the thread has nothing to do."
     PRINT = Effect.MEMORY, "... ->", "Writes the pieces of {text}, with an operand between each two."
-    CALL = Effect.MEMORY, "... -> ...", "Calls {callee}."
+    CALL = Effect.MEMORY, "... -> ...", "Calls {callee}.", CallKind | None
 
     # Only the PTX front end emits this group, so only the CPU target and the checker lower it. The same holds
     # for an `AccessKind` or an `Agent`, for an mbarrier, for an atomic load or store of a vector, and for the

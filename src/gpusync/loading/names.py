@@ -38,6 +38,16 @@ def readable(symbol: str) -> str:
     return re.sub(r"^void |\(anonymous namespace\)::|_INTERNAL_\w+::", "", text)
 
 
+def _without_arguments(symbol: str) -> str:
+    """`ns::k` for a template whose symbol is too long for the demangler, as those of CUTLASS are."""
+    parts, rest = [], symbol.removeprefix("_Z").removeprefix("N")
+    while length := re.match(r"\d+", rest):
+        end = length.end() + int(length[0])
+        parts.append(rest[length.end() : end])
+        rest = rest[end:]
+    return "::".join(parts) if parts and rest.startswith("I") else symbol
+
+
 def split_parameters(text: str) -> tuple[str, list[str]]:
     """What stands before a final list in parentheses, and that list's items."""
     if not text.endswith(")"):
@@ -61,7 +71,7 @@ def qualified(symbol: str) -> str:
 
 def identifier(symbol: str) -> str:
     """`k`"""
-    name, count = qualified(symbol), 1
+    name, count = _without_arguments(qualified(symbol)), 1
     while count:
         name, count = re.subn(r"<[^<>]*>", "", name)
     return name.rpartition("::")[2]

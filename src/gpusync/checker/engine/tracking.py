@@ -60,7 +60,8 @@ def _joined(world: World, first: U32, second: U32, bits: U64, moves: Bool) -> U3
     if not bits or not left:
         return 0
     is_unset_copy = moves and taints[left].is_unset_copy and (not right or taints[right].is_unset_copy)
-    if not right and taints[left].bits == bits and taints[left].is_unset_copy == is_unset_copy:
+    adds_nothing = not right or (taints[left].source == Source.DERIVED and taints[left].right == right)
+    if adds_nothing and taints[left].bits == bits and taints[left].is_unset_copy == is_unset_copy:
         return left
     return _new(world, Source.DERIVED, bits, left, right, is_unset_copy)
 

@@ -10,12 +10,13 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import PurePath
 
+from gpusync.checker.engine.shadow.definedness import EVERY_BIT
 from gpusync.checker.engine.state.taints import Rule
 from gpusync.checker.run.conditional_updates import ConditionalUpdates
 from gpusync.checker.run.hooks import hooks
 from gpusync.checker.run.instrument import Instrumentation, parameter_offsets
 from gpusync.ir import rewrite
-from gpusync.ir.attributes import Comparison
+from gpusync.ir.attributes import CallKind, Comparison
 from gpusync.ir.builder import Builder
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Constant, Function, Instruction, Program, Register, Value
@@ -54,7 +55,13 @@ class TaintInstrumentation(Instrumentation):
     def _lower(self, builder: Builder, instruction: Instruction) -> None:
         op, operands, results = instruction.op, instruction.operands, instruction.results
         self._instruction, self._derived = instruction, {}
-        if op is Op.CALL or (op is Op.RETURN and self.function is not self.program.kernel):
+        if instruction.attribute is CallKind.MIXING:
+            self._derived = dict.fromkeys(results, self._mixed(operands))
+            unused = (Register(uint32) for _ in results)
+            instruction = replace(
+                instruction, operands=(*operands, *[CLEAN] * len(operands)), results=(*results, *unused)
+            )
+        elif op is Op.CALL or (op is Op.RETURN and self.function is not self.program.kernel):
             instruction = replace(
                 instruction,
                 operands=(*operands, *map(self._taint, operands)),
@@ -77,6 +84,14 @@ class TaintInstrumentation(Instrumentation):
     def _place(self) -> Value:
         self.uses.append(self._instruction)
         return Constant(uint32, len(self.uses) - 1)
+
+    def _mixed(self, operands: tuple[Value, ...]) -> Value:
+        """The taint of a value whose every bit may depend on all these."""
+        rule, every_bit = Constant(uint32, Rule.ANY_BIT.value), Constant(uint64, EVERY_BIT)
+        mixed: Value = CLEAN
+        for operand in filter(self._taints.__contains__, operands):
+            mixed = self._hook(hooks().derive, uint32, rule, mixed, self._taints[operand], *[every_bit] * 3)
+        return mixed
 
     def _apply(self, rule: Rule, left: Value, right: Value, *values: Value | int) -> Value:
         numbers = [Constant(uint64, each) if isinstance(each, int) else self._bits(each) for each in values]

@@ -1,6 +1,6 @@
 """The arithmetic of `tcgen05.mma`, whose types are known only from its descriptor (PTX ISA 9.7.16.4.2).
 
-Each step is a routine that all of a kernel's instructions share, and that branches on the descriptor. A
+Each step is a routine that all of a kernel's instructions share. A
 decoded row or column is the value and the exponent of each of its `Factor`s, in one flat list.
 """
 
@@ -114,9 +114,9 @@ def decode(
 ) -> list[Num]:
     """A row or a column, negated if the descriptor says so, and times its `scale_count` bytes of `scales`."""
     kind, word = descriptor
-    first = scales >> descriptor.first_scale(side) * 8 if scale_count else scales
+    own = scales >> descriptor.first_scale(side) * 8 & (1 << 8 * scale_count) - 1
     options = descriptor.input_type(side), descriptor.field(13 + side), descriptor.field(23)
-    return word.code.call(_decode, kind, scale_count, *options, first, *words)
+    return word.code.mix(_decode, kind, scale_count, *options, own, *words)
 
 
 def _decode(
@@ -164,17 +164,13 @@ def accumulate(
     descriptor: Descriptor, addend: Num, shift: int, row: Sequence[Num], column: Sequence[Num]
 ) -> Num:
     """The word of D, from the word that it held, which is divided by 2 to the power of `shift`."""
-    return addend.code.call(_accumulate, *descriptor, addend, shift, *row, *column)[0]
-
-
-def _accumulate(kind: Kind, word: Num, addend: Num, shift: int, *flat: Num) -> list[Num]:
-    code, descriptor, elements = word.code, Descriptor(kind, word), _factors(flat)
-    row, column, inputs = elements[: kind.elements], elements[kind.elements :], TYPES[kind.inputs[0][1]]
-    total = code.variable(addend)
+    code, kind = addend.code, descriptor.kind
+    total, inputs = code.variable(addend), TYPES[kind.inputs[0][1]]
 
     def add(result: PtxType, saturates: bool = False) -> None:
         before = _divided(addend.split(result.scalar)[0], shift)
-        total.assign(dot(Product(inputs, inputs, result, saturates), before, row, column).unsigned.to(uint32))
+        (after,) = code.mix(_dot, Product(inputs, inputs, result, saturates), before, *row, *column)
+        total.assign(after.unsigned.to(uint32))
 
     if not kind.results:
         add(TYPES["f32"])
@@ -186,7 +182,12 @@ def _accumulate(kind: Kind, word: Num, addend: Num, shift: int, *flat: Num) -> l
         for number, name in kind.results:
             with code.when(descriptor.field(4, 2).eq(number).value):
                 add(TYPES[name])
-    return [total]
+    return total
+
+
+def _dot(product: Product, addend: Num, *flat: Num) -> list[Num]:
+    elements = _factors(flat)
+    return [dot(product, addend, elements[: len(elements) // 2], elements[len(elements) // 2 :])]
 
 
 def _divided(addend: Num, shift: int) -> Num:
