@@ -38,7 +38,7 @@ from gpusync.ir.types import Agent, uint32
 
 _LINE_WORDS = 8
 """The length of a row of A as it is stored, and of a column of B if A is dense."""
-_TILE = 4
+_TILE = 8
 """How many columns of B are kept decoded while the rows of A pass."""
 _SCALES = {"scale_vec::1X": 1, "scale_vec::2X": 2, "scale_vec::4X": 4, "block16": 4}
 _USES = ("fill", "use", "lastuse", "discard")
