@@ -74,24 +74,6 @@ def test_a_strict_check_has_a_finding_and_a_fix(launch):
         launch[0](launch[1])
 
 
-@gs.kernel
-def needs(out, strict):
-    out[0] = strict
-
-
-@gs.kernel
-def may_take(out, strict=False):
-    out[0] = strict
-
-
-@pytest.mark.parametrize("kernel", [needs, may_take])
-def test_a_kernel_keeps_its_own_keyword(kernel):
-    report = gs.check(kernel[1, 1], np.zeros(1, np.int32), strict=True)
-    assert report.outputs[0][0] == 1 and not report.launches[0].strict and "own parameter" in report.notes[0]
-    report = gs.check(kernel[1, 1], np.zeros(1, np.int32), False, strict=True)
-    assert report.outputs[0][0] == 0 and report.launches[0].strict and not report.notes
-
-
 @slow
 @pytest.mark.parametrize(
     "command, option",

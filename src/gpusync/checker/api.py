@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import numbers
-import re
 import warnings
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -19,18 +18,14 @@ from gpusync.checker.run.subject import PlacedLaunch
 from gpusync.checker.tuning.evidence import Evidence
 from gpusync.checker.tuning.result import Tuning
 from gpusync.checker.tuning.search import tune_launches
-from gpusync.runtime.launch.launch import Launch, Plan
+from gpusync.runtime.launch.launch import Launch
 
 _TOGETHER = 'gs.check_together(gs.on(0, first[grid, block], x), gs.on("host", second[grid, block], x))'
-_KERNELS_OWN = (
-    "`strict` went to the kernel's own parameter, so the conventions held; for a strict check, "
-    "give the kernel its argument by position"
-)
+_DEFAULT: Any = ...
+"""Stands for an option that was not given, since a kernel of the user's may take any value, None included."""
 
 
-def _plan_of(
-    launch: Launch | Any, args: tuple[Any, ...], keywords: dict[str, Any], caller: str, target: str
-) -> Plan:
+def _launch_of(launch: Launch | Any, caller: str, target: str) -> Launch:
     if not isinstance(launch, Launch):
         from gpusync.loading.api import as_launch  # Slow to import, and only Triton and Numba need it.
 
@@ -41,38 +36,37 @@ def _plan_of(
             f"gs.{caller} takes a kernel with its sizes, and then its arguments: "
             f"gs.{caller}({device}kernel[grid, block], x, y). It was given {launch!r}"
         )
-    return launch.plan(*args, **keywords)
+    return launch
 
 
 def _inspection(
-    launch: Launch | Any,
-    args: tuple[Any, ...],
-    keywords: dict[str, Any],
-    caller: str,
-    settings: Settings,
-    strict: bool | None,
-) -> Inspection:
-    """`strict` is the kernel's if it has a parameter of that name which `args` do not fill."""
-    try:
-        plan = _plan_of(launch, args, keywords, caller, settings.target)
-        is_kernels = strict is not None and "strict" in list(plan.call.values)[len(args) :]
-    except TypeError as error:
-        if not (is_kernels := strict is not None and bool(re.search(r"\bstrict\b", str(error)))):
-            raise
-    if is_kernels:
-        plan = _plan_of(launch, args, {**keywords, "strict": strict}, caller, settings.target)
-    return Inspection(plan, dataclasses.replace(settings, is_strict=bool(strict) and not is_kernels))
+    launch: Launch | Any, args: tuple[Any, ...], keywords: dict[str, Any], caller: str, **options: Any
+) -> tuple[Inspection, list[str]]:
+    """An option is the kernel's if it has a parameter of that name which `args` do not fill.
+
+    The result has a note on each such option.
+    """
+    given = {name: value for name, value in options.items() if value is not _DEFAULT}
+    awaited = _launch_of(launch, caller, DEFAULT_TARGET).kernel.parameter_names[len(args) :] if given else []
+    own = {name: given.pop(name) for name in awaited if name in given}
+    settings = Settings(is_strict=bool(given.pop("strict", False)), **given)
+    plan = _launch_of(launch, caller, settings.target).plan(*args, **keywords, **own)
+    notes = [
+        f"`{name}` went to the kernel's own parameter; for gs.{caller}'s, give the kernel's by position"
+        for name in own
+    ]
+    return Inspection(plan, settings), notes
 
 
 def check(
     launch: Launch | Any,
     /,
     *args: Any,
-    target: str = DEFAULT_TARGET,
-    resident: int | None = None,
-    seed: int = 0,
-    schedules: int | None = None,
-    strict: bool | None = None,
+    target: str = _DEFAULT,
+    resident: int | None = _DEFAULT,
+    seed: int = _DEFAULT,
+    schedules: int | None = _DEFAULT,
+    strict: bool = _DEFAULT,
     **keywords: Any,
 ) -> Report:
     """Look for races, hangs and other synchronization faults in one launch, with no GPU.
@@ -80,13 +74,21 @@ def check(
     It runs on copies of the arguments. `target` chooses the rules: NVIDIA's independent lanes, or AMD's
     lockstep waves. `resident` is how many blocks can run at once. `seed` chooses the random schedules, and
     `schedules` how many are tried in all. `strict` drops the conventions, so that only the PTX ISA counts.
-    Other keywords go to the kernel, and so does `strict` if the kernel awaits an argument of that name.
+    Other keywords go to the kernel, and so does any of these for which it has a parameter left.
     """
-    settings = Settings(target, resident, seed, schedules)
-    inspection = _inspection(launch, args, keywords, "check", settings, strict)
-    if strict and not inspection.settings.is_strict:
-        return dataclasses.replace(inspection.report, notes=(_KERNELS_OWN,))
-    return inspection.report
+    inspection, notes = _inspection(
+        launch,
+        args,
+        keywords,
+        "check",
+        target=target,
+        resident=resident,
+        seed=seed,
+        schedules=schedules,
+        strict=strict,
+    )
+    report = inspection.report
+    return dataclasses.replace(report, notes=(*report.notes, *notes)) if notes else report
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -133,7 +135,7 @@ def check_together(
     for stream in launches:
         after: tuple[int, ...] = ()
         for each in map(_with_device, stream if isinstance(stream, list) else [stream]):
-            plan = _plan_of(each.launch, each.args, each.keywords, "on", target)
+            plan = _launch_of(each.launch, "on", target).plan(*each.args, **each.keywords)
             placed.append(PlacedLaunch(plan, each.device, after))
             after = (len(placed) - 1,)
     if not placed:
@@ -159,21 +161,30 @@ def tune(
     launch: Launch | Any,
     /,
     *args: Any,
-    target: str = DEFAULT_TARGET,
-    resident: int | None = None,
-    seed: int = 0,
-    schedules: int | None = None,
-    strict: bool | None = None,
+    target: str = _DEFAULT,
+    resident: int | None = _DEFAULT,
+    seed: int = _DEFAULT,
+    schedules: int | None = _DEFAULT,
+    strict: bool = _DEFAULT,
     **keywords: Any,
 ) -> Tuning:
     """The weakest orders and scopes with which a clean launch loses no ordering, as a diff to review.
 
     It takes what `check` takes, changes no file, and leaves alone what the launch does not exercise.
     """
-    settings = Settings(target, resident, seed, schedules)
-    inspection = _inspection(launch, args, keywords, "tune", settings, strict)
-    if strict and not inspection.settings.is_strict:
-        warnings.warn(_KERNELS_OWN, stacklevel=2)
+    inspection, notes = _inspection(
+        launch,
+        args,
+        keywords,
+        "tune",
+        target=target,
+        resident=resident,
+        seed=seed,
+        schedules=schedules,
+        strict=strict,
+    )
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
     return tune_launches([Evidence(inspection)])
 
 

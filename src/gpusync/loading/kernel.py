@@ -190,11 +190,15 @@ class ModuleKernel(LoadedKernel):
     def entry(self) -> Entry:
         return self._find()
 
+    @property
+    def parameter_names(self) -> list[str]:
+        return [parameter.name for parameter in self.entry.parameters]
+
     def specialise(
         self, asked: Geometry, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[Call, Geometry]:
         entry = self.entry
-        values = dict(zip((parameter.name for parameter in entry.parameters), args, strict=False)) | keywords
+        values = dict(zip(self.parameter_names, args, strict=False)) | keywords
         if len(args) + len(keywords) != len(entry.parameters) or any(
             p.name not in values for p in entry.parameters
         ):

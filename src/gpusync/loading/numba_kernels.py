@@ -34,6 +34,10 @@ class NumbaKernel(LoadedKernel):
         self._capability = divmod(capability(arch), 10)
         self._entry = functools.cache(self._compile)
 
+    @property
+    def parameter_names(self) -> list[str]:
+        return list(self.definition.signature.parameters)
+
     def _compile(self, types: tuple[Any, ...]) -> Entry:
         def rebuild(files: Files) -> str:
             return self._ptx(numba_functions(files).edited(self._dispatcher).py_func, types)

@@ -67,6 +67,10 @@ class TritonKernel(LoadedKernel):
     def __getitem__(self, grid: Any) -> Launch:
         return _TritonLaunch(self, grid)
 
+    @property
+    def parameter_names(self) -> list[str]:
+        return list(self.definition.signature.parameters)
+
     def with_meta_parameters(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
         """The keywords, with those that `triton.heuristics` and a lone `triton.Config` add."""
         keywords = dict(keywords)

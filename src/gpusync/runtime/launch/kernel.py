@@ -37,6 +37,11 @@ class Kernel(ABC):
         self._launches: dict[object, Launch] = {}
         self._shortcuts: dict[Hashable, list[Shortcut]] = {}
 
+    @property
+    @abstractmethod
+    def parameter_names(self) -> list[str]:
+        """In the order in which a launch takes its arguments."""
+
     @abstractmethod
     def bind(self, /, *args: Any, **keywords: Any) -> Call:
         """Pack the arguments. For one that the kernel cannot take, raise TypeError or LaunchError by name."""
@@ -143,6 +148,10 @@ class PythonKernel(Kernel):
         if function.__module__ != "__main__" and function.__globals__.get(function.__qualname__) is self:
             return function.__qualname__
         return PythonKernel, (function,)
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return list(self.definition.signature.parameters)
 
     @functools.cached_property
     def _const(self) -> set[str]:

@@ -41,6 +41,9 @@ class Binds(Protocol):
 
     name: str
 
+    @property
+    def parameter_names(self) -> list[str]: ...
+
     def bind(self, /, *args: Any, **keywords: Any) -> Call: ...
 
 
