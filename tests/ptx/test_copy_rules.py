@@ -151,6 +151,13 @@ def test_a_mask_picks_the_bytes_of_each_chunk():
     assert data[0, :9].tolist() == [1, 1, 102, 1, 1, 1, 106, 1, 108]
 
 
+@slow
+def test_a_bulk_store_fills_with_zeros():
+    body = "st.bulk.weak.shared::cta [tile+8], a, 0;"
+    assert checked(body, 16, target="sm_100a").outputs[2][0, 0, :7].tolist() == [1, 1, 0, 0, 0, 0, 1]
+    assert "multiple of 8 bytes, not 12" in fault(checked(body, 12, target="sm_100a"))
+
+
 LOAD_AT = f"add.u32 r, tile, b; {LOAD} [r], [map, {{a, 0}}], [landed];" + wait_for(512)
 STORE_AT = f"{STORE} [map, {{a, b}}], [tile];" + FINISH
 

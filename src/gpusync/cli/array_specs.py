@@ -21,7 +21,8 @@ FORMS = """\
   float32[1024]=random          from 0 to 1, or to 100 for integers; or random(LOW, HIGH)
   x.npy, int32[1024]=x.bin      a NumPy file, or raw bytes
   5, 0.5, true, uint32:5        a number, with its type if that matters
-  (float32[64], 5)              a tuple, or a struct's fields"""
+  (float32[64], 5)              a tuple, or a struct's fields
+  tensor_map(ARRAY, (8,32))     a tensor map with this box; then perhaps its swizzle, such as 128"""
 
 _MAX_BYTES = 1 << 32
 _C_NAMES = {"int": "int32", "unsigned": "uint32", "float": "float32", "double": "float64", "half": "float16"}
@@ -34,6 +35,8 @@ def parse_value(text: str, random: np.random.Generator) -> object:
     text = text.strip()
     if text.startswith("(") and text.endswith(")"):
         return tuple(parse_value(item, random) for item in _items(text[1:-1]))
+    if text.startswith("tensor_map(") and text.endswith(")"):
+        return _tensor_map([parse_value(item, random) for item in _items(text.partition("(")[2][:-1])])
     if array := _ARRAY.fullmatch(text):
         return _array(_dtype(array["dtype"]), _shape(array["shape"]), array["fill"] or "0", random)
     if text.lower().endswith(".npy"):
@@ -43,6 +46,15 @@ def parse_value(text: str, random: np.random.Generator) -> object:
     if text in SCALARS:
         return _dtype(text).type
     return _literal(text)
+
+
+def _tensor_map(arguments: list[Any]) -> object:
+    from gpusync.loading.tensor_maps import tensor_map
+
+    try:
+        return tensor_map(*arguments)
+    except TypeError:
+        raise ValueError("write a tensor map as in tensor_map(float32[64,32], (8,32), 128)") from None
 
 
 def _items(text: str) -> Iterator[str]:

@@ -26,6 +26,8 @@ def example(entry: Entry, parameter: Declaration) -> str:
 
 def _of_type(type_: str, code: CppSource | None, depth: int = 0) -> str:
     """Empty for a type that the source does not spell out."""
+    if type_ in ("CUtensorMap", "CUtensorMap_st"):
+        return "tensor_map(float32[64,32],(8,32))"
     base = type_.removesuffix("*")
     vector = None if base in C_TYPES else _VECTOR.fullmatch(base)
     dtype = C_TYPES.get("unsigned " * len(vector[1]) + vector[2] if vector else base)

@@ -7,15 +7,15 @@ from typing import Any
 
 from gpusync.frontends.ptx.addresses import SHARED_SPACES
 from gpusync.frontends.ptx.forms import Form, means
-from gpusync.frontends.ptx.frame import Parameter
-from gpusync.frontends.ptx.operation import U64, Operation, OutOfBounds
-from gpusync.frontends.ptx.syntax import SINK, Address, Name, Operand, Unsupported
+from gpusync.frontends.ptx.frame import Parameter, Slot
+from gpusync.frontends.ptx.operation import U32, U64, Operation, OutOfBounds
+from gpusync.frontends.ptx.syntax import SINK, Address, Malformed, Name, Operand, Unsupported
 from gpusync.frontends.ptx.variables import VECTORS
 from gpusync.ir.attributes import AccessKind
 from gpusync.ir.numbers import Code, Num, join
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Value
-from gpusync.ir.types import UNSIGNED, Order, Scalar, Scope, uint64
+from gpusync.ir.types import UNSIGNED, Order, Scalar, Scope, bool_, int64, uint64
 
 SPACES = ("global", "const", "local", "param", "param::entry", "param::func", *SHARED_SPACES)
 ORDERS = {
@@ -106,6 +106,23 @@ def store_elements(op: Operation, pointer: Value, values: Sequence[Num]) -> None
         op.code.do(Op.ATOMIC_STORE, pointer, *integers, **strength)
     else:
         op.code.do(Op.STORE, pointer, *values)
+
+
+@means("st bulk {weak} {shared::cta}")
+def fill_with_zeros(op: Operation, a: Operand, size: Operand, value: Operand) -> None:
+    """Unlike a bulk copy, this is the thread's own store, in the generic proxy."""
+    if value != 0:
+        raise Malformed("the value must be 0")
+    code, start = op.code, op.pointer(a, 0, op.form.which(SPACES))
+    register = op.frame.find(size.text) if isinstance(size, Name) else None
+    is_narrow = isinstance(register, Slot) and register.type.bits == 32
+    count = op.read(size, U32 if is_narrow else U64).to(int64)
+    code.require((count & 7).eq(0), "st.bulk fills a multiple of 8 bytes, not {}", count)
+    if not op.form.which(SPACES):
+        is_shared = code.compute(Op.IS_SHARED, bool_, code.pointer(code.address(start)))
+        code.require(is_shared, "st.bulk fills only shared memory")
+    with code.count(count.like(0), count, 8) as offset:
+        code.do(Op.STORE, code.offset(start, offset.value), code.constant(uint64, 0))
 
 
 def _small_parameter(op: Operation, operand: Operand, size: int) -> tuple[Parameter, int] | None:
