@@ -135,8 +135,8 @@ def test_named_barriers_hand_over_between_warps_and_count_votes():
     hand_over[1, 96](out, votes, 15)
     np.testing.assert_array_equal(out, 100 * np.arange(3)[:, None] + np.arange(95, 63, -1))
     assert (votes == 32).all()
-    with pytest.raises(ValueError, match="no barrier 16"):
-        hand_over[1, 96](out, votes, 16)
+    with pytest.raises(ValueError, match="no barrier 24"):
+        hand_over[1, 96](out, votes, 24)
 
 
 @primitive

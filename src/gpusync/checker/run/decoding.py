@@ -56,6 +56,7 @@ NOTES = (Reason.SAME_VALUE, Reason.ABSENT_SOURCE, Reason.CONVENTION)
 CONFLICTS = (Reason.CONCURRENT, Reason.AFTER_SIGNAL)
 NOT_MODELLED = (FailureKind.UNSUPPORTED, FailureKind.RECURSION)
 """Kinds of failure that say nothing against the kernel."""
+_SCOPES = np.array(list(Scope), object)
 EVENT = np.dtype(tables.LogEntry.ctype())
 EVENT.names = Event._fields
 
@@ -80,7 +81,7 @@ def decode_run(execution: Execution) -> Run:
         faults += why_stuck(execution)
 
     sites, path = execution.sites, state.path[0]
-    reached = np.flatnonzero(sites["reached"])
+    reached = sites["reached"].nonzero()[0]
     choices = np.frombuffer(
         ctypes.string_at(path.recorded, min(path.length, path.room) * CHOICE.itemsize), CHOICE
     )
@@ -89,7 +90,7 @@ def decode_run(execution: Execution) -> Run:
         faults=tuple(faults),
         notes=tuple(notes),
         inconclusive=inconclusive,
-        reached=dict(zip(reached.tolist(), map(Scope, sites["widest"][reached].tolist()), strict=True)),
+        reached=dict(zip(reached.tolist(), _SCOPES[sites["widest"][reached]], strict=True)),
         outputs=execution.copy_or_original(),
         printed="".join(execution.printed),
         blocks_at_once=max(1, scheduler.blocks_at_once),
@@ -98,7 +99,7 @@ def decode_run(execution: Execution) -> Run:
         conflicts=tuple(_conflict(record) for record in records if record.reason in CONFLICTS),
         diverged=diverged,
         log=_log(execution) if state.log[0].entries else None,
-        unset_sites=frozenset(np.flatnonzero(sites["read_unset"]).tolist()),
+        unset_sites=frozenset(sites["read_unset"].nonzero()[0].tolist()),
         defined=execution.defined(),
     )
 

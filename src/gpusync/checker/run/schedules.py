@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import random
 from collections.abc import Iterator
@@ -66,7 +67,12 @@ class Schedule:
     @property
     def random_bits(self) -> int:
         """What the engine draws its own choices from."""
-        return random.Random(f"engine {self.seed} {self.number}").getrandbits(64)
+        return _random_bits(self.seed, self.number)
+
+
+@functools.lru_cache(maxsize=1024)
+def _random_bits(seed: int, number: int) -> int:
+    return random.Random(f"engine {seed} {number}").getrandbits(64)
 
 
 def schedules(seed: int = 0) -> Iterator[Schedule]:
