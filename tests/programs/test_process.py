@@ -9,12 +9,14 @@ import pytest
 
 from gpusync.checker.source import source_line
 from gpusync.ir.types import Order
+from gpusync.programs.errors import NotModelled
 from gpusync.programs.process import instrumentation
 from gpusync.programs.process.arena import BASE
 from gpusync.programs.process.building import Recipe, build
-from gpusync.programs.process.child import CALL_RETURNED, FAULT, LOG_FULL, STRONG, Ended, Process, as_int
+from gpusync.programs.process.child import CALL_RETURNED, FAULT, LOG_FULL, STRONG, Ended, Process
 from gpusync.programs.process.events import HostEventKind as Kind
 from gpusync.programs.process.events import StrongKind, strong_access
+from gpusync.programs.process.family import Family
 from gpusync.programs.process.host_lines import HostLines
 
 MAPPED_BYTES = 1 << 28
@@ -27,11 +29,15 @@ class Server:
     def __init__(self, built, scene, logs_accesses):
         file = os.memfd_create("arena")
         os.ftruncate(file, MAPPED_BYTES)
-        self.process = Process(built, ["host", scene], file, False)
+        self.family = Family(built.glue, built.executable, ["host", scene], False)
+        self.process = Process(built, self.family, self.family.next_caller(is_early=True), file)
+        self.line_finder = HostLines(self.process.mapping_at)
         self.events, self.strong, self.overflows = [], [], 0
         first = self.next_call()
         access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | MAP_FIXED_NOREPLACE
-        assert self.process.call("mmap", BASE, MAPPED_BYTES, access, flags, file, 0) == BASE
+        assert (
+            self.process.call("mmap", BASE, MAPPED_BYTES, access, flags, self.process.shared_file, 0) == BASE
+        )
         os.close(file)
         self.process.logs_accesses = logs_accesses
         self.process.answer(first, 0)
@@ -61,8 +67,13 @@ class Server:
     def finish(self):
         while request := self.next_call():
             self.process.answer(request, 0)
-        assert self.process.wait() == 0
+        assert self.family.child.wait() == 0
         return self
+
+    def comment(self, stack):
+        """The comment on a stack's line."""
+        span = self.line_finder.of(stack)
+        return source_line(span.file, span.line).partition("// ")[2].strip()
 
     def accesses(self):
         return [event for event in self.events if event.kind in (Kind.READ, Kind.WRITE)]
@@ -85,15 +96,9 @@ def start(built):
 
     yield start
     for server in servers:
+        server.line_finder.close()
         server.process.close()
-
-
-@pytest.fixture(scope="module")
-def comment(built):
-    """The comment on a stack's line."""
-    lines = HostLines(built.executable)
-    yield lambda stack: source_line((span := lines.of(stack)).file, span.line).partition("// ")[2].strip()
-    lines.close()
+        server.family.close()
 
 
 def is_ordered(events):
@@ -142,10 +147,10 @@ def test_a_lock_that_is_absent_gives_no_acquire(start):
     assert (acquirers("mutex"), acquirers("absent lock")) == ([1, 2], [1])
 
 
-def test_loops_give_few_events_at_the_users_lines(start, comment):
+def test_loops_give_few_events_at_the_users_lines(start):
     found = collections.defaultdict(list)
-    for event in start("loops").finish().accesses():
-        found[comment(event.stack)].append((event.kind, event.address - BASE, event.size))
+    for event in (server := start("loops")).finish().accesses():
+        found[server.comment(event.stack)].append((event.kind, event.address - BASE, event.size))
     n = 4 << 22
     assert sorted(found.pop("up")) == [(Kind.READ, n, n), (Kind.READ, 2 * n, n), (Kind.WRITE, 0, n)]
     assert found == {
@@ -209,11 +214,11 @@ def test_only_the_listed_ranges_are_watched(start):
 
 
 @pytest.mark.parametrize("scene, writes", [("read fault", 0), ("atomic fault", 1)])
-def test_an_access_to_unmapped_memory_faults(start, comment, scene, writes):
+def test_an_access_to_unmapped_memory_faults(start, scene, writes):
     server = start(scene)
     request = server.next_call()
     assert (request.function, request.words) == (FAULT, (BASE + (1 << 30), writes))
-    assert comment(request.stack) == scene and not server.strong
+    assert server.comment(request.stack) == scene and not server.strong
 
 
 def test_host_functions_run_side_by_side_with_no_request_held(start):
@@ -264,10 +269,9 @@ def test_a_fingerprint_repeats_only_if_the_loop_stands_still(start, scene, disti
 
 def test_a_forked_process_is_told_apart_and_logs_nothing(start):
     server = start("fork")
-    request = server.next_call()
-    assert server.process.is_forked(request) and as_int(request.words[0]) == 1
-    server.process.answer(request, 0)
-    assert not server.finish().events
+    with pytest.raises(NotModelled, match="forked"):
+        server.next_call()
+    assert not server.events
 
 
 def test_the_process_ends_with_its_last_thread(start):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import traceback
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperCommand
@@ -14,17 +16,34 @@ from gpusync.cli import launch_options as options
 if TYPE_CHECKING:
     from gpusync.checker.inspection import Progress
 
-_ARGUMENTS = "gpusync.arguments"
+_ARGUMENTS, _IS_PREBUILT = "gpusync.arguments", "gpusync.is_prebuilt"
 
 
 class RunCommand(TyperCommand):
-    """What follows `--` is the program's, and options that are not known here are nvcc's."""
+    """All that follows an executable is its own. After sources, unknown options are nvcc's, up to `--`."""
 
     ignore_unknown_options = True
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        end = args.index("--") if "--" in args else len(args)
-        ctx.meta[_ARGUMENTS] = args[end + 1 :]
+        from gpusync.programs.process.building import COMPILED, SOURCES
+
+        own = {
+            name: not getattr(each, "is_flag", False)
+            for each in self.params
+            for name in each.opts
+            if name[0] == "-"
+        }
+        first = 0
+        while first < len(args) and args[first].partition("=")[0] in own:
+            first += 1 + own.get(args[first], False)
+        first += args[first : first + 1] == ["--"]
+        word = args[first] if first < len(args) else "-"
+        ctx.meta[_IS_PREBUILT] = not word.startswith("-") and not word.endswith((*SOURCES, *COMPILED))
+        if ctx.meta[_IS_PREBUILT]:
+            end = first + 1
+        else:
+            end = args.index("--") if "--" in args else len(args)
+        ctx.meta[_ARGUMENTS] = args[end + (args[end : end + 1] == ["--"]) :]
         return super().parse_args(ctx, args[:end])
 
 
@@ -33,8 +52,8 @@ def run(
     words: Annotated[
         list[str],
         typer.Argument(
-            metavar="SOURCES [NVCC FLAGS] [-- ARGS]",
-            help="As nvcc takes them; then, after --, the program's own arguments.",
+            metavar="SOURCES [NVCC FLAGS] [-- ARGS] | PROGRAM [ARGS]",
+            help="Sources and flags as nvcc takes them, or a built program; then the program's arguments.",
             show_default=False,
         ),
     ],
@@ -48,7 +67,9 @@ def run(
     samples: Annotated[
         bool, typer.Option("--sample", help="Check only some repeats of a launch, even if their data is new.")
     ] = False,
-    target: Annotated[str | None, typer.Option(help="The GPU: by default -arch, or else sm_90.")] = None,
+    target: Annotated[
+        str | None, typer.Option(help="The GPU: by default the newest built for, or sm_90.")
+    ] = None,
     gpus: Annotated[int, typer.Option(min=1, max=8, help="How many GPUs the program sees.")] = 2,
     multiprocessors: Annotated[
         int | None,
@@ -62,8 +83,12 @@ def run(
         bool, typer.Option("--json", help="Print the report as JSON, and the program's output on stderr.")
     ] = False,
     sarif: Annotated[Path | None, typer.Option(help="Also write SARIF to this file.", dir_okay=False)] = None,
+    as_launcher: Annotated[
+        bool,
+        typer.Option("--ctest", help="Exit with the program's own status, and abort on a finding or a stop."),
+    ] = False,
 ) -> None:
-    """Build a CUDA program and run it on the CPU, checking its launches, streams and copies.
+    """Run a CUDA program or its sources on the CPU, checking its launches, streams and copies.
 
     The program keeps its output, and the report goes to stderr.
 
@@ -73,26 +98,47 @@ def run(
     from gpusync.cli import process, session
     from gpusync.programs.device.effort import Choices
     from gpusync.programs.process.building import Recipe
-    from gpusync.programs.runner import run_program
+    from gpusync.programs.runner import run_binary, run_program
 
     if samples and every_launch:
         raise typer.BadParameter("--sample checks fewer launches and --every-launch more; give one of them")
     process.interrupt_on_sigterm()
-    with session.refusing_bad_input(), session.progress_line() as progress:
-        recipe = Recipe.parse(words, target)
-        if sarif and (not sarif.parent.is_dir() or sarif.resolve() in map(Path.resolve, recipe.sources)):
-            raise ValueError(f"--sarif takes a new file in a folder that exists, not {sarif}")
-        settings = Settings(
-            resident=resident,
-            seed=seed,
-            schedules=schedules,
-            progress=_making_way(progress),
-            is_strict=strict,
-        )
-        choices = Choices(kernels or (), every_launch, as_json, gpus, samples, multiprocessors)
-        report = run_program(recipe, context.meta[_ARGUMENTS], settings, choices)
-    session.deliver(report, sys.stderr, as_json, sarif)
-    raise typer.Exit(session.exit_status(report))
+    arguments = context.meta[_ARGUMENTS]
+    choices = Choices(kernels or (), every_launch, as_json, gpus, samples, multiprocessors)
+    try:
+        with session.refusing_bad_input(), session.progress_line() as progress:
+            recipe = None if context.meta[_IS_PREBUILT] else Recipe.parse(words, target)
+            inputs = recipe.sources if recipe else [Path(words[0])]
+            if sarif and (not sarif.parent.is_dir() or sarif.resolve() in map(Path.resolve, inputs)):
+                raise ValueError(f"--sarif takes a new file in a folder that exists, not {sarif}")
+            tell = _making_way(progress)
+            settings = Settings(
+                resident=resident, seed=seed, schedules=schedules, progress=tell, is_strict=strict
+            )
+            if recipe:
+                report, status = run_program(recipe, arguments, settings, choices)
+            else:
+                report, status = run_binary([*words, *arguments], target, settings, choices)
+        session.deliver(report, sys.stderr, as_json, sarif)
+    except Exception as error:
+        if not as_launcher:
+            raise
+        if not isinstance(error, typer.Exit):
+            traceback.print_exc()
+        _abort()
+    if as_launcher and (status is None or status < 0):
+        _abort()
+    raise typer.Exit(status if as_launcher and status is not None else session.exit_status(report))
+
+
+def _abort() -> NoReturn:
+    """CTest can take any exit status for a pass or a skip, but a signal is always a failure."""
+    import resource
+
+    sys.stdout.flush()
+    sys.stderr.flush()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.abort()
 
 
 def _making_way(tell: Progress) -> Progress:

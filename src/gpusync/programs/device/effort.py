@@ -20,6 +20,7 @@ from gpusync.loading import names
 from gpusync.programs.device.memory import Block
 from gpusync.programs.device.work import Launch
 
+NO_KERNEL = "the program launched no kernel"
 FULL_CHECKS = 3
 """A kernel's first launches get every schedule."""
 REPEAT_STEPS = 1 << 22
@@ -174,7 +175,7 @@ class Effort:
         """Why nothing can be said of what the user asked about, if that is so."""
         symbols = [history.symbol for history in self._histories.values()]
         if not symbols:
-            return "the program launched no kernel"
+            return NO_KERNEL
         missing = [name for name in self._choices.kernels if not names.matching(name, symbols)]
         launched = ", ".join(sorted(set(map(names.identifier, symbols))))
         return f"no kernel that was launched is named {missing[0]}; they were {launched}" if missing else ""

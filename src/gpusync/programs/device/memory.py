@@ -176,7 +176,7 @@ class Memory:
             shared = start, align(size, PAGE), READ_WRITE, mmap.MAP_SHARED
             here = _libc.mmap(*shared[:3], shared[3] | _FIXED, self._file, start - BASE)
             there = self._process.call(
-                "mmap", *shared[:3], shared[3] | _FIXED_UNLESS_TAKEN, self._file, start - BASE
+                "mmap", *shared[:3], shared[3] | _FIXED_UNLESS_TAKEN, self._process.shared_file, start - BASE
             )
             if not here == there == start:
                 raise NotModelled(f"{kind.value} memory could not be mapped into the program's process")

@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import functools
-import os
+import itertools
+import re
 import struct
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from gpusync.checker.run.memory import Bytes
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.ir.program import Program, Variable
-from gpusync.loading import names
+from gpusync.loading import fat_binaries, names
 from gpusync.loading.folded import SecondModule
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import Entry
+from gpusync.loading.nvcc import architecture
 from gpusync.programs.device import linking
 from gpusync.programs.device.memory import Block, Kind, Memory
-from gpusync.programs.device.sources import DeviceSources
+from gpusync.programs.device.sources import DeviceSources, FoundSource
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.process.building import Built
 from gpusync.programs.process.child import Process
+from gpusync.programs.process.elf import Elf
 from gpusync.targets.cpu.variables import MODULE_MEMORY
 
-_CONTAINER = struct.Struct("<I2xHQ")
-"""A fat binary's magic number, and the sizes of its header and of its images."""
-_IMAGE = struct.Struct("<H2xIQ")
-"""An image's kind, and the sizes of its header and of its contents."""
-_PTX = 1
+_WRAPPER = "4xI2Q"
+"""What is registered: its version, its fat binary, and in version 2 a list of those that were linked."""
+_LINKED = 2
 _LONGEST_NAME = 60
 """A longer one loses its namespaces and template arguments."""
 DEFAULT_SHARED_BYTES = 48 << 10
@@ -34,10 +37,11 @@ DEFAULT_SHARED_BYTES = 48 << 10
 
 @dataclass(eq=False)
 class Unit:
-    """What one source contributes."""
+    """What one source contributes, or the device linker. It is read only when it is needed."""
 
-    ptx: str
-    """Empty if it was compiled elsewhere, to machine code or to compressed PTX."""
+    wrapper: int
+    file: Elf | None
+    """The file that holds it, unless that is one of NVIDIA's."""
     is_relocatable: bool
 
 
@@ -79,9 +83,10 @@ class Modules:
 
     def __init__(self, process: Process, memory: Memory, built: Built) -> None:
         self._process, self._memory = process, memory
-        self._sources = DeviceSources(built)
+        self._built, self._sources = built, DeviceSources(built)
+        self.remarks: dict[str, None] = {}
+        """What the files whose kernels were loaded lack."""
         self.units: list[Unit] = []
-        self.functions: dict[int, tuple[Unit, str]] = {}
         self.variables: dict[int, tuple[Unit, str]] = {}
         self._managed: dict[tuple[Unit, str], Variable | None] = {}
         """Each managed variable, as the first image to load it has it."""
@@ -89,28 +94,23 @@ class Modules:
         """The host's pointers to managed variables that have yet to be set, by their addresses."""
         self._images: dict[tuple[int, tuple[Unit, ...]], Image] = {}
         self._kernels: dict[tuple[Image, str], Kernel] = {}
+        self._symbol = functools.cache(lambda handle, address: process.string(address))
 
     def add(self, wrapper: int, is_relocatable: bool) -> None:
-        start = self._process.word(wrapper + 8)
-        _, header, size = self._process.unpack(_CONTAINER.format, start)
-        images, ptx = self._process.read(start + header, size), b""
-        while images:
-            kind, header, size = _IMAGE.unpack_from(images)
-            if kind == _PTX and (text := images[header : header + size]).lstrip().startswith(
-                (b".ver", b"//")
-            ):
-                ptx = text.rstrip(b"\0")
-            images = images[header + size :]
-        self.units.append(Unit(os.fsdecode(ptx), is_relocatable))
+        mapping = self._process.mapping_at(wrapper)
+        self.units.append(Unit(wrapper, mapping and mapping.file, is_relocatable))
 
     def add_managed(self, pointer: int, unit: Unit, symbol: str) -> None:
         self._pointers[pointer] = unit, symbol
         self._managed[unit, symbol] = None
 
     def kernel(self, function: int, gpu: int) -> Kernel:
-        unit, symbol = self.functions[function]
+        handle, name = self._process.kernels[function]
+        unit, symbol = self.units[handle - 1], self._symbol(handle, name)
         image = self._image_of(unit, symbol, gpu)
         if (image, symbol) not in self._kernels:
+            if symbol not in image.module.kernels:  # Only some of the linked sources have PTX.
+                raise self._lack_of_ptx(unit, symbol, [])
             self._kernels[image, symbol] = Kernel(image, symbol, gpu, self)
         return self._kernels[image, symbol]
 
@@ -133,19 +133,44 @@ class Modules:
         self._kernels = {key: kernel for key, kernel in self._kernels.items() if kernel.gpu != gpu}
 
     def _image_of(self, unit: Unit, symbol: str, gpu: int) -> Image:
-        if not unit.ptx:
-            raise NotModelled(f"{symbol} is in a file that has no readable PTX; give its source instead")
         units = tuple(each for each in self.units if each.is_relocatable) if unit.is_relocatable else (unit,)
         if (gpu, units) not in self._images:
-            self._images[gpu, units] = self._load(units, gpu)
+            self._images[gpu, units] = self._load(units, symbol, gpu)
         return self._images[gpu, units]
 
-    def _load(self, units: tuple[Unit, ...], gpu: int) -> Image:
-        module = PtxModule(linking.linked([unit.ptx for unit in units]), linking.FILE)
-        edited = functools.partial(self._sources.ptx, module, units[0].is_relocatable)
-        unoptimised = functools.partial(self._sources.unoptimised, module, units[0].is_relocatable)
-        may_lose = functools.partial(self._sources.may_lose_variables, module, units[0].is_relocatable)
-        image = Image(module, edited, SecondModule(module, unoptimised, may_lose))
+    def _fat_binaries(self, unit: Unit) -> Iterator[bytes]:
+        version, own, listed = self._process.unpack(_WRAPPER, unit.wrapper)
+        linked = iter(map(self._process.word, itertools.count(listed, 8)).__next__, 0)
+        for start in linked if version == _LINKED else [own]:
+            _, header, size = self._process.unpack(fat_binaries.HEADER.format, start)
+            yield self._process.read(start, header + size)
+
+    def _lack_of_ptx(self, unit: Unit, symbol: str, others: Sequence[fat_binaries.PtxImage]) -> NotModelled:
+        what = f"`{names.identifier(symbol)}` in {unit.file.name if unit.file else 'a library of NVIDIA'}"
+        if not others:
+            return NotModelled(f"{what} has no PTX, only machine code; {fat_binaries.ADD_PTX}")
+        newest = architecture([each.arch for each in others])
+        return NotModelled(f"{what} has no PTX that {self._built.target} can run; give `--target {newest}`")
+
+    def _load(self, units: tuple[Unit, ...], wanted: str, gpu: int) -> Image:
+        held = [list(fat_binaries.images(data)) for unit in units for data in self._fat_binaries(unit)]
+        chosen = [best for each in held if (best := fat_binaries.best_image(each, self._built.target))]
+        if not chosen:
+            raise self._lack_of_ptx(units[0], wanted, [image for each in held for image in each])
+        texts = [image.text() for image in chosen]
+        text, file = linking.linked(texts), units[0].file
+        if file and (not self._built.recipe or Path(file.path) != self._built.executable.resolve()):
+            module = PtxModule(text, f"<PTX {self.units.index(units[0]) + 1} of {file.name}>")
+            self.remarks.update(dict.fromkeys(_shortcomings(file, module)))
+            parts = [FoundSource(Path(file.path), *each) for each in zip(chosen, texts, strict=True)]
+            image = Image(module, lambda files: linking.linked([part.ptx(files) for part in parts]))
+        else:
+            module = PtxModule(text, linking.FILE)
+            arguments = module, units[0].is_relocatable
+            unoptimised = functools.partial(self._sources.unoptimised, *arguments)
+            may_lose = functools.partial(self._sources.may_lose_variables, *arguments)
+            edited = functools.partial(self._sources.ptx, *arguments)
+            image = Image(module, edited, SecondModule(module, unoptimised, may_lose))
         for (unit, symbol), first in self._managed.items():
             if unit in units and first:
                 self.place(first, gpu)
@@ -161,3 +186,13 @@ class Modules:
         if variable.element_size > 1:
             block.element_size = variable.element_size
         return block.bytes
+
+
+def _shortcomings(file: Elf, module: PtxModule) -> Iterator[str]:
+    """Of a file that was built elsewhere."""
+    if ".debug_info" not in module.text:  # With -G nothing is optimised.
+        yield "code that was built elsewhere is checked as it is: races that nvcc optimised away are not seen"
+    if not re.search(r"\.file\s", module.text):
+        yield f"{file.name} has no lines for its kernels, and so no waivers or fixes: add `-lineinfo`"
+    if not file.has_lines:
+        yield f"{file.name} has no lines for its host code: add `-g`"

@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import re
 from collections.abc import Callable
+from pathlib import Path
 
 from gpusync.frontends.ptx.module import PtxModule
+from gpusync.ir.source import CompileError
+from gpusync.loading.edited.cpp import FileSource
 from gpusync.loading.edited.files import CannotRecompileError, Files
 from gpusync.loading.edited.ptx import lasting_name
+from gpusync.loading.fat_binaries import PtxImage
+from gpusync.loading.nvcc import Build
 from gpusync.loading.second_build import CudaSource
 from gpusync.programs.device import linking
+from gpusync.programs.process import compile_commands
 from gpusync.programs.process.building import Built
 
 _ELSEWHERE = "some of its code was compiled elsewhere"
+_FILE = re.compile(r'\.file\s+\d+\s+"([^"]+)"')
+_OF_THE_BUILD = re.compile(r"//.*|\.file\s.*|\.section(?s:.*)|[\w$]*(_Z|__nv_|\$L__info)[\w$]*|\s+")
+"""What differs between two builds of a source from different folders: paths, and names that hash them."""
 
 
 class DeviceSources:
     def __init__(self, built: Built) -> None:
         self._sources = built.device_sources
-        self._has_objects = bool(built.recipe.compiled)
+        self._has_objects = bool(built.recipe and built.recipe.compiled)
 
     def ptx(self, module: PtxModule, is_relocatable: bool, files: Files) -> str:
         """Of the source or sources that gave this module."""
@@ -51,6 +63,35 @@ class DeviceSources:
 
     def _likeliest_first(self, module: PtxModule) -> list[CudaSource]:
         return list(dict.fromkeys([*self._named_by(module), *self._sources.values()]))
+
+
+class FoundSource:
+    """The source of some PTX in a prebuilt file. It is trusted only if it still compiles to that PTX."""
+
+    def __init__(self, binary: Path, image: PtxImage, text: str) -> None:
+        self._binary, self._arch, self._text = binary, image.arch, text
+        self._named = {Path(name).resolve(): Path(name) for name in _FILE.findall(text)}
+
+    def ptx(self, files: Files) -> str:
+        if self._named.keys().isdisjoint(Path(file.path).resolve() for file in files):
+            return self._text
+        if not self._source:
+            raise CannotRecompileError(
+                f"no source at hand compiles to the PTX in {self._binary.name}; rebuild it, with CMake's "
+                "`-DCMAKE_EXPORT_COMPILE_COMMANDS=ON` if it needs flags"
+            )
+        return self._source.ptx(files)
+
+    @functools.cached_property
+    def _source(self) -> FileSource | None:
+        commands = compile_commands.commands_near(self._binary)
+        for real, path in self._named.items():
+            if path.is_file() and (real in commands or path.suffix == ".cu"):
+                source = FileSource(Build(self._arch, flags=commands.get(real, ())), path)
+                with contextlib.suppress(CompileError):
+                    if _OF_THE_BUILD.sub("", source.ptx(())) == _OF_THE_BUILD.sub("", self._text):
+                        return source
+        return None
 
 
 def _kernels(module: PtxModule) -> set[str]:

@@ -7,7 +7,7 @@ import re
 import subprocess
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpusync.checker.inspection import Progress
@@ -22,19 +22,20 @@ from gpusync.loading.nvcc import (
     without_architectures,
 )
 from gpusync.loading.second_build import CudaSource, cuda_file
-from gpusync.programs.process import instrumentation
+from gpusync.programs.process import instrumentation, toolkits
 from gpusync.programs.process.glue import objects as glue
+from gpusync.programs.process.glue.objects import Glue
 from gpusync.runtime.cpu.device import cores
 
 SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 COMPILED = (".o", ".a", ".so")
-_LIBRARIES = "cuda|cu|cublas|cublasLt|cufft|curand|cusparse|cusolver|cudnn|nccl|nvrtc"
+_LIBRARIES = f"{toolkits.LIBRARIES}|nvrtc"
 _NVIDIA_FUNCTION = re.compile(rf"(__cuda|{_LIBRARIES})[A-Z]\w*", re.ASCII)
 _NVIDIA_LIBRARY = re.compile(rf"-l({_LIBRARIES}|cudart|cudadevrt)(_static)?")
 _OURS_TO_CHOOSE = re.compile(r"--?(o|output-file|cudart|cudadevrt|compress-mode)(=|$)")
 _PHASES = re.compile(r"--?(c|compile|dc|device-c|ptx|cubin|fatbin|lib|shared|E|M|dlink|run|dlto)")
 _ADDED = ("-no-compress", "-Xcompiler=-g1")
-"""PTX that can be read from the program's memory, and the lines of the host's code."""
+"""PTX that takes no time to unpack, and the lines of the host's code."""
 _STATIC = re.compile(r"(?<![^\s,=])--?static(-pie)?(?![^\s,])")
 HOST_FUNCTION_CALL = re.compile("HostFunc|AddCallback|HostNode|GraphAddNode")
 """The runtime calls through which a program may ask for a host function."""
@@ -82,12 +83,7 @@ class Recipe:
 class Built:
     executable: Path
     target: str
-    functions: tuple[str, ...]
-    """Those of the glue, by number."""
-    imports: frozenset[str]
-    """Those of them that the program's own files mention."""
-    recipe: Recipe
-    device_sources: Mapping[Path, CudaSource]
+    glue: Glue
     types_header: Path
     """The driver_types.h that it was compiled with."""
     unseen: str = ""
@@ -96,6 +92,9 @@ class Built:
     """False also for a program that has no use for the hooks."""
     can_be_woken: bool = False
     """Whether a timer or another process may end a thread's untimed wait."""
+    recipe: Recipe | None = None
+    """None for a program that was built elsewhere."""
+    device_sources: Mapping[Path, CudaSource] = field(default_factory=dict)
 
 
 def build(recipe: Recipe, covered: Collection[str], scratch: Path, progress: Progress | None = None) -> Built:
@@ -129,36 +128,27 @@ def build(recipe: Recipe, covered: Collection[str], scratch: Path, progress: Pro
         )
 
     imports = frozenset(filter(_NVIDIA_FUNCTION.fullmatch, undefined))
-    functions = tuple(sorted({*imports, *covered}))
-    executable = _link(nvcc.arch, recipe.flags, objects, functions, any(are_instrumented), scratch)
+    stand_in = glue.write(scratch, covered, imports)
+    executable = _link(nvcc.arch, recipe.flags, objects, any(are_instrumented), scratch)
     was_refused = needs_hooks and not all(are_instrumented)
     unseen = instrumentation.unseen(recipe.flags, recipe.compiled, undefined, was_refused)
     return Built(
         executable,
         recipe.arch.rstrip("af"),
-        functions,
-        imports,
-        recipe,
-        sources,
+        stand_in,
         header,
         unseen,
         all(are_instrumented),
         bool(unseen) or instrumentation.can_be_woken(undefined),
+        recipe,
+        sources,
     )
 
 
-def _link(
-    arch: str,
-    flags: Sequence[str],
-    objects: Sequence[str],
-    functions: Sequence[str],
-    has_hooks: bool,
-    scratch: Path,
-) -> Path:
-    parts = {scratch / "glue.o": glue.core(has_hooks), scratch / "calls.o": glue.runtime_calls(functions)}
-    for path, code in parts.items():
-        path.write_bytes(code)
-    # At a fixed address, so that the addresses in a backtrace are those of the file.
+def _link(arch: str, flags: Sequence[str], objects: Sequence[str], has_hooks: bool, scratch: Path) -> Path:
+    parts = (scratch / "glue.o", scratch / glue.LIBRARY)
+    parts[0].write_bytes(glue.linked_part(has_hooks))
+    # At a fixed address, which suits object files however they were compiled.
     options = [
         "-cudart=none",
         "-cudadevrt=none",
@@ -168,7 +158,7 @@ def _link(
         "-ldl",
     ]
     options.append(f"-Xlinker={','.join(glue.LINKER_OPTIONS)}")
-    # The glue finds the functions that it interposes in the shared C library.
+    # Only a dynamic program takes the glue.
     linker = Build(arch, flags=[_STATIC.sub("-no-pie", flag) for flag in _without_language(flags)])
     executable = scratch / "program"
     linker.run([*objects, *map(str, parts), *options, "-o", str(executable)], scratch, "the program")

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import select
 import socket
+import struct
 import sys
 
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.process.protocol import ORDER, Message
 
+_CREDENTIALS = struct.Struct("3i")
 _WORD = (1 << 64) - 1
 _LONGEST = Message.layout().size
 
@@ -19,15 +22,27 @@ class Ended(Exception):
     """The process is gone."""
 
 
-def socket_pair() -> tuple[socket.socket, socket.socket]:
-    return socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+def _listening(path: str) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    listener.bind(path)
+    listener.listen(socket.SOMAXCONN)
+    return listener
 
 
 class Channel:
     """A socket, at whose other end the glue obeys orders."""
 
-    def __init__(self, ours: socket.socket, number: int = 0) -> None:
+    def __init__(self, ours: socket.socket, number: int) -> None:
         self.socket, self.number = ours, number
+        self.pid: int = _CREDENTIALS.unpack(ours.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+
+    @property
+    def is_closed(self) -> bool:
+        """Only for a channel on which the glue makes no requests."""
+        try:
+            return self.socket.fileno() < 0 or not self.socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        except (BlockingIOError, ConnectionError) as error:
+            return isinstance(error, ConnectionError)
 
     def order(self, function: int, *arguments: int) -> None:
         """If the thread is gone, `receive` will tell."""
@@ -50,19 +65,20 @@ class Channel:
 
 
 class Channels:
-    """A thread makes its own channel, and hands one end over through the lobby, a socket common to all."""
+    """A thread makes its own channel by connecting to the lobby, a socket in a folder of the user's own."""
 
-    def __init__(self, lobby: socket.socket) -> None:
+    def __init__(self, prefix: str) -> None:
         self.numbered: dict[int, Channel] = {}
-        self._lobby = lobby
+        self.lobby_path, self.dispatchers_path = f"{prefix}-lobby", f"{prefix}-dispatchers"
+        self._lobby, self._dispatchers = _listening(self.lobby_path), _listening(self.dispatchers_path)
         self._by_descriptor: dict[int, Channel] = {}
         self._numbers = itertools.count(1)
         self._poll = select.poll()
-        self._poll.register(lobby, select.POLLIN)
+        self._poll.register(self._lobby, select.POLLIN)
         self._ready: list[tuple[int, int]] = []
 
-    def receive(self, seconds: float) -> tuple[int, bytes] | None:
-        """A channel's number and its message. Each channel that is ready has a turn before any has two."""
+    def receive(self, seconds: float) -> tuple[Channel, bytes] | None:
+        """None also when a channel closes. Each channel that is ready has a turn before any has two."""
         while True:
             self._ready = self._ready or self._poll.poll(1000 * seconds)
             if not self._ready:
@@ -70,25 +86,31 @@ class Channels:
             descriptor, _ = self._ready.pop()
             channel = self._by_descriptor.get(descriptor)
             if not channel:
-                self._admit()
+                self._admit(self._lobby)
             elif message := channel.receive():
-                return channel.number, message
+                return channel, message
             else:
                 self._poll.unregister(descriptor)
                 del self.numbered[channel.number], self._by_descriptor[descriptor]
                 channel.socket.close()
+                return None
 
-    def _admit(self) -> None:
-        message, descriptors, _, _ = socket.recv_fds(self._lobby, 1, 1)
-        if not message:
-            raise Ended
-        if not descriptors:
-            raise NotModelled("more threads call the runtime than this process may open files (ulimit -n)")
-        channel = Channel(socket.socket(fileno=descriptors[0]), next(self._numbers))
-        self.numbered[channel.number] = self._by_descriptor[descriptors[0]] = channel
-        self._poll.register(descriptors[0], select.POLLIN)
+    def admit_dispatcher(self) -> Channel:
+        return self._admit(self._dispatchers)
+
+    def _admit(self, listener: socket.socket) -> Channel:
+        try:
+            channel = Channel(listener.accept()[0], next(self._numbers))
+        except OSError:
+            limit = "than this process may open files (ulimit -n)"
+            raise NotModelled(f"more threads call the runtime {limit}") from None
+        self.numbered[channel.number] = self._by_descriptor[channel.socket.fileno()] = channel
+        self._poll.register(channel.socket, select.POLLIN)
+        return channel
 
     def close(self) -> None:
-        self._lobby.close()
+        for listener in (self._lobby, self._dispatchers):
+            os.unlink(listener.getsockname())
+            listener.close()
         for channel in self.numbered.values():
             channel.socket.close()

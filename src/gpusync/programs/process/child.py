@@ -1,46 +1,34 @@
-"""The program's own process: its threads' requests and events, and what the server may do to it."""
+"""A process that uses CUDA: its threads' requests and events, and what the server may do to it."""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import mmap
 import os
 import re
 import signal
 import struct
-import subprocess
-import sys
 import time
 from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpusync.programs.errors import NotModelled
-from gpusync.programs.process import protocol
+from gpusync.programs.process import mappings, protocol
 from gpusync.programs.process.building import HOST_FUNCTION_CALL, Built
-from gpusync.programs.process.channels import Channel, Channels, socket_pair
 from gpusync.programs.process.channels import Ended as Ended
 from gpusync.programs.process.events import EventLog, HostEvent
-from gpusync.programs.process.protocol import Shared, Special
+from gpusync.programs.process.family import CALL_RETURNED as CALL_RETURNED
+from gpusync.programs.process.family import FAULT as FAULT
+from gpusync.programs.process.family import FORKED, LOADED, Arrival, Family, let_exit
+from gpusync.programs.process.family import LOG_FULL as LOG_FULL
+from gpusync.programs.process.family import STRONG as STRONG
+from gpusync.programs.process.family import Request as Request
+from gpusync.programs.process.protocol import Shared
 
-FAULT = "<fault>"
-"""A segmentation fault: the address, and 1 for a write. Unless the answer is true, the program crashes."""
-STRONG = "<strong>"
-"""What `events.strong_access` reads. The server performs an atomic, and answers with the old value."""
-LOG_FULL = "<log full>"
-"""The thread goes on once `Process.events` has been called and the request answered."""
-CALL_RETURNED = "<call returned>"
-"""A host function has returned. The word is its token."""
-
-_SPECIAL = {
-    Special.FAULT: (FAULT, 2),
-    Special.STRONG: (STRONG, 6),
-    Special.LOG_FULL: (LOG_FULL, 0),
-    Special.CALL_RETURNED: (CALL_RETURNED, 1),
-}
-"""The name of each, and its number of words."""
-_HEADER = struct.Struct(f"2q3Q{protocol.ARGUMENTS}Q")
-"""A `Message` up to its frames."""
+_CONCURRENT = "two processes use CUDA at the same time, which is not modelled"
+_DRIVER_CALL = re.compile("cu[A-Z]")
 _SIGACTION = struct.Struct("Q128xi12x")
 _SA_SIGINFO = 4
 _PAGE = 4096
@@ -57,69 +45,93 @@ class BadAddress(Exception):
         self.address = address
 
 
-class Request(NamedTuple):
-    """What a thread waits for the server to do."""
-
-    function: str
-    """The name of a runtime call, or `FAULT`, `STRONG`, `LOG_FULL` or `CALL_RETURNED`."""
-    thread: int
-    """0 for the main thread. No number is used twice, and those of forked processes are negative."""
-    words: tuple[int, ...]
-    stack: tuple[int, ...]
-    """An address inside each instruction on the way here, innermost first."""
-    channel: int = 0
-    state: int = 0
-    """For `Process.fingerprint`."""
-
-
 class Process:
-    def __init__(self, built: Built, arguments: Sequence[str], shared: int, output_to_stderr: bool) -> None:
-        """`arguments` start with the program's name. It inherits the file descriptor `shared`."""
-        self._built = built
-        (lobby, their_lobby), (dispatcher, their_dispatcher) = socket_pair(), socket_pair()
-        with their_lobby, their_dispatcher, open(os.memfd_create("gpusync-glue"), "r+b") as file:
-            file.truncate(Shared.layout().size)
-            self._shared = Shared.ctype().from_buffer(mmap.mmap(file.fileno(), 0))
-            descriptors = their_lobby.fileno(), their_dispatcher.fileno(), file.fileno()
-            self._child = subprocess.Popen(
-                arguments,
-                executable=built.executable,
-                pass_fds=(*descriptors, shared),
-                env=os.environ | {protocol.VARIABLE: " ".join(map(str, descriptors))},
-                stdout=sys.__stderr__ if output_to_stderr else None,
-            )
-        self._channels, self._dispatcher = Channels(lobby), Channel(dispatcher)
-        self._log = EventLog(self._shared)
-        self._kinds = _SPECIAL | {n: (name, protocol.ARGUMENTS) for n, name in enumerate(built.functions)}
-        self._host_function_calls = set(filter(HOST_FUNCTION_CALL.search, built.functions))
-        self._memory = -1
-        self._symbols: dict[str, int] = {}
-        self._constants: dict[str, int] = {}
+    def __init__(self, built: Built, family: Family, first: Arrival, shared: int) -> None:
+        """Serve the process that `family.next_caller` has given, and let it map the file `shared`."""
+        self._built, self._family, self._channels = built, family, family.channels
+        self._pid, self._stubs = first.channel.pid, first.stubs
         self._held: dict[int, int] = {}
         """The task id of each thread whose request has been received and not answered."""
-        self.serving = Request("", 0, (), ())
+        self._constants: dict[str, int] = {}
+        self._driver_callers: set[int] = set()
+        self.serving = first.request
         """The request on whose thread `call`, `print` and `constant` run."""
+        self._loaded = dict.fromkeys(mappings.mappings(self._pid))
+        """All the files that the process has had, the latest last."""
+        self._memory = os.open(f"/proc/{self._pid}/mem", os.O_RDWR)
+        addresses = self.unpack(f"{len(protocol.SYMBOLS)}Q", first.symbols)
+        self._symbols: dict[str, int] = dict(zip(protocol.SYMBOLS, addresses, strict=True))
+        self.shared_file = self._open(shared)
+        """The process's own descriptor for `shared`."""
+        with open(os.memfd_create("gpusync-glue"), "r+b") as file:
+            file.truncate(Shared.layout().size)
+            self._shared = Shared.ctype().from_buffer(mmap.mmap(file.fileno(), 0))
+            theirs = self._open(file.fileno())
+        if not self.call("join_server", theirs, self._scratch_string(self._channels.dispatchers_path)) & 1:
+            raise NotModelled("the program's process could not share memory with the checker")
+        self._dispatcher = self._channels.admit_dispatcher()
+        self._log = EventLog(self._shared)
+        self.kernels = self._log.kernels
+        if not self._fault_handler():
+            self.write(self._symbols["scratch"], _SIGACTION.pack(self._symbols["on_fault"], _SA_SIGINFO))
+            self.call("sigaction", signal.SIGSEGV, self._symbols["scratch"], 0)
+
+    def _scratch_string(self, text: str) -> int:
+        self.write(self._symbols["scratch"], os.fsencode(text) + b"\0")
+        return self._symbols["scratch"]
+
+    def _open(self, descriptor: int) -> int:
+        path = self._scratch_string(Family.path_of(descriptor))
+        return as_int(self.call("open", path, os.O_RDWR | os.O_CLOEXEC))
 
     def receive(self, seconds: float) -> Request | None:
         """The next request of any thread, or None if none comes in that time."""
-        while not (received := self._channels.receive(max(0, min(seconds, _EXIT_CHECK_SECONDS)))):
-            if self._child.poll() is not None:  # A process that it started may hold the sockets open.
-                raise Ended
-            seconds -= _EXIT_CHECK_SECONDS
-            if seconds <= 0:
+        deadline = time.monotonic() + seconds
+        while not (arrival := self._own(self._family.receive(max(0, min(seconds, _EXIT_CHECK_SECONDS))))):
+            if (seconds := deadline - time.monotonic()) <= 0:
                 return None
-        channel, message = received
-        number, thread, task, state, depth, *words = _HEADER.unpack_from(message)
-        function, count = self._kinds[number]
-        stack = struct.unpack_from(f"{depth}Q", message, _HEADER.size)
-        self.serving = Request(function, thread, tuple(words[:count]), stack, channel, state)
-        self._held[thread] = task
-        if not self._symbols and thread >= 0:
-            self._meet()
-        if function in self._host_function_calls:
+        request = self.serving = arrival.request
+        self._held[request.thread] = arrival.task
+        if HOST_FUNCTION_CALL.search(request.function):
             # The function may start much later, and take a lock that this thread has released meanwhile.
             self._shared.is_threaded = True
-        return self.serving
+        elif _DRIVER_CALL.match(request.function) and not self._driver_callers.issuperset(request.stack[:1]):
+            self._check_redirected(request.stack[0])
+        return request
+
+    def _own(self, arrival: Arrival | None) -> Arrival | None:
+        """Serve all but this process's calls. One that has run another executable has ended too."""
+        is_own = arrival and arrival.channel.pid == self._pid
+        if arrival and is_own and arrival.request.function != LOADED:
+            return arrival
+        if self._dispatcher.is_closed:
+            if arrival:
+                self._family.put_back(arrival)
+            raise Ended
+        if arrival and arrival.request.function == LOADED:
+            loaded = self._family.redirect(arrival)
+            self._note_loaded(loaded if is_own else ())
+        elif arrival and not let_exit(arrival):
+            # No thread of its own is held, and it is about to be killed.
+            self._dispatcher.call(self._symbols["fflush"], self.word(self._symbols["stdout"]))
+            raise NotModelled(FORKED if arrival.request.thread < 0 else _CONCURRENT)
+        return None
+
+    def mapping_at(self, address: int) -> mappings.Mapping | None:
+        return next(
+            (each for each in reversed(self._loaded) if address - each.shift in each.file.extent), None
+        )
+
+    def _check_redirected(self, caller: int) -> None:
+        """A static runtime that could not be redirected shows itself when it turns to the driver."""
+        self._driver_callers.add(caller)
+        self._note_loaded(mappings.mappings(self._pid))
+        if (mapping := self.mapping_at(caller)) and mapping.obstacle:
+            raise NotModelled(mapping.obstacle)
+
+    def _note_loaded(self, loaded: Sequence[mappings.Mapping]) -> None:
+        for mapping in loaded:
+            self._loaded[mapping] = self._loaded.pop(mapping, None)
 
     def answer(self, request: Request, value: int) -> None:
         self._held.pop(request.thread, None)
@@ -130,17 +142,6 @@ class Process:
     def can_be_woken(self) -> bool:
         """Whether a timer, another process or unseen code may act while every thread waits."""
         return self._built.can_be_woken
-
-    def is_forked(self, request: Request) -> bool:
-        return request.thread < 0
-
-    def _meet(self) -> None:
-        self._memory = os.open(f"/proc/{self._child.pid}/mem", os.O_RDWR)
-        addresses = self.unpack(f"{len(protocol.SYMBOLS)}Q", self._shared.symbols)
-        self._symbols = dict(zip(protocol.SYMBOLS, addresses, strict=True))
-        if not self._fault_handler():
-            self.write(self._symbols["scratch"], _SIGACTION.pack(self._symbols["on_fault"], _SA_SIGINFO))
-            self.call("sigaction", signal.SIGSEGV, self._symbols["scratch"], 0)
 
     def _fault_handler(self) -> int:
         self.call("sigaction", signal.SIGSEGV, 0, self._symbols["scratch"])
@@ -219,7 +220,7 @@ class Process:
         """
         sleepers: dict[int, Hashable] = {}
         try:
-            folder = Path(f"/proc/{self._child.pid}/task")
+            folder = Path(f"/proc/{self._pid}/task")
             tasks = set(map(int, os.listdir(folder)))
             # A handler runs even on a thread that the server holds.
             if self.can_be_woken and _catches(folder.parent, signal.SIGALRM):
@@ -266,8 +267,8 @@ class Process:
         return int(self.unpack("Q", address)[0])
 
     def address_of(self, function: str) -> int:
-        """Of one of the glue's functions, for the program to call."""
-        return self.word(self._symbols["glue_functions"] + 8 * self._built.functions.index(function))
+        """For the program to call. It may be any of NVIDIA's functions, covered or not."""
+        return self._family.stub(self._stubs, function)
 
     def string(self, address: int) -> str:
         text = b""
@@ -290,17 +291,12 @@ class Process:
             self.write(scratch, part := data[start : start + protocol.SCRATCH_BYTES])
             self.call("fwrite", scratch, 1, len(part), self.word(self._symbols["stdout"]))
 
-    def wait(self) -> int:
-        """The exit status, or minus the signal that killed it."""
-        return self._child.wait()
-
     def close(self) -> None:
-        self._child.kill()
-        self._child.wait()
-        self._channels.close()
-        self._dispatcher.socket.close()
-        if self._memory >= 0:
-            os.close(self._memory)
+        if not self._dispatcher.is_closed:
+            self._family.child.kill()  # A script must not go on to its next step.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+        os.close(self._memory)
 
 
 def _catches(process: Path, number: int) -> bool:

@@ -10,7 +10,14 @@ from typing import Any, NamedTuple, Protocol
 
 from gpusync.ir.types import Order
 from gpusync.programs.process.host_lines import Stack
-from gpusync.programs.process.protocol import ADDRESS_BITS, FRAME, LOG_RECORDS, HostEventKind, StrongKind
+from gpusync.programs.process.protocol import (
+    ADDRESS_BITS,
+    FRAME,
+    KERNEL,
+    LOG_RECORDS,
+    HostEventKind,
+    StrongKind,
+)
 
 __all__ = ["EventLog", "HostEvent", "HostEventKind", "StrongAccess", "StrongKind", "strong_access"]
 
@@ -83,6 +90,8 @@ class EventLog:
         self._stacks: dict[int, Stack] = {}
         self._first_threads: dict[int, int] = {}
         self._fence = threading.Lock()
+        self.kernels: dict[int, tuple[int, int]] = {}
+        """By the host's function for each, the handle of its unit and the address of its name."""
 
     def drain(self) -> list[HostEvent]:
         head = self._head[0]
@@ -99,6 +108,8 @@ class EventLog:
         for thread, kind, pc, low, high in _RECORD.iter_unpack(data):
             if kind == FRAME:
                 self._add_frame(thread, pc, low & _ADDRESS, high - low)
+            elif kind == KERNEL:
+                self.kernels[low & _ADDRESS] = pc, high & _ADDRESS
             else:
                 stack = (stacks.get(pc) or (pc - 1,)) if pc else ()
                 events.append(new(HostEvent, (thread, _KINDS[kind], low & _ADDRESS, high - low, stack)))

@@ -7,20 +7,22 @@ import functools
 import os
 import re
 import subprocess
-from pathlib import Path
+from collections.abc import Callable
 
 from gpusync.frontends.ptx.positions import source_file
 from gpusync.ir.source import Span
+from gpusync.programs.process.mappings import Mapping
 
 Stack = tuple[int, ...]
 
+_SYSTEMS = re.compile(r"(/usr)?/lib(64)?/")
 _LINE = re.compile(r"(.+):([1-9]\d*)(?: \(.*\))?\n")
 
 
 class HostLines:
-    def __init__(self, executable: Path) -> None:
-        self._executable = executable
-        self._tool: subprocess.Popen[bytes] | None = None
+    def __init__(self, mapping_at: Callable[[int], Mapping | None]) -> None:
+        self._mapping_at = mapping_at
+        self._tools: dict[str, subprocess.Popen[bytes]] = {}
         self.of = functools.cache(self._of)
         self._at = functools.cache(self._look_up)
 
@@ -34,19 +36,24 @@ class HostLines:
 
     def _look_up(self, address: int) -> list[tuple[str, int]]:
         """The user's lines that were inlined into one another at this address, innermost first."""
-        if not self._tool:
-            command = ["addr2line", "--inlines", "--addresses", "-e", str(self._executable)]
-            pipe = subprocess.PIPE
+        mapping = self._mapping_at(address)
+        # The system's libraries may have their debug information installed, and are never the user's.
+        if not mapping or not mapping.file.has_lines or _SYSTEMS.match(mapping.file.path):
+            return []
+        path, address = mapping.file.path, address - mapping.shift
+        if path not in self._tools:
+            command, pipe = ["addr2line", "--inlines", "--addresses", "-e", path], subprocess.PIPE
             # It has a session of its own, so that it outlives Ctrl-C for the report of the findings so far.
-            self._tool = subprocess.Popen(
+            self._tools[path] = subprocess.Popen(
                 command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
             )
-        assert self._tool.stdin and self._tool.stdout
+        tool = self._tools[path]
+        assert tool.stdin and tool.stdout
         # An answer has any number of lines, so the echo of a second question marks its end.
         with contextlib.suppress(BrokenPipeError):
-            os.write(self._tool.stdin.fileno(), f"{address:#x}\n0\n".encode())
+            os.write(tool.stdin.fileno(), f"{address:#x}\n0\n".encode())
         lines, is_ours = [], False
-        for text in map(os.fsdecode, self._tool.stdout):
+        for text in map(os.fsdecode, tool.stdout):
             if re.fullmatch(r"0x[0-9a-f]+\n", text):
                 if is_ours:
                     break
@@ -58,7 +65,6 @@ class HostLines:
         return lines
 
     def close(self) -> None:
-        if self._tool:
-            with self._tool:
-                self._tool.kill()
-            self._tool = None
+        while self._tools:
+            with self._tools.popitem()[1] as tool:
+                tool.kill()

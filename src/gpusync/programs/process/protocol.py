@@ -9,14 +9,18 @@ from typing import Annotated
 from gpusync.ir.layout import I64, U32, U64, Inline, Ptr, Struct
 
 VARIABLE = "GPUSYNC_GLUE"
-"""Holds three file descriptors: the socket for new channels, the dispatcher's channel, and `Shared`."""
-ARGUMENTS = 16
+"""Holds the path of the lobby, the socket that each thread connects to."""
+ARGUMENTS = 24
 """The words taken from a call's registers and stack, whether or not it passed so many."""
 FRAMES = 64
 SCRATCH_BYTES = 4096
-BORROWED = ("fflush", "fwrite", "malloc", "mmap", "mprotect", "munmap", "sigaction")
-SYMBOLS = (*BORROWED, "stdout", "on_fault", "start_call", "scratch", "glue_functions")
+BORROWED = ("fflush", "fwrite", "malloc", "mmap", "mprotect", "munmap", "open", "sigaction")
+SYMBOLS = (*BORROWED, "stdout", "on_fault", "start_call", "join_server", "scratch")
 """What the server's orders may name."""
+STUB_BYTES = 16
+"""Each of NVIDIA's functions is a stub that passes its number on. They lie in the order of their numbers."""
+SPARE_STUBS = 1024
+"""These have no names until the server gives them some."""
 
 ORDER = struct.Struct("7Q")
 """From the server: a function to call and six arguments, or null and the answer to the request."""
@@ -39,6 +43,7 @@ class Special(IntEnum):
     STRONG = -2
     LOG_FULL = -3
     CALL_RETURNED = -4
+    LOADED = -5
 
 
 class StrongKind(IntEnum):
@@ -71,6 +76,8 @@ class HostEventKind(IntEnum):
 
 FRAME = len(HostEventKind)
 """The kind of a record that is no event: its range holds frame number `end - start` of the stack at `pc`."""
+KERNEL = FRAME + 1
+"""Nor is this an event: the unit with the handle `pc` registers the function `start` by the name at `end`."""
 
 
 class Message(Struct):
@@ -83,6 +90,9 @@ class Message(Struct):
     state: U64
     """A hash of all that the thread's future depends on, or 0 if that is not known."""
     depth: U64
+    symbols: U64
+    """The address of the table of `SYMBOLS`."""
+    stubs: U64
     words: Annotated[Ptr[U64], Inline(ARGUMENTS)]
     frames: Annotated[Ptr[U64], Inline(FRAMES)]
 
@@ -123,8 +133,6 @@ class Shared(Struct):
     """Whether the program has ever had a second thread, or has asked for a host function."""
     counts_stores: U64
     has_forked: U64
-    symbols: U64
-    """The address of the table of `SYMBOLS`, once the glue has started."""
     dispatcher: U64
     """The task id of the glue's own thread, which starts host functions."""
 

@@ -52,11 +52,6 @@ def _named(runtime: Runtime, handle: int, name: int) -> tuple[Unit, str]:
     return runtime.modules.units[handle - 1], runtime.process.string(name)
 
 
-@covers("__cudaRegisterFunction")
-def register_function(runtime: Runtime, handle: int, host: int, _: int, name: int) -> None:
-    runtime.modules.functions[host] = _named(runtime, handle, name)
-
-
 @covers("__cudaRegisterVar")
 def register_variable(runtime: Runtime, handle: int, host: int, _: int, name: int) -> None:
     runtime.modules.variables[host] = _named(runtime, handle, name)

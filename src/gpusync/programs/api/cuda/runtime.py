@@ -60,7 +60,7 @@ class Runtime:
             self.rules = replace(self.rules, capacity=capacity)
         self.memory = Memory(process, shared_file, GPU_BYTES)
         self.modules = Modules(process, self.memory, built)
-        self.wording = HostWording(self.memory, HostLines(built.executable))
+        self.wording = HostWording(self.memory, HostLines(process.mapping_at))
         self.queue = Queue(process, self.memory, self.wording, settings, choices, built.unseen)
         self.device = Device(process, self.memory, self.wording, self.queue, choices.gpus)
 

@@ -32,7 +32,7 @@ _ALWAYS_WORK = re.compile(r"__cuda(?!Launch)|cudaGetError|\w+LastError|cudaDevic
 
 
 def kernel_at(runtime: Runtime, function: int) -> Kernel:
-    require(function in runtime.modules.functions, Error.INVALID_KERNEL)
+    require(function in runtime.process.kernels, Error.INVALID_KERNEL)
     return runtime.modules.kernel(function, runtime.gpu)
 
 

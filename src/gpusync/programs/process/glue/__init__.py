@@ -1,4 +1,4 @@
-"""The code that a program is linked with in place of the CUDA runtime and ThreadSanitizer's.
+"""The code that takes the place of NVIDIA's libraries in a program, and of ThreadSanitizer's.
 
 It runs in the program's process. Its logic is in the kernel language, and `entries.py` gives it its C names.
 """

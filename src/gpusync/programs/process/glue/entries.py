@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from gpusync.ir.layout import Struct
 from gpusync.ir.program import align
 from gpusync.ir.types import Order
+from gpusync.programs.process.elf import LOAD_NOTICE
 from gpusync.programs.process.glue import LINKED_BINARY, accesses, interceptors, threads
 from gpusync.programs.process.glue.interceptors import INTERPOSED, WRAPPED
 from gpusync.programs.process.glue.state import Call, Private, Thread
@@ -17,13 +18,15 @@ from gpusync.programs.process.protocol import (
     ARGUMENTS,
     BORROWED,
     SCRATCH_BYTES,
+    SPARE_STUBS,
+    STUB_BYTES,
     SYMBOLS,
     VARIABLE,
     Shared,
     StrongKind,
 )
 
-CALLED: tuple[Callable[..., object], ...] = (
+LINKED: tuple[Callable[..., object], ...] = (
     accesses.plain,
     accesses.volatile,
     accesses.joined,
@@ -32,13 +35,18 @@ CALLED: tuple[Callable[..., object], ...] = (
     accesses.end_atomic,
     accesses.note_change,
     accesses.thread_fence,
-    accesses.on_fault,
-    threads.this_thread,
-    threads.start_call,
-    interceptors.runtime_call,
-    *dict.fromkeys([*INTERPOSED.values(), *WRAPPED.values()]),
+    *dict.fromkeys(WRAPPED.values()),
 )
-"""The helpers that the text names, each with the prefix `gs_`."""
+"""The helpers that the linked part's text names, each with the prefix `gs_`."""
+_STUBS_CALL = (interceptors.runtime_call, interceptors.register_function, interceptors.register_linked_binary)
+_ORDERED = (accesses.on_fault, threads.start_call, threads.join_server)
+PRELOADED: tuple[Callable[..., object], ...] = (
+    *_STUBS_CALL,
+    *_ORDERED,
+    interceptors.loaded,
+    *dict.fromkeys(INTERPOSED.values()),
+)
+"""Those that the library's text names."""
 
 _PAGE = 4096
 _SIZES = (1, 2, 4, 8, 16)
@@ -57,40 +65,36 @@ def _string(name: str, text: str) -> str:
     return f'@{name} = private constant [{len(text) + 1} x i8] c"{text}\\00"'
 
 
-def _storage(struct: type[Struct], alignment: int) -> str:
-    return f"global [{align(struct.layout().size, alignment)} x i8] zeroinitializer, align {alignment}"
+def _variable(name: str, struct: type[Struct], alignment: int, is_defined: bool) -> str:
+    kind = "thread_local(initialexec) global" if struct is Thread else "global"
+    storage = f"{kind} [{align(struct.layout().size, alignment)} x i8]"
+    storage = f"{storage} zeroinitializer" if is_defined else f"external {storage}"
+    return f"@gpusync_{name} = {storage}, align {alignment}"
 
 
 def _parameters(count: int) -> str:
     return ", ".join(f"i64 %a{number}" for number in range(count))
 
 
-def support() -> Iterator[str]:
-    """The variables, and the functions named `glue_` that the kernel-language code calls."""
-    table = (f"ptr @{'gs_' * (name in ('on_fault', 'start_call'))}{name}" for name in SYMBOLS)
-    yield from (f"declare void @{name}() nobuiltin" for name in (*BORROWED, "__gcc_personality_v0"))
+def _support(is_library: bool) -> Iterator[str]:
+    """The variables, which the library holds, and the functions that the logic calls as `glue_`."""
+    for name, struct, alignment in (
+        ("shared", Shared, _PAGE),
+        ("private", Private, 64),
+        ("thread", Thread, 8),
+    ):
+        yield _variable(name, struct, alignment, is_library)
+    if not is_library:
+        yield "@gpusync_symbols = external constant ptr"
+    yield "declare void @__gcc_personality_v0() nobuiltin"
     yield f"""
-declare ptr @dlsym(ptr, ptr)
-declare ptr @dlvsym(ptr, ptr, ptr)
-@stdout = external global ptr
-@glue_functions = external hidden constant ptr
+@gpusync_stubs = external constant i8
 @__libc_stack_end = external global i64
-@shared = internal {_storage(Shared, _PAGE)}
-@private = internal {_storage(Private, 64)}
-@thread = internal thread_local(localexec) {_storage(Thread, 8)}
-@scratch = internal global [{SCRATCH_BYTES} x i8] zeroinitializer, align 16
-@symbols = internal constant [{len(SYMBOLS)} x ptr] [{", ".join(table)}]
-{_string("variable", VARIABLE)}
-{_string("condition_version", "GLIBC_2.3.2")}
-@glue_constructor = hidden constant ptr @gs_this_thread, section ".init_array.00001"
+{_string("gpusync_variable", VARIABLE)}
 
 define internal i64 @glue_stack_end() {{
   %end = load i64, ptr @__libc_stack_end
   ret i64 %end
-}}
-define internal i64 @glue_pthread_create() {{
-  %found = call i64 @next.pthread_create()
-  ret i64 %found
 }}
 define internal void @glue_touch(i64 %address) {{
   %pointer = inttoptr i64 %address to ptr
@@ -110,8 +114,9 @@ threw:
   call void %last(i64 %argument)
   resume {{ptr, i32}} %exception
 }}"""
-    for name in ("shared", "private", "thread", "symbols", "variable"):
-        yield f"define internal i64 @glue_{name}() {{ %at = ptrtoint ptr @{name} to i64  ret i64 %at }}"
+    for name in ("shared", "private", "thread", "symbols", "stubs", "variable"):
+        address = f"%at = ptrtoint ptr @gpusync_{name} to i64"
+        yield f"define internal i64 @glue_{name}() {{ {address}  ret i64 %at }}"
 
 
 def _intercept(helper: str, count: int) -> str:
@@ -125,18 +130,46 @@ def _intercept(helper: str, count: int) -> str:
     return "\n".join([call, *stores, f"%result = call i64 @gs_{helper}(ptr %call)", "ret i64 %result }"])
 
 
-def library_calls() -> Iterator[str]:
-    yield f"define hidden i64 @glue_call(i64 %target, i64 %pc, {_parameters(ARGUMENTS)}) uwtable {{"
-    yield _intercept("runtime_call", ARGUMENTS)
+def linked_part(has_hooks: bool) -> Iterator[str]:
+    """A hook is called at each access, so it is in the program itself, where the call is direct."""
+    yield from _support(is_library=False)
+    if has_hooks:
+        yield from _hooks()
     for name, helper in WRAPPED.items():
         yield f"declare void @__real_{name}()"
         yield f"define hidden i64 @__wrap_{name}({_parameters(6)}) uwtable {{\n{_PC}"
         yield f"%target = ptrtoint ptr @__real_{name} to i64\n{_intercept(helper.__name__, 6)}"
+
+
+def library() -> Iterator[str]:
+    yield from _support(is_library=True)
+    yield from (f"declare void @{name}() nobuiltin" for name in BORROWED)
+    ordered = {helper.__name__ for helper in _ORDERED}
+    table = (f"ptr @{'gs_' * (name in ordered)}{name}" for name in SYMBOLS)
+    yield f"""
+declare ptr @dlsym(ptr, ptr)
+declare ptr @dlvsym(ptr, ptr, ptr)
+@stdout = external global ptr
+@scratch = internal global [{SCRATCH_BYTES} x i8] zeroinitializer, align 16
+@gpusync_symbols = constant [{len(SYMBOLS)} x ptr] [{", ".join(table)}]
+{_string("condition_version", "GLIBC_2.3.2")}
+@glue_constructor = hidden constant ptr @gs_loaded, section ".init_array"
+
+define void @{LOAD_NOTICE}() uwtable {{
+  call void @gs_loaded()
+  ret void
+}}
+define internal i64 @glue_pthread_create() {{
+  %found = call i64 @next.pthread_create()
+  ret i64 %found
+}}"""
+    for name in (helper.__name__ for helper in _STUBS_CALL):
+        yield f"define hidden i64 @enter_{name}(ptr nest %number, {_parameters(ARGUMENTS)}) uwtable {{\n{_PC}"
+        yield f"%target = ptrtoint ptr %number to i64\n{_intercept(name, ARGUMENTS)}"
     for name, helper in INTERPOSED.items():
         # With no version named, older C libraries give the condition variables of LinuxThreads.
         is_versioned = name.startswith("pthread_cond_") and "clock" not in name
         lookup = f"@{'dlvsym' if is_versioned else 'dlsym'}(ptr inttoptr (i64 -1 to ptr), ptr @name.{name}"
-        # It is weak, since a program may use a name such as `times` for something of its own.
         yield f"""
 {_string(f"name.{name}", name)}
 @found.{name} = internal global ptr null
@@ -154,13 +187,13 @@ done:
   %address = ptrtoint ptr %function to i64
   ret i64 %address
 }}
-define weak i64 @{name}({_parameters(6)}) uwtable nobuiltin {{
+define i64 @{name}({_parameters(6)}) uwtable nobuiltin {{
 {_PC}
 %target = call i64 @next.{name}()
 {_intercept(helper.__name__, 6)}"""
 
 
-def hooks() -> Iterator[str]:
+def _hooks() -> Iterator[str]:
     """What gcc and clang call in code that was compiled with `-fsanitize=thread`."""
 
     def hook(name: str, parameters: str, call: str) -> str:
@@ -283,18 +316,13 @@ swapped:
     yield hook("fetch_nand", word, valued, "0", until_swapped)
 
 
-def runtime_calls(functions: Sequence[str]) -> Iterator[str]:
-    """A module of its own that defines these functions, numbered in order. Each must be a C identifier."""
-    parameters = _parameters(ARGUMENTS)
-    call_back = "%callback = inttoptr i64 %a0 to ptr  call void %callback(i64 %result)"
-    yield f"declare hidden i64 @glue_call(i64, i64, {parameters})"
-    table = ", ".join(f"ptr @{name}" for name in functions)
-    yield f"@glue_functions = hidden constant [{len(functions)} x ptr] [{table}]"
-    for number, name in enumerate(functions):
-        yield f"""
-define i64 @{name}({parameters}) uwtable {{
-  {_PC}
-  %result = call i64 @glue_call(i64 {number}, i64 %pc, {parameters})
-  {call_back * name.startswith(LINKED_BINARY)}
-  ret i64 %result
-}}"""
+def stubs(functions: Sequence[str]) -> str:
+    """Assembly for these functions, each a C identifier. The number goes in r10, as a `nest` parameter."""
+    lines = ['.section .note.GNU-stack,"",@progbits', ".text", f".balign {STUB_BYTES}"]
+    lines.append(".globl gpusync_stubs; gpusync_stubs:")
+    for number, name in enumerate([*functions, *[""] * SPARE_STUBS]):
+        helper = "register_function" if name == "__cudaRegisterFunction" else "runtime_call"
+        helper = "register_linked_binary" if name.startswith(LINKED_BINARY) else helper
+        label = f".globl {name}; .type {name},@function; {name}: " if name else ""
+        lines.append(f"{label}mov ${number},%r10d; jmp enter_{helper}; .balign {STUB_BYTES}")
+    return "\n".join([*lines, ""])

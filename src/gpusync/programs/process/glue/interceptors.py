@@ -8,21 +8,21 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gpusync.frontends.python.definitions import function
-from gpusync.frontends.python.intrinsics import address_of, i32, i64, u64
+from gpusync.frontends.python.intrinsics import address_of, call, i32, i64, u64
 from gpusync.frontends.python.primitives import atomic_store
 from gpusync.ir.layout import U64, Bool
 from gpusync.programs.process.glue.accesses import plain
-from gpusync.programs.process.glue.log import log_event, synchronize
-from gpusync.programs.process.glue.requests import ask
+from gpusync.programs.process.glue.log import append, log_event, synchronize
+from gpusync.programs.process.glue.requests import announce_load, ask
 from gpusync.programs.process.glue.state import Call, shared, thread_local
 from gpusync.programs.process.glue.threads import create, this_thread, thread_of
-from gpusync.programs.process.protocol import ARGUMENTS, WAIT_SLOTS, HostEventKind
+from gpusync.programs.process.protocol import ARGUMENTS, KERNEL, WAIT_SLOTS, HostEventKind
 from gpusync.runtime.cpu.system import c_call
 
 Interceptor = Callable[[Call], int]
 
 INTERPOSED: dict[str, Interceptor] = {}
-"""The executable defines these names, so that calls from shared libraries come here too."""
+"""The preloaded library defines these names, so that every file's calls come here."""
 WRAPPED: dict[str, Interceptor] = {}
 """The linker redirects only the calls in the program's own objects."""
 
@@ -42,6 +42,24 @@ def _intercepts(table: dict[str, Interceptor], names: str) -> Callable[[Intercep
 @function
 def runtime_call(made: Call) -> U64:
     return ask(this_thread(), i64(made.target), made.pc, made.words, ARGUMENTS)
+
+
+@function
+def register_linked_binary(made: Call) -> U64:
+    call(made.words[0], None, runtime_call(made))
+    return u64(0)
+
+
+@function
+def register_function(made: Call) -> U64:
+    """A library may have tens of thousands of kernels, so they go by the log, and not by requests."""
+    append(this_thread(), 0, KERNEL, made.words[0], made.words[1], made.words[3])
+    return u64(0)
+
+
+@function
+def loaded() -> None:
+    announce_load(this_thread())
 
 
 @function

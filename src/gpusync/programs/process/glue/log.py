@@ -46,7 +46,7 @@ def _lap(position: U64) -> U64:
 def append(me: Thread, thread: U64, kind: U64, pc: U64, start: U64, end: U64) -> U64:
     """Log an event of the thread with that number, and return its position."""
     log, lock, was_inside = shared(), private().log_lock, me.is_inside
-    if private().is_forked:
+    if not private().is_served:
         return u64(0)
     me.is_inside = True
     while True:

@@ -7,17 +7,16 @@ from __future__ import annotations
 
 import errno
 import socket
-from typing import Annotated
 
 import numpy as np
 
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import address_of, call, i32, i64, size_of, u64
 from gpusync.frontends.python.primitives import atomic_load, local_array
-from gpusync.ir.layout import I32, I64, U64, Inline, Ptr, Struct
+from gpusync.ir.layout import I32, I64, U8, U64, Ptr
 from gpusync.programs.process.glue.stacks import fingerprint, walked
-from gpusync.programs.process.glue.state import Thread, private, shared
-from gpusync.programs.process.protocol import ARGUMENTS, ORDER, Message
+from gpusync.programs.process.glue.state import PATH_BYTES, Thread, private, shared
+from gpusync.programs.process.protocol import ARGUMENTS, ORDER, Message, Special
 from gpusync.runtime.cpu.system import c_call
 
 ABANDONED = 125
@@ -25,25 +24,8 @@ ABANDONED = 125
 ORDER_BYTES = ORDER.size
 MESSAGE_WORDS = Message.layout().size // 8
 SOCK_CLOEXEC, MSG_NOSIGNAL = 0x80000, 0x4000
-
-
-class Handover(Struct):
-    """C's `msghdr`, `iovec` and `cmsghdr`, for a message of one byte that carries one file descriptor."""
-
-    name: Annotated[Ptr[U64], Inline(2)]
-    vector: U64
-    vector_count: U64
-    control: U64
-    control_size: U64
-    flags: U64
-    data: Annotated[Ptr[U64], Inline(2)]
-    length: Annotated[Ptr[U64], Inline()]
-    level: I32
-    type: I32
-    descriptor: I32
-
-
-HANDOVER_WORDS = Handover.layout().size // 8
+ADDRESS_BYTES = 110
+"""The size of a `sockaddr_un`."""
 
 
 @function
@@ -61,11 +43,14 @@ def ask(me: Thread, number: I64, pc: U64, words: Ptr[U64], count: I64) -> U64:
         message.words[index] = words[index] if index < count else u64(0)
     walk = walked(pc, message.frames)
     message.number, message.depth, message.state = number, walk.depth, fingerprint(me, walk)
+    message.symbols, message.stubs = c_call("glue_symbols", np.uint64), c_call("glue_stubs", np.uint64)
     message.thread, message.task = -i64(me.task) if private().is_forked else i64(me.number), me.task
 
     # The channel is taken away meanwhile, so that a signal handler that makes a request opens another.
     channel, me.channel = me.channel, 0
-    channel = channel or _open_channel()
+    channel = channel or open_channel(_lobby())
+    if not channel:
+        c_call("_exit", None, i32(ABANDONED))
     _send(channel, message.address, size_of(Message))
     answer = obey(channel)
     close_channel(me)
@@ -111,23 +96,44 @@ def _exit_unless_interrupted() -> None:
         c_call("_exit", None, i32(ABANDONED))
 
 
+@function
+def _lobby() -> U64:
+    """The path is empty until the C library has started, and if the variable has been removed."""
+    path = private().lobby
+    if not path[0]:
+        text = c_call("getenv", np.uint64, c_call("glue_variable", np.uint64))
+        if text:
+            c_call("strncpy", None, path, text, u64(PATH_BYTES - 1))
+    return path.address
+
+
 @function(inline=False)
-def _open_channel() -> I32:
-    pair, words = local_array(2, np.int32), local_array(HANDOVER_WORDS, np.uint64)
-    kind = i32(socket.SOCK_SEQPACKET | SOCK_CLOEXEC)
-    if c_call("socketpair", np.int32, i32(socket.AF_UNIX), kind, i32(0), pair):
-        c_call("_exit", None, i32(ABANDONED))
-    for index in range(HANDOVER_WORDS):
-        words[index] = 0
-    handover = Handover.at(address_of(words))
-    handover.vector, handover.vector_count = handover.data.address, 1
-    handover.data[0], handover.data[1] = handover.address, 1
-    handover.control, handover.control_size, handover.length[0] = handover.length.address, 24, 20
-    handover.level, handover.type, handover.descriptor = socket.SOL_SOCKET, socket.SCM_RIGHTS, pair[1]
-    while c_call("sendmsg", np.int64, private().lobby, handover, i32(MSG_NOSIGNAL)) < 0:
-        _exit_unless_interrupted()
-    c_call("close", None, pair[1])
-    return i32(pair[0])
+def open_channel(path: U64) -> I32:
+    """0 if no server listens there."""
+    address = local_array(ADDRESS_BYTES // 2, np.uint16)
+    address[0] = socket.AF_UNIX
+    c_call("strncpy", None, address_of(address) + 2, path, u64(ADDRESS_BYTES - 2))
+    channel, kind = i32(0), i32(socket.SOCK_SEQPACKET | SOCK_CLOEXEC)
+    while not channel:  # If stdin is closed, the first socket stays in its place.
+        channel = c_call("socket", np.int32, i32(socket.AF_UNIX), kind, i32(0))
+    while c_call("connect", np.int32, channel, address, i32(ADDRESS_BYTES)):
+        if error_number()[0] != errno.EINTR:
+            c_call("close", None, channel)
+            return i32(0)
+    return i32(channel)
+
+
+@function
+def announce_load(me: Thread) -> None:
+    """A process that is not served keeps no socket open, and goes on if it has outlived the server."""
+    saved_error = error_number()[0]
+    if Ptr[U8].at(_lobby())[0]:
+        me.channel = me.channel or open_channel(_lobby())
+    if me.channel:
+        ask_with(me, Special.LOADED, 0)
+    if not private().is_served:
+        close_channel(me)
+    error_number()[0] = saved_error
 
 
 @function

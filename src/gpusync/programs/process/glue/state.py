@@ -15,6 +15,8 @@ from gpusync.runtime.cpu.system import c_call
 RECENT_SLOTS = 1 << 18
 RELEASE_SLOTS = 1 << 12
 SITE_SLOTS = 1 << 22
+PATH_BYTES = 104
+"""As much of a `sockaddr_un` as a path may take."""
 
 
 class Thread(Struct):
@@ -52,9 +54,14 @@ class Private(Struct):
 
     log_lock: LoneWord
     has_started: Bool
+    is_served: Bool
+    """Whether the server has given this process its GPUs. Until then nothing is logged."""
     is_forked: Bool
-    lobby: I32
-    """The socket through which the server is handed each new channel."""
+    """Whether the process is a fork of one that is served."""
+    dispatcher: I32
+    """The dispatcher's channel, whose closing tells the server that the process has ended."""
+    lobby: Annotated[Ptr[U8], Inline(PATH_BYTES)]
+    """A copy of the variable, since the program may clear its environment."""
     key: Annotated[Ptr[U32], Inline()]
     """The pthread key whose destructor ends a thread."""
     last_number: Word

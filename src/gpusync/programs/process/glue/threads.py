@@ -13,7 +13,7 @@ from gpusync.frontends.python.intrinsics import address_of, call, i32, size_of, 
 from gpusync.frontends.python.primitives import atomic_add, atomic_load, atomic_store, local_array
 from gpusync.ir.layout import I32, U32, U64, Inline, Ptr, Struct
 from gpusync.programs.process.glue.log import append, log_event
-from gpusync.programs.process.glue.requests import ABANDONED, ask_with, close_channel, obey
+from gpusync.programs.process.glue.requests import ask_with, close_channel, obey, open_channel
 from gpusync.programs.process.glue.state import Thread, private, shared, thread_local
 from gpusync.programs.process.protocol import HostEventKind, Shared, Special
 from gpusync.runtime.cpu.system import c_call
@@ -58,25 +58,24 @@ def _meet(me: Thread) -> None:
 
 @function
 def _start_glue(me: Thread) -> None:
-    state, descriptors = private(), local_array(3, np.int32)
-    state.has_started = me.is_known = me.is_inside = True
-    text = c_call("getenv", np.uint64, c_call("glue_variable", np.uint64))
-    end = local_array(1, np.uint64)
-    end[0] = text
-    for index in range(3 if text else 0):
-        descriptors[index] = c_call("strtol", np.int32, end[0], end, i32(10))
-    if not text or not _map_shared(mmap.MAP_SHARED, descriptors[2]):
-        c_call("_exit", None, i32(ABANDONED))
-    state.lobby = descriptors[0]
-    c_call("pthread_key_create", None, state.key, address_of(_end))
+    private().has_started = me.is_known = me.is_inside = True
+    c_call("pthread_key_create", None, private().key, address_of(_end))
     _begin(me, 0, c_call("glue_stack_end", np.uint64))
-    if shared().symbols:  # The program has run its own executable again.
-        _leave_server()
-    else:
-        shared().symbols = c_call("glue_symbols", np.uint64)
-        c_call("pthread_atfork", None, address_of(_note_fork), u64(0), address_of(_leave_server))
-        _spawn(address_of(local_array(1, np.uint64)), 0, address_of(_dispatch), 0, 0, descriptors[1])
+    c_call("pthread_atfork", None, address_of(_note_fork), u64(0), address_of(_leave_server))
     me.is_inside = False
+
+
+@function
+def join_server(file: I32, path: U64) -> bool:
+    """The server's order to share the memory in `file`, and to have a dispatcher connect to `path`."""
+    state, handle = private(), local_array(1, np.uint64)
+    is_mapped = _map_shared(mmap.MAP_SHARED, file)
+    c_call("close", None, file)
+    state.dispatcher = open_channel(path)
+    if not is_mapped or not state.dispatcher:
+        return False
+    state.is_served, shared().is_threaded = True, state.last_number[0] != 0
+    return not _spawn(address_of(handle), 0, address_of(_dispatch), 0, 0, state.dispatcher)
 
 
 @function
@@ -96,11 +95,14 @@ def _note_fork() -> None:
 
 @function(inline=False)
 def _leave_server() -> None:
-    """A forked process logs nothing, and marks its requests."""
-    me = thread_local()
-    private().is_forked, me.task, me.is_awaited = True, _task(), False
-    _map_shared(mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+    """A fork of the process that is served logs nothing, and marks its requests."""
+    me, state = thread_local(), private()
+    me.task, me.is_awaited, state.awaited[0] = _task(), True, 1
     close_channel(me)
+    if state.is_served:
+        state.is_served, state.is_forked = False, True
+        _map_shared(mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+        c_call("close", None, state.dispatcher)
 
 
 @function
@@ -110,7 +112,7 @@ def _task() -> U64:
 
 @function
 def new_number() -> U64:
-    shared().is_threaded = not private().is_forked
+    shared().is_threaded = private().is_served
     return u64(atomic_add(private().last_number, 0, 1) + 1)
 
 
@@ -131,7 +133,7 @@ def _end(round_: U64) -> None:
     if round_ < DESTRUCTOR_ROUNDS:
         _arrange_end(round_ + 1)
         return
-    if me.is_awaited and atomic_add(private().awaited, 0, -1) == 1:
+    if me.is_awaited and atomic_add(private().awaited, 0, -1) == 1 and private().is_served:
         c_call("exit", None, i32(0))  # The C library would wait for the dispatcher.
     log_event(me, HostEventKind.THREAD_ENDED, 0)
     close_channel(me)
@@ -176,7 +178,7 @@ def create(handle: U64, attributes: U64, routine: U64, argument: U64) -> I32:
 @function(inline=False)
 def _run_thread(birth: Birth) -> U64:
     routine, argument = birth.routine, birth.words[0]
-    _take(birth).is_awaited = not private().is_forked
+    _take(birth).is_awaited = True
     _arrange_end(1)
     return u64(call(routine, np.uint64, argument))
 

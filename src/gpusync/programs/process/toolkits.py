@@ -1,0 +1,59 @@
+"""Find the headers of the CUDA toolkits at hand, and know the names of NVIDIA's libraries and functions."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import re
+import subprocess
+from pathlib import Path
+
+from gpusync.ir.source import CompileError
+from gpusync.loading.nvcc import find_nvcc
+
+LIBRARIES = "cuda|cu|cublas|cublasLt|cufft|curand|cusparse|cusolver|cudnn|nccl"
+"""Each is also the prefix of its functions. The glue takes their place, whether or not it covers a call."""
+FUNCTION = re.compile(rf"(__cuda|{LIBRARIES})[A-Z]\w*", re.ASCII)
+LIBRARY_FILE = re.compile(rf"lib(cudart|{LIBRARIES})\.so[.\d]*", re.ASCII)
+_HEADERS = (
+    "cuda_runtime_api.h cuda_profiler_api.h cuda_gl_interop.h crt/host_runtime.h crt/device_functions.h "
+    "cuda.h cublas_api.h cublasLt.h"
+).split()
+_DECLARED = re.compile(rb"(?:API(?:_CDECL)?\s+|#define cu\w+ +(?:\w+\()?)((?:__)?cu[a-zA-Z]*[A-Z]\w*)")
+
+
+@functools.cache
+def _folders() -> list[Path]:
+    """nvcc's own come first, and then those of NVIDIA's wheels and of the system."""
+    own = []
+    with contextlib.suppress(CompileError):
+        command = [find_nvcc(), "--dryrun", "-E", "-x", "cu", "/dev/null"]
+        steps = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False).stderr
+        own = re.findall(r' INCLUDES="-I([^"]+)"', steps)
+    wheels = importlib.util.find_spec("nvidia")
+    installed = map(Path, (wheels and wheels.submodule_search_locations) or ())
+    of_wheels = [folder for each in installed for folder in sorted(each.glob("cu*/include"), reverse=True)]
+    return [*map(Path, own), *of_wheels, Path("/usr/local/cuda/include"), Path("/usr/include")]
+
+
+def _copies(header: str) -> list[Path]:
+    return [folder / header for folder in _folders() if (folder / header).is_file()]
+
+
+def types_header(release: int | None) -> Path:
+    """The driver_types.h of a major release, since structures differ among them, or else of any."""
+    for header in _copies("cuda_runtime_api.h"):
+        if not release or re.search(rb"#define CUDART_VERSION\s+%d\d{3}\b" % release, header.read_bytes()):
+            return header.with_name("driver_types.h")
+    wheel = f"nvidia-cuda-runtime-cu{release}" if release and release < 13 else "nvidia-cuda-runtime"
+    raise CompileError(
+        f"the headers of CUDA {release or 'the program was built with'} were not found",
+        fix=f"put the nvcc that built the program on the PATH, or install the headers: pip install {wheel}",
+    )
+
+
+def declared() -> set[str]:
+    """The functions of the runtime, the driver and cuBLAS, as far as their headers are at hand."""
+    texts = (path.read_bytes() for header in _HEADERS for path in _copies(header)[:1])
+    return {name.decode() for text in texts for name in _DECLARED.findall(text)}
