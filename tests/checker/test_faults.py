@@ -6,6 +6,7 @@ import pytest
 
 import gpusync as gs
 from tests.checker.support import FAULTS, HERE, arrays, case_of, changed, check, compare_with_golden
+from tests.support import IS_SLOW
 
 each_fault = pytest.mark.parametrize("path", FAULTS, ids=lambda path: path.stem)
 
@@ -29,7 +30,7 @@ def test_every_seed_finds_the_fault_and_clears_its_twin(path):
     case = names["CASE"]
     options = {name: case[name] for name in ("target", "resident") if name in case}
     broken, fixed = (names[name][case["grid"], case["block"]] for name in ("broken", "fixed"))
-    for seed in range(20):
+    for seed in range(20 if IS_SLOW else 6):
         report = gs.check(broken, *arrays(), seed=seed, **options)
         assert [finding.kind for finding in report.findings] == [case["finds"]], f"seed {seed}\n{report}"
         report = gs.check(fixed, *arrays(), seed=seed, **options)

@@ -8,6 +8,7 @@ import gpusync as gs
 from gpusync.litmus.parser import parse
 from gpusync.litmus.verdict import decide
 from tests.checker.support import on_case, written
+from tests.support import IS_SLOW
 
 SCOPES = {"block": "cta", "device": "gpu", "system": "sys"}
 
@@ -80,6 +81,6 @@ def compare(seed, folder):
     assert after == before, f"seed {seed}\n{as_python(threads)}\n{tuning.diff}"
 
 
-@pytest.mark.parametrize("seed", [*range(6), 12, 17, 41, 44, 50])
+@pytest.mark.parametrize("seed", [*range(6 * IS_SLOW), 12, 17, 41, 44, 50])
 def test_tuning_allows_no_new_outcome(seed, tmp_path):
     compare(seed, tmp_path)

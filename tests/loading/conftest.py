@@ -1,9 +1,13 @@
 import os
+from unittest.mock import Mock
 
 import pytest
 
 import gpusync as gs
+from gpusync.checker.fixes import verification
+from gpusync.loading.edited.files import CannotRecompileError
 from gpusync.loading.nvcc import find_nvcc
+from tests.support import IS_SLOW
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,3 +31,10 @@ def ptx_device(device):
 def build(request):
     """A flag for nvcc. GPUSYNC_TEST_DEBUG_BUILDS=1 adds -G, which is slow."""
     return request.param
+
+
+@pytest.fixture
+def uncompiled_fixes(monkeypatch):
+    """A check tries its fixes only on the IR, unless GPUSYNC_SLOW=1 lets it run nvcc on each."""
+    if not IS_SLOW:
+        monkeypatch.setattr(verification, "recompiled", Mock(side_effect=CannotRecompileError("it is slow")))

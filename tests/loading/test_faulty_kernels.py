@@ -9,15 +9,12 @@ import functools
 import re
 from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import gpusync as gs
-from gpusync.checker.fixes import verification
 from gpusync.checker.patches import apply_changes
-from gpusync.loading.edited.files import CannotRecompileError
 from tests.support import IS_SLOW
 
 FILES = sorted(Path(__file__).with_name("faulty").glob("*.cu"))
@@ -65,11 +62,8 @@ def load(path, *flags):
     return gs.load(path, flags=flags)
 
 
-@pytest.fixture(autouse=True)
-def diffs_are_compiled_together(monkeypatch):
-    """The last test compiles each file's diffs at once. GPUSYNC_SLOW=1 has each check compile its own."""
-    if not IS_SLOW:
-        monkeypatch.setattr(verification, "recompiled", Mock(side_effect=CannotRecompileError("it is slow")))
+# The last test compiles each file's diffs at once.
+pytestmark = pytest.mark.usefixtures("uncompiled_fixes")
 
 
 @functools.cache

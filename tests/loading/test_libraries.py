@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import gpusync as gs
+from tests.support import IS_SLOW
 
 SOURCES = Path(__file__).parent / "libraries"
 VALUES = np.random.default_rng(0).integers(-1000, 1000, 192, np.int32)
@@ -94,7 +95,7 @@ def test_right_use_is_clean_and_gives_the_right_values(case, build):
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.breaks], ids=str)
-def test_misuse_is_flagged_at_the_users_lines(case, build):
+def test_misuse_is_flagged_at_the_users_lines(case, build, uncompiled_fixes):
     (finding,) = case.check(build, sound=False).findings
     assert finding.kind == "race"
     assert {Path(location.file) for location in finding.locations} == {SOURCES / f"{case.file}.cu"}
@@ -102,7 +103,7 @@ def test_misuse_is_flagged_at_the_users_lines(case, build):
 
 
 @pytest.mark.parametrize(
-    "kernel", ["block_reduce", "raking_reduce", "block_scan", "radix_sort", "merge_sort"]
+    "kernel", ["block_reduce", "raking_reduce", *["block_scan", "radix_sort", "merge_sort"] * IS_SLOW]
 )
 def test_storage_that_is_reused_too_soon_gets_its_barrier(kernel, build):
     (finding,) = next(case for case in CASES if case.kernel == kernel).check(build, sound=False).findings
