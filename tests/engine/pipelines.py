@@ -112,9 +112,9 @@ class Pipeline(Script):
         with self.acting(actor):
             self.builder.emit(op, *operands, **fields)
 
-    def fence(self, actor, kind=ProxyFence.ASYNC, slot=0, space=Space.GENERIC):
+    def fence(self, actor, kind=ProxyFence.ASYNC, slot=0, space=Space.GENERIC, scope=Scope.SYSTEM):
         address = [Constant(Pointer(Space.GENERIC), ADDRESS + 128 * slot)] * (kind is ProxyFence.MAP_ACQUIRE)
-        self.do(actor, Op.PROXY_FENCE, *address, attribute=kind, space=space)
+        self.do(actor, Op.PROXY_FENCE, *address, attribute=kind, space=space, scope=scope)
 
     def gather(self, actor, kind=BarrierKind.MEET):
         """The actor's threads wait for each other, and order no memory."""
@@ -245,7 +245,7 @@ class _Writer:
         if kind == "tensor" and arrives and not self.slips():
             pipeline.fence(actor, ProxyFence.TENSOR_BEFORE)
         elif kind == "map" and not agent and not self.slips():
-            pipeline.fence(actor, ProxyFence.MAP_RELEASE)
+            pipeline.fence(actor, ProxyFence.MAP_RELEASE, scope=Scope.BLOCK if self.slips() else Scope.DEVICE)
         elif kind in ("shared", "global") and fences_early and not self.slips():
             self.proxy_fence(actor)
         if arrives:
@@ -259,7 +259,9 @@ class _Writer:
             pipeline.fence(following, ProxyFence.TENSOR_AFTER)
         elif kind == "map":
             for slot in range(2):
-                pipeline.fence(following, ProxyFence.MAP_ACQUIRE, slot ^ self.slips())
+                pipeline.fence(
+                    following, ProxyFence.MAP_ACQUIRE, slot ^ self.slips(), scope=self.scope(actor, following)
+                )
         elif kind in ("shared", "global") and not fences_early and not self.slips():
             self.proxy_fence(following)
 

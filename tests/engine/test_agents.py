@@ -9,10 +9,10 @@ from gpusync.checker.run import explore
 from gpusync.checker.run.results import Race
 from gpusync.ir.attributes import AccessKind, BarrierKind, Completion, ProxyFence
 from gpusync.ir.mbarriers import BALANCED, EXPECTED, PENDING
-from gpusync.ir.ops import WARPGROUP, Op
+from gpusync.ir.ops import ALL_LANES, WARPGROUP, Op
 from gpusync.ir.program import Constant
-from gpusync.ir.types import Agent, Order, Scope, uint32
-from tests.engine.pipelines import READ, WRITE, Actor, Pipeline
+from gpusync.ir.types import Agent, Order, Scope, uint32, uint64
+from tests.engine.pipelines import READ, REDUCE, WRITE, Actor, Pipeline
 
 HOME, HELPER, PEER = Actor(0, 0), Actor(0, 32), Actor(1, 0)
 WARP, GROUP = Actor(0, 32, 2), Actor(0, 0, WARPGROUP)
@@ -131,6 +131,17 @@ def twin_stores(is_sound):
     return script
 
 
+def matched_lanes(is_sound):
+    script = Pipeline(blocks=1)
+    script.update(Actor(0, 33), FULL)
+    with script.acting(WARP):
+        operands = Constant(uint64, ALL_LANES), Constant(uint32, 0)
+        script.builder.value(Op.MATCH_ANY if is_sound else Op.MATCH_ALL, uint64, *operands)
+    hand_over(script, HELPER, HOME)
+    initialise(script, HOME, count=0)
+    return script
+
+
 def map_wait(is_sound):
     script = Pipeline("map", 1)
     script.update(HOME, FULL, size=4)
@@ -160,6 +171,7 @@ def outcome(subject, is_strict=False):
         tensor_order,
         store_at_exit,
         twin_stores,
+        matched_lanes,
         map_wait,
     ],
 )
@@ -170,6 +182,54 @@ def test_a_convention_holds_by_default_and_is_narrow(write):
     assert [(fault.kind, fault.convention) for fault in strict.faults] == [("race", convention)]
     (fault,) = outcome(write(False).finish()).faults
     assert isinstance(fault, Race) and not fault.convention
+
+
+@pytest.mark.parametrize(
+    ("agent", "first", "second", "races"),
+    [
+        (Agent.NONE, READ, REDUCE, False),
+        (Agent.NONE, WRITE, REDUCE, True),
+        (Agent.COPY, WRITE, READ, True),
+    ],
+)
+def test_a_narrow_arrival_publishes_nothing_to_a_reduction_and_no_copy_to_a_pair(agent, first, second, races):
+    script = Pipeline()
+    script.touch(HOME, first, agent=agent)
+    script.commit(HOME, Agent.COPY)
+    script.wait(HOME, Agent.COPY)
+    script.fence(HOME)
+    hand_over(script, HOME, PEER)
+    awaited_copy(script, PEER, second, (1, 0)) if second is REDUCE else core(script, PEER, second)
+    assert [fault.kind for fault in outcome(script.finish()).faults] == ["race"] * races
+
+
+@pytest.mark.parametrize("is_sound", [True, False])
+def test_a_block_must_outlast_its_copy_to_a_peer(is_sound):
+    script = Pipeline()
+    script.update(PEER, (1, 0), size=4)
+    copy(script, HOME, READ, (1, 0))
+    script.take(PEER, (1, 0))
+    faults = outcome(script.finish() if is_sound else script.subject()).faults
+    assert [fault.reason for fault in faults] == [Reason.BLOCK_EXITED] * (not is_sound)
+
+
+@pytest.mark.parametrize(
+    ("release", "acquire", "taker", "races"),
+    [
+        (Scope.BLOCK, Scope.BLOCK, HELPER, False),
+        (Scope.CLUSTER, Scope.DEVICE, PEER, False),
+        (Scope.BLOCK, Scope.DEVICE, PEER, True),
+        (Scope.DEVICE, Scope.BLOCK, PEER, True),
+    ],
+)
+def test_each_fence_of_a_tensor_map_must_reach_the_other_thread(release, acquire, taker, races):
+    script = Pipeline("map")
+    script.touch(HOME, WRITE)
+    script.fence(HOME, ProxyFence.MAP_RELEASE, scope=release)
+    hand_over(script, HOME, taker, Scope.CLUSTER)
+    script.fence(taker, ProxyFence.MAP_ACQUIRE, scope=acquire)
+    awaited_copy(script, taker, READ, (taker.block, 0))
+    assert [fault.kind for fault in outcome(script.finish()).faults] == ["race"] * races
 
 
 def initialise(script, actor, index=0, count=1):

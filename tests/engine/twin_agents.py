@@ -185,6 +185,8 @@ class AgentTwin:
                     if 0 <= later.address - self.events[acquire].value < 128
                     and self.events[acquire].thread.distance(later.thread) <= Scope.BLOCK
                     for release in passed(ProxyFence.MAP_RELEASE, acquire)
+                    if self.events[release].thread.distance(self.events[acquire].thread)
+                    <= min(self.events[release].site.scope, self.events[acquire].site.scope)
                 )
             if self.is_in_tensor_memory(second):
                 return self._precedes_in_tensor_memory(first, second)
@@ -233,9 +235,13 @@ class AgentTwin:
         at_any_scope = self.precedes(first, second, wide, with_fences=not needs_no_fence)
         is_shared = in_async_proxy(later) and space_of(later) is Space.SHARED
         is_operand = is_shared and agent_of(later) >= Agent.WGMMA and not is_write(later)
+        reduces = is_read(later) and is_write(earlier)
         holds = {
-            Convention.PEER_FREES: is_shared and is_write(later) and at_any_scope,
-            Convention.PAIR_FILLS: is_operand and agent_of(later) >= Agent.TENSOR_MMA and at_any_scope,
+            Convention.PEER_FREES: is_shared and is_write(later) and not reduces and at_any_scope,
+            Convention.PAIR_FILLS: is_operand
+            and agent_of(later) >= Agent.TENSOR_MMA
+            and agent_of(earlier) is not Agent.COPY
+            and at_any_scope,
             Convention.DEFAULT_WAIT: agent_of(earlier) and at_any_scope,
             Convention.WGMMA_WAIT: is_shared and is_write(later) and self._is_behind_wgmma(first, second),
             Convention.COPY_OPERANDS: is_operand and agent_of(earlier) is Agent.COPY and is_complete,

@@ -80,6 +80,7 @@ CASES = [
     Case("libcu", "atomic_updates", [FEW.sum(), 72, np.float32(71).view("i4"), 0, 144, 72], 2, 36, False),
     Case("libcu", "atomic_wait", [FEW[36:]] * 2, 2, 36),
     Case("libcu", "block_barrier", np.roll(FEW[:36], -3), 1, 36),
+    Case("libcu", "block_pipeline", FEW[35::-1], 1, 36),
     Case("libcu", "device_barrier", np.roll(FEW, -3), 2, 36),
     Case("libcu", "latch", FEW[::-1] + 1, 2, 36),
     Case("libcu", "binary_semaphore", FEW.reshape(2, 36)[:, ::8].sum(), 2, 36),

@@ -281,7 +281,7 @@ class Op(Enum):
     PROXY_FENCE = (
         Effect.MEMORY,
         "-> | tensor_map: pointer ->",
-        "The fence {attribute}, for accesses to {space}.",
+        "The fence {attribute}, for accesses to {space} within {scope}.",
         ProxyFence,
     )
     REGISTER_MARK = (

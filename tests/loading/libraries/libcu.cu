@@ -1,7 +1,9 @@
 // libcu++'s synchronization. Without `sound`, an order is relaxed or a wait comes too late.
+#include <cooperative_groups.h>
 #include <cuda/atomic>
 #include <cuda/barrier>
 #include <cuda/latch>
+#include <cuda/pipeline>
 #include <cuda/semaphore>
 
 #define KERNEL(name) extern "C" __global__ void name(int* in, int* out, bool sound)
@@ -50,6 +52,19 @@ KERNEL(block_barrier) {
   if (threadIdx.x == 0) init(&barrier, THREADS);
   __syncthreads();
   rotate(barrier, values, threadIdx.x, THREADS, in, out, sound);
+}
+
+KERNEL(block_pipeline) {
+  __shared__ cuda::pipeline_shared_state<cuda::thread_scope_block, 1> state;
+  __shared__ int values[THREADS];
+  auto pipeline = cuda::make_pipeline(cooperative_groups::this_thread_block(), &state);
+  pipeline.producer_acquire();
+  cuda::memcpy_async(values + threadIdx.x, in + threadIdx.x, sizeof(int), pipeline);  // here
+  pipeline.producer_commit();
+  if (sound) pipeline.consumer_wait();
+  out[threadIdx.x] = values[THREADS - 1 - threadIdx.x];  // here
+  pipeline.consumer_wait();
+  pipeline.consumer_release();
 }
 
 __device__ cuda::barrier<DEVICE> everyone(ALL);

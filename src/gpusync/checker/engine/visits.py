@@ -50,6 +50,9 @@ def note_signal(thread: Thread, site: Site, mbarrier: Mbarrier) -> None:
     """The thread is updating an mbarrier, so a wait for the present phase will show that it has done so."""
     if site.agent and site.queue == Queue.TRACKED:
         mbarrier.landing_site, mbarrier.lander, mbarrier.landed_in = site, thread.number, mbarrier.phases
+        operations = thread.operations
+        if operations.send_site and not operations.send_mbarrier:
+            operations.send_mbarrier, operations.send_phase = mbarrier, mbarrier.phases
     elif is_remote(thread, site.region):
         visit = thread.visits[site.region.rank]
         visit.mbarrier, visit.phase = mbarrier, mbarrier.phases
@@ -85,6 +88,20 @@ def check_block_exit(last: Thread) -> None:
         mbarrier = mbarrier.next
     if last.grid.cluster_blocks > 1:
         _check_visits(last, rank)
+        _check_sends(last)
+
+
+@function
+def _check_sends(last: Thread) -> None:
+    """A copy to another block reads its source until that block's wait, so the sender must outlast it."""
+    for index in range(last.grid.block_threads):
+        sender = last.block.threads[index]
+        operations = sender.operations
+        if sender.has_operations and operations.send_mbarrier:
+            if operations.send_phase >= operations.send_mbarrier.awaited:
+                _report(
+                    last, operations.send_site, Reason.BLOCK_EXITED, sender.number, operations.send_source
+                )
 
 
 @function

@@ -82,6 +82,12 @@ CONVENTIONS = {
         "ThunderKittens 0b55588",
         "`compute_done` in `kernels/attention/mha_h100/mha_h100.cu:123`",
     ),
+    Convention.MATCHED_LANES: Row(
+        "matched-lanes",
+        "after a `match.any`, one lane can say that its warp has finished with an mbarrier",
+        "libcu++ in CUDA 13.0",
+        "`quit` in `cuda/pipeline:234`, which ends every block-scope `cuda::pipeline`",
+    ),
     Convention.TWIN_STORES: Row(
         "twin-stores",
         "the lanes of a warp may all issue one bulk store, of the same values",

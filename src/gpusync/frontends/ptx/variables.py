@@ -139,7 +139,9 @@ def literal_bits(literal: Operand, type_: PtxType) -> int:
 def readable(symbol: str) -> str:
     """The last identifier of a mangled C++ variable: `tile` for `_ZZ6kernelPiE4tile`."""
     if symbol.startswith("_Z"):
-        for match in re.finditer(r"(?=([1-9]\d{0,2})([A-Za-z_]\w*))", symbol):
+        # A function's own variable follows the E that ends the function, whose name may have digits too.
+        start = "(?<=E)" if symbol.startswith("_ZZ") else ""
+        for match in re.finditer(start + r"(?=([1-9]\d{0,2})([A-Za-z_]\w*))", symbol):
             length, rest = int(match[1]), match[2]
             if len(rest) >= length and re.fullmatch(r"E?|_\d+", rest[length:]):
                 return rest[:length]

@@ -16,14 +16,16 @@ from gpusync.checker.engine.state.codes import (
     LANE_BITS,
     PLACE_BITS,
     QUEUE_BITS,
+    Area,
     EventKind,
     Outcome,
     Queue,
+    SiteKind,
 )
 from gpusync.checker.engine.state.log import log_step
 from gpusync.checker.engine.state.pools import carve, fill, halt
 from gpusync.checker.engine.state.tables import Site
-from gpusync.checker.engine.state.world import MARKS, Operations, Thread, World
+from gpusync.checker.engine.state.world import MARKS, Mbarrier, Operations, Thread, World
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import size_of, u32
 from gpusync.ir.layout import U32
@@ -74,6 +76,9 @@ def _tick(thread: Thread, site: Site) -> U32:
         operations.store_group = place
     elif queue == Queue.TRACKED:
         queue = operations.tracking_queue
+        if site.kind == SiteKind.LOAD and site.region.area == Area.SHARED:
+            operations.send_site, operations.send_source = site, thread.accessed
+            operations.send_mbarrier = Mbarrier.at(0)
     proxy = u32(IN_ASYNC_PROXY) if site.agent >= Agent.BULK_TRACKED else u32(ASYNCHRONOUS)
     return proxy | queue << PLACE_BITS | place
 

@@ -6,7 +6,15 @@ Each rule is as narrow as the code that is known to rely on it.
 from __future__ import annotations
 
 from gpusync.checker.engine.order.agents import in_queue
-from gpusync.checker.engine.order.clocks import clock_covers, covers, generic_part, learn, trie_covers
+from gpusync.checker.engine.order.clocks import (
+    clock_covers,
+    covers,
+    distance,
+    generic_part,
+    learn,
+    shared_part,
+    trie_covers,
+)
 from gpusync.checker.engine.order.tries import with_child
 from gpusync.checker.engine.order.views import DUE, PAST, TENSOR, VIEWS, View, view, view_of
 from gpusync.checker.engine.state.codes import (
@@ -21,9 +29,10 @@ from gpusync.checker.engine.state.codes import (
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Thread, World
 from gpusync.frontends.python.definitions import function
-from gpusync.frontends.python.intrinsics import u32
+from gpusync.frontends.python.intrinsics import u32, u64
 from gpusync.ir.layout import I64, U8, U32, Bool
 from gpusync.ir.types import Agent, Scope
+from gpusync.runtime.cpu.lanes import lowest
 
 
 @function(inline=False)
@@ -55,6 +64,18 @@ def _has_allocated_with(thread: Thread, other: U32) -> Bool:
     return is_opposite and thread.warp.has_allocated
 
 
+@function
+def _has_heard_from_warp(thread: Thread, other: U32, tick: U32) -> Bool:
+    """Whether the warp of `other` has matched since the tick, and the thread follows one of its lanes."""
+    if distance(thread, other) > Scope.BLOCK:
+        return False
+    warp = thread.block.warps[other % (u32(1) << thread.grid.shifts[Scope.BLOCK]) >> LANE_BITS]
+    lanes = warp.present if warp.matched_at >= tick else u64(0)
+    while lanes and not covers(thread, shared_part(thread), warp.threads[lowest(lanes)].number, tick):
+        lanes &= lanes - 1
+    return lanes != 0
+
+
 @function(inline=False)
 def convention_for(thread: Thread, site: Site, writes: Bool, earlier: Site, other: U32, tick: U32) -> U8:
     """The convention that puts the access of the thread `other` before this one, or NONE."""
@@ -65,6 +86,9 @@ def convention_for(thread: Thread, site: Site, writes: Bool, earlier: Site, othe
             return Convention.RELAXED_CLUSTER
         if earlier.is_mbarrier and site.is_mbarrier and _has_allocated_with(thread, other):
             return Convention.PAIR_ALLOCATION
+    if earlier.is_mbarrier and site.is_mbarrier and site.kind == SiteKind.STORE:
+        if _has_heard_from_warp(thread, other, tick):
+            return Convention.MATCHED_LANES
     if site.space == TENSOR:
         if covers(thread, generic, other, tick):
             return Convention.TENSOR_FENCES
@@ -84,10 +108,13 @@ def convention_for(thread: Thread, site: Site, writes: Bool, earlier: Site, othe
     if writes and tick < ASYNCHRONOUS and earlier.kind == SiteKind.LOAD:
         if trie_covers(world, view(world, clock, View.LOADS), other, tick):
             return Convention.WGMMA_WAIT
-    if (writes or site.agent >= Agent.TENSOR_MMA) and clock_covers(
-        thread, view(world, clock, View.PEERS), space, other, tick
-    ):
-        return Convention.PEER_FREES if writes else Convention.PAIR_FILLS
+    if clock_covers(thread, view(world, clock, View.PEERS), space, other, tick):
+        # A reduction takes in what was written, so it needs more than that the memory is free.
+        if site.kind == SiteKind.STORE or (writes and earlier.kind == SiteKind.LOAD):
+            return Convention.PEER_FREES
+        # CUTLASS's users have had stale operands where a `cp.async` was handed over in this way.
+        if site.agent >= Agent.TENSOR_MMA and earlier.agent != Agent.COPY:
+            return Convention.PAIR_FILLS
     is_operand = site.agent >= Agent.WGMMA and not writes
     if is_operand and earlier.agent == Agent.COPY and covers(thread, generic, other, tick):
         return Convention.COPY_OPERANDS

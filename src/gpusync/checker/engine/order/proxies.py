@@ -8,19 +8,20 @@ from __future__ import annotations
 
 from gpusync.checker.engine.order.agents import operations_of, progress
 from gpusync.checker.engine.order.clocks import MAP_KEY_BITS, learn, map_key, shared_part, snapshot
-from gpusync.checker.engine.order.releases import give, levels_within, take
-from gpusync.checker.engine.order.tries import child, join, join_at, with_child, with_floor
+from gpusync.checker.engine.order.releases import give, group_of, levels_within, take
+from gpusync.checker.engine.order.tries import child, join, join_at, lookup, with_child, with_floor
 from gpusync.checker.engine.order.views import FENCED_GLOBAL, FENCED_SHARED, GLOBAL, View, view, view_of
 from gpusync.checker.engine.state.codes import Area, EventKind, Queue, Role
 from gpusync.checker.engine.state.log import log_step
 from gpusync.checker.engine.state.world import Thread
 from gpusync.frontends.python.definitions import function
-from gpusync.frontends.python.intrinsics import u32
+from gpusync.frontends.python.intrinsics import i64, u32
 from gpusync.ir.layout import U8, U32, U64
 from gpusync.ir.types import Scope
 
 MAP_HALF = 64
 """A tensor map has two such parts, and is aligned to one."""
+_ANY_LEVEL = (2 << Scope.SYSTEM) - (1 << Scope.BLOCK)
 
 
 @function(inline=False)
@@ -42,9 +43,10 @@ def proxy_fence(thread: Thread, index: U32, address: U64) -> None:
         levels = levels_within(thread.grid.levels, Scope.CLUSTER)
         thread.fenced = give(thread, thread.fenced, view_of(world, View.INITIALISED, own), levels)
     elif site.role == Role.MAP_RELEASE:
-        learn(thread, view_of(world, View.MAPS_RELEASED, child(world, snapshot(thread), GLOBAL)))
+        known, levels = child(world, snapshot(thread), GLOBAL), levels_within(_ANY_LEVEL, site.scope)
+        learn(thread, view_of(world, View.MAPS_RELEASED, give(thread, 0, known, levels)))
     elif site.role == Role.MAP_ACQUIRE:
-        released = view(world, thread.clock, View.MAPS_RELEASED)
+        released = _released_within(thread, site.scope)
         maps = join_at(world, 0, map_key(thread, address), MAP_KEY_BITS, released)
         maps = join_at(world, maps, map_key(thread, address + MAP_HALF), MAP_KEY_BITS, released)
         learn(thread, view_of(world, View.MAPS_ACQUIRED, maps))
@@ -52,6 +54,17 @@ def proxy_fence(thread: Thread, index: U32, address: U64) -> None:
         learn(thread, _fenced(thread, snapshot(thread), site.area))
         landed = _fenced(thread, view(world, thread.clock, View.LANDED), site.area)
         learn(thread, view_of(world, View.LANDED, landed))
+
+
+@function
+def _released_within(thread: Thread, scope: U8) -> U32:
+    """What has passed those release fences of tensor maps that an acquire of this scope pairs with."""
+    world, released = thread.world, u32(0)
+    levels = view(world, thread.clock, View.MAPS_RELEASED)
+    for level in range(Scope.BLOCK, i64(scope) + 1):
+        group, bits = group_of(thread, level)
+        released = join(world, released, lookup(world, child(world, levels, level), group, bits))
+    return released
 
 
 @function

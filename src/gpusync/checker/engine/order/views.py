@@ -33,7 +33,7 @@ class View(IntEnum):
     TENSOR = 3
     """What has passed a `tcgen05.fence::before_thread_sync` or a `tcgen05.commit`."""
     MAPS_RELEASED = 4
-    """What has passed a release fence to the tensor-map proxy."""
+    """A release clock of what has passed a release fence to the tensor-map proxy."""
     MAPS_ACQUIRED = 5
     """For each tensor map and block, what had been released when that block acquired the map."""
     RELAXED = 6

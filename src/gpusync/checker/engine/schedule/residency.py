@@ -164,7 +164,7 @@ def _start_block(grid: Grid, block: Block, number: U32) -> None:
         warp = block.warps[index]
         warp.live = warp.running = warp.present
         warp.has_allocated = False
-        warp.floor = warp.fenced_at = 0
+        warp.floor = warp.fenced_at = warp.matched_at = 0
     for index in range(grid.block_threads):
         thread = block.threads[index]
         thread.grid, thread.number = grid, number | thread.warp.index << LANE_BITS | thread.lane

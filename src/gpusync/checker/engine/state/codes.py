@@ -192,6 +192,8 @@ class Convention(IntEnum):
     """Once two warps have allocated for their CTA pair, each may use the mbarriers that the other made."""
     ALLOCATED_WORD = 14
     """The word in which `tcgen05.alloc` gave its address is reused by a copy, with no proxy fence."""
+    MATCHED_LANES = 18
+    """A `match.any` lets one lane speak for its warp's use of an mbarrier, so that it can be invalidated."""
     SKIPPED_PHASE = 16
     """Nobody need wait for an mbarrier's first phase, if other synchronization puts it before the second."""
 

@@ -140,6 +140,12 @@ class Operations(Struct):
     """With `store_site` and `store_source`, the last read of shared memory by a bulk store."""
     store_site: U32
     store_source: U64
+    send_site: Site
+    """With `send_source`, the last read of shared memory by a bulk copy to another block."""
+    send_source: U64
+    send_mbarrier: Mbarrier
+    """The mbarrier that counts that copy's bytes, in its phase `send_phase`."""
+    send_phase: U32
     copy_marks: Annotated[Ptr[U32], Inline(MARKS)]
     """The last place in each recent group of copies. An arrival on an mbarrier ends a place, but no group."""
     wgmma_marks: Annotated[Ptr[U32], Inline(MARKS)]
@@ -290,7 +296,8 @@ class Warp(Struct):
     has_allocated: Bool
     """Whether the warp has allocated tensor memory."""
     fenced_at: U32
-    """The tick of the warp's last `wgmma.fence`."""
+    """The tick of the warp's last `wgmma.fence`, and `matched_at` that of its last `match.any`."""
+    matched_at: U32
     present: U64
     """The lanes that exist. `live` has those that have not exited."""
     live: U64

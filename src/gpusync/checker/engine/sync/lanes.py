@@ -67,6 +67,8 @@ def _try_to_complete(world: World, thread: Thread, has_just_come: Bool) -> None:
         pass_on_signal(thread, group)
     if thread.wait == Wait.SHUFFLE:
         _give_junk(world, warp, group)
+    elif thread.wait == Wait.MATCH_ANY:
+        warp.matched_at = thread.block.tick
     if group == warp.live:
         forget_paths(world, warp)
     wake(world, warp, group)

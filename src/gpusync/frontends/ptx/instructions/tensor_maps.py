@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.instructions.bulk import own_pointer
-from gpusync.frontends.ptx.instructions.memory import SCOPE, SPACES
+from gpusync.frontends.ptx.instructions.memory import SCOPE, SCOPES, SPACES
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.parser import integer
 from gpusync.frontends.ptx.special import lane
@@ -14,7 +14,7 @@ from gpusync.ir.attributes import ProxyFence
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import ALL_LANES, Op
 from gpusync.ir.tensor_maps import CHUNK, MAP_BYTES, MOST_AXES, Element, Field
-from gpusync.ir.types import int64, uint64
+from gpusync.ir.types import Scope, int64, uint64
 
 _REPLACE = "tensormap replace tile {global|shared|shared::cta} b1024"
 _OF_AXES = {"box_dim": fields.BOX, "global_dim": fields.SIZE, "element_stride": fields.STEP}
@@ -87,13 +87,14 @@ def _check_size(size: Operand) -> None:
 
 @means(f"fence proxy tensormap::generic release {SCOPE}")
 def release(op: Operation) -> None:
-    op.code.do(Op.PROXY_FENCE, attribute=ProxyFence.MAP_RELEASE)
+    op.code.do(Op.PROXY_FENCE, attribute=ProxyFence.MAP_RELEASE, scope=op.form.choose(SCOPES, Scope.SYSTEM))
 
 
 @means(f"fence proxy tensormap::generic acquire {SCOPE}")
 def acquire(op: Operation, address: Operand, size: Operand) -> None:
     _check_size(size)
-    op.code.do(Op.PROXY_FENCE, op.pointer(address, 0, ""), attribute=ProxyFence.MAP_ACQUIRE)
+    scope = op.form.choose(SCOPES, Scope.SYSTEM)
+    op.code.do(Op.PROXY_FENCE, op.pointer(address, 0, ""), attribute=ProxyFence.MAP_ACQUIRE, scope=scope)
 
 
 @means(f"tensormap cp_fenceproxy global shared::cta tensormap::generic release {SCOPE} sync aligned")
