@@ -252,6 +252,19 @@ def mbarrier_overwritten(script, is_sound):
         script.access(Op.STORE, 4, shared=True)
 
 
+@pytest.mark.parametrize("is_used", [False, True])
+def test_only_an_unused_mbarrier_may_be_initialised_again(is_used):
+    script = Pipeline()
+    if is_used:
+        script.update(HOME, FULL)
+    initialise(script, HOME)
+    subject = script.finish()
+    lenient, strict = outcome(subject), outcome(subject, is_strict=True)
+    assert [note.convention for note in lenient.notes] == [Convention.UNUSED_MBARRIER] * (not is_used)
+    assert [fault.reason for fault in lenient.faults] == [Reason.MBARRIER_OVERWRITTEN] * is_used
+    assert [fault.reason for fault in strict.faults] == [Reason.MBARRIER_OVERWRITTEN]
+
+
 def phase_not_awaited(script, is_sound):
     script.update(HOME, FULL)
     if is_sound:

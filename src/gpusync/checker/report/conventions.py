@@ -118,6 +118,12 @@ CONVENTIONS = {
         _CUTLASS,
         "`sm100_gemm_tma_warpspecialized.hpp:565` and `:794`",
     ),
+    Convention.UNUSED_MBARRIER: Row(
+        "unused-mbarrier",
+        "if nobody has used an mbarrier, the thread that made it may initialise it again or copy over it",
+        "Triton 3.6",
+        "the code for `warp_specialize=True`, for sm_90",
+    ),
     Convention.ALLOCATED_WORD: Row(
         "allocated-word",
         "a copy may reuse the word in which `tcgen05.alloc` gave its address, with no proxy fence",

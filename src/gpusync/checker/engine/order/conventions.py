@@ -105,6 +105,8 @@ def convention_for(thread: Thread, site: Site, writes: Bool, earlier: Site, othe
     if not (site.is_async_proxy or frees_tensor_memory(site)) or site.region.area != Area.SHARED:
         return Convention.NONE
 
+    if writes and earlier.is_mbarrier and earlier.kind == SiteKind.STORE and other == thread.number:
+        return Convention.UNUSED_MBARRIER  # One that has been used is still reported as overwritten.
     if writes and tick < ASYNCHRONOUS and earlier.kind == SiteKind.LOAD:
         if trie_covers(world, view(world, clock, View.LOADS), other, tick):
             return Convention.WGMMA_WAIT

@@ -6,14 +6,14 @@ acquires nothing from it.
 
 from __future__ import annotations
 
-from gpusync.checker.engine.faults import report
+from gpusync.checker.engine.faults import report, report_by_convention
 from gpusync.checker.engine.order.clocks import distance
 from gpusync.checker.engine.regions import WORD
 from gpusync.checker.engine.shadow import records
 from gpusync.checker.engine.shadow.modification_order import discard, is_morally_strong, is_ordered, shorten
 from gpusync.checker.engine.shadow.races import judge
 from gpusync.checker.engine.state.cells import Write
-from gpusync.checker.engine.state.codes import NOBODY, Reason
+from gpusync.checker.engine.state.codes import NOBODY, Convention, Reason
 from gpusync.checker.engine.state.log import unique_address
 from gpusync.checker.engine.state.pools import free, index_in, new
 from gpusync.checker.engine.state.tables import Site
@@ -108,7 +108,13 @@ def check_others(
 def _report_overwritten(thread: Thread, site: Site, location: Location) -> None:
     mbarrier, location.mbarrier = location.mbarrier, Mbarrier.at(0)
     address = unique_address(thread, location.start)
-    report(thread, site, Reason.MBARRIER_OVERWRITTEN, mbarrier.site, mbarrier.thread, address)
+    is_unused = not mbarrier.phases and not location.stores.first and not location.loads.first
+    if is_unused and (site.is_mbarrier or site.is_async_proxy) and mbarrier.thread == thread.number:
+        report_by_convention(
+            thread, site, Reason.MBARRIER_OVERWRITTEN, Convention.UNUSED_MBARRIER, NOBODY, NOBODY, address
+        )
+    else:
+        report(thread, site, Reason.MBARRIER_OVERWRITTEN, mbarrier.site, mbarrier.thread, address)
 
 
 @function(inline=False)

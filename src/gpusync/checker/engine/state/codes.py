@@ -196,6 +196,8 @@ class Convention(IntEnum):
     """A `match.any` lets one lane speak for its warp's use of an mbarrier, so that it can be invalidated."""
     SKIPPED_PHASE = 16
     """Nobody need wait for an mbarrier's first phase, if other synchronization puts it before the second."""
+    UNUSED_MBARRIER = 17
+    """If nobody has used an mbarrier, the thread that made it may initialise it again or copy over it."""
 
 
 class Queue(IntEnum):
