@@ -6,6 +6,7 @@ gives the same run. engine/tracking.py has the rules.
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import PurePath
@@ -18,6 +19,7 @@ from gpusync.checker.run.instrument import Instrumentation, parameter_offsets
 from gpusync.ir import rewrite
 from gpusync.ir.attributes import CallKind, Comparison
 from gpusync.ir.builder import Builder
+from gpusync.ir.flow import reachable
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Constant, Function, Instruction, Program, Register, Value
 from gpusync.ir.types import Pointer, Space, Type, bool_, uint32, uint64
@@ -44,6 +46,8 @@ class TaintInstrumentation(Instrumentation):
 
     def _enter(self, function: Function, builder: Builder) -> rewrite.Rule:
         rule = super()._enter(function, builder)
+        calls = (each for each in function.instructions() if each.attribute is CallKind.MIXING)
+        self._mixers = (each.callee for each in calls if each.callee)
         if function is not self.program.kernel:
             builder.function.parameters += [self._taints[each] for each in function.parameters]
             builder.function.results += (uint32,) * len(function.results)
@@ -56,7 +60,7 @@ class TaintInstrumentation(Instrumentation):
         op, operands, results = instruction.op, instruction.operands, instruction.results
         self._instruction, self._derived = instruction, {}
         if instruction.attribute is CallKind.MIXING:
-            self._derived = dict.fromkeys(results, self._mixed(operands))
+            self._derived = dict(zip(results, self._mixed_results(next(self._mixers), operands), strict=True))
             unused = (Register(uint32) for _ in results)
             instruction = replace(
                 instruction, operands=(*operands, *[CLEAN] * len(operands)), results=(*results, *unused)
@@ -85,12 +89,23 @@ class TaintInstrumentation(Instrumentation):
         self.uses.append(self._instruction)
         return Constant(uint32, len(self.uses) - 1)
 
-    def _mixed(self, operands: tuple[Value, ...]) -> Value:
-        """The taint of a value whose every bit may depend on all these."""
+    def _mixed_results(self, callee: Function, operands: tuple[Value, ...]) -> list[Value]:
+        """Operands that reach the same results are mixed once for them all."""
+        alike: defaultdict[tuple[bool, ...], list[Value]] = defaultdict(list)
+        for operand, reached in zip(operands, _results_reached(callee), strict=True):
+            alike[reached].append(self._taint(operand))
+        mixed = {reached: self._mixed(taints) for reached, taints in alike.items()}
+        return [
+            self._mixed([taint for reached, taint in mixed.items() if reached[index]])
+            for index in range(len(callee.results))
+        ]
+
+    def _mixed(self, taints: list[Value]) -> Value:
+        """The taint of a value whose every bit may depend on values with these taints."""
         rule, every_bit = Constant(uint32, Rule.ANY_BIT.value), Constant(uint64, EVERY_BIT)
         mixed: Value = CLEAN
-        for operand in filter(self._taints.__contains__, operands):
-            mixed = self._hook(hooks().derive, uint32, rule, mixed, self._taints[operand], *[every_bit] * 3)
+        for taint in (each for each in taints if each != CLEAN):
+            mixed = self._hook(hooks().derive, uint32, rule, mixed, taint, *[every_bit] * 3)
         return mixed
 
     def _apply(self, rule: Rule, left: Value, right: Value, *values: Value | int) -> Value:
@@ -200,6 +215,20 @@ def may_discard(store: Instruction) -> bool:
     """Whether this is a library's plain store. CUB sends the items that it drops to one spare shared slot."""
     is_plain = store.op is Op.STORE and store.attribute is None
     return is_plain and store.span.library and store.operands[0].type != Pointer(Space.GLOBAL)
+
+
+@functools.lru_cache(maxsize=64)
+def _results_reached(function: Function) -> list[tuple[bool, ...]]:
+    """For each parameter of a routine without accesses, whether each of its results may depend on it."""
+    sources: defaultdict[Value, list[Value]] = defaultdict(list)
+    for each in function.instructions():
+        for result in each.results:
+            sources[result] += each.operands
+    ends = [block.instructions[-1] for block in function.blocks]
+    deciding = [operand for end in ends if end.op is not Op.RETURN for operand in end.operands]
+    returned = zip(*(end.operands for end in ends if end.op is Op.RETURN), strict=True)
+    behind = [reachable([*values, *deciding], sources) for values in returned]
+    return [tuple(parameter in each for each in behind) for parameter in function.parameters]
 
 
 def _width(type_: Type) -> int:
