@@ -24,10 +24,12 @@ from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.tasks import KernelTask
 from gpusync.checker.source import written_at
 from gpusync.ir.attributes import AccessKind
-from gpusync.ir.program import Program
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Constant, Instruction, Program
+from gpusync.ir.types import uint64
 
 MBARRIER_BYTES = 8
-_MOST_MBARRIERS = 64
+MOST_MBARRIERS = 64
 
 
 def steps_of(fault: Fault) -> list[Step]:
@@ -53,6 +55,18 @@ def is_asynchronous(fault: Fault) -> bool:
     if isinstance(fault, Hang):
         return any(map(waits_on_mbarrier, fault.waiting))
     return isinstance(fault, Unawaited | MbarrierFault) or is_outside_lifetime(fault)
+
+
+def initialises(fault: Fault) -> bool:
+    """Whether the fault is a race between the making of an mbarrier and its use."""
+    steps = [step.site.instruction for step in steps_of(fault)] if isinstance(fault, Race) else []
+    return all(map(is_mbarrier, steps)) and any(
+        each.op is Op.STORE and not invalidates(each) for each in steps
+    )
+
+
+def invalidates(store: Instruction) -> bool:
+    return store.operands[1] == Constant(uint64, 0)
 
 
 def is_outside_lifetime(fault: Fault) -> bool:
@@ -93,6 +107,6 @@ def in_elements(place: Place, site: Site, program: Program) -> Place:
 
 def in_mbarriers(place: Place) -> Place:
     """A small array of bytes is taken to be all mbarriers. In a large one, they go by their offsets."""
-    if place.index != (place.offset,) or place.shape[0] > _MOST_MBARRIERS * MBARRIER_BYTES:
+    if place.index != (place.offset,) or place.shape[0] > MOST_MBARRIERS * MBARRIER_BYTES:
         return place
     return replace(place, index=(place.offset // MBARRIER_BYTES,), shape=(place.shape[0] // MBARRIER_BYTES,))

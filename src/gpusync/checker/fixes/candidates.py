@@ -13,7 +13,7 @@ from gpusync.checker.fixes import placement
 from gpusync.checker.fixes.edits import UPDATES, Action, Edit, Strength, loads_of_what_is_stored, only_updates
 from gpusync.checker.fixes.excerpts import excerpt
 from gpusync.checker.fixes.links import Gap, Gaps, Missing, paths
-from gpusync.checker.fixes.remedies import Addition, Amendment, ClusterSync, Fence, GroupWait
+from gpusync.checker.fixes.remedies import Addition, Amendment, ClusterSync, Fence, GroupWait, Operand
 from gpusync.checker.fixes.spelling.host import Host
 from gpusync.checker.fixes.spelling.lookup import language_at, nearest, spell
 from gpusync.checker.fixes.spelling.operands import choice_of
@@ -301,7 +301,7 @@ def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
 def _pipeline_edits(program: Program, gap: Gap) -> Iterator[Edit]:
     span, remedy = gap.site.span, gap.remedy
     if isinstance(remedy, Amendment):
-        if gap.missing not in (Missing.SAME_PARITY, Missing.ANY_WAIT, Missing.ARRIVALS):
+        if gap.missing is not Missing.SAME_PARITY and remedy.operand is not Operand.ARRIVALS:
             frame, extent = choice_of(remedy.operand, span)
             yield Edit(Action.AMEND, frame._replace(caller=None), remedy.op, remedy=remedy, extent=extent)
     elif gap.missing is Missing.CLUSTER_START:

@@ -48,6 +48,8 @@ class Missing(Enum):
     LAST_WAIT = "no wait before the block ends"
     PHASE = "no wait on the mbarrier"
     ANY_WAIT = "no wait for any phase"
+    ANY_ARRIVAL = "no arrival in any phase"
+    FREE_STAGE = "no wait for a free stage"
     PARITY = "a wait for the wrong parity"
     SAME_PARITY = "a parity that does not alternate"
     FIRST_ROUND = "a first wait that does not pass"

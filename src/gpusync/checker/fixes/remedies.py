@@ -85,8 +85,8 @@ class PhaseWait:
     mbarrier: Place
     """Counted in mbarriers."""
     parity: int
-    block: int
-    """The block that holds the mbarrier, whose threads alone can wait on it."""
+    block: int | None
+    """The block that holds the mbarrier and must wait on it, unless that block uses the data itself."""
     scope: Scope
     is_only_phase: bool
     """Whether the mbarrier is used for one phase only. Otherwise no constant is the right parity."""

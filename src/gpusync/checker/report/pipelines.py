@@ -7,7 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gpusync.checker.engine.state.codes import Cause, Reason, SiteKind
-from gpusync.checker.faults import MBARRIER_BYTES, in_mbarriers, waits_on_mbarrier
+from gpusync.checker.faults import (
+    MBARRIER_BYTES,
+    MOST_MBARRIERS,
+    in_mbarriers,
+    initialises,
+    invalidates,
+    waits_on_mbarrier,
+)
 from gpusync.checker.fixes.links import Gap, Missing
 from gpusync.checker.fixes.placement import parting_frame
 from gpusync.checker.fixes.remedies import (
@@ -31,7 +38,7 @@ from gpusync.checker.run.memory import Place
 from gpusync.checker.run.results import Hang, MbarrierFault, Race, Step, Unawaited, Waiting
 from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.threads import ThreadId
-from gpusync.checker.source import written_at
+from gpusync.checker.source import user_frames, written_at
 from gpusync.ir.attributes import AccessKind, ProxyFence
 from gpusync.ir.mbarriers import MbarrierState
 from gpusync.ir.ops import Op
@@ -76,7 +83,9 @@ def mbarrier_at(place: Place | None) -> str:
     if place is None:
         return "the mbarrier"
     place = in_mbarriers(place)
-    if len(place.index) == 1 and place.index[0] * MBARRIER_BYTES != place.offset:
+    if len(place.index) == 1 and (
+        place.index[0] * MBARRIER_BYTES != place.offset or place.shape[0] > MOST_MBARRIERS
+    ):
         return f"the mbarrier at byte {place.offset:,} of `{place.name}`"
     return f"the mbarrier `{place}`"
 
@@ -137,16 +146,17 @@ class PipelineWording:
         if not is_mbarrier(instruction):
             return ""
         if instruction.op is Op.STORE:
-            return (
-                "an `mbarrier.inval`"
-                if getattr(instruction.operands[1], "value", 1) == 0
-                else "an `mbarrier.init`"
-            )
+            return "an `mbarrier.inval`" if invalidates(instruction) else "an `mbarrier.init`"
         return "a wait" if instruction.op is Op.ATOMIC_LOAD else "an arrival"
 
     def race_hint(self, race: Race) -> str:
-        """For a race with an asynchronous access, of which the log shows nothing more."""
+        """For a race in a pipeline, of which the log shows nothing more."""
         earlier, language = race.first.site, _language(race.second.site)
+        if initialises(race):
+            return (
+                f"put {language.name_of(Op.BARRIER)} between `mbarrier.init` and every use, or the cluster's "
+                "barrier if a peer uses it. A relaxed arrival there needs `fence.mbarrier_init` before it"
+            )
         agent = earlier.instruction.agent
         if race.cause is Cause.IN_FLIGHT and agent in GROUPED:
             wait = language.name_for(GroupWait(agent, commits=True))
@@ -174,7 +184,12 @@ class PipelineWording:
 
         def likelihood(waiting: Waiting) -> tuple[bool, ...]:
             state = MbarrierState.of(waiting.value)
-            return waiting.place in blamed, 0 < state.pending < state.expected, not state.pending
+            return (
+                waiting.place in blamed,
+                0 < state.pending < state.expected,
+                not state.pending,
+                state.pending_bytes < 0,
+            )
 
         waiting = max(filter(waits_on_mbarrier, hang.waiting), key=likelihood)
         state, mbarrier = MbarrierState.of(waiting.value), mbarrier_at(waiting.place)
@@ -186,6 +201,10 @@ class PipelineWording:
         message = f"threads wait on {mbarrier} for a phase that {_lacking(state)}"
         if state.pending_bytes and not state.pending:
             hint = "make the bytes that `expect_tx` counts those of the copies that signal this mbarrier"
+        elif state.pending_bytes < 0 and state.pending == state.expected:
+            hint = (
+                "have the thread that issues the copies count their bytes, with `mbarrier.arrive.expect_tx`"
+            )
         elif state.pending < state.expected:
             hint = (
                 "have every thread that the mbarrier counts arrive in each phase, or count only those that do"
@@ -275,7 +294,7 @@ class PipelineWording:
                     "this waits only for its own threads' operations",
                 )
         elif isinstance(remedy, Amendment):
-            if site.span not in accesses:
+            if site.span not in accesses and missing is not Missing.ANY_ARRIVAL:
                 yield _at(site, choice_of(remedy.operand, site.span).frame), _amendment_label(missing, remedy)
         elif missing in _LABELS and site.span not in accesses and not site.span.end_line:
             yield called(site), _LABELS[missing]
@@ -294,6 +313,8 @@ class PipelineWording:
     def _advice(self, gap: Gap) -> str:
         remedy, language = gap.remedy, _language(gap.site)
         here = _line(parting_frame(gap.other.span, gap.site.span) if gap.other else gap.site.span.user)
+        if isinstance(remedy, PhaseWait) and remedy.block is None and len(user_frames(gap.site.span)) > 2:
+            here = "the access"  # Deep in a library, no one of its calls is sure to be the place.
         if isinstance(remedy, Amendment):
             has_boxes = any(
                 site.instruction.attribute is AccessKind.TENSOR_MAP for site in self._subject.sites
@@ -301,6 +322,11 @@ class PipelineWording:
             return _amendment_advice(gap, remedy, language, has_boxes)
         if isinstance(remedy, Addition):
             return _addition_advice(gap, remedy, language.name_for(remedy), here)
+        if gap.missing is Missing.FREE_STAGE:
+            return (
+                "before a stage is refilled, its readers must wait until it is full and then arrive, "
+                "and the producer must wait for those arrivals"
+            )
         if gap.missing is Missing.LATE_ARRIVAL and gap.other:
             arrival, access = (
                 parting_frame(gap.other.span, gap.site.span),
@@ -355,6 +381,8 @@ def _amendment_advice(gap: Gap, amendment: Amendment, language: Language, has_bo
             + ". A tensor copy always brings its whole box"
             * has_boxes
         )
+    if gap.missing is Missing.ANY_ARRIVAL:
+        return f"no thread ever arrives on {mbarrier}: add the arrival that each round owes it"
     if gap.missing is Missing.ANY_WAIT:
         return f"wait on {mbarrier} and its like in each round, before using or refilling what it guards"
     if amendment.operand is Operand.ARRIVALS:
@@ -379,7 +407,7 @@ def _addition_advice(gap: Gap, addition: Addition, name: str, here: str) -> str:
     if gap.missing is Missing.LAST_WAIT:
         return f"have the thread that issues it call {name} before it ends"
     if isinstance(addition, PhaseWait):
-        who = "" if gap.level <= Scope.BLOCK else f", in block {addition.block}"
+        who = "" if addition.block is None else f", in block {addition.block}"
         parity = f"parity {addition.parity}" if addition.is_only_phase else "the parity of this round's phase"
         move = f"move the wait to before {here}" if gap.misplaced else ""
         return move or f"wait on {mbarrier_at(addition.mbarrier)} for {parity} before {here}{who}"

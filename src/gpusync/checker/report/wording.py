@@ -10,6 +10,7 @@ from gpusync.checker.engine.state.codes import HOST, Interleaving, Reason, SiteK
 from gpusync.checker.faults import (
     early_steps,
     in_elements,
+    initialises,
     is_asynchronous,
     reads_through_cache,
     steps_of,
@@ -121,7 +122,7 @@ class Wording:
         gaps, fault = diagnosis.gaps, diagnosis.fault
         draft = self._draft(diagnosis, gaps)
         links = [*draft.links, *(mark for gap in gaps for mark in self._gap_marks(gap, fault))]
-        hint = self._pipelines.hint(diagnosis.suspected) or draft.hint
+        hint = self._pipelines.hint(() if initialises(fault) else diagnosis.suspected) or draft.hint
         locations = [
             *(Location.of(site.span, label) for site, label in draft.marks if self._is_shown(site, fault)),
             *(Location.of(site.span, label, "link") for site, label in links),
@@ -270,8 +271,8 @@ class Wording:
         verbs = [_verb(step.site, writes) for step, writes in steps]
         nouns = [self._access(step.site, verb) for verb, (step, _) in zip(verbs, steps, strict=True)]
         pair = " and ".join(nouns[:: 1 if verbs[1] == "read" else -1])
-        if nouns[0] == nouns[1] and not is_asynchronous(race):
-            pair = f"two {nouns[0].partition(' ')[2]}s"
+        if nouns[0] == nouns[1]:
+            pair = f"{nouns[0]} and another's" if "'s " in nouns[0] else f"two {nouns[0].partition(' ')[2]}s"
         shared = "shared " * (race.place.space is Space.SHARED and race.place.name != TENSOR_MEMORY)
         marks = [
             (step.site, f"{_PARTICIPLES[verb]} by {self._pipelines.actor(step)}")
@@ -295,7 +296,7 @@ class Wording:
         if not race.is_between_tasks:
             hint = (
                 self._pipelines.race_hint(race)
-                if is_asynchronous(race)
+                if is_asynchronous(race) or initialises(race)
                 else race_hint(race, run, self._subject)
             )
             return Draft(message, marks, hint, [_EQUAL_VALUES] * race.are_equal)

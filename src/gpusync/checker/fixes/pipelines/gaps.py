@@ -26,10 +26,8 @@ from gpusync.ir.types import Agent, Scope, Space
 def likeliest_cause(faults: Sequence[Fault]) -> Fault:
     """The first of a run's faults, unless that is what a broken pipeline leads to."""
     first = faults[0]
-    if not (
-        isinstance(first, UnsetUse | Unawaited)
-        or (isinstance(first, MbarrierFault) and first.reason in OVERRUNS)
-    ):
+    is_overrun = isinstance(first, MbarrierFault) and first.reason in OVERRUNS
+    if not (is_overrun or _is_refill(first) or isinstance(first, UnsetUse | Unawaited)):
         return first
     asynchronous = list(filter(is_asynchronous, faults))
     races = (
@@ -37,6 +35,16 @@ def likeliest_cause(faults: Sequence[Fault]) -> Fault:
     )
     others = (each for each in asynchronous if isinstance(each, MbarrierFault | Hang))
     return next(itertools.chain(races, others), first)
+
+
+def _is_refill(fault: Fault) -> bool:
+    """Whether a load into a stage of a pipeline races with the load of an earlier round."""
+    if not (isinstance(fault, Race) and fault.first_writes and fault.second_writes):
+        return False
+    sites = [step.site for step in steps_of(fault)]
+    return all(site.instruction.agent is Agent.BULK_TRACKED for site in sites) and placement.is_in_loop(
+        sites[0].span
+    )
 
 
 def pipeline_gaps(subject: Subject, run: Run, fault: Fault) -> list[Gaps]:
@@ -53,7 +61,9 @@ def pipeline_gaps(subject: Subject, run: Run, fault: Fault) -> list[Gaps]:
         subject, run.schedule, fault, (fault.place.address,) if isinstance(fault, Race) else ()
     )
     mbarriers = Mbarriers(subject, run, Trace(subject, log))
-    if isinstance(fault, Race):
+    if _is_refill(fault):
+        found = mbarriers.refill_gaps(steps_of(fault)[0].site)
+    elif isinstance(fault, Race):
         found = _race_gaps(mbarriers, fault, event)
     elif isinstance(fault, Hang):
         found = mbarriers.hang_gaps(fault)

@@ -6,7 +6,7 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from gpusync.checker.engine.state.codes import Reason
+from gpusync.checker.engine.state.codes import EventKind, Reason
 from gpusync.checker.faults import waits_on_mbarrier
 from gpusync.checker.fixes.links import Gap, Gaps, Missing
 from gpusync.checker.fixes.pipelines.phases import Phases
@@ -14,6 +14,7 @@ from gpusync.checker.fixes.remedies import Amendment, Operand
 from gpusync.checker.fixes.trace import Trace
 from gpusync.checker.run import Subject
 from gpusync.checker.run.results import Hang, MbarrierFault, Run, Unawaited
+from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.ir.mbarriers import MbarrierState
 from gpusync.ir.source import Span
 from gpusync.ir.types import Agent, Scope
@@ -45,6 +46,8 @@ class Mbarriers:
         for _, state, phases in stuck:
             if state.pending_bytes < 0 or (state.pending_bytes and not state.pending):
                 yield from phases.byte_gaps(is_cut_short=bool(state.pending))
+        if any(state.pending_bytes < 0 for _, state, _ in stuck):
+            return
         yield from self._parity_gaps()
         for at, state, phases in stuck:
             # A thread that has not seen the last phase to complete is waiting for the one after it.
@@ -52,8 +55,16 @@ class Mbarriers:
             if not seen.issuperset(phases.completions[-1:]):
                 yield phases.flipped(Missing.PARITY, at.site, state.parity)
         for at, state, phases in stuck:
-            if not phases.updates:
+            if not phases.updates and not any(map(phases.passes_at_once, phases.tests_by(at.thread))):
                 yield phases.flipped(Missing.FIRST_ROUND, at.site, state.parity)
+        for at, _, phases in () if any(state.pending_bytes for _, state, _ in stuck) else stuck:
+            if not phases.updates:
+                named = Amendment(Operand.ARRIVALS, mbarrier=phases.place)
+                yield (Gap(Missing.ANY_ARRIVAL, at.site, Scope.BLOCK, remedy=named),)
+
+    def refill_gaps(self, load: Site) -> Iterator[Gaps]:
+        yield from self._parity_gaps()
+        yield (Gap(Missing.FREE_STAGE, load, Scope.BLOCK),)
 
     def misuse_gaps(self, fault: MbarrierFault | Unawaited) -> Iterator[Gaps]:
         if not fault.place or fault.place.address not in self.trace.mbarriers:
@@ -70,7 +81,7 @@ class Mbarriers:
         updates = (self._events[index] for index in phases.updates)
         arrivals = Counter(each.thread for each in updates if not each.site.instruction.agent)
         if arrivals[thread] > 1:
-            yield from self._unheeded()
+            yield from self._unheeded(phases)
         if phases.made and len(arrivals) > (expected := MbarrierState.of(phases.made.value).expected):
             counts = Amendment(Operand.ARRIVALS, expected, len(arrivals), mbarrier=phases.place)
             yield (Gap(Missing.ARRIVALS, phases.made.site, Scope.BLOCK, remedy=counts),)
@@ -81,8 +92,11 @@ class Mbarriers:
             has_copies = any(
                 self._events[update].site.instruction.agent in _LOADS for update in phases.updates
             )
-            guards_data = has_copies or (self._has_read_unset and not phases.updates)
-            for test in filter(phases.passes_at_once, phases.tests if guards_data else ()):
+            for test in filter(
+                phases.passes_at_once, phases.tests if has_copies or not phases.updates else ()
+            ):
+                if not (has_copies or self._goes_on_as_consumer(test)):
+                    continue
                 yield phases.flipped(Missing.PARITY, self._events[test].site, 1)
                 return
         for phases in self.all:
@@ -90,13 +104,27 @@ class Mbarriers:
                 yield phases.flipped(Missing.SAME_PARITY, self._events[again].site, 0)
                 return
 
-    def _unheeded(self) -> Iterator[Gaps]:
-        """The mbarriers of one `mbarrier.init`, such as a ring's, on none of which any thread ever waits."""
+    def _goes_on_as_consumer(self, test: int) -> bool:
+        """Whether a thread seems to read an empty stage after this wait, and then to give it back."""
+        after = self.trace.events_of(self._events[test].thread, test)
+        following = next((each for each in after if is_mbarrier(each.site.instruction)), None)
+        if not (self._has_read_unset and following and following.kind is EventKind.UPDATE):
+            return False
+        return not following.site.instruction.agent and not MbarrierState.of(following.value).pending_bytes
+
+    def _unheeded(self, overrun: Phases) -> Iterator[Gaps]:
+        """The other half of an overrun mbarrier's pipeline, if no thread ever waits on any of its stages.
+
+        A ring is the mbarriers of one `mbarrier.init`, and a pipeline has two rings of one size.
+        """
         rings: dict[Span, list[Phases]] = defaultdict(list)
         for each in self.all:
             if each.made:
                 rings[each.made.site.span].append(each)
-        unheeded = (ring[0] for ring in rings.values() if not any(each.tests for each in ring))
+        size = len(rings[overrun.made.site.span]) if overrun.made else 0
+        unheeded = (
+            ring[0] for ring in rings.values() if len(ring) == size and not any(each.tests for each in ring)
+        )
         phases = max(unheeded, key=lambda each: bool(each.updates), default=None)
         if phases and phases.made and (phases.updates or self._has_read_unset):
             named = Amendment(Operand.ARRIVALS, mbarrier=phases.place)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from gpusync.checker.engine.state.codes import EventKind
+from gpusync.checker.engine.state.codes import EventKind, Use
 from gpusync.checker.faults import in_mbarriers
 from gpusync.checker.fixes import placement
 from gpusync.checker.fixes.links import Gap, Gaps, Missing
@@ -27,6 +27,8 @@ def signal_gaps(handover: Handover, mbarriers: Mbarriers, signal: int) -> Iterat
         return
     yield from phases.byte_gaps(mbarriers.is_cut_short)
     yield from _parity_gaps(handover, phases, signal)
+    if _has_waited_this_round(handover, phases):
+        yield (Gap(Missing.FREE_STAGE, handover.earlier.site, handover.level),)
     yield _missing_wait(handover, phases, signal)
     if not phases.tests_by(handover.later.thread):
         yield from handover.paths_from(signal)
@@ -54,6 +56,16 @@ def _arrival_gaps(handover: Handover, mbarriers: Mbarriers, start: int) -> Itera
     yield from found
     if not found and not _is_for_later(handover, phases):
         yield _missing_wait(handover, phases, arrival)
+
+
+def _has_waited_this_round(handover: Handover, phases: Phases) -> bool:
+    """Whether a reader in a loop did wait for its stage, so that the writer has gone a lap ahead."""
+    trace, reader = handover.trace, handover.later
+    last = max(phases.tests_by(reader.thread, handover.second), default=None)
+    if last is None or reader.site.may_write or not placement.is_in_loop(trace.events[last].site.span):
+        return False
+    has_passed = trace.events[last].source >= 0 and Use.POLLED in trace.events[last].site.use
+    return has_passed and not any(map(_is_arrival, trace.events_of(reader.thread, last, handover.second)))
 
 
 def _is_neighbour(handover: Handover, thread: ThreadId) -> bool:
@@ -136,7 +148,7 @@ def _missing_wait(handover: Handover, phases: Phases, signal: int) -> Gaps:
     wait = PhaseWait(
         in_mbarriers(phases.place),
         phases.number(signal) & 1,
-        block,
+        None if block == thread.block else block,
         Scope.BLOCK if events[signal].thread.block == block else Scope.CLUSTER,
         is_only_phase=len(phases.completions) == 1 and bool(exits) and not is_repeated,
     )
