@@ -18,7 +18,7 @@ def test_maps_are_made_by_link_and_by_entry_point_and_work_in_each_memory(source
     assert "CUDA_ERROR_INVALID_VALUE: the box's rows must be a multiple of 16" in " ".join(
         str(report).split()
     )
-    assert "asks for the driver's cuMemCreate" in run("cuMemCreate").limit
+    assert "calls cuMemCreate" in run("cuMemCreate").limit
 
 
 @pytest.mark.parametrize(

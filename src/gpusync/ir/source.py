@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import linecache
+import os
+import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -75,3 +77,10 @@ class CompileError(Exception):
         if self.fix:
             lines.append(f"fix: {self.fix}")
         return "\n".join(filter(None, lines))
+
+
+def remembered(text: str, name: str, folder: str = "") -> str:
+    """A file name under which reports can quote a text that is in no file."""
+    file = os.path.join(folder, f"<{name} {zlib.crc32(text.encode(errors='replace')):08x}>")
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    return file

@@ -5,14 +5,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-import linecache
 import os
 import re
-import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from gpusync.ir.source import remembered
 from gpusync.loading import nvcc
 from gpusync.loading.edited.cpp import text_ptx
 from gpusync.loading.module import Module
@@ -47,7 +46,7 @@ def load(
 def loads(ptx: str | bytes) -> Module:
     """The module in a text of PTX."""
     text = os.fsdecode(ptx)
-    return Module(text, _remembered(text, "PTX"))
+    return Module(text, remembered(text, "PTX"))
 
 
 def module_in(path: Path, build: nvcc.Build, instances: Sequence[str] = ()) -> Module:
@@ -59,13 +58,6 @@ def module_in(path: Path, build: nvcc.Build, instances: Sequence[str] = ()) -> M
     if build.defines or build.includes or build.flags:
         raise ValueError(f"defines, includes and compiler flags are for CUDA C++, and {path} is PTX")
     return Module(text, str(path))
-
-
-def _remembered(text: str, name: str, folder: str = "") -> str:
-    """A file name under which reports can quote a text that is in no file."""
-    file = os.path.join(folder, f"<{name} {zlib.crc32(text.encode(errors='replace')):08x}>")
-    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
-    return file
 
 
 def _library_of(value: object) -> str:
@@ -93,7 +85,7 @@ def _adapted(adapter: Callable[[Any, str], Kernel], value: object, arch: str) ->
 @functools.lru_cache(maxsize=64)
 def _cupy_kernel(code: str, name: str, build: nvcc.Build) -> Kernel:
     # nvcc makes a file's name absolute, and writes it into the PTX with no escapes.
-    file = _remembered(code, "RawKernel", re.sub(r'["\\\n]', "_", os.getcwd()))
+    file = remembered(code, "RawKernel", re.sub(r'["\\\n]', "_", os.getcwd()))
     text = f'#line 1 "{file}"\n{code}'
     cuda = CudaSource(build, text, name, lambda each: functools.partial(text_ptx, each, file, code))
     return Module(cuda, file, code)[name]

@@ -16,6 +16,14 @@ class Error(Enum):
     INVALID_PITCH = auto()
     INVALID_DIRECTION = auto()
     INVALID_CLUSTER = auto()
+    INVALID_CONTEXT = auto()
+    CONTEXT_DESTROYED = auto()
+    NOT_INITIALISED = auto()
+    INVALID_IMAGE = auto()
+    INVALID_PTX = auto()
+    FILE_NOT_FOUND = auto()
+    NOT_FOUND = auto()
+    NOT_SUPPORTED = auto()
     ILLEGAL_STATE = auto()
     MISSING_CONFIGURATION = auto()
     UNSUPPORTED_LIMIT = auto()
@@ -42,15 +50,15 @@ class Error(Enum):
 class Refused(Exception):
     """A call returns an error. The program hears of it, and goes on."""
 
-    def __init__(self, error: Error) -> None:
+    def __init__(self, error: Error, reason: str = "") -> None:
         super().__init__(error.name)
-        self.error = error
+        self.error, self.reason = error, reason
 
 
 class NotModelled(Exception):
     """Why the run cannot go on."""
 
 
-def require(condition: object, otherwise: Error = Error.INVALID_VALUE) -> None:
+def require(condition: object, otherwise: Error = Error.INVALID_VALUE, reason: str = "") -> None:
     if not condition:
-        raise Refused(otherwise)
+        raise Refused(otherwise, reason)

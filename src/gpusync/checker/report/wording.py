@@ -306,10 +306,8 @@ class Wording:
         return Draft(message if gaps else self._unordered_tasks(race), marks, hint, [] if gaps else notes)
 
     def _unordered_tasks(self, race: Race) -> str:
-        accesses = sorted(
-            [(race.first, race.first_writes), (race.second, race.second_writes)],
-            key=lambda each: each[0].thread.task,
-        )
+        accesses = [(race.first, race.first_writes), (race.second, race.second_writes)]
+        accesses = accesses if self.is_in_issue_order(race) else accesses[::-1]
         tasks = [self._task(step) for step, _ in accesses]
         phrases = []
         for task, (_, writes) in zip(tasks, accesses, strict=True):
@@ -322,6 +320,9 @@ class Wording:
                 )
         lacks = "no sync" if any(map(is_host_thread, tasks)) else "no event or sync"
         return f"{lacks} between {' and '.join(phrases)} of {self.element(race)}"
+
+    def is_in_issue_order(self, race: Race) -> bool:
+        return race.first.thread.task < race.second.thread.task
 
     def element(self, race: Race) -> str:
         if race.place.name == TENSOR_MEMORY:

@@ -12,7 +12,7 @@ from gpusync.programs.device.device import Device
 from gpusync.programs.device.memory import Block, Kind, Pool
 from gpusync.programs.device.streams import Stream
 from gpusync.programs.device.subjects import THE_HOST
-from gpusync.programs.device.work import Allocate, Blocking, Free, Wait
+from gpusync.programs.device.work import Allocate, Blocking, Free, Wait, call_name
 from gpusync.programs.errors import Error, NotModelled, Refused, require
 from gpusync.programs.process.child import Request
 
@@ -33,27 +33,24 @@ def allocate_async(device: Device, size: int, pool: Pool, stream: Stream, reques
     return block
 
 
-def free_async(device: Device, address: int, stream: Stream, request: Request, call: str) -> None:
-    """`call` is what a finding calls the API's function."""
+def free_async(device: Device, address: int, stream: Stream, request: Request) -> None:
     _check_stream(device, stream, request)
     if address:
-        _free_in(device, _to_free(device, address, DEVICE_KINDS, request, call), stream, request)
+        _free_in(device, _to_free(device, address, DEVICE_KINDS, request), stream, request)
 
 
-def free(
-    device: Device, address: int, kinds: Collection[Kind], request: Request, call: str
-) -> Blocking[None]:
+def free(device: Device, address: int, kinds: Collection[Kind], request: Request) -> Blocking[None]:
     device.captures.check_safe(request.thread)
     if not address:
         return
-    block = _to_free(device, address, kinds, request, call)
+    block = _to_free(device, address, kinds, request)
     if block.is_pooled:
         # cudaFree "will not perform any implicit synchronization" for stream-ordered memory.
         _free_in(device, block, Stream(THE_HOST, block.owner, is_blocking=False), request)
         return
     yield Wait(device.streams.everything(device.gpus.reaching(block)))
     # Another thread may have freed the block during the wait.
-    device.queue.release(_to_free(device, address, kinds, request, call), request)
+    device.queue.release(_to_free(device, address, kinds, request), request)
 
 
 def register(device: Device, address: int, size: int, request: Request) -> None:
@@ -71,11 +68,10 @@ def unregister(device: Device, address: int, request: Request) -> Blocking[None]
     device.queue.release(found.mirror, request)
 
 
-def reset(device: Device, gpu: int, request: Request) -> Blocking[None]:
+def reset(device: Device, gpu: int, request: Request, kept: Collection[Block]) -> Blocking[None]:
     """Free what was allocated while the GPU was current. By the reference, stream-ordered memory stays."""
     yield Wait(device.streams.everything([gpu]))
-    memory = device.memory
-    for block in list(memory.live.values()):
+    for block in [block for block in device.memory.live.values() if block not in kept]:
         if block.owner == gpu and block.made and not block.freed and not block.is_pooled:
             device.queue.release(block, request)
     for stream in [stream for stream in device.captures.branches if stream.gpu == gpu]:
@@ -86,7 +82,7 @@ def reset(device: Device, gpu: int, request: Request) -> Blocking[None]:
 def _check_stream(device: Device, stream: Stream, request: Request) -> None:
     device.captures.check_usable(stream)
     if stream in device.captures.branches:
-        call = f"{request.function}{device.wording.where(request)}"
+        call = f"{call_name(request)}{device.wording.where(request)}"
         raise NotModelled(f"the program captures {call} in a graph, which is not covered")
     device.captures.check_safe(request.thread)
 
@@ -96,7 +92,7 @@ def _free_in(device: Device, block: Block, stream: Stream, request: Request) -> 
     device.issue(stream, Free(block), request)
 
 
-def _to_free(device: Device, address: int, kinds: Collection[Kind], request: Request, call: str) -> Block:
+def _to_free(device: Device, address: int, kinds: Collection[Kind], request: Request) -> Block:
     block = device.memory.near(address)
     if block and block.address == address and block.made and not block.freed and block.kind in kinds:
         return block
@@ -105,6 +101,6 @@ def _to_free(device: Device, address: int, kinds: Collection[Kind], request: Req
     else:
         problem = "a pointer that its own kind of allocation did not return"
         fix = "free the start of an allocation, with the call that matches the one that made it"
-    message = f"`{call}` is given {problem}"
+    message = f"`{call_name(request)}` is given {problem}"
     device.queue.report(request.stack, lambda: device.wording.misuse(request, message, fix, block))
     raise Refused(Error.INVALID_VALUE)

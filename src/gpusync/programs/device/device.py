@@ -15,7 +15,18 @@ from gpusync.programs.device.memory import Memory
 from gpusync.programs.device.queue import Queue
 from gpusync.programs.device.streams import Event, Stream, Streams
 from gpusync.programs.device.wording import HostWording
-from gpusync.programs.device.work import Action, Blocking, Box, Copy, Fill, HostCall, Launch, Wait, Work
+from gpusync.programs.device.work import (
+    Action,
+    Blocking,
+    Box,
+    Copy,
+    Fill,
+    HostCall,
+    Launch,
+    Routine,
+    Wait,
+    Work,
+)
 from gpusync.programs.errors import Error, Refused, require
 from gpusync.programs.process.child import Process, Request
 
@@ -190,7 +201,7 @@ class Device:
             self._note_reach(gpu, action.source)
             if self._reads_pageable(action):
                 action = Copy(action.target, self._staged(action.source))
-        return action, self.gpus[gpu].peers if isinstance(action, Launch) else frozenset()
+        return action, self.gpus[gpu].peers if isinstance(action, Launch | Routine) else frozenset()
 
     def _note_reach(self, gpu: int, box: Box) -> None:
         """A copy needs no peer access to reach another GPU's memory."""

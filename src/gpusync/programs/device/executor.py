@@ -19,10 +19,22 @@ from gpusync.checker.source import Location
 from gpusync.programs.device.launches import STOPPED_BY_HANG, KernelFailure, Launches, failure_among
 from gpusync.programs.device.live import LiveWorld
 from gpusync.programs.device.memory import Block, Memory
+from gpusync.programs.device.routines import Report, computed
 from gpusync.programs.device.subjects import Tasks
 from gpusync.programs.device.unchecked import deliver, transfer
 from gpusync.programs.device.wording import HostWording
-from gpusync.programs.device.work import Box, Copy, Fill, Free, HostCall, HostSteps, Launch, Work
+from gpusync.programs.device.work import (
+    Box,
+    Computed,
+    Copy,
+    Fill,
+    Free,
+    HostCall,
+    HostSteps,
+    Launch,
+    Routine,
+    Work,
+)
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.process.child import BadAddress, Ended, Process
 
@@ -47,6 +59,8 @@ class Executor:
         self.failure: KernelFailure | None = None
         self.start_call: Callable[[Work], None] = lambda work: None
         """Is given each host function once the work before it has run."""
+        self.report: Report = lambda key, finding: None
+        """Is given each routine's bad operand."""
         self.freed: list[Block] = []
         """The blocks whose stream-ordered freeing has run. Unmapping one takes a call in the program."""
         self.live: LiveWorld | None = None
@@ -60,9 +74,9 @@ class Executor:
         self._due: deque[Work] = deque()
         """The work that is to go into the live world."""
         self._behind: defaultdict[Work, list[Work]] = defaultdict(list)
-        """By a host function that has not returned, or by work behind one, the work that follows it."""
+        """By a host function or a routine that is not done, or by work behind one, what follows it."""
         self._calls: list[Work] = []
-        """The host functions that wait for their predecessors to run."""
+        """The host functions and routines that wait for their predecessors to run."""
         self._new_faults: list[Fault] = []
 
     def add(self, work: Work) -> None:
@@ -123,11 +137,17 @@ class Executor:
             with contextlib.suppress(Ended):
                 transfer(action, self._memory, self._process)
             self._note_upload(action)
+        elif isinstance(action, Routine):
+            for write in self._compute(work).writes:
+                transfer(write, self._memory, self._process)
         elif isinstance(action, Free):
             self._free(action.block)
         work.finished_at = time.perf_counter()
         self.finished_count += 1
         return True
+
+    def _compute(self, work: Work) -> Computed:
+        return Computed((), ()) if self.failure else computed(work, self._memory, self._wording, self.report)
 
     def _note_upload(self, action: Copy | Fill) -> None:
         if not isinstance(action, Copy) or not (target := self._memory.near(action.target.address)):
@@ -210,7 +230,7 @@ class Executor:
             self._due.popleft()
             if earlier := next((each for each in work.predecessors if not self._is_added(each)), None):
                 self._behind[earlier].append(work)
-            elif isinstance(work.action, HostCall):
+            elif isinstance(work.action, HostCall | Routine):
                 self._calls.append(work)
             elif not self._is_added(work):
                 self._add_to_world(live, work)
@@ -240,7 +260,11 @@ class Executor:
             call for call in self._calls if all(each.finished_at is not None for each in call.after)
         ]:
             self._calls.remove(call)
-            self.start_call(call)
+            if isinstance(call.action, Routine):
+                call.action = self._compute(call)
+                self._due.appendleft(call)
+            else:
+                self.start_call(call)
 
     def _finished(self, work: Work, loaded: Bytes) -> None:
         self.finished_count += 1

@@ -30,6 +30,8 @@ from gpusync.targets.cpu.variables import MODULE_MEMORY
 _WRAPPER = "4xI2Q"
 """What is registered: its version, its fat binary, and in version 2 a list of those that were linked."""
 _LINKED = 2
+_MANAGED = re.compile(r"\.attribute\s*\(\s*\.managed\s*\)[^;=\[]*?([\w$]+)\s*[;=\[]")
+_AS_IT_IS = "code that was built elsewhere is checked as it is: races that nvcc optimised away are not seen"
 _LONGEST_NAME = 60
 """A longer one loses its namespaces and template arguments."""
 DEFAULT_SHARED_BYTES = 48 << 10
@@ -43,6 +45,8 @@ class Unit:
     file: Elf | None
     """The file that holds it, unless that is one of NVIDIA's."""
     is_relocatable: bool
+    loaded: PtxModule | None = None
+    """Its PTX, if the program has loaded it by a call. Then it has no wrapper and no file."""
 
 
 class Kernel(Entry):
@@ -87,6 +91,8 @@ class Modules:
         self.remarks: dict[str, None] = {}
         """What the files whose kernels were loaded lack."""
         self.units: list[Unit] = []
+        self.functions: dict[int, tuple[Unit, str]] = {}
+        """The kernels of loaded units, by their handles."""
         self.variables: dict[int, tuple[Unit, str]] = {}
         self._managed: dict[tuple[Unit, str], Variable | None] = {}
         """Each managed variable, as the first image to load it has it."""
@@ -104,9 +110,20 @@ class Modules:
         self._pointers[pointer] = unit, symbol
         self._managed[unit, symbol] = None
 
-    def kernel(self, function: int, gpu: int) -> Kernel:
+    def add_loaded(self, module: PtxModule) -> Unit:
+        unit = Unit(0, None, is_relocatable=False, loaded=module)
+        self._managed.update({(unit, symbol): None for symbol in _MANAGED.findall(module.text)})
+        return unit
+
+    def has_kernel(self, function: int) -> bool:
+        return function in self.functions or function in self._process.kernels
+
+    def _named(self, function: int) -> tuple[Unit, str]:
         handle, name = self._process.kernels[function]
-        unit, symbol = self.units[handle - 1], self._symbol(handle, name)
+        return self.units[handle - 1], self._symbol(handle, name)
+
+    def kernel(self, function: int, gpu: int) -> Kernel:
+        unit, symbol = self.functions.get(function) or self._named(function)
         image = self._image_of(unit, symbol, gpu)
         if (image, symbol) not in self._kernels:
             if symbol not in image.module.kernels:  # Only some of the linked sources have PTX.
@@ -152,7 +169,13 @@ class Modules:
         newest = architecture([each.arch for each in others])
         return NotModelled(f"{what} has no PTX that {self._built.target} can run; give `--target {newest}`")
 
-    def _load(self, units: tuple[Unit, ...], wanted: str, gpu: int) -> Image:
+    def _loaded_image(self, loaded: PtxModule) -> Image:
+        """Each GPU reads the text again, and so has its own variables."""
+        self.remarks[_AS_IT_IS] = None
+        source = FoundSource(self._built.executable, loaded.target, loaded.text)
+        return Image(PtxModule(loaded.text, loaded.file), source.ptx)
+
+    def _registered_image(self, units: tuple[Unit, ...], wanted: str) -> Image:
         held = [list(fat_binaries.images(data)) for unit in units for data in self._fat_binaries(unit)]
         chosen = [best for each in held if (best := fat_binaries.best_image(each, self._built.target))]
         if not chosen:
@@ -162,15 +185,20 @@ class Modules:
         if file and (not self._built.recipe or Path(file.path) != self._built.executable.resolve()):
             module = PtxModule(text, f"<PTX {self.units.index(units[0]) + 1} of {file.name}>")
             self.remarks.update(dict.fromkeys(_shortcomings(file, module)))
-            parts = [FoundSource(Path(file.path), *each) for each in zip(chosen, texts, strict=True)]
-            image = Image(module, lambda files: linking.linked([part.ptx(files) for part in parts]))
-        else:
-            module = PtxModule(text, linking.FILE)
-            arguments = module, units[0].is_relocatable
-            unoptimised = functools.partial(self._sources.unoptimised, *arguments)
-            may_lose = functools.partial(self._sources.may_lose_variables, *arguments)
-            edited = functools.partial(self._sources.ptx, *arguments)
-            image = Image(module, edited, SecondModule(module, unoptimised, may_lose))
+            parts = [
+                FoundSource(Path(file.path), each.arch, own) for each, own in zip(chosen, texts, strict=True)
+            ]
+            return Image(module, lambda files: linking.linked([part.ptx(files) for part in parts]))
+        module = PtxModule(text, linking.FILE)
+        arguments = module, units[0].is_relocatable
+        unoptimised = functools.partial(self._sources.unoptimised, *arguments)
+        may_lose = functools.partial(self._sources.may_lose_variables, *arguments)
+        edited = functools.partial(self._sources.ptx, *arguments)
+        return Image(module, edited, SecondModule(module, unoptimised, may_lose))
+
+    def _load(self, units: tuple[Unit, ...], wanted: str, gpu: int) -> Image:
+        loaded = units[0].loaded
+        image = self._loaded_image(loaded) if loaded else self._registered_image(units, wanted)
         for (unit, symbol), first in self._managed.items():
             if unit in units and first:
                 self.place(first, gpu)
@@ -191,7 +219,7 @@ class Modules:
 def _shortcomings(file: Elf, module: PtxModule) -> Iterator[str]:
     """Of a file that was built elsewhere."""
     if ".debug_info" not in module.text:  # With -G nothing is optimised.
-        yield "code that was built elsewhere is checked as it is: races that nvcc optimised away are not seen"
+        yield _AS_IT_IS
     if not re.search(r"\.file\s", module.text):
         yield f"{file.name} has no lines for its kernels, and so no waivers or fixes: add `-lineinfo`"
     if not file.has_lines:

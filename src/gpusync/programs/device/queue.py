@@ -47,7 +47,7 @@ class Queue:
         self._tasks = tasks = Tasks(memory, wording.lines)
         self.launches = Launches(memory, wording, tasks, settings, Effort(choices))
         self.executor = Executor(process, memory, wording, tasks, self.launches, settings, bool(unseen))
-        self.executor.start_call = self._start_call
+        self.executor.start_call, self.executor.report = self._start_call, self.report
         self._hosts = Hosts(memory, tasks, self._add, are_one=bool(unseen))
         self._atomics = HostAtomics(memory, tasks, self._hosts, self.executor)
         self._guard = HostGuard(process, memory)

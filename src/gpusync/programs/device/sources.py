@@ -13,7 +13,6 @@ from gpusync.ir.source import CompileError
 from gpusync.loading.edited.cpp import FileSource
 from gpusync.loading.edited.files import CannotRecompileError, Files
 from gpusync.loading.edited.ptx import lasting_name
-from gpusync.loading.fat_binaries import PtxImage
 from gpusync.loading.nvcc import Build
 from gpusync.loading.second_build import CudaSource
 from gpusync.programs.device import linking
@@ -68,8 +67,8 @@ class DeviceSources:
 class FoundSource:
     """The source of some PTX in a prebuilt file. It is trusted only if it still compiles to that PTX."""
 
-    def __init__(self, binary: Path, image: PtxImage, text: str) -> None:
-        self._binary, self._arch, self._text = binary, image.arch, text
+    def __init__(self, binary: Path, arch: str, text: str) -> None:
+        self._binary, self._arch, self._text = binary, arch, text
         self._named = {Path(name).resolve(): Path(name) for name in _FILE.findall(text)}
 
     def ptx(self, files: Files) -> str:

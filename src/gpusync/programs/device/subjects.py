@@ -26,7 +26,18 @@ from gpusync.ir.source import NOWHERE, Span
 from gpusync.ir.types import Order
 from gpusync.loading import names
 from gpusync.programs.device.memory import Block, Kind, Memory
-from gpusync.programs.device.work import Allocate, Box, Copy, Fill, Free, HostSteps, Launch, Work
+from gpusync.programs.device.work import (
+    Allocate,
+    Box,
+    Computed,
+    Copy,
+    Fill,
+    Free,
+    HostSteps,
+    Launch,
+    Work,
+    call_name,
+)
 from gpusync.programs.process.host_lines import HostLines, Stack
 from gpusync.targets.cpu.variables import MODULE_MEMORY
 
@@ -74,7 +85,7 @@ class Tasks:
         """
         action, issued = work.action, work.issued
         after = tuple(indices[earlier] for earlier in work.after if earlier in indices)
-        origin = Call(issued.function, issued.stack, work.graph_launch, self._lines, work.number)
+        origin = Call(call_name(issued), issued.stack, work.graph_launch, self._lines, work.number)
         if isinstance(action, Launch):
             return KernelTask(
                 action.program,
@@ -103,12 +114,11 @@ class Tasks:
         action, stack = work.action, work.issued.stack
         if isinstance(action, Copy):
             loads = self._slices(action.source, stack, Op.LOAD) if isinstance(action.source, Box) else []
-            is_pageable = not self._memory.near(action.target.address)
-            stores = [] if is_pageable else self._slices(action.target, stack, Op.STORE)
-            if not isinstance(action.source, Box):
-                slices = action.source.reshape(len(stores) or 1, -1)
-                stores = [step._replace(data=data) for step, data in zip(stores, slices, strict=False)]
-            return "a copy", (*loads, *stores)
+            return "a copy", (*loads, *self._stores(action, stack))
+        if isinstance(action, Computed):
+            loads = [step for box in action.reads for step in self._slices(box, stack, Op.LOAD)]
+            stores = (step for write in action.writes for step in self._stores(write, stack))
+            return f"`{call_name(work.issued)}`", (*loads, *stores)
         if isinstance(action, Fill):
             word = int.from_bytes((action.pattern * 4)[:4], "little")
             return "a memset", tuple(
@@ -119,8 +129,17 @@ class Tasks:
             step = ScriptStep(
                 kind, self.instruction(stack, Op.STORE), action.block.address, action.block.size
             )
-            return f"`{work.issued.function.removesuffix('_ptsz')}`", (step,)
+            return f"`{call_name(work.issued)}`", (step,)
         return "", ()
+
+    def _stores(self, copy: Copy, stack: Stack) -> list[ScriptStep]:
+        if not self._memory.near(copy.target.address):
+            return []  # The host's pageable memory is not the checker's.
+        stores = self._slices(copy.target, stack, Op.STORE)
+        if isinstance(copy.source, Box):
+            return stores
+        slices = copy.source.reshape(len(stores), -1)
+        return [step._replace(data=data) for step, data in zip(stores, slices, strict=True)]
 
     def _slices(self, box: Box, stack: Stack, op: Op) -> list[ScriptStep]:
         (width, height, depth), instruction = box.extent, self.instruction(stack, op)

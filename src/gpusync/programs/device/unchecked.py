@@ -71,11 +71,11 @@ def transfer(action: Copy | Fill, memory: Memory, process: Process) -> None:
         pattern = np.frombuffer(action.pattern, np.uint8)
         data = np.tile(pattern, box.extent[0] // len(pattern)) if len(pattern) > 1 else pattern
     elif isinstance(action.source, Box):
-        data = _rows(action.source, memory)
+        data = rows_of(action.source, memory)
     else:
         data = action.source.reshape(box.extent[::-1])
     if memory.near(box.address):
-        _rows(box, memory)[...] = data
+        rows_of(box, memory)[...] = data
         _define(action, memory)
     else:
         deliver(box, data, process)
@@ -120,7 +120,7 @@ def deliver(box: Box, rows: Bytes, process: Process) -> None:
         process.write(box.address + z * box.slice_pitch + y * box.pitch, np.ascontiguousarray(rows[z, y]))
 
 
-def _rows(box: Box, memory: Memory) -> Bytes:
+def rows_of(box: Box, memory: Memory) -> Bytes:
     block = memory.near(box.address)
     assert block
     return _strided(box, block, block.bytes)

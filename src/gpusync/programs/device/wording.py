@@ -27,7 +27,10 @@ from gpusync.programs.device.work import Launch
 from gpusync.programs.process.child import Request
 from gpusync.programs.process.host_lines import HostLines, Stack
 
-_ALLOCATED = re.compile(r"cuda\w*(?:Malloc|Alloc)\w*\s*\((?:[^&,]*&\s*\(?([\w.>\[\]-]+))?")
+_ALLOCATED = re.compile(r"\bcu\w*(?:Malloc|Alloc)\w*\s*\((?:[^&,]*&\s*\(?([\w.>\[\]-]+))?")
+
+
+_DRIVER_CALL = re.compile(r"cu[A-Z]")
 
 
 class HostWording:
@@ -164,11 +167,26 @@ class ProgramWording(Wording):
             place = place_in(labels, place.space, place.address - block.address, place.address)
         return super()._place(place, step)
 
+    def is_in_issue_order(self, race: Race) -> bool:
+        """A routine becomes a task only once it can start, which may be after later work has."""
+        first, second = (self._task(step).origin for step in (race.first, race.second))
+        if isinstance(first, Call) and isinstance(second, Call):
+            return first.number < second.number
+        return super().is_in_issue_order(race)
+
     def element(self, race: Race) -> str:
         """Two tasks may have different names for one array, so it goes by the host's."""
         return self._host.place(race.place.address) if race.is_between_tasks else super().element(race)
 
     def missing_wait(self, race: Race) -> tuple[str, list[str]]:
+        """Work that the driver's calls issued gets the driver's names for the calls that would help."""
+        hint, notes = self._missing_wait(race)
+        origins = (self._task(step).origin for step in (race.first, race.second))
+        if all(_DRIVER_CALL.match(each.function) for each in origins if isinstance(each, Call)):
+            hint = hint.replace("`cudaDevice", "`cuCtx").replace("`cuda", "`cu")
+        return hint, notes
+
+    def _missing_wait(self, race: Race) -> tuple[str, list[str]]:
         earlier, later = tasks = sorted(map(self._task, (race.first, race.second)), key=_issue_order)
         calls = [task.origin for task in tasks if isinstance(task.origin, Call)]
         if not calls:
@@ -218,7 +236,7 @@ def _stream_of(task: Task) -> str:
 
 
 def _blocking_call(task: Task) -> Call | None:
-    """The call that issued a copy or a memset, if its name suggests that it waits."""
+    """The call that issued a copy, a memset or a routine, if its name suggests that it waits."""
     is_transfer = isinstance(task, ScriptTask) and not is_host_thread(task) and task.stream != THE_HOST
     call = task.origin if is_transfer and isinstance(task.origin, Call) else None
     return call if call and call.graph_launch is None and "Async" not in call.function else None

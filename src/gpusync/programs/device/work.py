@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Generator, Sequence
+import re
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from gpusync.checker.run.memory import Bytes
 from gpusync.checker.run.tasks import ScriptStep
@@ -20,6 +21,13 @@ T = TypeVar("T")
 
 Extent = tuple[int, int, int]
 """The bytes in a row, the rows in a slice, and the slices."""
+
+_FORM = re.compile(r"(_v\d)?(_ptds|_ptsz)?$")
+
+
+def call_name(request: Request) -> str:
+    """The name that the source has, without the suffixes that a header adds for versions and streams."""
+    return _FORM.sub("", request.function)
 
 
 class Launch(NamedTuple):
@@ -71,6 +79,29 @@ class Free(NamedTuple):
     block: Block
 
 
+class Operands(Protocol):
+    """The device's memory as a routine sees it. `name` is the argument's, for reports."""
+
+    def read(self, name: str, box: Box, element_size: int) -> Bytes:
+        """The box's bytes, by slice and row."""
+
+    def write(self, name: str, box: Box, element_size: int, data: Bytes) -> None:
+        """The write takes effect once the routine has returned."""
+
+
+class Routine(NamedTuple):
+    """A library's function, such as a matrix product. It is computed here once earlier work has run."""
+
+    compute: Callable[[Operands], None]
+
+
+class Computed(NamedTuple):
+    """What a routine becomes: the accesses that it made, for the checker to judge."""
+
+    reads: tuple[Box, ...]
+    writes: tuple[Copy, ...]
+
+
 class HostCall(NamedTuple):
     function: int
     arguments: tuple[int, ...]
@@ -84,7 +115,7 @@ class HostSteps(NamedTuple):
     """The thread's steps before these."""
 
 
-Action = Launch | Copy | Fill | Allocate | Free | HostCall | HostSteps
+Action = Launch | Copy | Fill | Allocate | Free | Routine | Computed | HostCall | HostSteps
 
 
 @dataclass(eq=False)
@@ -100,7 +131,7 @@ class Work:
     primary: Work | None = field(default=None, repr=False)
     """For a programmatic dependent launch, the kernel that it may overlap. That one is not in `after`."""
     peers: frozenset[int] = frozenset()
-    """For a kernel, the other GPUs whose memory it may access."""
+    """For a kernel or a routine, the other GPUs whose memory it may access."""
     graph_launch: Stack | None = None
     """For a node of a graph, where the graph was launched."""
     number: int = field(default_factory=itertools.count().__next__)

@@ -121,11 +121,11 @@ def build(recipe: Recipe, covered: Collection[str], scratch: Path, progress: Pro
     if not needs_hooks and (needs_hooks := instrumentation.is_needed(" ".join(undefined))):
         units, undefined = compile_all(True), _undefined(objects)
     included, are_instrumented = zip(*units, strict=True)
-    header = next((file for files in included for file in files if file.name == "driver_types.h"), None)
+    header = next(
+        (file for files in included for file in files if file.name in ("driver_types.h", "cuda.h")), None
+    )
     if not header:
-        raise CompileError(
-            f"{recipe.sources[0]} is no CUDA program: no source includes the runtime's headers"
-        )
+        raise CompileError(f"{recipe.sources[0]} is no CUDA program: no source includes CUDA's headers")
 
     imports = frozenset(filter(_NVIDIA_FUNCTION.fullmatch, undefined))
     stand_in = glue.write(scratch, covered, imports)
@@ -136,7 +136,7 @@ def build(recipe: Recipe, covered: Collection[str], scratch: Path, progress: Pro
         executable,
         recipe.arch.rstrip("af"),
         stand_in,
-        header,
+        header.with_name("driver_types.h"),
         unseen,
         all(are_instrumented),
         bool(unseen) or instrumentation.can_be_woken(undefined),

@@ -143,6 +143,11 @@ class Process:
         """Whether a timer, another process or unseen code may act while every thread waits."""
         return self._built.can_be_woken
 
+    @property
+    def folder(self) -> Path:
+        """Its working directory."""
+        return Path(f"/proc/{self._pid}/cwd").resolve()
+
     def _fault_handler(self) -> int:
         self.call("sigaction", signal.SIGSEGV, 0, self._symbols["scratch"])
         return self.word(self._symbols["scratch"])

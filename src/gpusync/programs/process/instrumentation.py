@@ -43,7 +43,7 @@ _UNSEEN_IMPORTS = {
 }
 _NEEDS_HOOKS = re.compile(
     r"Managed|__managed__|(Malloc|Alloc)Host|Host(Alloc|Register|Func|Node)|AddCallback|GraphAddNode"
-    r"|MemPoolCreate|(Stream|Event)Query|StreamCreate|_ptds|_ptsz"
+    r"|MemPoolCreate|(Stream|Event)Query|StreamCreate|GetGlobal|GetProcAddress|_ptds|_ptsz"
     r"|pthread_create|_M_start_thread|<thread>|<future>"
 )
 _WAKERS = re.compile(r"sem_open|shm_open|shmat|u?alarm|setitimer|timer_create")

@@ -11,7 +11,7 @@ from gpusync.programs.device import allocation
 from gpusync.programs.device.memory import Kind, Pool
 from gpusync.programs.device.streams import Stream
 from gpusync.programs.device.work import Blocking
-from gpusync.programs.errors import NotModelled, require
+from gpusync.programs.errors import require
 
 PITCH_ALIGNMENT = 512
 STACK_WORDS = 6
@@ -24,27 +24,31 @@ _ON_DEVICE = 1
 
 
 def _allocate(runtime: Runtime, out: int, size: int, kind: Kind) -> None:
+    runtime.context()
+    if kind is not Kind.DEVICE:
+        runtime.check_host_is_followed()
     runtime.put(out, "Q", 0)
+    require(size or kind is Kind.PINNED or not runtime.is_driver_call)
     if size:
         runtime.put(out, "Q", allocation.allocate(runtime.device, size, kind, runtime.request).address)
 
 
-@covers("cudaMalloc")
+@covers("cudaMalloc cuMemAlloc")
 def malloc(runtime: Runtime, out: int, size: int) -> None:
     _allocate(runtime, out, size, Kind.DEVICE)
 
 
-@covers("cudaMallocManaged")
+@covers("cudaMallocManaged cuMemAllocManaged")
 def malloc_managed(runtime: Runtime, out: int, size: int) -> None:
     _allocate(runtime, out, size, Kind.MANAGED)
 
 
-@covers("cudaMallocHost cudaHostAlloc")
+@covers("cudaMallocHost cudaHostAlloc cuMemAllocHost cuMemHostAlloc")
 def malloc_host(runtime: Runtime, out: int, size: int) -> None:
     _allocate(runtime, out, size, Kind.PINNED)
 
 
-@covers("cudaMallocPitch")
+@covers("cudaMallocPitch cuMemAllocPitch")
 def malloc_pitch(runtime: Runtime, out: int, pitch: int, width: int, height: int) -> None:
     runtime.put(pitch, "Q", align(width, PITCH_ALIGNMENT))
     _allocate(runtime, out, align(width, PITCH_ALIGNMENT) * height, Kind.DEVICE)
@@ -57,13 +61,13 @@ def malloc_3d(runtime: Runtime, out: int) -> None:
     runtime.put(out + 16, "2Q", width, height)
 
 
-@covers("cudaMallocAsync")
+@covers("cudaMallocAsync cuMemAllocAsync")
 def malloc_async(runtime: Runtime, out: int, size: int, stream: Stream) -> None:
     """The pool is that of the stream's GPU, which need not be the current one."""
     malloc_from_pool(runtime, out, size, runtime.device.gpus[stream.gpu].pool, stream)
 
 
-@covers("cudaMallocFromPoolAsync")
+@covers("cudaMallocFromPoolAsync cuMemAllocFromPoolAsync")
 def malloc_from_pool(runtime: Runtime, out: int, size: int, pool: Pool, stream: Stream) -> None:
     runtime.put(out, "Q", 0)
     if size:
@@ -71,32 +75,34 @@ def malloc_from_pool(runtime: Runtime, out: int, size: int, pool: Pool, stream: 
         runtime.put(out, "Q", block.address)
 
 
-@covers("cudaFreeAsync")
+@covers("cudaFreeAsync cuMemFreeAsync")
 def free_async(runtime: Runtime, address: int, stream: Stream) -> None:
-    allocation.free_async(runtime.device, address, stream, runtime.request, "cudaFreeAsync")
+    allocation.free_async(runtime.device, address, stream, runtime.request)
 
 
-@covers("cudaFree")
+@covers("cudaFree cuMemFree")
 def free(runtime: Runtime, address: int) -> Blocking[None]:
-    return allocation.free(runtime.device, address, allocation.DEVICE_KINDS, runtime.request, "cudaFree")
+    return allocation.free(runtime.device, address, allocation.DEVICE_KINDS, runtime.request)
 
 
-@covers("cudaFreeHost")
+@covers("cudaFreeHost cuMemFreeHost")
 def free_host(runtime: Runtime, address: int) -> Blocking[None]:
-    return allocation.free(runtime.device, address, [Kind.PINNED], runtime.request, "cudaFreeHost")
+    return allocation.free(runtime.device, address, [Kind.PINNED], runtime.request)
 
 
-@covers("cudaHostRegister")
+@covers("cudaHostRegister cuMemHostRegister")
 def host_register(runtime: Runtime, address: int, size: int) -> None:
+    runtime.context()
+    runtime.check_host_is_followed()
     allocation.register(runtime.device, address, size, runtime.request)
 
 
-@covers("cudaHostUnregister")
+@covers("cudaHostUnregister cuMemHostUnregister")
 def host_unregister(runtime: Runtime, address: int) -> Blocking[None]:
     return allocation.unregister(runtime.device, address, runtime.request)
 
 
-@covers("cudaHostGetDevicePointer")
+@covers("cudaHostGetDevicePointer cuMemHostGetDevicePointer")
 def host_get_device_pointer(runtime: Runtime, out: int, address: int) -> None:
     address = runtime.memory.on_device(address)
     block = runtime.memory.holding(address)
@@ -104,15 +110,13 @@ def host_get_device_pointer(runtime: Runtime, out: int, address: int) -> None:
     runtime.put(out, "Q", address)
 
 
-@covers("cudaHostGetFlags")
+@covers("cudaHostGetFlags cuMemHostGetFlags")
 def host_get_flags(runtime: Runtime, out: int, address: int) -> None:
     block = runtime.memory.holding(address)
     require(block and block.kind is Kind.PINNED)
     assert block and block.made
     mapped = 2
-    runtime.put(
-        out, "i", (mapped | (block.made.words[2] & 7 if block.made.function == "cudaHostAlloc" else 0))
-    )
+    runtime.put(out, "i", (mapped | (block.made.words[2] & 7 if "HostAlloc" in block.made.function else 0)))
 
 
 @covers("cudaPointerGetAttributes")
@@ -127,36 +131,36 @@ def pointer_get_attributes(runtime: Runtime, out: int, address: int) -> None:
         runtime.put(out, "2i2Q", 0, -2, 0, address)
 
 
-@covers("cudaMemGetInfo")
+@covers("cudaMemGetInfo cuMemGetInfo")
 def mem_get_info(runtime: Runtime, unused: int, total: int) -> None:
     runtime.put(unused, "Q", runtime.memory.capacity - runtime.memory.used[runtime.gpu])
     runtime.put(total, "Q", runtime.memory.capacity)
 
 
-@covers("cudaDeviceGetDefaultMemPool")
+@covers("cudaDeviceGetDefaultMemPool cuDeviceGetDefaultMemPool")
 def get_default_pool(runtime: Runtime, out: int, gpu: Int) -> None:
     runtime.hand_out(out, runtime.device.gpus[gpu].default_pool)
 
 
-@covers("cudaDeviceGetMemPool")
+@covers("cudaDeviceGetMemPool cuDeviceGetMemPool")
 def get_pool(runtime: Runtime, out: int, gpu: Int) -> None:
     runtime.hand_out(out, runtime.device.gpus[gpu].pool)
 
 
-@covers("cudaDeviceSetMemPool")
+@covers("cudaDeviceSetMemPool cuDeviceSetMemPool")
 def set_pool(runtime: Runtime, gpu: Int, pool: Pool) -> None:
     chosen = runtime.device.gpus[gpu]
     require(pool.gpu == gpu)
     chosen.pool = pool
 
 
-@covers("cudaMemPoolCreate")
+@covers("cudaMemPoolCreate cuMemPoolCreate")
 def create_pool(runtime: Runtime, out: int, properties: int) -> None:
     location, gpu = runtime.process.unpack("8x2i", properties)
     runtime.hand_out(out, Pool(_gpu_at(runtime, location, gpu)))
 
 
-@covers("cudaMemPoolDestroy")
+@covers("cudaMemPoolDestroy cuMemPoolDestroy")
 def destroy_pool(runtime: Runtime, handle: int) -> None:
     pool = runtime.find(handle, Pool)
     gpu = runtime.device.gpus[pool.gpu]
@@ -166,7 +170,7 @@ def destroy_pool(runtime: Runtime, handle: int) -> None:
         gpu.pool = gpu.default_pool
 
 
-@covers("cudaMemPoolSetAccess")
+@covers("cudaMemPoolSetAccess cuMemPoolSetAccess")
 def set_pool_access(runtime: Runtime, pool: Pool, descriptions: int, count: int) -> None:
     for location, gpu, access in _ACCESS.iter_unpack(
         runtime.process.read(descriptions, count * _ACCESS.size)
@@ -177,32 +181,54 @@ def set_pool_access(runtime: Runtime, pool: Pool, descriptions: int, count: int)
 def _gpu_at(runtime: Runtime, location: int, gpu: int) -> int:
     require(location)
     if location != _ON_DEVICE:
-        where = runtime.wording.where(runtime.request)
-        raise NotModelled(
-            f"the program gives a memory pool a location on the host{where}, which is not covered"
-        )
+        raise runtime.not_covered("gives a memory pool a location on the host")
     runtime.device.gpus.check(gpu)
     return gpu
 
 
-@covers("cudaMemPoolSetAttribute cudaMemPoolTrimTo")
-def tune_pool(runtime: Runtime) -> None:
+@covers("cudaMemPoolTrimTo cuMemPoolTrimTo")
+def trim_pool(runtime: Runtime) -> None:
     """When a pool gives memory back changes no result."""
 
 
-@covers("cudaMemAdvise")
+def _pool_format(runtime: Runtime, attribute: int) -> str:
+    name = runtime.header.name("cudaMemPoolAttr", attribute)
+    require(name)
+    return "i" if "Reuse" in name else "Q"
+
+
+@covers("cudaMemPoolSetAttribute cuMemPoolSetAttribute")
+def set_pool_attribute(runtime: Runtime, pool: Pool, attribute: Int, value: int) -> None:
+    (runtime.settings[pool, attribute],) = runtime.process.unpack(_pool_format(runtime, attribute), value)
+
+
+@covers("cudaMemPoolGetAttribute cuMemPoolGetAttribute")
+def get_pool_attribute(runtime: Runtime, pool: Pool, attribute: Int, out: int) -> None:
+    """A pool reserves just what is in use, and its high-water marks are its present size."""
+    format_, name = _pool_format(runtime, attribute), runtime.header.name("cudaMemPoolAttr", attribute)
+    if "Threshold" in name or "Reuse" in name:
+        value = runtime.settings.get((pool, attribute), int("Reuse" in name))
+    else:
+        value = sum(
+            block.size for block in runtime.memory.live.values() if block.pool is pool and not block.freed
+        )
+    runtime.put(out, format_, value)
+
+
+@covers("cudaMemAdvise cuMemAdvise")
 def advise(runtime: Runtime) -> None:
     """Where managed memory lies changes no result."""
     runtime.check_safe()
 
 
-@covers("cudaMemPrefetchAsync")
+@covers("cudaMemPrefetchAsync cuMemPrefetchAsync")
 def prefetch(runtime: Runtime) -> None:
-    has_flags = runtime.header.version >= 13000 or "_v2" in runtime.request.function
+    is_newest = runtime.header.version >= 13000 and not runtime.is_driver_call
+    has_flags = is_newest or "_v2" in runtime.request.function
     take_turn(runtime, runtime.stream(runtime.request.words[4 if has_flags else 3]))
 
 
-@covers("cudaStreamAttachMemAsync")
+@covers("cudaStreamAttachMemAsync cuStreamAttachMemAsync")
 def take_turn(runtime: Runtime, stream: Stream) -> None:
     """The call changes no data, but it is an action in its stream, and so orders others in the legacy one."""
     runtime.device.captures.check_uncaptured(stream)

@@ -14,13 +14,13 @@ _MODES = (Mode.GLOBAL, Mode.THREAD_LOCAL, Mode.RELAXED)
 _NONE, _ACTIVE, _INVALIDATED = range(3)
 
 
-@covers("cudaStreamBeginCapture")
+@covers("cudaStreamBeginCapture cuStreamBeginCapture")
 def begin_capture(runtime: Runtime, stream: Stream, mode: Int) -> None:
     require(0 <= mode < len(_MODES))
     runtime.device.captures.begin(stream, _MODES[mode], runtime.request.thread)
 
 
-@covers("cudaStreamEndCapture")
+@covers("cudaStreamEndCapture cuStreamEndCapture")
 def end_capture(runtime: Runtime, stream: Stream, out: int) -> None:
     if out:
         runtime.put(out, "Q", 0)
@@ -29,7 +29,7 @@ def end_capture(runtime: Runtime, stream: Stream, out: int) -> None:
         runtime.hand_out(out, graph)
 
 
-@covers("cudaThreadExchangeStreamCaptureMode")
+@covers("cudaThreadExchangeStreamCaptureMode cuThreadExchangeStreamCaptureMode")
 def exchange_mode(runtime: Runtime, address: int) -> None:
     """The runtime accepts any number. One that is no mode is taken as the default."""
     require(address)
@@ -38,7 +38,7 @@ def exchange_mode(runtime: Runtime, address: int) -> None:
     modes[runtime.request.thread] = _MODES[mode] if mode < len(_MODES) else Mode.GLOBAL
 
 
-@covers("cudaStreamIsCapturing")
+@covers("cudaStreamIsCapturing cuStreamIsCapturing")
 def is_capturing(runtime: Runtime, stream: Stream, out: int) -> None:
     if branch := runtime.device.captures.status(stream):
         runtime.put(out, "i", _ACTIVE if branch.capture.is_active else _INVALIDATED)

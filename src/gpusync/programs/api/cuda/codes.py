@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
 from typing import NamedTuple
 
 from gpusync.programs.errors import Error
@@ -24,6 +25,14 @@ CODES = {
     Error.INVALID_PITCH: Code("cudaErrorInvalidPitchValue", "invalid pitch argument"),
     Error.INVALID_DIRECTION: Code("cudaErrorInvalidMemcpyDirection", "invalid copy direction for memcpy"),
     Error.INVALID_CLUSTER: Code("cudaErrorInvalidClusterSize"),
+    Error.INVALID_CONTEXT: Code("cudaErrorDeviceUninitialized", "invalid device context"),
+    Error.CONTEXT_DESTROYED: Code("cudaErrorContextIsDestroyed", "context is destroyed"),
+    Error.NOT_INITIALISED: Code("cudaErrorInitializationError", "initialization error"),
+    Error.INVALID_IMAGE: Code("cudaErrorInvalidKernelImage", "device kernel image is invalid"),
+    Error.INVALID_PTX: Code("cudaErrorInvalidPtx", "a PTX JIT compilation failed"),
+    Error.FILE_NOT_FOUND: Code("cudaErrorFileNotFound", "file not found"),
+    Error.NOT_FOUND: Code("cudaErrorSymbolNotFound", "named symbol not found"),
+    Error.NOT_SUPPORTED: Code("cudaErrorNotSupported", "operation not supported"),
     Error.ILLEGAL_STATE: Code(
         "cudaErrorIllegalState", "the operation cannot be performed in the present state"
     ),
@@ -70,12 +79,43 @@ CODES = {
         "cudaErrorCapturedEvent", "operation not permitted on an event last recorded in a capturing stream"
     ),
 }
+IN_THE_DRIVER = {
+    Error.INVALID_KERNEL: Error.INVALID_HANDLE,
+    Error.INVALID_PITCH: Error.INVALID_VALUE,
+    Error.INVALID_DIRECTION: Error.INVALID_VALUE,
+}
+"""The errors that the driver lacks. It gives each of the others the number that the runtime does."""
 MESSAGES = {
     code.name: code.message or code.name
     for code in (
         SUCCESS,
         NOT_READY,
         Code("cudaErrorInvalidConfiguration", "invalid configuration argument"),
+        Code("cudaErrorUnknown", "unknown error"),
         *CODES.values(),
     )
 }
+
+
+class Status(IntEnum):
+    """cublasStatus_t."""
+
+    SUCCESS = 0
+    NOT_INITIALIZED = 1
+    ALLOC_FAILED = 3
+    INVALID_VALUE = 7
+    ARCH_MISMATCH = 8
+    MAPPING_ERROR = 11
+    EXECUTION_FAILED = 13
+    INTERNAL_ERROR = 14
+    NOT_SUPPORTED = 15
+    LICENSE_ERROR = 16
+
+
+STATUSES = {
+    Error.INVALID_VALUE: Status.INVALID_VALUE,
+    Error.INVALID_PITCH: Status.INVALID_VALUE,
+    Error.NOT_INITIALISED: Status.NOT_INITIALIZED,
+    Error.NOT_SUPPORTED: Status.NOT_SUPPORTED,
+}
+"""To cuBLAS, any other error is a failure to execute."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 
 from gpusync.programs.api.cuda.allocation import STACK_WORDS
@@ -12,7 +13,7 @@ from gpusync.programs.device.memory import Block
 from gpusync.programs.device.work import Blocking, Box, Copy, Extent
 from gpusync.programs.errors import Error, NotModelled, Refused, require
 
-_HOST_TO_HOST, _HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE, _INFERRED = range(5)
+HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, INFERRED = range(5)
 _COPY_3D = "8Q8Q3Qi"
 """cudaMemcpy3DParms: an array, a position and a pitched pointer for each side; the extent; the direction."""
 _PEER_COPY_3D = "8Qi8Qi3Q"
@@ -20,9 +21,9 @@ _PEER_COPY_3D = "8Qi8Qi3Q"
 
 
 def planned(runtime: Runtime, target: Box, source: Box, direction: int) -> Copy | None:
-    require(_HOST_TO_HOST <= direction <= _INFERRED, Error.INVALID_DIRECTION)
-    to_device = direction in (_HOST_TO_DEVICE, _DEVICE_TO_DEVICE)
-    from_device = direction in (_DEVICE_TO_HOST, _DEVICE_TO_DEVICE)
+    require(HOST_TO_HOST <= direction <= INFERRED, Error.INVALID_DIRECTION)
+    to_device = direction in (HOST_TO_DEVICE, DEVICE_TO_DEVICE)
+    from_device = direction in (DEVICE_TO_HOST, DEVICE_TO_DEVICE)
     return copies.plan_copy(runtime.device, target, source, runtime.request, to_device, from_device)
 
 
@@ -33,10 +34,11 @@ def planned_flat(runtime: Runtime, target: int, source: int, size: int, directio
 def planned_3d(runtime: Runtime, description: int) -> Copy | None:
     *sides, width, height, depth, direction = runtime.process.unpack(_COPY_3D, description)
     extent = width, height, depth
-    return planned(runtime, _box(sides[8:], extent), _box(sides[:8], extent), direction)
+    return planned(runtime, box_at(sides[8:], extent), box_at(sides[:8], extent), direction)
 
 
-def _box(side: Sequence[int], extent: Extent) -> Box:
+def box_at(side: Sequence[int], extent: Extent) -> Box:
+    """`side` is an array, a position and a pitched pointer, as in cudaMemcpy3DParms."""
     array, x, y, z, address, pitch, _, rows = side
     if array:
         raise NotModelled("the program copies a CUDA array, which is not covered")
@@ -48,24 +50,25 @@ def _is_async(runtime: Runtime) -> bool:
     return "Async" in runtime.request.function
 
 
-def _copy(runtime: Runtime, copy: Copy | None, stream: int, gpus: Sequence[int] = ()) -> Blocking[None]:
+def issue_copy(runtime: Runtime, copy: Copy | None, stream: int, gpus: Sequence[int] = ()) -> Blocking[None]:
     if copy and _is_async(runtime):
         yield from copies.copy_async(runtime.device, copy, runtime.stream(stream), runtime.request)
     elif copy:
         yield from copies.copy_sync(runtime.device, copy, runtime.stream(), runtime.request, gpus)
 
 
-def _peer_copy(
+def issue_peer_copy(
     runtime: Runtime, target: Box, source: Box, stream: int, gpus: Sequence[int]
 ) -> Blocking[None]:
     runtime.device.gpus.check(*gpus)
     if _is_async(runtime):
         runtime.device.captures.check_uncaptured(runtime.stream(stream))
-    return _copy(runtime, planned(runtime, target, source, _INFERRED), stream, gpus)
+    return issue_copy(runtime, planned(runtime, target, source, INFERRED), stream, gpus)
 
 
-def _set(runtime: Runtime, box: Box, value: int, stream: int) -> Blocking[None]:
-    fill = copies.plan_fill(runtime.device, box, bytes([value & 0xFF]), runtime.request)
+def issue_set(runtime: Runtime, box: Box, value: int, stream: int, size: int = 1) -> Blocking[None]:
+    """The pattern is the value's lowest `size` bytes."""
+    fill = copies.plan_fill(runtime.device, box, struct.pack("i", value)[:size], runtime.request)
     if fill and _is_async(runtime):
         runtime.device.issue(runtime.stream(stream), fill, runtime.request)
     elif fill:
@@ -76,7 +79,7 @@ def _set(runtime: Runtime, box: Box, value: int, stream: int) -> Blocking[None]:
 def memcpy(
     runtime: Runtime, target: int, source: int, size: int, direction: Int, stream: int
 ) -> Blocking[None]:
-    return _copy(runtime, planned_flat(runtime, target, source, size, direction), stream)
+    return issue_copy(runtime, planned_flat(runtime, target, source, size, direction), stream)
 
 
 @covers("cudaMemcpy2D cudaMemcpy2DAsync")
@@ -92,12 +95,12 @@ def memcpy_2d(
     stream: int,
 ) -> Blocking[None]:
     boxes = Box(target, (width, height, 1), target_pitch), Box(source, (width, height, 1), source_pitch)
-    return _copy(runtime, planned(runtime, *boxes, direction), stream)
+    return issue_copy(runtime, planned(runtime, *boxes, direction), stream)
 
 
 @covers("cudaMemcpy3D cudaMemcpy3DAsync")
 def memcpy_3d(runtime: Runtime, description: int, stream: int) -> Blocking[None]:
-    return _copy(runtime, planned_3d(runtime, description), stream)
+    return issue_copy(runtime, planned_3d(runtime, description), stream)
 
 
 @covers("cudaMemcpyPeer cudaMemcpyPeerAsync")
@@ -105,7 +108,9 @@ def memcpy_peer(
     runtime: Runtime, target: int, target_gpu: Int, source: int, source_gpu: Int, size: int, stream: int
 ) -> Blocking[None]:
     extent = size, 1, 1
-    return _peer_copy(runtime, Box(target, extent), Box(source, extent), stream, (target_gpu, source_gpu))
+    return issue_peer_copy(
+        runtime, Box(target, extent), Box(source, extent), stream, (target_gpu, source_gpu)
+    )
 
 
 @covers("cudaMemcpy3DPeer cudaMemcpy3DPeerAsync")
@@ -113,25 +118,27 @@ def memcpy_3d_peer(runtime: Runtime, description: int, stream: int) -> Blocking[
     *sides, width, height, depth = runtime.process.unpack(_PEER_COPY_3D, description)
     (*source, source_gpu), (*target, target_gpu) = sides[:9], sides[9:]
     extent = width, height, depth
-    return _peer_copy(runtime, _box(target, extent), _box(source, extent), stream, (target_gpu, source_gpu))
+    return issue_peer_copy(
+        runtime, box_at(target, extent), box_at(source, extent), stream, (target_gpu, source_gpu)
+    )
 
 
 @covers("cudaMemset cudaMemsetAsync")
 def memset(runtime: Runtime, address: int, value: Int, size: int, stream: int) -> Blocking[None]:
-    return _set(runtime, Box(address, (size, 1, 1)), value, stream)
+    return issue_set(runtime, Box(address, (size, 1, 1)), value, stream)
 
 
 @covers("cudaMemset2D cudaMemset2DAsync")
 def memset_2d(
     runtime: Runtime, address: int, pitch: int, value: Int, width: int, height: int, stream: int
 ) -> Blocking[None]:
-    return _set(runtime, Box(address, (width, height, 1), pitch), value, stream)
+    return issue_set(runtime, Box(address, (width, height, 1), pitch), value, stream)
 
 
 @covers("cudaMemset3D cudaMemset3DAsync")
 def memset_3d(runtime: Runtime, value: Int, stream: int) -> Blocking[None]:
     address, pitch, _, rows, width, height, depth = runtime.request.words[STACK_WORDS:][:7]
-    return _set(runtime, Box(address, (width, height, depth), pitch, rows * pitch), value, stream)
+    return issue_set(runtime, Box(address, (width, height, depth), pitch, rows * pitch), value, stream)
 
 
 def _symbol(runtime: Runtime, address: int) -> Block:
@@ -148,7 +155,7 @@ def _symbol(runtime: Runtime, address: int) -> Block:
 def memcpy_to_symbol(
     runtime: Runtime, symbol: int, source: int, size: int, offset: int, direction: Int, stream: int
 ) -> Blocking[None]:
-    require(direction not in (_HOST_TO_HOST, _DEVICE_TO_HOST), Error.INVALID_DIRECTION)
+    require(direction not in (HOST_TO_HOST, DEVICE_TO_HOST), Error.INVALID_DIRECTION)
     return memcpy(runtime, _symbol(runtime, symbol).address + offset, source, size, direction, stream)
 
 
@@ -156,7 +163,7 @@ def memcpy_to_symbol(
 def memcpy_from_symbol(
     runtime: Runtime, target: int, symbol: int, size: int, offset: int, direction: Int, stream: int
 ) -> Blocking[None]:
-    require(direction not in (_HOST_TO_HOST, _HOST_TO_DEVICE), Error.INVALID_DIRECTION)
+    require(direction not in (HOST_TO_HOST, HOST_TO_DEVICE), Error.INVALID_DIRECTION)
     return memcpy(runtime, target, _symbol(runtime, symbol).address + offset, size, direction, stream)
 
 

@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
+import re
+
 from gpusync.programs.api.cuda import properties
 from gpusync.programs.api.cuda.codes import MESSAGES, SUCCESS
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.cuda.table import Int, covers
-from gpusync.programs.device import allocation
 from gpusync.programs.device.work import Blocking
 from gpusync.programs.errors import Error, require
 
 _LIMITS = (1 << 10, 1 << 20, 8 << 20, 2, 2048, 64, 0)
 """The first value of each cudaLimit."""
+_BUS = re.compile(r"(?:0+:)?([0-9A-Fa-f]+):0+(?:\.0)?")
 _PEER_FEATURES = ("cudaDevP2PAttrAccessSupported", "cudaDevP2PAttrNativeAtomicSupported")
 
 
-@covers("cudaGetDeviceCount")
+@covers("cudaGetDeviceCount cuDeviceGetCount")
 def get_count(runtime: Runtime, out: int) -> None:
     runtime.put(out, "i", len(runtime.device.gpus.numbers))
 
 
 @covers("cudaGetDevice")
 def get_device(runtime: Runtime, out: int) -> None:
-    runtime.put(out, "i", runtime.gpu)
+    runtime.put(out, "i", runtime.device.gpus.current(runtime.request.thread))
 
 
 @covers("cudaChooseDevice")
@@ -33,12 +35,35 @@ def choose_device(runtime: Runtime, out: int) -> None:
 
 @covers("cudaSetDevice")
 def set_device(runtime: Runtime, gpu: Int) -> None:
-    runtime.device.gpus.select(runtime.request.thread, gpu)
+    runtime.contexts.set_current(runtime.request.thread, runtime.contexts.primary(gpu))
+    runtime.contexts.bind(runtime.request.thread)
 
 
 @covers("cudaInitDevice")
 def initialise_device(runtime: Runtime, gpu: Int) -> None:
+    context = runtime.contexts.primary(gpu)
+    context.is_active = context.serves_runtime = True
+
+
+@covers("cudaDeviceGetPCIBusId cuDeviceGetPCIBusId")
+def get_bus(runtime: Runtime, out: int, size: Int, gpu: Int) -> None:
     runtime.device.gpus.check(gpu)
+    put_text(runtime, out, size, b"0000:%02X:00.0" % gpu)
+
+
+def put_text(runtime: Runtime, out: int, size: int, text: bytes) -> None:
+    """As much as fits before the closing zero."""
+    require(size > 0)
+    runtime.put(out, f"{min(len(text), size - 1)}sx", text)
+
+
+@covers("cudaDeviceGetByPCIBusId cuDeviceGetByPCIBusId")
+def get_by_bus(runtime: Runtime, out: int, text: int) -> None:
+    found = _BUS.fullmatch(runtime.process.string(text)) if text else None
+    require(found)
+    assert found
+    runtime.device.gpus.check(gpu := int(found[1], 16))
+    runtime.put(out, "i", gpu)
 
 
 @covers("cudaGetDeviceProperties")
@@ -56,7 +81,7 @@ def get_attribute(runtime: Runtime, out: int, attribute: Int, gpu: Int) -> None:
     runtime.put(out, "i", properties.attribute(runtime.rules, gpu, name))
 
 
-@covers("cudaDeviceCanAccessPeer")
+@covers("cudaDeviceCanAccessPeer cuDeviceCanAccessPeer")
 def can_access_peer(runtime: Runtime, out: int, gpu: Int, peer: Int) -> None:
     runtime.put(out, "i", runtime.device.gpus.can_access(gpu, peer))
 
@@ -72,7 +97,7 @@ def disable_peer_access(runtime: Runtime, peer: Int) -> None:
     runtime.device.gpus.disable_peer(runtime.gpu, peer)
 
 
-@covers("cudaDeviceGetP2PAttribute")
+@covers("cudaDeviceGetP2PAttribute cuDeviceGetP2PAttribute")
 def get_peer_attribute(runtime: Runtime, out: int, attribute: Int, gpu: Int, peer: Int) -> None:
     require(runtime.device.gpus.can_access(gpu, peer), Error.INVALID_GPU)
     name = runtime.header.name("cudaDeviceP2PAttr", attribute)
@@ -80,49 +105,65 @@ def get_peer_attribute(runtime: Runtime, out: int, attribute: Int, gpu: Int, pee
     runtime.put(out, "i", name in _PEER_FEATURES)
 
 
-@covers("cudaRuntimeGetVersion cudaDriverGetVersion")
+@covers("cudaRuntimeGetVersion cudaDriverGetVersion cuDriverGetVersion")
 def get_version(runtime: Runtime, out: int) -> None:
     runtime.put(out, "i", runtime.header.version)
 
 
-@covers("cudaSetDeviceFlags cudaDeviceSetCacheConfig cudaDeviceSetSharedMemConfig")
+@covers("cudaSetDeviceFlags cuCtxSetFlags")
+def set_flags(runtime: Runtime, flags: Int) -> None:
+    runtime.context().flags = flags
+
+
+@covers("cudaGetDeviceFlags cuCtxGetFlags")
+def get_flags(runtime: Runtime, out: int) -> None:
+    runtime.put(out, "i", runtime.context().flags)
+
+
+def _preference(runtime: Runtime) -> tuple[int, str]:
+    return runtime.gpu, runtime.request.function.rpartition("et")[2]
+
+
+@covers("cudaDeviceSetCacheConfig cudaDeviceSetSharedMemConfig cuCtxSetCacheConfig cuCtxSetSharedMemConfig")
 def set_preference(runtime: Runtime, value: Int) -> None:
-    runtime.settings[runtime.gpu, runtime.request.function.replace("Set", "Get")] = value
+    runtime.settings[_preference(runtime)] = value
 
 
-@covers("cudaGetDeviceFlags cudaDeviceGetCacheConfig cudaDeviceGetSharedMemConfig")
+@covers("cudaDeviceGetCacheConfig cudaDeviceGetSharedMemConfig cuCtxGetCacheConfig cuCtxGetSharedMemConfig")
 def get_preference(runtime: Runtime, out: int) -> None:
-    runtime.put(out, "i", runtime.settings.get((runtime.gpu, runtime.request.function), 0))
+    runtime.put(out, "i", runtime.settings.get(_preference(runtime), 0))
 
 
-@covers("cudaDeviceSetLimit")
+@covers("cudaDeviceSetLimit cuCtxSetLimit")
 def set_limit(runtime: Runtime, limit: Int, value: int) -> None:
     require(0 <= limit < len(_LIMITS), Error.UNSUPPORTED_LIMIT)
     runtime.check_safe()
     runtime.settings[runtime.gpu, limit] = value
 
 
-@covers("cudaDeviceGetLimit")
+@covers("cudaDeviceGetLimit cuCtxGetLimit")
 def get_limit(runtime: Runtime, out: int, limit: Int) -> None:
     require(0 <= limit < len(_LIMITS), Error.UNSUPPORTED_LIMIT)
     runtime.put(out, "Q", runtime.settings.get((runtime.gpu, limit), _LIMITS[limit]))
 
 
-@covers("cudaProfilerStart cudaProfilerStop cudaCtxResetPersistingL2Cache")
+@covers(
+    "cudaProfilerStart cudaProfilerStop cudaCtxResetPersistingL2Cache cuProfilerStart cuProfilerStop "
+    "cuCtxResetPersistingL2Cache"
+)
 def do_nothing(runtime: Runtime) -> None:
     pass
 
 
-@covers("cudaDeviceSynchronize cudaThreadSynchronize")
+@covers("cudaDeviceSynchronize cudaThreadSynchronize cuCtxSynchronize")
 def synchronize(runtime: Runtime) -> Blocking[None]:
     return runtime.device.synchronize(runtime.gpu)
 
 
 @covers("cudaDeviceReset")
 def reset(runtime: Runtime) -> Blocking[None]:
-    yield from allocation.reset(runtime.device, runtime.gpu, runtime.request)
-    runtime.modules.reset(runtime.gpu)
-    runtime.queue.executor.failure = runtime.sticky_error = None
+    gpu = runtime.device.gpus.current(runtime.request.thread)
+    return runtime.destroy_context(runtime.contexts.primary(gpu))
 
 
 @covers("cudaPeekAtLastError")

@@ -74,33 +74,33 @@ def add_host(runtime: Runtime) -> None:
     _add(runtime, HostCall(function, (data,)))
 
 
-@covers("cudaGraphClone")
+@covers("cudaGraphClone cuGraphClone")
 def clone(runtime: Runtime, out: int, graph: int) -> None:
     runtime.hand_out(out, runtime.find(graph, Graph).clone())
 
 
-@covers("cudaGraphInstantiate cudaGraphInstantiateWithFlags")
+@covers("cudaGraphInstantiate cudaGraphInstantiateWithFlags cuGraphInstantiateWithFlags")
 def instantiate(runtime: Runtime, out: int, graph: int) -> None:
     runtime.check_safe()
     runtime.hand_out(out, Executable(runtime.find(graph, Graph)))
 
 
-@covers("cudaGraphLaunch")
+@covers("cudaGraphLaunch cuGraphLaunch")
 def launch_graph(runtime: Runtime, executable: int, stream: Stream) -> Blocking[None]:
     return runtime.device.launch_graph(runtime.find(executable, Executable), stream, runtime.request)
 
 
-@covers("cudaGraphUpload")
+@covers("cudaGraphUpload cuGraphUpload")
 def upload(runtime: Runtime, executable: int, stream: Stream) -> None:
     runtime.device.upload_graph(runtime.find(executable, Executable), stream, runtime.request)
 
 
-@covers("cudaGraphDestroy")
+@covers("cudaGraphDestroy cuGraphDestroy")
 def destroy(runtime: Runtime, graph: int) -> None:
     runtime.destroy(graph, Graph)
 
 
-@covers("cudaGraphExecDestroy")
+@covers("cudaGraphExecDestroy cuGraphExecDestroy")
 def destroy_executable(runtime: Runtime, executable: int) -> None:
     runtime.check_safe()
     runtime.destroy(executable, Executable)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import ctypes
 import functools
 import re
@@ -33,12 +34,18 @@ class Header:
         text = self._path.with_name("cuda_runtime_api.h").read_text(errors="replace")
         return int(re.findall(r"#define CUDART_VERSION\s+(\d+)", text)[0])
 
-    def driver_declares(self, function: str) -> bool:
-        return f" CUDAAPI {function}(" in self._driver_text
+    @functools.cached_property
+    def driver(self) -> Header:
+        return Header(self._path.with_name("cuda.h"))
 
     @functools.cached_property
-    def _driver_text(self) -> str:
-        return self._path.with_name("cuda.h").read_text(errors="replace")
+    def driver_versions(self) -> dict[str, list[int]]:
+        """For each of the driver's functions, the releases that gave it a new form, in order."""
+        text = self._path.with_name("cudaTypedefs.h").read_text(errors="replace")
+        versions: dict[str, list[int]] = {}
+        for function, version in re.findall(r"\*\s*PFN_(\w+?)_v(\d+)\)", text):
+            bisect.insort(versions.setdefault(function, []), int(version))
+        return versions
 
     def _body(self, keyword: str, name: str) -> str:
         found = re.search(rf"\b{keyword}\s+(?:__device_builtin__\s+)?{name}\s*\{{([^}}]*)", self._text)

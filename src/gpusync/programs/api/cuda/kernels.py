@@ -23,13 +23,15 @@ from gpusync.runtime.launch.refusals import check_geometry
 
 _CONFIGURATION = "6I3QI"
 """cudaLaunchConfig_t: the grid, the block, the shared bytes, the stream, the attributes and their count."""
+_DRIVER_CONFIGURATION = "7I2QI"
+"""CUlaunchConfig has the same fields."""
 _ATTRIBUTE = struct.Struct("i4x3I52x")
 _HINTS = re.compile(r"Ignore|AccessPolicyWindow|\w+Policy|Priority|MemSync\w+|\w*Prefer\w+|Nvlink\w+")
 """The attributes of a launch that change no result."""
 _NON_PORTABLE_CLUSTER = 16
 
 
-class _Configuration(NamedTuple):
+class Configuration(NamedTuple):
     geometry: Geometry
     stream: Stream
     is_dependent: bool = False
@@ -79,7 +81,7 @@ def unregister_binary(runtime: Runtime) -> Blocking[None]:
     yield Wait(runtime.device.streams.everything(runtime.device.gpus.numbers), orders=False)
 
 
-@covers("__cudaGetKernel cudaGetKernel")
+@covers("__cudaGetKernel cudaGetKernel cudaGetFuncBySymbol cuKernelGetFunction")
 def get_kernel(runtime: Runtime, out: int, function: int) -> None:
     runtime.put(out, "Q", function)
 
@@ -110,11 +112,12 @@ def launch_kernel(
 ) -> None:
     cooperative = "Cooperative" in runtime.request.function
     geometry = Geometry(grid, block, shared_bytes, cooperative=cooperative)
-    _launch(runtime, kernel, _Configuration(geometry, stream), arguments)
+    issue_launch(runtime, kernel, Configuration(geometry, stream), arguments)
 
 
-def _configured(runtime: Runtime, configuration: int) -> _Configuration:
-    *sizes, shared_bytes, stream, attributes, count = runtime.process.unpack(_CONFIGURATION, configuration)
+def configured(runtime: Runtime, configuration: int) -> Configuration:
+    layout = _DRIVER_CONFIGURATION if runtime.is_driver_call else _CONFIGURATION
+    *sizes, shared_bytes, stream, attributes, count = runtime.process.unpack(layout, configuration)
     geometry = Geometry(tuple(sizes[:3]), tuple(sizes[3:]), shared_bytes)
     is_dependent = False
     for number, x, y, z in _ATTRIBUTE.iter_unpack(runtime.process.read(attributes, count * _ATTRIBUTE.size)):
@@ -129,15 +132,17 @@ def _configured(runtime: Runtime, configuration: int) -> _Configuration:
             raise NotModelled(
                 f"the program launches with cudaLaunchAttribute{name or number}, which is not covered"
             )
-    return _Configuration(geometry, runtime.stream(stream), is_dependent)
+    return Configuration(geometry, runtime.stream(stream), is_dependent)
 
 
 @covers("cudaLaunchKernelExC")
 def launch_configured(runtime: Runtime, configuration: int, kernel: Kernel, arguments: int) -> None:
-    _launch(runtime, kernel, _configured(runtime, configuration), arguments)
+    issue_launch(runtime, kernel, configured(runtime, configuration), arguments)
 
 
-def _launch(runtime: Runtime, kernel: Kernel, configuration: _Configuration, arguments: int) -> None:
+def issue_launch(
+    runtime: Runtime, kernel: Kernel, configuration: Configuration, arguments: int | bytes
+) -> None:
     geometry, stream, is_dependent = configuration
     # Programming guide, "Programmatic Dependent Launch": overlap takes compute capability 9.0.
     may_overlap = is_dependent and capability(runtime.rules.name) >= 90
@@ -146,7 +151,8 @@ def _launch(runtime: Runtime, kernel: Kernel, configuration: _Configuration, arg
         runtime.device.launch(stream, launch, runtime.request, may_overlap)
 
 
-def planned_launch(runtime: Runtime, kernel: Kernel, geometry: Geometry, arguments: int) -> Launch:
+def planned_launch(runtime: Runtime, kernel: Kernel, geometry: Geometry, arguments: int | bytes) -> Launch:
+    """`arguments` is the address of a pointer to each, or else all of them as the kernel gets them."""
     runtime.modules.place_managed()
     return Launch(kernel, _accepted(runtime, kernel, geometry), _parameters(runtime, kernel, arguments))
 
@@ -169,79 +175,107 @@ def _accepted(runtime: Runtime, kernel: Kernel, geometry: Geometry) -> Geometry:
     return geometry
 
 
-def _parameters(runtime: Runtime, kernel: Kernel, arguments: int) -> bytes:
+def _parameters(runtime: Runtime, kernel: Kernel, arguments: int | bytes) -> bytes:
     slots, packed = kernel.signature.parameters, bytearray(kernel.signature.size)
-    for slot, address in zip(slots, runtime.process.unpack(f"{len(slots)}Q", arguments), strict=True):
-        packed[slot.offset : slot.offset + slot.size] = runtime.process.read(address, slot.size)
+    if isinstance(arguments, bytes):
+        packed[: len(arguments)] = arguments[: len(packed)]
+    else:
+        for slot, address in zip(slots, runtime.process.unpack(f"{len(slots)}Q", arguments), strict=True):
+            packed[slot.offset : slot.offset + slot.size] = runtime.process.read(address, slot.size)
     if runtime.memory.registered:
         words = np.frombuffer(packed, np.uint64, len(packed) // 8)
         words[:] = [runtime.memory.on_device(word) for word in words.tolist()]
     return bytes(packed)
 
 
-def _most_threads(runtime: Runtime, kernel: Kernel) -> int:
+def most_threads(runtime: Runtime, kernel: Kernel) -> int:
     signature = kernel.signature
     return signature.most_threads or math.prod(signature.block or [runtime.rules.limits.threads])
 
 
-def _blocks_each(runtime: Runtime, kernel: Kernel, threads: int, dynamic_bytes: int) -> int:
+def blocks_each(runtime: Runtime, kernel: Kernel, threads: int, dynamic_bytes: int) -> int:
     require(threads > 0)
-    if threads > _most_threads(runtime, kernel) or dynamic_bytes > kernel.most_dynamic_bytes:
+    if threads > most_threads(runtime, kernel) or dynamic_bytes > kernel.most_dynamic_bytes:
         return 0
     return runtime.rules.blocks_per_multiprocessor(threads, kernel.shared_bytes + dynamic_bytes)
 
 
 def _resident(runtime: Runtime, kernel: Kernel, geometry: Geometry) -> int:
-    each = _blocks_each(runtime, kernel, geometry.threads, geometry.shared_bytes)
+    each = blocks_each(runtime, kernel, geometry.threads, geometry.shared_bytes)
     return each * runtime.rules.capacity.multiprocessors
 
 
 @covers(
-    "cudaOccupancyMaxActiveBlocksPerMultiprocessor cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags"
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessor "
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags cuOccupancyMaxActiveBlocksPerMultiprocessor "
+    "cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags"
 )
 def active_blocks(runtime: Runtime, out: int, kernel: Kernel, threads: Int, dynamic_bytes: int) -> None:
-    runtime.put(out, "i", _blocks_each(runtime, kernel, threads, dynamic_bytes))
+    runtime.put(out, "i", blocks_each(runtime, kernel, threads, dynamic_bytes))
 
 
-@covers("cudaOccupancyAvailableDynamicSMemPerBlock")
+@covers("cudaOccupancyAvailableDynamicSMemPerBlock cuOccupancyAvailableDynamicSMemPerBlock")
 def available_shared_bytes(runtime: Runtime, out: int, kernel: Kernel, blocks: Int) -> None:
     require(blocks > 0)
     share = runtime.rules.shared_bytes_each(blocks) - kernel.shared_bytes
     runtime.put(out, "Q", max(0, min(share, kernel.most_dynamic_bytes)))
 
 
-@covers("cudaOccupancyMaxActiveClusters")
+@covers("cudaOccupancyMaxActiveClusters cuOccupancyMaxActiveClusters")
 def active_clusters(runtime: Runtime, out: int, kernel: Kernel, configuration: int) -> None:
-    geometry = _configured(runtime, configuration).geometry
+    geometry = configured(runtime, configuration).geometry
     blocks = math.prod(kernel.signature.cluster or geometry.cluster)
     require(blocks)
     runtime.put(out, "i", _resident(runtime, kernel, geometry) // blocks)
 
 
-@covers("cudaOccupancyMaxPotentialClusterSize")
+@covers("cudaOccupancyMaxPotentialClusterSize cuOccupancyMaxPotentialClusterSize")
 def potential_cluster_size(runtime: Runtime, out: int, kernel: Kernel) -> None:
     runtime.put(out, "i", math.prod(kernel.signature.cluster or [runtime.rules.limits.cluster]))
 
 
-@covers("cudaFuncGetAttributes")
-def get_attributes(runtime: Runtime, out: int, kernel: Kernel) -> None:
+def attributes_of(runtime: Runtime, kernel: Kernel) -> dict[str, int]:
+    """By the names of cudaFuncAttributes' fields, in the order of CUfunction_attribute."""
     cluster = kernel.signature.cluster or (0, 0, 0)
-    values = {
+    return {
+        "maxThreadsPerBlock": most_threads(runtime, kernel),
         "sharedSizeBytes": kernel.shared_bytes,
-        "maxThreadsPerBlock": _most_threads(runtime, kernel),
+        "constSizeBytes": 0,
+        "localSizeBytes": 0,
         "numRegs": REGISTERS,
         "ptxVersion": capability(kernel.module.target),
         "binaryVersion": capability(runtime.rules.name),
+        "cacheModeCA": 0,
         "maxDynamicSharedSizeBytes": kernel.most_dynamic_bytes,
         "preferredShmemCarveout": kernel.carveout,
+        "clusterDimMustBeSet": 0,
         "requiredClusterWidth": cluster[0],
         "requiredClusterHeight": cluster[1],
         "requiredClusterDepth": cluster[2],
+        "nonPortableClusterSizeAllowed": kernel.allows_large_clusters,
+        "clusterSchedulingPolicyPreference": 0,
     }
-    runtime.memory.write(out, runtime.header.packed("cudaFuncAttributes", values))
 
 
-@covers("cudaFuncSetAttribute")
+@covers("cudaFuncGetAttributes")
+def get_attributes(runtime: Runtime, out: int, kernel: Kernel) -> None:
+    runtime.memory.write(out, runtime.header.packed("cudaFuncAttributes", attributes_of(runtime, kernel)))
+
+
+@covers("cudaFuncGetName cuFuncGetName cuKernelGetName")
+def get_name(runtime: Runtime, out: int, function: int) -> None:
+    runtime.put(out, "Q", runtime.process.constant(kernel_at(runtime, function, 0).symbol))
+
+
+@covers("cudaFuncGetParamInfo cuFuncGetParamInfo cuKernelGetParamInfo")
+def get_parameter(runtime: Runtime, function: int, number: int, offset: int, size: int) -> None:
+    slots = kernel_at(runtime, function, 0).signature.parameters
+    require(number < len(slots))
+    runtime.put(offset, "Q", slots[number].offset)
+    runtime.put_optional(size, "Q", slots[number].size)
+
+
+@covers("cudaFuncSetAttribute cuFuncSetAttribute")
 def set_attribute(runtime: Runtime, kernel: Kernel, attribute: Int, value: Int) -> None:
     name = runtime.header.name("cudaFuncAttribute", attribute)
     require(name)
@@ -256,6 +290,9 @@ def set_attribute(runtime: Runtime, kernel: Kernel, attribute: Int, value: Int) 
         kernel.allows_large_clusters = bool(value)
 
 
-@covers("cudaFuncSetCacheConfig cudaFuncSetSharedMemConfig")
+@covers(
+    "cudaFuncSetCacheConfig cudaFuncSetSharedMemConfig cuFuncSetCacheConfig cuFuncSetSharedMemConfig "
+    "cuFuncLoad"
+)
 def set_preference(runtime: Runtime, function: int) -> None:
     kernel_at(runtime, function)

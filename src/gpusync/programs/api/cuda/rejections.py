@@ -34,6 +34,6 @@ def drops_result(at: Span | None) -> bool:
     source = source.showing(at.line)
     calls = [node for node in source.nodes_on(at.line) if node.type == "call_expression"]
     names = ((call, callee_name(source, call)) for call in calls)
-    launches = [call for call, name in names if name.startswith("cuda") and "Launch" in name]
+    launches = [call for call, name in names if name.startswith("cu") and "Launch" in name]
     users = (next(each for each in ancestors(call) if each.type not in _KEEP_NO_VALUE) for call in launches)
     return bool(launches) and all(user.type == "expression_statement" for user in users)

@@ -1,4 +1,4 @@
-"""What the calls of the CUDA runtime share: the device, the handles, and each host thread's last error."""
+"""What all of CUDA's calls share: the device, the handles, and each host thread's last error."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import TypeVar
 from gpusync.checker.inspection import Settings
 from gpusync.checker.run.rules import rules_for
 from gpusync.programs.api.cuda.codes import SUCCESS, Code
+from gpusync.programs.api.cuda.contexts import Context, Contexts
 from gpusync.programs.api.cuda.headers import Header
 from gpusync.programs.api.cuda.rejections import Rejections
 from gpusync.programs.device.device import Device
@@ -22,7 +23,8 @@ from gpusync.programs.device.modules import Modules
 from gpusync.programs.device.queue import Queue
 from gpusync.programs.device.streams import Stream
 from gpusync.programs.device.wording import HostWording
-from gpusync.programs.errors import Error, Refused, require
+from gpusync.programs.device.work import Blocking, call_name
+from gpusync.programs.errors import Error, NotModelled, Refused, require
 from gpusync.programs.process.building import Built
 from gpusync.programs.process.child import Process, Request
 from gpusync.programs.process.host_lines import HostLines
@@ -63,7 +65,9 @@ class Runtime:
         self.wording = HostWording(self.memory, HostLines(process.mapping_at))
         self.queue = Queue(process, self.memory, self.wording, settings, choices, built.unseen)
         self.device = Device(process, self.memory, self.wording, self.queue, choices.gpus)
+        self.contexts = Contexts(self.device)
 
+        self._follows_host = built.is_instrumented or bool(built.unseen)
         self.request = Request("", 0, (), ())
         """The call being served."""
         self.threads: defaultdict[int, HostThread] = defaultdict(HostThread)
@@ -76,6 +80,7 @@ class Runtime:
         """The failure of a kernel that the program has heard of. Nearly every later call returns it."""
         self._objects: dict[int, object] = {}
         self._handles: dict[object, int] = {}
+        self._stream_contexts: dict[Stream, Context] = {}
         self._unused_handles = itertools.count(1 << 12, 16)
 
     @property
@@ -83,9 +88,19 @@ class Runtime:
         return self.threads[self.request.thread]
 
     @property
+    def is_driver_call(self) -> bool:
+        return self.request.function[2].isupper()
+
+    def context(self) -> Context:
+        """The calling thread's. Where it has none, the runtime gives it one, and the driver refuses."""
+        if not self.is_driver_call:
+            self.contexts.bind(self.request.thread)
+        return self.contexts.current(self.request)
+
+    @property
     def gpu(self) -> int:
         """The calling thread's current GPU."""
-        return self.device.gpus.current(self.request.thread)
+        return self.context().gpu
 
     def number(self, code: Code) -> int:
         return self.header.values("cudaError")[code.name]
@@ -94,6 +109,15 @@ class Runtime:
         """Store a call's result."""
         require(address)
         self.memory.write(address, struct.pack(format_, *values))
+
+    def put_optional(self, address: int, format_: str, *values: object) -> None:
+        """Store a result that the program may decline, with a null pointer."""
+        if address:
+            self.put(address, format_, *values)
+
+    def not_covered(self, what: str) -> NotModelled:
+        """`what` is as in "calls cudaGraphExecUpdate"."""
+        return NotModelled(f"the program {what}{self.wording.where(self.request)}, which is not covered")
 
     def handle(self, made: object) -> int:
         """The number by which the program knows an object."""
@@ -105,10 +129,10 @@ class Runtime:
     def hand_out(self, address: int, made: object) -> None:
         self.put(address, "Q", self.handle(made))
 
-    def find(self, handle: int, type_: type[T]) -> T:
+    def find(self, handle: int, type_: type[T], otherwise: Error = Error.INVALID_HANDLE) -> T:
         found = self._objects.get(handle)
         if not isinstance(found, type_):
-            raise Refused(Error.INVALID_HANDLE)
+            raise Refused(otherwise)
         return found
 
     def destroy(self, handle: int, type_: type[T]) -> T:
@@ -120,11 +144,40 @@ class Runtime:
         """A program that was compiled for per-thread default streams calls functions with a suffix."""
         if handle == PER_THREAD_STREAM or (not handle and self.request.function.endswith(("_ptds", "_ptsz"))):
             return self.device.per_thread_stream(self.request.thread, self.gpu)
-        return self.device.streams.legacy(self.gpu) if handle <= LEGACY_STREAM else self.find(handle, Stream)
+        if handle <= LEGACY_STREAM:
+            return self.device.streams.legacy(self.gpu)
+        stream = self.find(handle, Stream)
+        if (context := self._stream_contexts[stream]).is_active:
+            self.contexts.use(context, self.request)
+        return stream
+
+    def new_stream(self, is_blocking: bool, priority: int) -> Stream:
+        stream = self.device.new_stream(self.gpu, is_blocking, priority)
+        self._stream_contexts[stream] = self.context()
+        return stream
+
+    def context_of(self, stream: Stream) -> Context:
+        return self._stream_contexts.get(stream) or self.context()
+
+    def destroy_context(self, context: Context) -> Blocking[None]:
+        """A failed kernel goes with it. The variables of the program's own code are the primary one's."""
+        yield from self.contexts.destroy(context, self.request)
+        if context is self.contexts.primary(context.gpu):
+            self.modules.reset(context.gpu)
+        self.queue.executor.failure = self.sticky_error = None
 
     def check_safe(self) -> None:
         """Refuse a call that is unsafe while a stream is being captured."""
         self.device.captures.check_safe(self.request.thread)
+
+    def check_host_is_followed(self) -> None:
+        """Before mapping memory. A program that names no call that does so was built without the hooks."""
+        if not self._follows_host:
+            name, where = call_name(self.request), self.wording.where(self.request)
+            raise NotModelled(
+                f"the program calls {name}{where} through a pointer, so its host code was not built to be "
+                f"checked; name {name} in one of its sources, if only in a comment"
+            )
 
     def flush(self) -> None:
         """Print what kernels have printed."""

@@ -1,4 +1,4 @@
-"""Declare a call of the runtime as a Python function, whose annotations say how to read its arguments."""
+"""Declare one of CUDA's calls as a Python function, whose annotations say how to read its arguments."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ import typing
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, NewType, TypeVar
 
-from gpusync.programs.api.cuda.codes import CODES
+from gpusync.programs.api.cuda.codes import CODES, IN_THE_DRIVER, STATUSES, Code, Status
+from gpusync.programs.api.cuda.contexts import Context
 from gpusync.programs.api.cuda.rejections import drops_result
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.device.memory import Pool
 from gpusync.programs.device.modules import Kernel
 from gpusync.programs.device.streams import Event, Stream
-from gpusync.programs.device.work import Blocking
-from gpusync.programs.errors import Error, NotModelled, Refused, require
+from gpusync.programs.device.work import Blocking, call_name
+from gpusync.programs.errors import Error, Refused, require
 from gpusync.programs.process.child import BadAddress, as_int
 from gpusync.programs.process.glue import LINKED_BINARY
 from gpusync.runtime.device import Sizes
@@ -26,14 +27,25 @@ Handler = TypeVar("Handler", bound=Callable[..., Result])
 Reader = Callable[[Runtime, Iterator[int]], object]
 
 HANDLERS: dict[str, tuple[Callable[..., Result], list[Reader]]] = {}
-_SUFFIX = re.compile(rf"(_v[23])?(_ptds|_ptsz)?$|(?<={LINKED_BINARY}).*")
-_ALWAYS_WORK = re.compile(r"__cuda(?!Launch)|cudaGetError|\w+LastError|cudaDeviceReset|cu[A-Z]")
+_SUFFIX = re.compile(rf"(_ptds|_ptsz)?$|(?<={LINKED_BINARY}).*")
+_ALWAYS_WORK = re.compile(
+    r"__cuda(?!Launch)|\w+(GetError|LastError|GetStatus)|cudaDeviceReset"
+    r"|cu(Init|Device|Driver|GetProc|TensorMap|Ctx(Create|Destroy|\w+Current|GetDevice))"
+)
 """The calls that a failed kernel does not affect."""
+_BEFORE_INIT = re.compile(r"cu(Init|GetError|GetProc|DriverGetVersion|TensorMap)")
+"""The driver's calls that need no cuInit."""
+_MAKE_NO_CONTEXT = re.compile(
+    r"__cuda(?!Launch)|\w+(Error|Version|Status|PCIBusId|EntryPoint)|cuda(Get|Set|Init|Choose)Device"
+    r"|cudaDevice(Get(P2P)?Attribute|CanAccessPeer|Reset)"
+)
+"""The runtime's other calls give a thread with no context its GPU's primary one."""
 
 
-def kernel_at(runtime: Runtime, function: int) -> Kernel:
-    require(function in runtime.process.kernels, Error.INVALID_KERNEL)
-    return runtime.modules.kernel(function, runtime.gpu)
+def kernel_at(runtime: Runtime, function: int, gpu: int | None = None) -> Kernel:
+    """As the current GPU has it, unless another is named."""
+    require(runtime.modules.has_kernel(function), Error.INVALID_KERNEL)
+    return runtime.modules.kernel(function, runtime.gpu if gpu is None else gpu)
 
 
 def _sizes(runtime: Runtime, words: Iterator[int]) -> Sizes:
@@ -48,6 +60,7 @@ _READERS: dict[Any, Reader] = {
     Stream: lambda runtime, words: runtime.stream(next(words)),
     Event: lambda runtime, words: runtime.find(next(words), Event),
     Pool: lambda runtime, words: runtime.find(next(words), Pool),
+    Context: lambda runtime, words: runtime.find(next(words), Context, Error.INVALID_CONTEXT),
     Kernel: lambda runtime, words: kernel_at(runtime, next(words)),
 }
 
@@ -55,7 +68,8 @@ _READERS: dict[Any, Reader] = {
 def covers(names: str) -> Callable[[Handler], Handler]:
     """The function takes the `Runtime` and then the call's first arguments.
 
-    It returns None for success, or else a generator that yields what the call has to wait for.
+    It returns None for success, or else a generator that yields what the call has to wait for. A name
+    stands for each of its versions, such as `_v2`, that has no function of its own.
     """
 
     def register(handler: Handler) -> Handler:
@@ -69,9 +83,8 @@ def covers(names: str) -> Callable[[Handler], Handler]:
 def serve(runtime: Runtime) -> Blocking[int]:
     """Carry out `runtime.request`, and give the value that the call returns."""
     name = _SUFFIX.sub("", runtime.request.function)
-    if name not in HANDLERS:
-        where = runtime.wording.where(runtime.request)
-        raise NotModelled(f"the program calls {name}{where}, which is not covered")
+    if name not in HANDLERS and (name := call_name(runtime.request)) not in HANDLERS:
+        raise runtime.not_covered(f"calls {name}")
     # The line of a `<<<...>>>` is the user's; the launch itself is in code that nvcc wrote.
     pushed = runtime.thread.launching if "Launch" in name else None
     if pushed:
@@ -80,18 +93,26 @@ def serve(runtime: Runtime) -> Blocking[int]:
         return (yield from _call(runtime, name))
     except BadAddress as error:
         request = runtime.request
-        message = f"{name} is given address {error.address:#x}, where the host has no memory"
+        message = (
+            f"{call_name(runtime.request)} is given address {error.address:#x}, where the host has no memory"
+        )
         fix = "check the call's pointers and sizes"
         runtime.queue.report(request.stack, lambda: runtime.wording.misuse(request, message, fix, None))
-        return _fail(runtime, Error.INVALID_VALUE, has_result=not pushed)
+        return _fail(runtime, Refused(Error.INVALID_VALUE), has_result=not pushed)
     except Refused as refused:
-        return _fail(runtime, refused.error, has_result=not pushed)
+        return _fail(runtime, refused, has_result=not pushed)
 
 
 def _call(runtime: Runtime, name: str) -> Blocking[int]:
     is_affected = not _ALWAYS_WORK.match(name)
     if runtime.sticky_error and is_affected:
         raise Refused(runtime.sticky_error)
+    if runtime.is_driver_call:
+        require(runtime.contexts.is_initialised or _BEFORE_INIT.match(name), Error.NOT_INITIALISED)
+    elif not name.startswith("__cuda"):
+        runtime.contexts.is_initialised = True
+    if not runtime.is_driver_call and not _MAKE_NO_CONTEXT.match(name):
+        runtime.context()
     (handler, readers), words = HANDLERS[name], iter(runtime.request.words)
     result = handler(runtime, *[read(runtime, words) for read in readers])
     if not isinstance(result, Generator):
@@ -105,15 +126,26 @@ def _call(runtime: Runtime, name: str) -> Blocking[int]:
     return 0
 
 
-def _fail(runtime: Runtime, error: Error, has_result: bool) -> int:
-    """Keep the error as the thread's last, and remark on it unless a failed kernel has caused it."""
-    request, code = runtime.request, CODES[error]
-    runtime.thread.last_error = code
-    is_launch, key = "Launch" in request.function, (request.function, error)
+def _code(runtime: Runtime, error: Error) -> tuple[Code, int]:
+    """An error's name and number, in the API that was called. Only the runtime keeps it as the last error."""
+    if runtime.request.function.startswith("cublas"):
+        status = STATUSES.get(error, Status.EXECUTION_FAILED)
+        return Code(f"CUBLAS_STATUS_{status.name}"), status
+    if runtime.is_driver_call:
+        number = runtime.number(CODES[IN_THE_DRIVER.get(error, error)])
+        return Code(runtime.header.driver.name("cudaError_enum", number)), number
+    runtime.thread.last_error = CODES[error]
+    return CODES[error], runtime.number(CODES[error])
+
+
+def _fail(runtime: Runtime, refused: Refused, has_result: bool) -> int:
+    """Give the error's number, and remark on it unless a failed kernel has caused it."""
+    request, (code, number) = runtime.request, _code(runtime, refused.error)
+    is_launch, key = "Launch" in request.function, (request.function, refused.error)
     if (is_launch or key not in runtime.remarks) and not runtime.sticky_error:
-        what = "a launch" if is_launch else request.function
+        what = "a launch" if is_launch else call_name(request)
         failure = f"{what}{runtime.wording.where(request)} failed with {code.name}"
-        runtime.remarks.setdefault(key, failure)
+        runtime.remarks.setdefault(key, f"{failure}: {refused.reason}" if refused.reason else failure)
         if is_launch and (not has_result or drops_result(runtime.wording.line(request))):
             runtime.rejections.add(request.thread, code, failure)
-    return runtime.number(code)
+    return number
