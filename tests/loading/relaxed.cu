@@ -188,3 +188,28 @@ KERNEL(search_that_claims_nodes_and_peeks_at_depths) {
     if (depth[(node + 1) % 16] > step) out[1 + global_id()] = node;
   }
 }
+
+// grid=4 block=2 out0=8
+KERNEL(list_whose_readers_try_again_at_an_unset_link) {
+  volatile int* next = data;  // The head is one more than a node, and so is a link that is set.
+  int node = 1 + global_id() * 3 % 8;
+  for (int before = 0;;) {
+    int link = next[before], after = max(link - 1, 0);
+    if (before && !link) continue;
+    if (after && after < node) {
+      before = after;
+      continue;
+    }
+    next[node] = after + 1;
+    if (atomicCAS(data + before, link, node + 1) == link) break;
+  }
+  atomicAdd(out, 1);
+}
+
+// grid=4 block=8 out0=0
+KERNEL(pointer_jumping) {
+  volatile int* skip = data;
+  int node = global_id(), above = node;
+  while (above) above = skip[above] ? skip[above] - 1 : above / 2;
+  skip[node] = above + 1;
+}

@@ -241,6 +241,68 @@ KERNEL(one_flag_is_raised_before_another_falls) {
   if (threadIdx.x == 40 && !*column && !*row) out[0] = 1;
 }
 
+// grid=4 block=2 finds=race out0=8 mended
+KERNEL(node_linked_into_a_sorted_list) {
+  volatile int* next = data;
+  int node = 1 + (blockIdx.x * 2 + threadIdx.x) * 3 % 8;
+  for (int before = 0;;) {
+    int after = next[before];
+    if (after && after < node) {
+      before = after;
+      continue;
+    }
+    next[node] = after;
+    FENCE();
+    if (atomicCAS(data + before, after, node) == after) break;
+  }
+  atomicAdd(out, 1);
+}
+
+// grid=4 block=2 finds=race out0=8 mended
+KERNEL(leaf_of_a_trie_split_under_a_lock) {
+  volatile int* child = data;  // A key is negative, a cell is its first slot, and 1 is a lock.
+  int key = blockIdx.x * 2 + threadIdx.x;
+  for (int cell = 0, bit = 0;;) {
+    int slot = cell + (key >> bit & 1), found = child[slot];
+    if (found > 1) cell = found, bit++;
+    if (found > 0 || atomicCAS(data + slot, found, found ? 1 : ~key) != found) continue;
+    if (!found) break;
+    int fresh = 2 + atomicAdd(flags, 2);
+    child[fresh + (~found >> (bit + 1) & 1)] = found;
+    FENCE();
+    child[slot] = fresh;
+  }
+  atomicAdd(out, 1);
+}
+
+// grid=4 block=1 finds=race out0=9 mended
+KERNEL(bound_set_up_behind_a_flag) {
+  volatile int *best = out, *ready = flags;
+  if (blockIdx.x == 0) {
+    *best = 100;
+    FENCE();
+    *ready = 1;
+  }
+  while (!*ready) {}
+  int cost = 12 - blockIdx.x;
+  if (cost < *best) atomicMin(out, cost);
+}
+
+// grid=1 block=32 finds=race out0=2 mended
+KERNEL(last_step_of_a_warps_sum_beside_a_fence) {
+  __shared__ volatile int sums[32];
+  int mine = sums[threadIdx.x] = 1;
+#ifdef FIXED
+  __syncwarp();
+#endif
+  if (threadIdx.x) return;
+  mine += sums[1];
+  sums[0] = mine;
+  out[0] = sums[0];
+  __threadfence();
+  atomicAdd(flags, 1);
+}
+
 // grid=4 block=64 finds=race out0=256 mended
 KERNEL(volatile_counter) {
   volatile int* counter = out;

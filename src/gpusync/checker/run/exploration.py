@@ -102,8 +102,9 @@ def explore(
         tell = progress and functools.partial(progress, schedule.number, planned)
         result = run(subject, schedule, tell, settled)
         settled.update(result.unset_sites)
-        runs.append(result)
         signals.add(result)
+        result = signals.with_races_for_unset(result)
+        runs.append(result)
         if any(not (ignore and ignore(fault)) for fault in result.faults):
             return Exploration(runs, result)
         return Exploration(runs, None) if result.inconclusive else None

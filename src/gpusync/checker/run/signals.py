@@ -18,7 +18,8 @@ from gpusync.checker.engine.state.codes import Interleaving, Reason, SiteKind, U
 from gpusync.checker.run.decoding import decode_conflict, decode_run
 from gpusync.checker.run.flag_tests import Reading, acts_only_if_torn
 from gpusync.checker.run.options import Options
-from gpusync.checker.run.results import Conflict, Race, Run
+from gpusync.checker.run.results import Conflict, Fault, Race, Run, UnsetUse
+from gpusync.checker.run.retries import is_retried
 from gpusync.checker.run.runs import execute
 from gpusync.checker.run.schedules import Schedule
 from gpusync.checker.run.site_table import only_stores, relies_on_value
@@ -67,15 +68,17 @@ class Signals:
     def judge(self) -> list[tuple[Race, Run]]:
         """The races and notes, each with a run that shows it. Those that lack a fence come first."""
         found: dict[Pair, Reason] = {}
-        for rule in (self._judge_handover, self._judge_beside_poll, self._judge_under_lock):
+        rules = self._judge_handover, self._judge_beside_poll, self._judge_under_lock, self._judge_first_store
+        for rule in rules:
             for pair in self._seen:
                 if pair not in found and (reason := rule(pair)):
                     found[pair] = reason
+        unchecked = [pair for pair in self._seen if not self._is_checked(pair)]
         # The fences that a read lacks will most likely order the writes too.
-        for pair in () if Reason.UNFENCED in found.values() else self._seen:
+        for pair in () if Reason.UNFENCED in found.values() else unchecked:
             if pair not in found and self._judge_overwrite(pair) is Reason.UNFENCED:
                 found[pair] = Reason.UNFENCED
-        for pair in self._seen:
+        for pair in unchecked:
             if pair not in found and (self._is_message_test(pair) or self._is_torn_test(pair)):
                 found[pair] = Reason.UNFENCED
         for pair in self._seen:
@@ -83,6 +86,18 @@ class Signals:
                 found[pair] = Reason.VOLATILE
         shown = ((*self._seen[pair], reason) for pair, reason in found.items())
         return [(decode_conflict(self._subject.layout, each, reason), at) for each, at, reason in shown]
+
+    def with_races_for_unset(self, result: Run) -> Run:
+        """A volatile load that finds unset memory because it does not wait for the store is a race."""
+
+        def cause(fault: Fault) -> Fault:
+            if isinstance(fault, UnsetUse):
+                for each in result.conflicts:
+                    if each.pair[0] == fault.at.site.index and self._is_volatile_as_plain(each.pair):
+                        return decode_conflict(self._subject.layout, each, Reason.VOLATILE)
+            return fault
+
+        return replace(result, faults=tuple(map(cause, result.faults)))
 
     def _is_handover(self, pair: Pair) -> bool:
         """Whether a value is relied on that another thread wrote."""
@@ -122,6 +137,26 @@ class Signals:
 
         return self._lack(pair, self._takes_lock, excludes_stores)
 
+    def _judge_first_store(self, pair: Pair) -> Reason | None:
+        """That a node is used concurrently once it is published does not excuse the store that sets it up."""
+        store, user = (self._sites[index] for index in pair)
+        if not only_stores(store) or only_stores(user):
+            return None
+        if any(flow.is_to_found_node(store.instruction) for flow in self._flows):
+            return None
+        stores = self._copies(store)
+        # In no schedule has another thread come to the word before this store.
+        if any(later in stores for _, later in self._seen):
+            return None
+        links = {link for flow in self._flows for link in flow.links_to(user.instruction)}
+
+        def is_signal(site: Site) -> bool:
+            return site.instruction in links or self._waits(site)
+
+        reason = self._lack(pair, is_signal, lambda concurrent: all(map(stores.isdisjoint, concurrent)))
+        may_retry = reason is Reason.UNFENCED and Use.DECIDES in user.use
+        return None if may_retry and is_retried(self._subject, stores, self._copies(user)) else reason
+
     def _judge_overwrite(self, pair: Pair) -> Reason | None:
         """A write may overtake an earlier read or write, which then finds or leaves the wrong value."""
         first, second = (self._sites[index] for index in pair)
@@ -131,7 +166,7 @@ class Signals:
         data = self._sharing_data(pair)
 
         def is_guarded(concurrent: set[Pair]) -> bool:
-            return all(map(data.isdisjoint, concurrent))
+            return all(data.isdisjoint(each) or self._is_checked(each) for each in concurrent)
 
         if not is_guarded(self._concurrent) or any(Use.POLLED in self._sites[each].use for each in data):
             return None
@@ -201,7 +236,7 @@ class Signals:
             return False
         result = self._seen[pair][1]
         for signal in self._seen:
-            if not (first := self._reading(signal)) or first[0] is second[0]:
+            if self._is_checked(signal) or not (first := self._reading(signal)) or first[0] is second[0]:
                 continue
             if any(acts_only_if_torn(task.program, first, second) for task in self._subject.kernels):
                 releases, acquires = (_copies_of(self._sites[index]) for index in signal)
@@ -230,16 +265,25 @@ class Signals:
     def _is_volatile_as_plain(self, pair: Pair) -> bool:
         """Whether a volatile load takes a value that a concurrent volatile store changes, as mere data."""
         sites = [self._sites[index] for index in pair]
-        if not all(map(_is_volatile, sites)) or self._are_stores(pair) or self._may_be_guarded(pair):
+        if not all(map(_is_volatile, sites)) or not self._relies(pair) or self._may_be_guarded(pair):
             return False
         load, store = sorted(sites, key=lambda site: site.kind)
         sharing = [self._sites[index] for index in self._sharing_data(pair)]
         if any(Use.POLLED in site.use for site in sharing):
             return False
-        is_written_back = any(self._feeds(load, site) for site in sharing if site.may_write)
         race = decode_conflict(self._subject.layout, self._seen[pair][0], Reason.VOLATILE)
         if race.distance is Scope.WARP and self._subject.rules.lockstep:
             return False
+        is_written_back = any(self._feeds(load, site) for site in sharing if site.may_write)
+        if race.distance is Scope.WARP:
+            # The last step of a warp's reduction stores to a word that no other lane reads.
+            stores = (site for site in self._ran(pair) if _is_volatile(site) and site.may_write)
+            is_written_back |= any(
+                flow.feeds(load.instruction, site.instruction)
+                and flow.share_array(load.instruction, site.instruction)
+                for site in stores
+                for flow in self._flows
+            )
         if race.distance is Scope.WARP and race.place.space is Space.SHARED and is_written_back:
             return True
         if any(Use.DECIDES in site.use or not _is_volatile(site) for site in sharing):
@@ -252,9 +296,16 @@ class Signals:
         return not self._rivals(pair, self._concurrent)
 
     def _rivals(self, pair: Pair, concurrent: set[Pair]) -> list[Pair]:
-        """The concurrent pairs on the same data, in which a value is read."""
+        """The concurrent pairs on the same data, in which a value is relied on."""
         data = self._sharing_data(pair)
-        return [each for each in concurrent if each[0] in data and not self._are_stores(each)]
+        return [each for each in concurrent if each[0] in data and self._relies(each)]
+
+    def _relies(self, pair: Pair) -> bool:
+        return any(relies_on_value(self._sites[index]) for index in pair)
+
+    def _is_checked(self, pair: Pair) -> bool:
+        """Whether the pair is a store with a compare-and-swap, or with a load that one checks."""
+        return not (self._relies(pair) or self._are_stores(pair))
 
     def _are_stores(self, pair: Pair) -> bool:
         return all(only_stores(self._sites[index]) for index in pair)
@@ -264,7 +315,7 @@ class Signals:
 
     def _sharing_data(self, pair: Pair) -> set[int]:
         """The sites that conflict with these, directly or not, and a compiler's copies of their loads."""
-        pairs = {each for each in (*self._seen, *self._concurrent) if not self._are_stores(each)}
+        pairs = {each for each in (*self._seen, *self._concurrent) if self._relies(each)}
         edges: set[tuple[Hashable, Hashable]] = {*pairs}
         for index in {index for each in pairs for index in each}:
             if (site := self._sites[index]).kind is SiteKind.ATOMIC_LOAD:
@@ -281,6 +332,9 @@ class Signals:
         ranges = [range(c.first_site, c.first_site + len(c.kernel.sites)) for c in codes if c.kernel]
         own = (index for each in ranges if pair[0] in each or pair[1] in each for index in each)
         return [self._sites[index] for index in own if index in self._reached]
+
+    def _copies(self, site: Site) -> set[int]:
+        return {each.index for each in filter(_copies_of(site), self._sites)}
 
     def _feeds(self, load: Site, store: Site) -> bool:
         return any(flow.feeds(load.instruction, store.instruction) for flow in self._flows)

@@ -54,6 +54,28 @@ class ValueFlow:
         """Whether what the store writes may be computed from the value of the read."""
         return not self._behind(store.operands[1:]).isdisjoint(read.results)
 
+    def share_array(self, one: Instruction, other: Instruction) -> bool:
+        """Whether two accesses may be to one array. All of shared memory counts as one."""
+        ours, theirs = (set(self._origins.get(each.operands[0], ())) for each in (one, other))
+        return bool(ours & theirs) or not (ours or theirs)
+
+    @functools.cached_property
+    def _origins(self) -> dict[Value, list[Hashable]]:
+        return pointer_origins(self._program)
+
+    def links_to(self, access: Instruction) -> set[Instruction]:
+        """The reads of an index or a pointer that the access may follow. A ticket is neither."""
+        reads = self._addressing(access)
+        return {read for read in reads if Use.ONLY_READS in self.uses[read] or not _is_ticket(read)}
+
+    def is_to_found_node(self, access: Instruction) -> bool:
+        """Whether a thread comes to the word by links alone, and not as its own or by allocating it."""
+        return bool(links := self.links_to(access)) and links == self._addressing(access)
+
+    def _addressing(self, access: Instruction) -> set[Instruction]:
+        behind = self._behind(access.operands[:1])
+        return {read for read in self._reads if not behind.isdisjoint(read.results)}
+
     def constants(self, access: Instruction) -> tuple[Constant, ...]:
         """An access's operands, other than its address, if they are all constants."""
         values = [self._origin(value) for value in access.operands[1:]]
@@ -70,9 +92,8 @@ class ValueFlow:
         sources: dict[Hashable, list[Hashable]] = defaultdict(list)
         for holder, holders in self._sources.items():
             sources[holder] += holders
-        origins = pointer_origins(self._program)
         for each in self._instructions:
-            for origin in origins.get(each.operands[0], ()) if each.op in _ACCESSES else ():
+            for origin in self._origins.get(each.operands[0], ()) if each.op in _ACCESSES else ():
                 sources[origin] += each.operands[1:]
                 for result in each.results:
                     sources[result].append(origin)
@@ -91,8 +112,7 @@ class ValueFlow:
         for _, inside in self._loops():
             carried = self._carried(inside)
             for read in deciding.intersection(inside):
-                is_ticket = read.op is Op.ATOMIC_UPDATE and read.attribute is not AtomicOp.EXCHANGE
-                if is_ticket or not self._behind(read.operands[:1]).isdisjoint(carried):
+                if _is_ticket(read) or not self._behind(read.operands[:1]).isdisjoint(carried):
                     moving.add(read.span)
         return {read for read in deciding if Use.POLLED in self.uses[read] or read.span not in moving}
 
@@ -306,6 +326,10 @@ def _without_corrections(program: Program) -> list[Instruction]:
         return each.op is Op.ATOMIC_CAS and each.operands[0] in added
 
     return [each for each in program.instructions() if not (added and corrects(each))]
+
+
+def _is_ticket(read: Instruction) -> bool:
+    return read.op is Op.ATOMIC_UPDATE and read.attribute is not AtomicOp.EXCHANGE
 
 
 def _returns(block: Block) -> bool:

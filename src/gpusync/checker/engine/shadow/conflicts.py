@@ -51,8 +51,14 @@ def _is_sought(site: Site, other: Site) -> Bool:
     """Updates of one kind, such as two additions, may come in either order. Two stores may not."""
     matters = site.change == Change.STORE
     if site.change != other.change:
-        matters = site.relies_on_value or other.relies_on_value
+        matters = _minds(site, other) or _minds(other, site)
     return matters and not site.settled & _bit(other)
+
+
+@function
+def _minds(site: Site, other: Site) -> Bool:
+    """A compare-and-swap checks a value against other updates, but a store may still overwrite the swap."""
+    return site.relies_on_value or (site.is_used and other.change == Change.STORE)
 
 
 @function
