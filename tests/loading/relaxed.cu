@@ -213,3 +213,15 @@ KERNEL(pointer_jumping) {
   while (above) above = skip[above] ? skip[above] - 1 : above / 2;
   skip[node] = above + 1;
 }
+
+// grid=2 block=4 out0=35
+KERNEL(union_find_with_a_work_queue) {
+  for (int edge; (edge = atomicAdd(flags, 1)) < 70;) {
+    int a = 1 + edge * 2 % 70, b = a + 1;
+    while ((a = root(data, a)) != (b = root(data, b)))
+      if (!atomicCAS(data + max(a, b), 0, min(a, b))) {
+        atomicAdd(out, 1);
+        break;
+      }
+  }
+}

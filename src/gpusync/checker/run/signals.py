@@ -344,8 +344,10 @@ class Signals:
         return list(map(value_flow, {task.program for task in self._subject.kernels}))
 
     def _steers(self, site: Site) -> bool:
-        """Whether later accesses depend on the value that the site reads."""
-        return _decides(site) or (bool(site.use) and any(site.instruction in f.steering for f in self._flows))
+        """Whether later accesses depend on the value that the site reads. A work queue orders by luck."""
+        if not site.use or any(site.instruction in flow.dealing for flow in self._flows):
+            return False
+        return _decides(site) or any(site.instruction in flow.steering for flow in self._flows)
 
     def _waits(self, site: Site) -> bool:
         return bool(site.use) and any(site.instruction in flow.waiting for flow in self._flows)

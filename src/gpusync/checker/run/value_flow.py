@@ -116,6 +116,18 @@ class ValueFlow:
                     moving.add(read.span)
         return {read for read in deciding if Use.POLLED in self.uses[read] or read.span not in moving}
 
+    @functools.cached_property
+    def dealing(self) -> set[Instruction]:
+        """The tickets of a work queue, which a loop draws from one counter until it has no item left."""
+        spans = set()
+        for body, inside in self._loops():
+            ending, carried = self._behind_exits(body), self._carried(inside)
+            for read in filter(_is_ticket, inside):
+                is_index = self.uses.get(read, Use(0)) & (Use.ADDRESSES | Use.ONLY_READS) == Use.ADDRESSES
+                if is_index and ending & {*read.results} and not carried & self._behind(read.operands[:1]):
+                    spans.add(read.span)
+        return {read for read in self._reads if read.span in spans}
+
     def gates_a_write(self, read: Instruction) -> bool:
         """Whether a strong write may have to wait for the read's value, or for a branch that it decides."""
         starts: set[Holder] = set(read.results)
@@ -274,9 +286,7 @@ class ValueFlow:
             reads = [each for each in inside if Use.DECIDES in self.uses.get(each, Use(0))]
             if not reads:
                 continue
-            exits = (block.instructions[-1] for block in body if not body.issuperset(block.successors))
-            deciding = self._behind(value for exit in exits for value in exit.operands)
-            carried = self._carried(inside)
+            deciding, carried = self._behind_exits(body), self._carried(inside)
             polls = [
                 read
                 for read in reads
@@ -291,6 +301,10 @@ class ValueFlow:
         for function in self._program.functions:
             for body in loops(function).values():
                 yield body, [each for block in body for each in self._with_callees(block.instructions)]
+
+    def _behind_exits(self, body: set[Block]) -> set[Holder]:
+        exits = (block.instructions[-1] for block in body if not body.issuperset(block.successors))
+        return self._behind(value for exit in exits for value in exit.operands)
 
     def _carried(self, loop: list[Instruction]) -> set[Register]:
         """The registers that are assigned both in the loop and outside it."""
