@@ -303,6 +303,20 @@ KERNEL(last_step_of_a_warps_sum_beside_a_fence) {
   atomicAdd(flags, 1);
 }
 
+// grid=2 block=2 finds=race out0=2 mended
+KERNEL(one_signal_for_a_near_and_a_far_reader) {
+  if (blockIdx.x == 0 && threadIdx.x == 0) {
+    *data = 1;
+    FENCE();
+    atomicExch(flags, 1);
+    return;
+  }
+  while (!atomicAdd(flags, 0)) {}
+  __threadfence();
+  if (blockIdx.x == 0) out[1] = *data;
+  if (blockIdx.x == 1) atomicAdd(out, data[out[2]]);
+}
+
 // grid=4 block=64 finds=race out0=256 mended
 KERNEL(volatile_counter) {
   volatile int* counter = out;

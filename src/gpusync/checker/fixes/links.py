@@ -136,6 +136,15 @@ class _Search:
         self.queue: list[tuple[float, int, int, int, _Visit | _Signal | None, Gaps]] = []
         self.serial = itertools.count()
         self.work = 0
+        self.spreaders: dict[object, set[ThreadId]] = defaultdict(set)
+
+    def may_spread(self, visit: _Visit, gaps: Gaps, *way: object) -> bool:
+        """Two threads that go to all their neighbours in one way reach the whole block between them."""
+        threads = self.spreaders[_signature(gaps), way]
+        if len(threads) == 2 or visit.thread in threads:
+            return False
+        threads.add(visit.thread)
+        return True
 
     def push(self, node: _Visit | _Signal | None, gaps: Gaps, entry: int = 0) -> None:
         """Of equal paths, prefer the one nearer the goal, and then the later read, which ends a wait."""
@@ -188,7 +197,7 @@ class _Search:
             tried.add(way)
             gaps = self.leave(visit, index)[0]
             if is_collective:
-                for thread in self.neighbours(visit.thread):
+                for thread in self.neighbours(visit.thread) if self.may_spread(visit, gaps, index) else ():
                     if takes_part(thread, event):
                         self.enter(_Visit(thread, index, gaps))
             elif event.kind is EventKind.ARRIVE:
@@ -215,6 +224,9 @@ class _Search:
         """Go to another thread of the block, as if a barrier were there."""
         opening, closing = self.trace.phase(visit.thread, visit.entry)
         gaps, acquired = self.acquire(visit, closing, None)
+        warp = visit.thread.group(Scope.WARP)
+        if not self.may_spread(visit, gaps, opening, self.events[acquired].site.index, warp):
+            return
         for thread in self.neighbours(visit.thread):
             crossed = self.events[acquired].site, thread.distance(visit.thread)
             self.push(_Visit(thread, opening, gaps, crossed=crossed), (*gaps, Gap(Missing.BARRIER, *crossed)))

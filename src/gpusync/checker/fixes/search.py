@@ -142,6 +142,9 @@ class Repair:
             )
             if rounds[identity(fault)] <= _ROUNDS and (progress := self.find_fix(run, fault)):
                 fix, state = progress
+                if not diagnosis.parts and (earlier := self.widened_by(fix)):
+                    del self.diagnoses[identity(fault)]
+                    diagnosis = earlier
                 diagnosis.parts += fix
             else:
                 diagnosis.parts = []
@@ -162,6 +165,15 @@ class Repair:
         for diagnosis in self.diagnoses.values():
             diagnosis.verified = bool(diagnosis.parts) and state.failing is None and not state.inconclusive
         return list(self.diagnoses.values())
+
+    def widened_by(self, fix: Fix) -> Diagnosis | None:
+        """The fault whose fix this one only makes stronger. Threads further apart have met the same fault."""
+        for earlier in self.diagnoses.values():
+            together = [*earlier.parts, *fix]
+            builds_on = len(combine(part.edit for part in together)) == len(earlier.edits)
+            if builds_on and not self.is_refuted(earlier.fault, together):
+                return earlier
+        return None
 
     def absorb(self, unfixed: Race) -> None:
         """Barriers that removed only some of an array's races were steps towards this same fault."""
