@@ -252,3 +252,18 @@ def test_a_wide_shuffle_moves_both_halves():
 
     x = np.arange(32) * -0x1_8000_0003
     assert (gs.check(rotate[1, 32], x).outputs[0] == np.roll(x, -1)).all()
+
+
+@gs.kernel
+def used_if_out_of_turn(out, fills):
+    tile = gs.shared_array(2, gs.int32)
+    if fills:
+        tile[gs.thread_id()] = 1
+    value = tile[gs.thread_id()]
+    if gs.atomic_add(out, 0, 1, "relaxed", "device") != gs.thread_id():
+        out[1 + gs.thread_id()] = value + 1
+
+
+@pytest.mark.parametrize("fills, found", [(0, ["uninitialised"]), (1, [])])
+def test_an_unset_value_that_the_first_schedule_drops_may_be_used_in_another(fills, found):
+    assert kinds(used_if_out_of_turn[1, 2], fills) == found

@@ -36,6 +36,8 @@ FIXED = Allowance(8, 1 << 26)
 USUAL = Allowance(32, STEP_BUDGET)
 INTRICATE = Allowance(384, 1 << 18)
 """The budget for a protocol of several atomics, whose fault may be no race and show in one run of eighty."""
+FOLLOWED = Allowance(32, 1 << 19)
+"""The budget for following unset bytes again, at a site whose values an earlier schedule has dropped."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,8 @@ def explore(
             )
         tell = progress and functools.partial(progress, schedule.number, planned)
         result = run(subject, schedule, tell, settled)
-        settled.update(result.unset_sites)
+        if len(runs) >= min(FOLLOWED.schedules, FOLLOWED.steps // (result.steps + SET_UP_STEPS)):
+            settled.update(result.unset_sites)
         signals.add(result)
         result = signals.with_races_for_unset(result)
         runs.append(result)
