@@ -168,6 +168,25 @@ def comes_first(first: Span, second: Span, barrier: Span | None) -> bool:
     return at is not None and at not in (one, other) and (one - at) % len(body) < (other - at) % len(body)
 
 
+def written_before(first: Span, second: Span) -> bool | None:
+    """The order of two sites in the source. None if they share a statement, or are on different paths."""
+    earlier, later = _nest(first), _nest(second)
+    shared = _shared_depth(earlier, later)
+    if shared == min(len(earlier), len(later)) or take_turns(first, second):
+        return None
+    one, other = earlier[shared], later[shared]
+    return one.number < other.number if one.body is other.body else None
+
+
+def lies_between(first: Span, step: Span, second: Span) -> bool:
+    """Whether the way from `first` to `second` passes `step`, even if it goes round a loop."""
+    orders = [written_before(*pair) for pair in ((first, step), (step, second), (second, first))]
+    if None in orders or orders.count(True) != 2:
+        return False
+    nest = _nest(first)
+    return not orders[2] or _holds_loop(nest[: min(_shared_depth(nest, _nest(at)) for at in (step, second))])
+
+
 def parting_frame(first: Span, second: Span) -> Span:
     """The outermost of the user's calls on the way to `second` that is not on the way to `first`."""
     shared = set(user_frames(first))

@@ -313,7 +313,9 @@ class PipelineWording:
     def _advice(self, gap: Gap) -> str:
         remedy, language = gap.remedy, _language(gap.site)
         here = _line(parting_frame(gap.other.span, gap.site.span) if gap.other else gap.site.span.user)
-        if isinstance(remedy, PhaseWait) and remedy.block is None and len(user_frames(gap.site.span)) > 2:
+        if isinstance(remedy, PhaseWait) and remedy.block is not None and not remedy.is_only_phase:
+            here = "the signal that passes it on"
+        elif isinstance(remedy, PhaseWait) and len(user_frames(gap.site.span)) > 2:
             here = "the access"  # Deep in a library, no one of its calls is sure to be the place.
         if isinstance(remedy, Amendment):
             has_boxes = any(
@@ -343,7 +345,8 @@ class PipelineWording:
                 else language.name_of(Op.BARRIER)
             )
             behind = _line(parting_frame(gap.site.span, gap.other.span))
-            return f"make the threads meet between {behind} and {here}, on an mbarrier or with {barrier}"
+            some = ", or a named barrier if only some warps come there" * (gap.level is Scope.BLOCK)
+            return f"make the threads meet between {behind} and {here}, with {barrier}{some}"
         if gap.missing in (Missing.SCOPE, Missing.ACQUIRE, Missing.RELEASE):
             weak = gap.fence or gap.site
             wanted = SCOPES[gap.level] if gap.missing is Missing.SCOPE else word(gap.missing)

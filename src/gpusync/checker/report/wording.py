@@ -109,6 +109,14 @@ _BAD_ACCESSES = {
         "have the cluster meet at its barrier before any of its blocks ends",
     ),
 }
+_BOUNDS_HINTS = {
+    "is not aligned": _BAD_ACCESSES[Reason.MISALIGNED][1],
+    "are not all allocated": (
+        "keep to the columns that `tcgen05.alloc` gave, and have all the warps that use them meet at a "
+        "barrier after it, and at another before `tcgen05.dealloc`"
+    ),
+    "of tensor memory": "have each warp keep to its own 32 lanes of tensor memory",
+}
 
 
 class Wording:
@@ -215,7 +223,7 @@ class Wording:
         task = self._task(fault.at)
         marks = [(fault.at.site, f"in {self._some(fault.at, fault.count)}")]
         if fault.kind == "bounds":
-            hint = _BAD_ACCESSES[Reason.MISALIGNED][1] if "is not aligned" in fault.message else ""
+            hint = next((hint for words, hint in _BOUNDS_HINTS.items() if words in fault.message), "")
             return Draft(fault.message, marks, hint or range_hint(task, fault.at.site))
         draft = Draft(f"assertion failed: {fault.message}" if fault.message else "assertion failed", marks)
         if gaps and gaps[0].missing is not Missing.LANES:

@@ -33,7 +33,7 @@ def group_gaps(handover: Handover, mbarriers: Mbarriers) -> Iterator[Gaps]:
     exit, waits = handover.exit, _waits(handover)
     if waits.covering is not None:
         is_in_time = exit is None or waits.covering < exit
-        if is_in_time or _is_made_by_both(handover, waits.covering):
+        if is_in_time or _is_on_the_way(handover, waits.covering) or _is_made_by_both(handover, waits.covering):
             yield from thread_gaps(handover, mbarriers, waits.covering)
         if is_in_time:
             return
@@ -57,6 +57,14 @@ def _waits(handover: Handover) -> _Waits:
         if index < end:
             found = _Waits(groups, (event, groups) if is_wait else found.lax, None)
     return found
+
+
+def _is_on_the_way(handover: Handover, covering: int) -> bool:
+    """Whether the later thread has just gone past that wait, which other threads make for it."""
+    exit, wait = (handover.trace.events[index] for index in (handover.exit or 0, covering))
+    return wait.thread != handover.later.thread and placement.lies_between(
+        exit.site.span, wait.site.span, handover.later.site.span
+    )
 
 
 def _is_made_by_both(handover: Handover, covering: int) -> bool:

@@ -40,7 +40,7 @@ class Handover:
     def signal(self) -> int | None:
         """The update by which the earlier operation tells an mbarrier that it is complete, if it does."""
         agent = min(self.agent, Agent.TENSOR_MMA)
-        for index in self.trace.between(self.earlier.thread, self.first) if agent else ():
+        for index in self.trace.between(self.earlier.thread, self.first - 1) if agent else ():
             event = self.trace.events[index]
             if event.site.instruction.agent is agent and event.kind is EventKind.ASYNC_COMMIT:
                 break

@@ -13,8 +13,9 @@ from gpusync.checker.fixes.pipelines.phases import Phases
 from gpusync.checker.fixes.remedies import Amendment, Operand
 from gpusync.checker.fixes.trace import Trace
 from gpusync.checker.run import Subject
-from gpusync.checker.run.results import Hang, MbarrierFault, Run, Unawaited
+from gpusync.checker.run.results import SURVIVED, Hang, MbarrierFault, Run, Unawaited
 from gpusync.checker.run.sites import Site, is_mbarrier
+from gpusync.checker.run.threads import ThreadId
 from gpusync.ir.mbarriers import MbarrierState
 from gpusync.ir.source import Span
 from gpusync.ir.types import Agent, Scope
@@ -27,7 +28,9 @@ _LOADS = (Agent.COPY, Agent.REMOTE, Agent.BULK_TRACKED)
 class Mbarriers:
     def __init__(self, subject: Subject, run: Run, trace: Trace) -> None:
         self.trace, self._events = trace, trace.events
-        self.is_cut_short = any(isinstance(fault, Hang) for fault in run.faults)
+        self.is_cut_short = any(
+            fault.kind not in SURVIVED and not (fault.reason in OVERRUNS) for fault in run.faults
+        )
         self._has_read_unset = bool(run.unset_sites)
         self.at = functools.cache(functools.partial(Phases, subject.layout, trace))
 
@@ -54,13 +57,29 @@ class Mbarriers:
             seen = {self._events[test].source for test in phases.tests_by(at.thread)}
             if not seen.issuperset(phases.completions[-1:]):
                 yield phases.flipped(Missing.PARITY, at.site, state.parity)
-        for at, state, phases in stuck:
-            if not phases.updates and not any(map(phases.passes_at_once, phases.tests_by(at.thread))):
+        starved = [(at, state, phases) for at, state, phases in stuck if not phases.updates]
+        for at, _, phases in starved:
+            if self._is_never_given_back(at.thread, phases):
+                yield phases.blamed(Missing.ANY_ARRIVAL, at.site)
+        for at, state, phases in starved:
+            if not any(map(phases.passes_at_once, phases.tests_by(at.thread))):
                 yield phases.flipped(Missing.FIRST_ROUND, at.site, state.parity)
-        for at, _, phases in () if any(state.pending_bytes for _, state, _ in stuck) else stuck:
-            if not phases.updates:
-                named = Amendment(Operand.ARRIVALS, mbarrier=phases.place)
-                yield (Gap(Missing.ANY_ARRIVAL, at.site, Scope.BLOCK, remedy=named),)
+        if not any(state.pending_bytes for _, state, _ in stuck):
+            yield from (phases.blamed(Missing.ANY_ARRIVAL, at.site) for at, _, phases in starved)
+
+    def _is_never_given_back(self, producer: ThreadId, empty: Phases) -> bool:
+        """Whether the thread has filled a stage that started empty, and its consumers never arrive at all."""
+        first = next(filter(empty.passes_at_once, empty.tests_by(producer)), None)
+        if first is None:
+            return False
+        updates = [(phases, index) for phases in self.all for index in phases.updates]
+        consumers = {
+            self._events[test].thread
+            for phases, index in updates
+            if index > first and self._events[index].thread == producer
+            for test in phases.sightings(index)
+        }
+        return bool(consumers) and consumers.isdisjoint(self._events[index].thread for _, index in updates)
 
     def refill_gaps(self, load: Site) -> Iterator[Gaps]:
         yield from self._parity_gaps()
@@ -80,25 +99,29 @@ class Mbarriers:
         yield from self._parity_gaps()
         updates = (self._events[index] for index in phases.updates)
         arrivals = Counter(each.thread for each in updates if not each.site.instruction.agent)
-        if arrivals[thread] > 1:
-            yield from self._unheeded(phases)
+        # The log has no arrival that was refused.
+        runs_ahead = arrivals[thread] + (fault.reason is Reason.TOO_MANY_ARRIVALS) > 1
+        unheeded = self._unheeded(phases) if runs_ahead else None
+        if unheeded and unheeded.made:
+            yield unheeded.blamed(Missing.ANY_WAIT, unheeded.made.site)
         if phases.made and len(arrivals) > (expected := MbarrierState.of(phases.made.value).expected):
             counts = Amendment(Operand.ARRIVALS, expected, len(arrivals), mbarrier=phases.place)
             yield (Gap(Missing.ARRIVALS, phases.made.site, Scope.BLOCK, remedy=counts),)
+        if runs_ahead and self._has_copies(phases):
+            yield (Gap(Missing.FREE_STAGE, fault.at.site, Scope.BLOCK),)
+
+    def _has_copies(self, phases: Phases) -> bool:
+        return any(self._events[update].site.instruction.agent in _LOADS for update in phases.updates)
 
     def _parity_gaps(self) -> Iterator[Gaps]:
         """A wrong parity at any mbarrier, since its effect may show only at another."""
         for phases in self.all:
-            has_copies = any(
-                self._events[update].site.instruction.agent in _LOADS for update in phases.updates
-            )
-            for test in filter(
-                phases.passes_at_once, phases.tests if has_copies or not phases.updates else ()
-            ):
-                if not (has_copies or self._goes_on_as_consumer(test)):
-                    continue
-                yield phases.flipped(Missing.PARITY, self._events[test].site, 1)
-                return
+            has_copies = self._has_copies(phases)
+            tests = phases.tests if has_copies or not phases.updates else ()
+            for test in filter(phases.passes_at_once, tests):
+                if has_copies or self._goes_on_as_consumer(test):
+                    yield phases.flipped(Missing.PARITY, self._events[test].site, 1)
+                    return
         for phases in self.all:
             if (again := phases.repeated_wait(phases.tests)) is not None:
                 yield phases.flipped(Missing.SAME_PARITY, self._events[again].site, 0)
@@ -112,11 +135,17 @@ class Mbarriers:
             return False
         return not following.site.instruction.agent and not MbarrierState.of(following.value).pending_bytes
 
-    def _unheeded(self, overrun: Phases) -> Iterator[Gaps]:
-        """The other half of an overrun mbarrier's pipeline, if no thread ever waits on any of its stages.
+    def _unheeded(self, overrun: Phases) -> Phases | None:
+        """An mbarrier in the other half of an overrun one's pipeline, if no thread ever waits on it.
 
-        A ring is the mbarriers of one `mbarrier.init`, and a pipeline has two rings of one size.
+        Those who wait on one half arrive on the other. If they have not come so far, the other half is a
+        ring of the same size, where a ring is the mbarriers of one `mbarrier.init`.
         """
+        waiters = {self._events[test].thread for test in overrun.tests}
+        for each in self.all:
+            if not each.tests and any(self._events[update].thread in waiters for update in each.updates):
+                if not self._is_waited_beside(each):
+                    return each
         rings: dict[Span, list[Phases]] = defaultdict(list)
         for each in self.all:
             if each.made:
@@ -126,6 +155,10 @@ class Mbarriers:
             ring[0] for ring in rings.values() if len(ring) == size and not any(each.tests for each in ring)
         )
         phases = max(unheeded, key=lambda each: bool(each.updates), default=None)
-        if phases and phases.made and (phases.updates or self._has_read_unset):
-            named = Amendment(Operand.ARRIVALS, mbarrier=phases.place)
-            yield (Gap(Missing.ANY_WAIT, phases.made.site, Scope.BLOCK, remedy=named),)
+        return phases if phases and (phases.updates or self._has_read_unset) else None
+
+    def _is_waited_beside(self, stage: Phases) -> bool:
+        """Whether some thread waits on another mbarrier that the same code signals."""
+        spans = {self._events[update].site.span for update in stage.updates}
+        awaited = (each for each in self.all if each.tests)
+        return any(self._events[update].site.span in spans for each in awaited for update in each.updates)

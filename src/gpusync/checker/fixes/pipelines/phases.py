@@ -74,10 +74,15 @@ class Phases:
         flip = Amendment(Operand.PARITY, parity, parity ^ 1, mbarrier=self.place)
         return (Gap(missing, wait, Scope.BLOCK, remedy=flip),)
 
+    def blamed(self, missing: Missing, site: Site) -> Gaps:
+        """The gap of a wait or an arrival that the mbarrier never has, which only a hint can supply."""
+        return (Gap(missing, site, Scope.BLOCK, remedy=Amendment(Operand.ARRIVALS, mbarrier=self.place)),)
+
     def byte_gaps(self, is_cut_short: bool) -> Iterator[Gaps]:
         """The bytes of one phase, if other numbers were expected than landed in all.
 
-        A run that `is_cut_short` may have stopped between the count of a phase's bytes and its copies.
+        A run that `is_cut_short` may have stopped between the count of a phase's bytes and its copies,
+        whichever of them comes first.
         """
         counts = [index for index in self.updates if self._bytes[index] > 0]
         expected = sum(self._bytes[index] for index in counts)
@@ -85,6 +90,9 @@ class Phases:
         if not counts or not landed or landed == expected or (is_cut_short and landed < expected):
             return
         phases = len({self.number(index) for index in counts})
+        is_uncounted = self.number(counts[-1]) < len(self.completions)
+        if is_cut_short and is_uncounted and (landed - expected) * phases <= expected:
+            return
         if expected % phases == landed % phases == 0:
             old, new = expected // phases, landed // phases
         elif is_cut_short:

@@ -29,9 +29,23 @@ def signal_gaps(handover: Handover, mbarriers: Mbarriers, signal: int) -> Iterat
     yield from _parity_gaps(handover, phases, signal)
     if _has_waited_this_round(handover, phases):
         yield (Gap(Missing.FREE_STAGE, handover.earlier.site, handover.level),)
+    if phases.tests_by(handover.later.thread):
+        yield _missing_wait(handover, phases, signal)
+        return
+    if (relay := _unheeded_relay(mbarriers, phases, signal)) is not None:
+        yield _missing_wait(handover, mbarriers.at(handover.trace.events[relay].address), relay)
     yield _missing_wait(handover, phases, signal)
-    if not phases.tests_by(handover.later.thread):
-        yield from handover.paths_from(signal)
+    yield from handover.paths_from(signal)
+
+
+def _unheeded_relay(mbarriers: Mbarriers, phases: Phases, signal: int) -> int | None:
+    """The arrival by which a thread that saw the signal passes it on, if nobody ever waits for that."""
+    trace = mbarriers.trace
+    for seen in phases.sightings(signal)[:1]:
+        for index in trace.between(trace.events[seen].thread, seen):
+            if _is_arrival(trace.events[index]):
+                return None if mbarriers.at(trace.events[index].address).tests else index
+    return None
 
 
 def thread_gaps(handover: Handover, mbarriers: Mbarriers, start: int) -> Iterator[Gaps]:
@@ -47,12 +61,12 @@ def thread_gaps(handover: Handover, mbarriers: Mbarriers, start: int) -> Iterato
 def _arrival_gaps(handover: Handover, mbarriers: Mbarriers, start: int) -> Iterator[Gaps]:
     arrival = _next_arrival(handover, mbarriers, start)
     if arrival is None:
-        yield from _early_arrival(handover, start)
+        yield from _early_arrival(handover, mbarriers, start)
         return
     phases = mbarriers.at(handover.trace.events[arrival].address)
     if any(map(handover.precedence.includes, phases.sightings(arrival))):
         return
-    found = [*_parity_gaps(handover, phases, arrival), *_early_arrival(handover, start)]
+    found = [*_parity_gaps(handover, phases, arrival), *_early_arrival(handover, mbarriers, start)]
     yield from found
     if not found and not _is_for_later(handover, phases):
         yield _missing_wait(handover, phases, arrival)
@@ -88,7 +102,8 @@ def _next_arrival(handover: Handover, mbarriers: Mbarriers, start: int) -> int |
         waiters = {events[test].thread for test in phases.tests}
         is_awaited = handover.later.thread in waiters
         # The threads that wait on an mbarrier show whom its arrivals are for.
-        if is_awaited or not waiters or not all(_is_neighbour(handover, each) for each in waiters):
+        is_for_own = bool(waiters) and all(_is_neighbour(handover, each) for each in waiters)
+        if is_awaited or not (is_for_own or _is_for_other_role(handover, phases)):
             ranked += [
                 (not is_awaited, events[start].thread.distance(events[index].thread), index)
                 for index in phases.updates
@@ -99,6 +114,13 @@ def _next_arrival(handover: Handover, mbarriers: Mbarriers, start: int) -> int |
     return min(ranked)[-1] if ranked else None
 
 
+def _is_for_other_role(handover: Handover, phases: Phases) -> bool:
+    """Whether both accesses are in one half of a pipeline, and only the other half waits on the mbarrier."""
+    if not phases.tests or phases.tests_by(handover.later.thread):
+        return False
+    return placement.written_before(handover.earlier.site.span, handover.later.site.span) is not None
+
+
 def _is_for_later(handover: Handover, phases: Phases) -> bool:
     """Whether the later thread first waits there only after its access and an arrival of its own."""
     first = next(iter(phases.tests_by(handover.later.thread)), -1)
@@ -107,12 +129,12 @@ def _is_for_later(handover: Handover, phases: Phases) -> bool:
     )
 
 
-def _early_arrival(handover: Handover, start: int) -> Iterator[Gaps]:
+def _early_arrival(handover: Handover, mbarriers: Mbarriers, start: int) -> Iterator[Gaps]:
     """The later thread did wait for an arrival, but that arrival did not follow the access."""
     trace, access = handover.trace, handover.trace.events[start]
     exits = (index for thread, index in handover.precedence.exits.items() if _is_neighbour(handover, thread))
     last = max((index for index in exits if index < start and _is_arrival(trace.events[index])), default=None)
-    if last is None:
+    if last is None or _is_for_other_role(handover, mbarriers.at(trace.events[last].address)):
         return
     arrival = trace.events[last]
     backwards = reversed(trace.events_of(arrival.thread, -1, last))
