@@ -148,8 +148,20 @@ BREAKS = {
     "no operand fence": Break(
         "product", "proxy_fence();  // for b", "", "no proxy fence", "async.shared::cta` before"
     ),
-    "no operand wait": Break("product", "await(full + r % STAGES, r / STAGES % 2);", "", "", "hint: "),
-    "no refill wait": Break("product", "await(empty + r % STAGES, r / STAGES % 2 ^ 1);", "", "", "hint: "),
+    "no operand wait": Break(
+        "product",
+        "await(full + r % STAGES, r / STAGES % 2);",
+        "",
+        "before anybody has waited",
+        "hint: wait on the mbarrier `full[0]`",
+    ),
+    "no refill wait": Break(
+        "product",
+        "await(empty + r % STAGES, r / STAGES % 2 ^ 1);",
+        "",
+        "before anybody has waited",
+        "hint: a producer waits for an empty stage",
+    ),
 }
 
 

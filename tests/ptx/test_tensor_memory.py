@@ -95,12 +95,21 @@ def test_freed_columns_go_to_a_warp_that_waits_for_them():
 def test_both_blocks_of_a_pair_must_allocate_and_free():
     """The ISA's example of a hang, since `dealloc` may wait for the peer."""
     meet = "barrier.cluster.arrive; barrier.cluster.wait;"
-    assert explored(ALLOC + meet + FIND + meet + DEALLOC, 2) == (set(), set())
+    assert explored(meet + ALLOC + meet + FIND + meet + DEALLOC, 2) == (set(), set())
     odd = "mov.u32 %r2, %ctaid.x; setp.eq.and.u32 %p2, %r2, 1, first; xor.pred %p3, %p2, first;"
     crossed = (
         ALLOC + meet + FIND + odd + DEALLOC.replace("first", "%p2") + meet + DEALLOC.replace("first", "%p3")
     )
     assert explored(crossed, 2)[0] == {"hang"}
+
+
+def test_a_pair_allocates_before_its_blocks_have_met_only_by_convention():
+    meet = "barrier.cluster.arrive;\nbarrier.cluster.wait;\n"
+    body = ALLOC + meet + FIND + meet + DEALLOC
+    assert explored(body, 2) == (set(), {Convention.PAIR_START})
+    (finding,) = gs.check(launch(body, 2), *arrays(), schedules=2, strict=True).findings
+    assert "whose other block may not have started" in finding.message and "`pair-start`" in finding.notes[0]
+    assert "barrier.cluster" in finding.fix
 
 
 AWAIT = "again: mbarrier.try_wait.parity.shared.b64 %p1, [gate], 0; @!%p1 bra again;\n"

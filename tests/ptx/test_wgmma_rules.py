@@ -9,6 +9,7 @@ import gpusync as gs
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.ir.ops import Op
 from tests.ptx.support import checked, module_text
+from tests.support import slow
 
 START = """.reg .f32 a<4>, b<4>, c<8>; .reg .b32 x<4>; .reg .b64 matrix;
 .shared .align 128 .b8 tile[512];
@@ -106,6 +107,25 @@ def test_each_wait_and_fence_is_needed(name):
 def test_a_loop_may_copy_an_operand_that_never_changes():
     report = report_of(["again: mov.b32 x3, %r1;", FENCE, A, COMMIT, wait(1), AGAIN, wait(0), READ])
     assert report.ok, str(report)
+
+
+@pytest.mark.parametrize("line", ["row", pytest.param("column", marks=slow)])
+def test_an_unset_row_or_column_spoils_only_its_own_results(line):
+    """`x1` is in the thread's second row of A. B is transposed, so its columns share words in pairs."""
+    unset, multiply, kept, spoilt = {
+        "row": (".shared .b32 junk; ld.shared.b32 x1, [junk];", A, "a1", "a2"),
+        "column": (
+            ".shared .b16 junk; .reg .b16 h; ld.shared.b16 h, [junk]; st.shared.b16 [%r1 + 2], h;"
+            "fence.proxy.async; bar.sync 0;",
+            A.replace("1, 0;", "1, 1;"),
+            "a2",
+            "a1",
+        ),
+    }[line]
+    zeros = " ".join(f"mov.f32 a{index}, 0f00000000;" for index in range(4))
+    for register, kinds in (kept, []), (spoilt, ["uninitialised"]):
+        report = report_of([unset, zeros, FENCE, multiply, DONE, f"st.global.f32 [mine], {register};"])
+        assert [finding.kind for finding in report.findings] == kinds and not report.limit, str(report)
 
 
 def test_an_unchecked_run_takes_no_notice():

@@ -119,6 +119,8 @@ class AccessKind(Attribute):
     """
     ALLOCATED = "allocated"
     """The store is that of `tcgen05.alloc`, which gives the address of its columns."""
+    PAIR_ALLOCATED = "pair_allocated"
+    """Likewise, for columns that both blocks of a CTA pair allocate together."""
     DISCARD = "discard"
     """The store frees its bytes, which then count as unwritten, and race with no later access."""
     TENSOR_MAP = "tensor_map"
@@ -160,7 +162,7 @@ class RegisterRule(Attribute):
 
 class CallKind(Attribute):
     MIXING = "mixing"
-    """The callee only computes, and each of its results counts as made from every bit of every operand."""
+    """The callee only computes, and a result counts as made from all of each operand that reaches it."""
 
 
 class BarrierKind(Attribute):

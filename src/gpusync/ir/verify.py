@@ -35,6 +35,7 @@ _ACCESS_KINDS = {
     AccessKind.BROADCAST: (Op.LOAD,),
     AccessKind.MBARRIER: (Op.STORE, Op.ATOMIC_LOAD),
     AccessKind.ALLOCATED: (Op.STORE,),
+    AccessKind.PAIR_ALLOCATED: (Op.STORE,),
     AccessKind.DISCARD: (Op.STORE,),
     AccessKind.TENSOR_MAP: (Op.LOAD,),
 }

@@ -7,7 +7,9 @@ from gpusync.checker.engine.regions import cell_at, host_address, poke
 from gpusync.checker.engine.shadow.plain import store
 from gpusync.checker.engine.shadow.words import wipe
 from gpusync.checker.engine.state.codes import NOBODY, Convention, Reason
+from gpusync.checker.engine.state.log import unique_address
 from gpusync.checker.engine.state.world import Thread
+from gpusync.checker.engine.visits import may_be_alone
 from gpusync.frontends.python.definitions import function
 from gpusync.ir.layout import U32, U64
 
@@ -16,6 +18,17 @@ from gpusync.ir.layout import U32, U64
 def store_allocated(thread: Thread, index: U32, vector: U64, offset: U64, value: U64) -> None:
     store(thread, index, vector, offset, value)
     thread.warp.has_allocated = True
+
+
+@function(inline=False)
+def store_pair_allocated(thread: Thread, index: U32, vector: U64, offset: U64, value: U64) -> None:
+    """The warp must know that the other block of its pair has started (PTX ISA 9.7.16.7.1)."""
+    store_allocated(thread, index, vector, offset, value)
+    if may_be_alone(thread):
+        site, address = thread.grid.sites[index], unique_address(thread, vector)
+        report_by_convention(
+            thread, site, Reason.BLOCK_NOT_STARTED, Convention.PAIR_START, NOBODY, NOBODY, address
+        )
 
 
 @function(inline=False)

@@ -25,12 +25,18 @@ def is_remote(thread: Thread, region: Region) -> bool:
     return not thread.rank_bit >> region.rank & 1
 
 
+@function
+def may_be_alone(thread: Thread) -> bool:
+    """Whether nothing has shown the thread that the other blocks of its cluster have started."""
+    # Only a run with fresh loads notes signals, which may be how the thread knows.
+    return not (thread.block.cluster_passes or has_block_signal(thread) or thread.world.strategy.is_stale)
+
+
 @function(inline=False)
 def note_visit(thread: Thread, site: Site, region: Region, address: U64) -> None:
     """The thread is about to access another block's shared memory. Its last visit stands for the rest."""
     world = thread.world
-    # Only a run with fresh loads notes signals, which may be how the thread knows that the block has started.
-    if not thread.block.cluster_passes and not has_block_signal(thread) and not world.strategy.is_stale:
+    if may_be_alone(thread):
         report(thread, site, Reason.BLOCK_NOT_STARTED, NOBODY, NOBODY, unique_address(thread, address))
     # The mbarrier that an asynchronous operation signals answers for its accesses.
     if site.agent and (not site.is_mbarrier or site.queue == Queue.TRACKED):

@@ -261,7 +261,9 @@ class _Search:
         for index in self.trace.sightings(signal.exit):
             read = self.events[index]
             self.work += 1
-            if read.thread != visit.thread and (read.thread, read.site.index) not in entered:
+            # The thread that issued an operation must wait for its signal like any other.
+            is_news = read.thread != visit.thread or bool(write.site.instruction.agent)
+            if is_news and (read.thread, read.site.index) not in entered:
                 entered.add((read.thread, read.site.index))
                 level = read.thread.distance(visit.thread)
                 narrow = [

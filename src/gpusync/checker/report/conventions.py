@@ -118,6 +118,12 @@ CONVENTIONS = {
         _CUTLASS,
         "`sm100_gemm_tma_warpspecialized.hpp:565` and `:794`",
     ),
+    Convention.PAIR_START: Row(
+        "pair-start",
+        "a warp may allocate for its CTA pair before it knows that the other block has started",
+        _CUTLASS,
+        "`examples/cute/tutorial/blackwell/04_mma_tma_2sm_sm100.cu:247`",
+    ),
     Convention.UNUSED_MBARRIER: Row(
         "unused-mbarrier",
         "if nobody has used an mbarrier, the thread that made it may initialise it again or copy over it",

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from gpusync.checker.engine.state.codes import HOST, Interleaving, Reason, SiteKind
+from gpusync.checker.engine.state.codes import HOST, Convention, Interleaving, Reason, SiteKind
 from gpusync.checker.faults import (
     early_steps,
     in_elements,
@@ -111,6 +111,8 @@ _BAD_ACCESSES = {
 }
 _BOUNDS_HINTS = {
     "is not aligned": _BAD_ACCESSES[Reason.MISALIGNED][1],
+    "must be aligned": "give the copy addresses and sizes with that alignment",
+    "not at a multiple of 16 bytes": "start the box at a multiple of 16 bytes in its rows",
     "are not all allocated": (
         "keep to the columns that `tcgen05.alloc` gave, and have all the warps that use them meet at a "
         "barrier after it, and at another before `tcgen05.dealloc`"
@@ -278,7 +280,10 @@ class Wording:
         steps = [(race.second, race.second_writes), (race.first, race.first_writes)]
         verbs = [_verb(step.site, writes) for step, writes in steps]
         nouns = [self._access(step.site, verb) for verb, (step, _) in zip(verbs, steps, strict=True)]
-        pair = " and ".join(nouns[:: 1 if verbs[1] == "read" else -1])
+        # A write is named first, unless a pipeline's gap shows that the read was meant to be over before it.
+        meant = next((gap.other for gap in gaps if gap.missing.is_in_pipeline), None)
+        is_second_first = meant is race.second.site or (verbs[1] == "read" and meant is not race.first.site)
+        pair = " and ".join(nouns[:: 1 if is_second_first else -1])
         if nouns[0] == nouns[1]:
             pair = f"{nouns[0]} and another's" if "'s " in nouns[0] else f"two {nouns[0].partition(' ')[2]}s"
         shared = "shared " * (race.place.space is Space.SHARED and race.place.name != TENSOR_MEMORY)
@@ -481,6 +486,15 @@ class Wording:
     def _bad_access(self, fault: BadAccess) -> Draft:
         site, place = fault.at.site, fault.place and self._place(fault.place, fault.at)
         problem, hint = _BAD_ACCESSES[fault.reason]
+        if (
+            fault.reason is Reason.BLOCK_NOT_STARTED
+            and site.instruction.attribute is AccessKind.PAIR_ALLOCATED
+        ):
+            message = (
+                "a warp allocates tensor memory for its CTA pair, whose other block may not have started"
+            )
+            marks = [(site, f"by {self._some(fault.at, fault.count)}")]
+            return Draft(message, marks, hint, [_only_strict(Convention.PAIR_START)])
         verb = _verb(site, site.may_write)
         where = f"`{place}`" if place else f"address {fault.address:#x}"
         who = self._some(fault.at, fault.count)
@@ -533,8 +547,12 @@ def _gap_marks(gap: Gap, fault: Fault) -> Iterator[tuple[Site, str]]:
 
 def _convention(fault: Fault) -> Iterator[str]:
     if isinstance(fault, Race | Unawaited | MbarrierFault) and fault.convention:
-        row = CONVENTIONS[fault.convention]
-        yield f"this is a fault only in a strict check. By the convention `{row.name}`, {row.allows}"
+        yield _only_strict(fault.convention)
+
+
+def _only_strict(convention: Convention) -> str:
+    row = CONVENTIONS[convention]
+    return f"this is a fault only in a strict check. By the convention `{row.name}`, {row.allows}"
 
 
 def _lacks(gaps: Iterable[Gap]) -> str:

@@ -33,6 +33,7 @@ class Hooks(NamedTuple):
     test_register: int
     read_timer: int
     store_allocated: int
+    store_pair_allocated: int
     discard: int
     allows_relative_lanes: int
     cancel_cluster: int
@@ -68,6 +69,7 @@ def hooks() -> Hooks:
         registers.test_register,
         timer.read_timer,
         tensor_memory.store_allocated,
+        tensor_memory.store_pair_allocated,
         tensor_memory.discard,
         tensor_memory.allows_relative_lanes,
         cancelling.cancel_cluster,

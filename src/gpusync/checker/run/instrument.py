@@ -41,6 +41,7 @@ DESCRIPTOR_REACH = 1 << 18
 _STORES: dict[Attribute | None, str] = {
     AccessKind.MBARRIER: "set_mbarrier",
     AccessKind.ALLOCATED: "store_allocated",
+    AccessKind.PAIR_ALLOCATED: "store_pair_allocated",
     AccessKind.DISCARD: "discard",
 }
 """The hooks for stores that do more than store."""

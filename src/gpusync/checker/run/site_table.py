@@ -38,6 +38,7 @@ ROLES: dict[Attribute | None, Role] = {
     FailureKind.UNSUPPORTED: Role.REFUSAL,
     FailureKind.RECURSION: Role.REFUSAL,
     AccessKind.ALLOCATED: Role.ALLOCATED,
+    AccessKind.PAIR_ALLOCATED: Role.ALLOCATED,
     BarrierKind.REDUCE: Role.REDUCTION,
     BarrierKind.WGMMA_FENCE: Role.WGMMA_FENCE,
     RegisterRule.FENCE: Role.WGMMA_FENCE,

@@ -46,6 +46,7 @@ class TaintInstrumentation(Instrumentation):
 
     def _enter(self, function: Function, builder: Builder) -> rewrite.Rule:
         rule = super()._enter(function, builder)
+        # `_lower` gets each call in this order, but with a copy of its callee that may still be empty.
         calls = (each for each in function.instructions() if each.attribute is CallKind.MIXING)
         self._mixers = (each.callee for each in calls if each.callee)
         if function is not self.program.kernel:

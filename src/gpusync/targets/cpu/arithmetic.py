@@ -26,7 +26,9 @@ def with_arithmetic_apart(program: Program) -> Program:
         for index, call in enumerate(block.instructions):
             if call.op is Op.CALL and call.callee in addresses:
                 operands = Constant(RAW, addresses[call.callee]), *call.operands
-                block.instructions[index] = replace(call, op=Op.CALL_ADDRESS, operands=operands, callee=None)
+                block.instructions[index] = replace(
+                    call, op=Op.CALL_ADDRESS, operands=operands, callee=None, attribute=None
+                )
     return Program(program.kernel, [each for each in program.helpers if each not in addresses])
 
 

@@ -190,6 +190,8 @@ class Convention(IntEnum):
     """`tcgen05.ld` and `st` take lanes 0 to 31 of tensor memory for the warp's own."""
     PAIR_ALLOCATION = 13
     """Once two warps have allocated for their CTA pair, each may use the mbarriers that the other made."""
+    PAIR_START = 19
+    """A warp may allocate for its CTA pair before it knows that the other block has started."""
     ALLOCATED_WORD = 14
     """The word in which `tcgen05.alloc` gave its address is reused by a copy, with no proxy fence."""
     MATCHED_LANES = 18

@@ -13,7 +13,7 @@ from gpusync.checker.fixes.links import Gap, Gaps, Missing
 from gpusync.checker.fixes.pipelines.fences import fence_gaps
 from gpusync.checker.fixes.pipelines.groups import group_gaps, last_wait_gaps
 from gpusync.checker.fixes.pipelines.handover import Handover
-from gpusync.checker.fixes.pipelines.mbarriers import OVERRUNS, Mbarriers
+from gpusync.checker.fixes.pipelines.mbarriers import Mbarriers, is_overrun
 from gpusync.checker.fixes.pipelines.signals import signal_gaps, thread_gaps
 from gpusync.checker.fixes.remedies import GROUPED, ClusterSync, Commit
 from gpusync.checker.fixes.trace import Trace
@@ -26,8 +26,7 @@ from gpusync.ir.types import Agent, Scope, Space
 def likeliest_cause(faults: Sequence[Fault]) -> Fault:
     """The first of a run's faults, unless that is what a broken pipeline leads to."""
     first = faults[0]
-    is_overrun = isinstance(first, MbarrierFault) and first.reason in OVERRUNS
-    if not (is_overrun or _is_refill(first) or isinstance(first, UnsetUse | Unawaited)):
+    if not (is_overrun(first) or _is_refill(first) or isinstance(first, UnsetUse | Unawaited)):
         return first
     asynchronous = list(filter(is_asynchronous, faults))
     races = (

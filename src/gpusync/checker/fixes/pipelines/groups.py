@@ -33,7 +33,11 @@ def group_gaps(handover: Handover, mbarriers: Mbarriers) -> Iterator[Gaps]:
     exit, waits = handover.exit, _waits(handover)
     if waits.covering is not None:
         is_in_time = exit is None or waits.covering < exit
-        if is_in_time or _is_on_the_way(handover, waits.covering) or _is_made_by_both(handover, waits.covering):
+        if (
+            is_in_time
+            or _is_on_the_way(handover, waits.covering)
+            or _is_made_by_both(handover, waits.covering)
+        ):
             yield from thread_gaps(handover, mbarriers, waits.covering)
         if is_in_time:
             return

@@ -111,4 +111,8 @@ class Handover:
         for event in itertools.takewhile(lambda each: each.kind not in MEETINGS, own):
             if event.site.instruction.attribute is ProxyFence.ASYNC:
                 return tuple(gap._replace(other=event.site) if gap is barrier else gap for gap in gaps)
+        later = self.trace.events_of(self.later.thread, self.precedence.entry, self.second)
+        for event in reversed(later):
+            if event.site.instruction.attribute is ProxyFence.ASYNC:
+                return tuple(gap._replace(site=event.site) if gap is barrier else gap for gap in gaps)
         return barrier._replace(missing=Missing.PROXY, remedy=self.proxy_fence), *gaps

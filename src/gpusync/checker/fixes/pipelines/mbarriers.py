@@ -13,7 +13,7 @@ from gpusync.checker.fixes.pipelines.phases import Phases
 from gpusync.checker.fixes.remedies import Amendment, Operand
 from gpusync.checker.fixes.trace import Trace
 from gpusync.checker.run import Subject
-from gpusync.checker.run.results import SURVIVED, Hang, MbarrierFault, Run, Unawaited
+from gpusync.checker.run.results import SURVIVED, Fault, Hang, MbarrierFault, Run, Unawaited
 from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.threads import ThreadId
 from gpusync.ir.mbarriers import MbarrierState
@@ -25,12 +25,14 @@ OVERRUNS = (Reason.PHASE_NOT_AWAITED, Reason.BYTES_TOO_EARLY)
 _LOADS = (Agent.COPY, Agent.REMOTE, Agent.BULK_TRACKED)
 
 
+def is_overrun(fault: Fault) -> bool:
+    return isinstance(fault, MbarrierFault) and fault.reason in OVERRUNS
+
+
 class Mbarriers:
     def __init__(self, subject: Subject, run: Run, trace: Trace) -> None:
         self.trace, self._events = trace, trace.events
-        self.is_cut_short = any(
-            fault.kind not in SURVIVED and not (fault.reason in OVERRUNS) for fault in run.faults
-        )
+        self.is_cut_short = not all(fault.kind in SURVIVED or is_overrun(fault) for fault in run.faults)
         self._has_read_unset = bool(run.unset_sites)
         self.at = functools.cache(functools.partial(Phases, subject.layout, trace))
 

@@ -122,11 +122,10 @@ def _is_for_other_role(handover: Handover, phases: Phases) -> bool:
 
 
 def _is_for_later(handover: Handover, phases: Phases) -> bool:
-    """Whether the later thread first waits there only after its access and an arrival of its own."""
+    """Whether the later thread first waits there only after its access, and then an arrival or a barrier."""
     first = next(iter(phases.tests_by(handover.later.thread)), -1)
-    return first > handover.second and any(
-        map(_is_arrival, handover.trace.events_of(handover.later.thread, handover.second, first))
-    )
+    between = handover.trace.events_of(handover.later.thread, handover.second, max(first, 0))
+    return any(_is_arrival(each) or (each.kind in MEETINGS and not each.lanes) for each in between)
 
 
 def _early_arrival(handover: Handover, mbarriers: Mbarriers, start: int) -> Iterator[Gaps]:

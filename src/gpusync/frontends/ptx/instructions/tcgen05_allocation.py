@@ -36,9 +36,8 @@ def allocate(op: Operation, destination: Operand, count: Operand) -> None:
     op.frame.linker.allocation = op.frame.linker.allocation or code.span
     with code.when(lane(code).eq(0).value):
         (start,) = code.call(_allocate, columns, group_size(op.form), sited=True)
-        code.do(
-            Op.STORE, op.pointer(destination, 4, op.form.which(SPACES)), start, attribute=AccessKind.ALLOCATED
-        )
+        kind = AccessKind.PAIR_ALLOCATED if group_size(op.form) == 2 else AccessKind.ALLOCATED
+        code.do(Op.STORE, op.pointer(destination, 4, op.form.which(SPACES)), start, attribute=kind)
     _synchronize_warp(code)
 
 

@@ -137,12 +137,8 @@ def _columns(variant: _Variant, first: Num, window: Num, *fields: Num) -> list[N
     size, kind = ROW_BYTES << variant.is_sparse, AccessKind.BROADCAST
     if not variant.b_is_mn_major:
         return [word for side in range(2) for word in matrix.load_line(first + side, size, 0, False, kind)]
-    return first.code.mix(_transposed, *matrix.load_line(first >> 1, 2 * size, 4, True, kind))
-
-
-def _transposed(*pairs: Num) -> list[Num]:
-    columns = zip(*(pair.split(uint16) for pair in pairs), strict=True)
-    return [word for column in columns for word in join_each(column, 4)]
+    pairs = [pair.split(uint16) for pair in matrix.load_line(first >> 1, 2 * size, 4, True, kind)]
+    return [word for column in zip(*pairs, strict=True) for word in join_each(column, 4)]
 
 
 def _tile(variant: _Variant, *operands: Num) -> list[Num]:
