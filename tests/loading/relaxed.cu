@@ -225,3 +225,17 @@ KERNEL(union_find_with_a_work_queue) {
       }
   }
 }
+
+// grid=4 block=1 out0=0
+KERNEL(rare_peek_at_a_level_that_a_lock_guards) {
+  for (int round = 0; round < 4 + flags[1]; round++) {
+    while (atomicCAS(flags, 0, 1)) {}
+    __threadfence();
+    if (blockIdx.x == 0 && round == 0) atomicAdd(data, 2);
+    if (blockIdx.x == 1 && round == 1 && atomicSub(data, 3) < 3) atomicExch(data, 0);
+    __threadfence();
+    atomicExch(flags, 0);
+    if (round % 3 == 2 && (atomicAdd(data + 1, 0) > 0 || atomicAdd(data, 0) > 0)) out[1 + blockIdx.x] = 1;
+    atomicAdd(data + 1, round == 99);
+  }
+}

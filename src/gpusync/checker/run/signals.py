@@ -13,15 +13,16 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
+from itertools import islice
 
 from gpusync.checker.engine.state.codes import Interleaving, Reason, SiteKind, Use
 from gpusync.checker.run.decoding import decode_conflict, decode_run
 from gpusync.checker.run.flag_tests import Reading, acts_only_if_torn
+from gpusync.checker.run.new_nodes import are_first, is_retried
 from gpusync.checker.run.options import Options
 from gpusync.checker.run.results import Conflict, Fault, Race, Run, UnsetUse
-from gpusync.checker.run.retries import is_retried
 from gpusync.checker.run.runs import execute
-from gpusync.checker.run.schedules import Schedule
+from gpusync.checker.run.schedules import Schedule, schedules
 from gpusync.checker.run.site_table import only_stores, relies_on_value
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.subject import Subject
@@ -43,6 +44,9 @@ PROBES = (
     Schedule(12, interleaving=Interleaving.DELAYS),
 )
 """Threads that run one after the other are ordered by any ticket that they take, so these mix them."""
+FURTHER_PROBES = tuple(islice((each for each in schedules() if each.number > 12 and not each.is_stale), 24))
+FURTHER_STEPS = 1 << 21
+"""Before it is given a finding, a small launch gets further probes, of so many steps in all."""
 
 
 class Signals:
@@ -56,6 +60,7 @@ class Signals:
         """The pairs that signals do not always order."""
         self._reached: set[int] = set()
         self._probed: dict[Hashable, tuple[Conflict, ...]] = {}
+        self._are_first = functools.cache(functools.partial(are_first, subject))
 
     def add(self, result: Run) -> None:
         self._reached.update(result.reached)
@@ -142,18 +147,21 @@ class Signals:
         store, user = (self._sites[index] for index in pair)
         if not only_stores(store) or only_stores(user):
             return None
-        if any(flow.is_to_found_node(store.instruction) for flow in self._flows):
-            return None
         stores = self._copies(store)
-        # In no schedule has another thread come to the word before this store.
-        if any(later in stores for _, later in self._seen):
+
+        def is_private(concurrent: set[Pair]) -> bool:
+            return all(map(stores.isdisjoint, concurrent))
+
+        if any(later in stores for _, later in self._seen) or not is_private(self._concurrent):
+            return None
+        if not self._are_first(self._seen[pair][1].schedule, stores):
             return None
         links = {link for flow in self._flows for link in flow.links_to(user.instruction)}
 
         def is_signal(site: Site) -> bool:
             return site.instruction in links or self._waits(site)
 
-        reason = self._lack(pair, is_signal, lambda concurrent: all(map(stores.isdisjoint, concurrent)))
+        reason = self._lack(pair, is_signal, is_private)
         may_retry = reason is Reason.UNFENCED and Use.DECIDES in user.use
         return None if may_retry and is_retried(self._subject, stores, self._copies(user)) else reason
 
@@ -196,7 +204,11 @@ class Signals:
                 reason = Reason.DEPENDENT
                 if not self._subject.rules.is_strict:
                     return reason
-        for each in (result.schedule, *PROBES):
+        # A rare conflict on the same data may show in no schedule but the one that found it.
+        data = self._sharing_data(pair)
+        showing = [run.schedule for other, (_, run) in self._seen.items() if not data.isdisjoint(other)]
+        further = FURTHER_PROBES[: FURTHER_STEPS // max(1, result.steps)]
+        for each in dict.fromkeys((result.schedule, *PROBES, *showing, *further)):
             left = {conflict.pair for conflict in self._probe(each, _everything, is_signal, by_lanes)}
             # What only some of the signals leave unordered says nothing about other data.
             if takes_all:
@@ -318,7 +330,7 @@ class Signals:
         pairs = {each for each in (*self._seen, *self._concurrent) if self._relies(each)}
         edges: set[tuple[Hashable, Hashable]] = {*pairs}
         for index in {index for each in pairs for index in each}:
-            if (site := self._sites[index]).kind is SiteKind.ATOMIC_LOAD:
+            if (site := self._sites[index]).kind is SiteKind.ATOMIC_LOAD or Use.ONLY_READS in site.use:
                 edges.add((index, (site.span, site.use)))
         links: dict[Hashable, list[Hashable]] = defaultdict(list)
         for one, other in edges:
@@ -333,8 +345,8 @@ class Signals:
         own = (index for each in ranges if pair[0] in each or pair[1] in each for index in each)
         return [self._sites[index] for index in own if index in self._reached]
 
-    def _copies(self, site: Site) -> set[int]:
-        return {each.index for each in filter(_copies_of(site), self._sites)}
+    def _copies(self, site: Site) -> frozenset[int]:
+        return frozenset(each.index for each in filter(_copies_of(site), self._sites))
 
     def _feeds(self, load: Site, store: Site) -> bool:
         return any(flow.feeds(load.instruction, store.instruction) for flow in self._flows)

@@ -65,16 +65,9 @@ class ValueFlow:
 
     def links_to(self, access: Instruction) -> set[Instruction]:
         """The reads of an index or a pointer that the access may follow. A ticket is neither."""
-        reads = self._addressing(access)
-        return {read for read in reads if Use.ONLY_READS in self.uses[read] or not _is_ticket(read)}
-
-    def is_to_found_node(self, access: Instruction) -> bool:
-        """Whether a thread comes to the word by links alone, and not as its own or by allocating it."""
-        return bool(links := self.links_to(access)) and links == self._addressing(access)
-
-    def _addressing(self, access: Instruction) -> set[Instruction]:
         behind = self._behind(access.operands[:1])
-        return {read for read in self._reads if not behind.isdisjoint(read.results)}
+        reads = (read for read in self._reads if not behind.isdisjoint(read.results))
+        return {read for read in reads if Use.ONLY_READS in self.uses[read] or not _is_ticket(read)}
 
     def constants(self, access: Instruction) -> tuple[Constant, ...]:
         """An access's operands, other than its address, if they are all constants."""

@@ -1,16 +1,14 @@
-"""Find out from replays with stale loads what threads do about a store that they have missed.
-
-Some algorithms leave a mark in a new node, and a thread that still finds the mark comes back later. That is a
-poll, even in a loop that does too much else to look like one.
-"""
+"""Find out from replays whether a store sets up new nodes, and what threads do if they miss it."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 
 from gpusync.checker.engine.state.codes import Interleaving, SiteKind, Staleness
+from gpusync.checker.run.events import Log
 from gpusync.checker.run.runs import replay
 from gpusync.checker.run.schedules import Schedule
+from gpusync.checker.run.site_table import only_stores
 from gpusync.checker.run.subject import Subject
 from gpusync.checker.run.threads import ThreadId
 
@@ -21,12 +19,29 @@ _STALE = (
 _MOST_EVENTS = 200_000
 
 
+def are_first(subject: Subject, schedule: Schedule, stores: Collection[int]) -> bool:
+    """Whether, in its launch, only its own thread's stores ever come to a word before one of these stores."""
+    owners: dict[tuple[int, int], ThreadId | None] = {}
+    for event in _log(subject, schedule):
+        if event.site.is_strong:
+            word = event.thread.task, event.address
+            is_own = owners.setdefault(word, event.thread) == event.thread
+            if event.site.index in stores and not is_own:
+                return False
+            if not (is_own and only_stores(event.site)):
+                owners[word] = None
+    return True
+
+
 def is_retried(subject: Subject, stores: Collection[int], loads: Collection[int]) -> bool:
-    """Whether most of the loads that miss one of the stores are made again before their threads write."""
+    """Whether most of the loads that miss one of the stores are made again before their threads write.
+
+    Some algorithms leave a mark in a new node, and a thread that still finds the mark comes back later. That
+    is a poll, even in a loop that does too much else to look like one.
+    """
     misses = retries = 0
     for schedule in _STALE:
-        log = replay(subject, schedule, max_events=_MOST_EVENTS).log
-        assert log is not None
+        log = _log(subject, schedule)
         missed: dict[ThreadId, set[int]] = {}
         """The addresses at which each thread has missed a store since it last tried to write."""
         for event in log:
@@ -41,3 +56,9 @@ def is_retried(subject: Subject, stores: Collection[int], loads: Collection[int]
                 misses += 1
                 addresses.add(event.address)
     return 2 * retries > misses
+
+
+def _log(subject: Subject, schedule: Schedule) -> Log:
+    log = replay(subject, schedule, max_events=_MOST_EVENTS).log
+    assert log is not None
+    return log
