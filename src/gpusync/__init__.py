@@ -120,8 +120,8 @@ else:
         return sorted({*globals(), *_LAZY})
 
     # This is a child process of `gpusync check` or `pytest --gpusync-check`, so its launches are checked too.
-    if "GPUSYNC_MAILBOX" in os.environ:
-        importlib.import_module("gpusync.checker.supervision").join_parent()
+    if os.environ.get("GPUSYNC_MAILBOX"):
+        importlib.import_module("gpusync.supervision.supervision").join_parent()
 
 
 __all__ = [

@@ -35,6 +35,6 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _begin(config: pytest.Config, options: Namespace) -> None:
     if options.gpusync_check and not config.pluginmanager.has_plugin(_NAME):
-        from gpusync.checker.suite import SuiteChecks
+        from gpusync.supervision.suite import SuiteChecks
 
         config.pluginmanager.register(SuiteChecks(config, options), _NAME)

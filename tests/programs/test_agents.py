@@ -53,7 +53,7 @@ FIXES = {
 
 
 def runner(folder, *words):
-    built = build(Recipe.parse([*map(str, words)]), cuda.NAMES, folder)
+    built = build(Recipe.parse([*map(str, words)]), cuda.HANDLERS, folder)
     return lambda *arguments, **choices: execute(
         built, ["program", *arguments], Settings(), Choices(**choices)
     )

@@ -16,7 +16,7 @@ from gpusync.programs.process.building import Recipe, build
 from gpusync.programs.process.child import CALL_RETURNED, FAULT, LOG_FULL, STRONG, Ended, Process
 from gpusync.programs.process.events import HostEventKind as Kind
 from gpusync.programs.process.events import StrongKind, strong_access
-from gpusync.programs.process.family import Family
+from gpusync.programs.process.family import Family, preloading
 from gpusync.programs.process.host_lines import HostLines
 
 MAPPED_BYTES = 1 << 28
@@ -29,9 +29,9 @@ class Server:
     def __init__(self, built, scene, logs_accesses):
         file = os.memfd_create("arena")
         os.ftruncate(file, MAPPED_BYTES)
-        self.family = Family(built.glue, built.executable, ["host", scene], False)
+        self.family = Family(built.glue, preloading(built.executable, ["host", scene], False))
         self.process = Process(built, self.family, self.family.next_caller(is_early=True), file)
-        self.line_finder = HostLines(self.process.mapping_at)
+        self.line_finder = HostLines(self.process.mapping_at, {})
         self.events, self.strong, self.overflows = [], [], 0
         first = self.next_call()
         access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | MAP_FIXED_NOREPLACE

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 from collections.abc import Callable, Iterator
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
+
+from gpusync.loading.imports import after_import
 
 
 class _Launcher(NamedTuple):
     owner: str
     method: str
     where: str
+    is_real: bool
+    """Whether it launches through the driver, so that the stand-in GPUs see its kernels."""
     kernel: Callable[..., str | None]
     """Takes the method's arguments, and gives the kernel's name, or None if the call is no launch."""
 
@@ -24,30 +26,36 @@ _LAUNCHERS = {
         "GridExecutor",
         "__call__",
         "in Triton's interpreter (TRITON_INTERPRET)",
+        False,
         lambda executor, /, *_, **__: executor.fn.__name__,
     ),
     "triton.runtime.jit": _Launcher(
         "JITFunction",
         "run",
         "through Triton's own launcher",
+        True,
         lambda function, /, *_, warmup=False, **__: None if warmup else function.__name__,
     ),
     "numba.cuda.simulator.kernel": _Launcher(
         "FakeCUDAKernel",
         "__call__",
         "in Numba's simulator (NUMBA_ENABLE_CUDASIM)",
+        False,
         lambda kernel, /, *_: kernel.fn.__name__ if kernel.grid_dim else None,
     ),
     "numba.cuda.dispatcher": _Launcher(
         "_Kernel",
         "launch",
         "through Numba's own launcher",
+        True,
         lambda kernel, /, *_, **__: kernel.py_func.__name__,
     ),
 }
 """By module, the method that each launch passes through."""
 
 _listeners: list[Callable[[str], None]] = []
+has_stand_in = False
+"""Whether this process's GPUs are stand-ins, which check all that is launched on them."""
 
 
 @contextlib.contextmanager
@@ -63,28 +71,8 @@ def noticing_bypasses(tell: Callable[[str], None]) -> Iterator[None]:
 
 @functools.cache
 def _watch_launchers() -> None:
-    sys.meta_path.insert(0, _Finder())
-    for name in _LAUNCHERS.keys() & sys.modules.keys():
-        _watch(sys.modules[name])
-
-
-class _Finder:
-    """Lets the other finders import a launcher's module, and then watches it."""
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in _LAUNCHERS:
-            return None
-        others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, others), None)
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_watch(module: ModuleType) -> None:
-                execute(module)
-                _watch(module)
-
-            spec.loader.exec_module = execute_and_watch  # type: ignore[method-assign]
-        return spec
+    for name in _LAUNCHERS:
+        after_import(name, _watch)
 
 
 def _watch(module: ModuleType) -> None:
@@ -98,7 +86,8 @@ def _watch(module: ModuleType) -> None:
     def launch_and_tell(*args: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True
         result = launch(*args, **keywords)
-        if _listeners and (kernel := launcher.kernel(*args, **keywords)):
+        is_seen = launcher.is_real and has_stand_in
+        if _listeners and not is_seen and (kernel := launcher.kernel(*args, **keywords)):
             _listeners[-1](
                 f"{kernel} ran unchecked, {launcher.where}: launch it as `gs.load({kernel})[...](...)`, "
                 "outside any interpreter or simulator"

@@ -7,14 +7,16 @@ returns to its thread with its results, since that thread may have the next memb
 from __future__ import annotations
 
 import functools
+import re
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from gpusync.checker.engine.state.codes import HOST, MOST_GPUS
 from gpusync.checker.inspection import JointInspection
-from gpusync.checker.python_processes import is_shared
 from gpusync.checker.run.memory import Bytes
 from gpusync.checker.run.results import SURVIVED, Hang, Run
 from gpusync.checker.run.subject import PlacedLaunch
@@ -67,7 +69,7 @@ class Group:
     def is_open_to_other_processes(self) -> bool:
         """Whether another process may write what it waits for, as through `multiprocessing.shared_memory`."""
         views = [array.view for member in self.members for array in member.plan.call.arrays]
-        return any(is_shared(view.address) for view in views if not view.gpu and not view.mapped)
+        return any(_is_shared(view.address) for view in views if not view.gpu and not view.mapped)
 
     def concerns(self, member: Member, alone: JointInspection) -> bool:
         """Whether a new launch has to be checked with this group."""
@@ -113,3 +115,10 @@ def ended_in(stalled: Run, members: Sequence[Member]) -> Iterator[Member]:
             stuck.add(member)
         else:
             yield member
+
+
+def _is_shared(address: int) -> bool:
+    """Whether memory is mapped so that other processes can write it. Only Linux says."""
+    maps = Path("/proc/self/maps").read_bytes() if sys.platform == "linux" else b""
+    shared = re.findall(rb"^(\w+)-(\w+) ...s ", maps, re.MULTILINE)
+    return any(int(start, 16) <= address < int(end, 16) for start, end in shared)

@@ -20,6 +20,9 @@ from typing import Any
 
 from gpusync.checker.report.report import Report
 
+VARIABLE = "GPUSYNC_MAILBOX"
+"""Names the folder to a child. It is empty for one that is not to be supervised."""
+
 
 class Presence:
     """Shows that a child is alive. It is made before a fork, so that the child is never unaccounted for."""

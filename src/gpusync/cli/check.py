@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpusync.checker.report.progress import progress_line
 from gpusync.cli import launch_options as options
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def check(
     refused = False
     # What a script prints must not end up in the JSON.
     output = contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout)
-    with session.refusing_bad_input(), output, session.progress_line() as progress:
+    with session.refusing_bad_input(), output, progress_line() as progress:
         if file is None:
             from gpusync.cli.batch import check_project
 

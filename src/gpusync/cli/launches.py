@@ -14,7 +14,6 @@ import numpy as np
 from gpusync.checker.checks import Checks
 from gpusync.checker.inspection import Inspection, JointInspection, Settings
 from gpusync.checker.report.report import Report
-from gpusync.checker.supervision import Supervision, forbid_later_launches
 from gpusync.cli import process
 from gpusync.cli.array_specs import FORMS, parse_value
 from gpusync.cli.kernel_files import FoundKernel, kernels_in
@@ -22,6 +21,7 @@ from gpusync.cli.scripts import ScriptError, as_program, run_as_main, users_code
 from gpusync.loading.names import NameNotFound
 from gpusync.loading.nvcc import Build
 from gpusync.runtime.launch.launch import Plan
+from gpusync.supervision.supervision import Supervision, forbid_later_launches
 
 
 @dataclass(frozen=True)

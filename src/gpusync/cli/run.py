@@ -95,10 +95,12 @@ def run(
     Exits 0 if clean, 1 for findings, 2 for bad input, and 3 if inconclusive or if the program itself fails.
     """
     from gpusync.checker.inspection import Settings
+    from gpusync.checker.report.progress import progress_line
     from gpusync.cli import process, session
     from gpusync.programs.device.effort import Choices
     from gpusync.programs.process.building import Recipe
-    from gpusync.programs.runner import run_binary, run_program
+    from gpusync.programs.runner import run_program
+    from gpusync.supervision.commands import run_command
 
     if samples and every_launch:
         raise typer.BadParameter("--sample checks fewer launches and --every-launch more; give one of them")
@@ -106,7 +108,7 @@ def run(
     arguments = context.meta[_ARGUMENTS]
     choices = Choices(kernels or (), every_launch, as_json, gpus, samples, multiprocessors)
     try:
-        with session.refusing_bad_input(), session.progress_line() as progress:
+        with session.refusing_bad_input(), progress_line() as progress:
             recipe = None if context.meta[_IS_PREBUILT] else Recipe.parse(words, target)
             inputs = recipe.sources if recipe else [Path(words[0])]
             if sarif and (not sarif.parent.is_dir() or sarif.resolve() in map(Path.resolve, inputs)):
@@ -118,7 +120,7 @@ def run(
             if recipe:
                 report, status = run_program(recipe, arguments, settings, choices)
             else:
-                report, status = run_binary([*words, *arguments], target, settings, choices)
+                report, status = run_command([*words, *arguments], target, settings, choices)
         session.deliver(report, sys.stderr, as_json, sarif)
     except Exception as error:
         if not as_launcher:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import time
 from collections.abc import Iterator
 from enum import IntEnum
 from pathlib import Path
@@ -14,16 +13,12 @@ import typer
 
 from gpusync.checker.report.report import Report
 from gpusync.checker.report.sarif import to_sarif
-from gpusync.checker.report.styled import Shown, printable, printable_lines
+from gpusync.checker.report.styled import Shown, printable_lines
 from gpusync.cli.scripts import ScriptError
 from gpusync.ir.source import CompileError
 
 if TYPE_CHECKING:
-    from gpusync.checker.inspection import Progress
     from gpusync.runtime.device import Device
-
-_QUIET_SECONDS = 1.0
-_LOG_SECONDS = 10.0
 
 
 class Status(IntEnum):
@@ -87,25 +82,3 @@ def refusing_bad_input() -> Iterator[None]:
     except (CompileError, ScriptError, ValueError, TypeError, OSError) as error:
         complain(error)
         raise typer.Exit(Status.BAD_INPUT) from None
-
-
-@contextlib.contextmanager
-def progress_line() -> Iterator[Progress]:
-    """Silent for a short run. A terminal gets one line that is redrawn, and a log gets one now and then."""
-    stream, started = sys.stderr, time.monotonic()
-    live = stream.isatty()
-    due = started + (_QUIET_SECONDS if live else _LOG_SECONDS)
-
-    def tell(doing: str, done: float) -> None:
-        nonlocal due
-        if (now := time.monotonic()) >= due:
-            due = now + (0.1 if live else _LOG_SECONDS)
-            text = f"{printable(doing)}: {done:.0%}, {now - started:.0f} s"
-            # The cursor goes back to the start, so that whatever a script prints takes the line's place.
-            print(f"\x1b[K{text[-78:]}\r" if live else f"{text}\n", end="", file=stream, flush=True)
-
-    try:
-        yield tell
-    finally:
-        if live:
-            print("\x1b[K", end="", file=stream, flush=True)

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from gpusync.checker.report.progress import progress_line
 from gpusync.cli import launch_options as options
 
 
@@ -52,7 +53,7 @@ def tune(
     with (
         session.refusing_bad_input(),
         contextlib.redirect_stdout(sys.stderr),
-        session.progress_line() as progress,
+        progress_line() as progress,
     ):
         settings = Settings(target or DEFAULT_TARGET, resident, seed, schedules, progress, strict)
         request.inspect(checks, settings, keep)

@@ -82,5 +82,9 @@ class CompileError(Exception):
 def remembered(text: str, name: str, folder: str = "") -> str:
     """A file name under which reports can quote a text that is in no file."""
     file = os.path.join(folder, f"<{name} {zlib.crc32(text.encode(errors='replace')):08x}>")
-    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    remember_as(file, text)
     return file
+
+
+def remember_as(file: str, text: str) -> None:
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file

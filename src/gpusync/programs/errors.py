@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
+INTERRUPTED = "the run was interrupted"
+
 
 class Error(Enum):
     """Why the device refuses a call. Each API has its own name and number for each."""
@@ -33,6 +35,7 @@ class Error(Enum):
     COOPERATIVE_TOO_LARGE = auto()
     KERNEL_ASSERTED = auto()
     KERNEL_TRAPPED = auto()
+    STOPPED = auto()
     PEER_UNSUPPORTED = auto()
     PEER_ALREADY_ENABLED = auto()
     PEER_NOT_ENABLED = auto()

@@ -56,6 +56,8 @@ class Explored:
     strict: bool = False
     conventions: tuple[Reliance, ...] = ()
     """What the launch relies on beyond the PTX ISA. A strict check makes findings of these."""
+    launches: int = 1
+    """How many checked launches of the kernel this stands for."""
 
     def lines(self, repeats: int) -> Iterator[Line]:
         runs = count(self.runs, "run")

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpusync.checker.engine.regions import WORD
 from gpusync.checker.engine.state import tables, world
+from gpusync.checker.engine.state.cells import ALL_BYTES, Cell
 from gpusync.checker.engine.state.codes import (
     DEVICE_BITS,
     EVERY_DEVICE,
@@ -48,6 +49,7 @@ SLICE = 1 << 17
 SMALL_ALLOCATION = 1 << 18
 """Recording the reads of an allocation this small costs less than the restart that it may save."""
 LIVE_TABLES = TableSizes(sites=1 << 24, regions=1 << 22, grids=1 << 24)
+_CELL = np.dtype(Cell.ctype())
 _REGION, _SITE = tables.Region.ctype(), tables.Site.ctype()
 
 
@@ -275,6 +277,25 @@ class Execution:
             else self.copies[index][len(each.contents) :]
             for index, each in enumerate(self.layout.allocations[: len(self.regions)])
         )
+
+    def cells(self, index: int) -> Any:
+        """An allocation's shadow, as an array with a record for each word."""
+        words = -(-len(self.layout.allocations[index].contents) // WORD)
+        return self.shadows[index][: words * CELL].view(_CELL)
+
+    def footprints(self) -> dict[int, tuple[Bytes, Bytes]]:
+        """By each allocation that was accessed, the bytes of each word that were plainly read, and written.
+
+        A word's last write hides the reads before it. Reads are known if the allocation `may_be_written`.
+        """
+        found = {}
+        for index in (index for index, region in self.regions.items() if region.was_accessed):
+            cells = self.cells(index)
+            reads, writes = (
+                cells[side][:, 0]["what"].astype(np.uint8) & ALL_BYTES for side in ("read", "write")
+            )
+            found[index] = reads, writes
+        return found
 
     def preserve(self, index: int) -> None:
         """Make the copy of an allocation now, before something other than a live run changes it."""

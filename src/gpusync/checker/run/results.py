@@ -278,6 +278,8 @@ class Run:
     """Whether unset bytes were copied to an allocation in which all bytes count as set."""
     unused: tuple[Fault, ...] = ()
     """What would have been faults, if their values had been used."""
+    footprints: dict[int, tuple[Bytes, Bytes]] = field(default_factory=dict, repr=False)
+    """If the subject asks, what `Execution.footprints` gives."""
 
     @property
     def ok(self) -> bool:

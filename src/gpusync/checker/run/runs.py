@@ -62,7 +62,12 @@ def _judged(
         contents = tuple(allocation.contents for allocation in subject.allocations)
         return Run(schedule, (), (), limit, {}, contents, "", 0, 0, 0)
     one_pass = functools.partial(execute, subject, schedule, progress=progress)
-    result, options = judge_values(subject.layout, one_pass, options, decode_run(one_pass(options)), settled)
+    first = one_pass(options)
+    footprints = first.footprints() if subject.keeps_footprints and options.prints else {}
+    result = decode_run(first)
+    del first  # Its memory serves the next pass.
+    result, options = judge_values(subject.layout, one_pass, options, result, settled)
+    result = replace(result, footprints=footprints) if footprints else result
     if not result.faults and not result.notes:
         return result
     quiet = replace(options, log_room=0)

@@ -41,6 +41,8 @@ class Subject:
     copies: Copies | None = field(default=None, repr=False)
     is_partial: bool = False
     """Whether a program goes on to issue work that these tasks might wait for, so that waiting is no hang."""
+    keeps_footprints: bool = False
+    """Whether the first schedule's run is to say which bytes it read and wrote."""
 
     @cached_property
     def layout(self) -> Layout:

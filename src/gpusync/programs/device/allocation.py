@@ -53,6 +53,14 @@ def free(device: Device, address: int, kinds: Collection[Kind], request: Request
     device.queue.release(_to_free(device, address, kinds, request), request)
 
 
+def free_lazily(device: Device, address: int, request: Request) -> None:
+    """Free memory as a caching allocator does, which waits for nothing."""
+    if address:
+        block = _to_free(device, address, DEVICE_KINDS, request)
+        device.memory.retire(block, request)
+        device.queue.executor.released.append(block)
+
+
 def register(device: Device, address: int, size: int, request: Request) -> None:
     device.captures.check_safe(request.thread)
     require(address and size and not device.memory.near(address))

@@ -64,8 +64,8 @@ class History:
     """What is known of one kernel, on whichever GPUs it ran."""
 
     symbol: str
+    is_library: bool
     depths: Counter[Depth] = field(default_factory=Counter)
-    full_checks: int = 0
     explored: Explored | None = None
     has_faults: bool = False
     has_failed: bool = False
@@ -91,10 +91,15 @@ class Effort:
         self._histories: dict[Hashable, History] = {}
         self._repeats: defaultdict[Launch, _Repeats] = defaultdict(_Repeats)
         self._uploads: set[tuple[int, int]] = set()
+        self._full_checks: Counter[Hashable] = Counter()
+        """Each build of a kernel counts by itself, such as each of an autotuner's configurations."""
+        self.is_paused = False
 
     def history(self, launch: Launch) -> History:
         key = launch.kernel.symbol, launch.program.kernel.span
-        return self._histories.get(key) or self._histories.setdefault(key, History(launch.kernel.symbol))
+        if key not in self._histories:
+            self._histories[key] = History(launch.kernel.symbol, launch.kernel.is_library)
+        return self._histories[key]
 
     def note_upload(self, address: int, data: Bytes) -> None:
         """After the host has sent data that it never sent before, no launch is a repeat."""
@@ -105,6 +110,8 @@ class Effort:
 
     def is_chosen(self, launch: Launch) -> bool:
         chosen = self._choices.kernels
+        if self.is_paused or launch.kernel.is_library:
+            return False
         return not chosen or any(names.matching(name, [launch.kernel.symbol]) for name in chosen)
 
     def plan(self, launch: Launch, blocks: Sequence[Block] | None) -> Plan:
@@ -113,8 +120,9 @@ class Effort:
         repeats.seen += 1
         if not self.is_chosen(launch):
             return Plan(Depth.UNCHOSEN, 1)
-        if self._choices.every_launch or (repeats.seen == 1 and history.full_checks < FULL_CHECKS):
-            history.full_checks += 1
+        build = launch.kernel.symbol, launch.kernel.module.file, launch.program.kernel.span
+        if self._choices.every_launch or (repeats.seen == 1 and self._full_checks[build] < FULL_CHECKS):
+            self._full_checks[build] += 1
             return Plan(Depth.FULL, None)
         if blocks is not None and repeats.steps >= REPEAT_STEPS:
             if self._choices.samples and repeats.seen.bit_count() != 1:
@@ -142,6 +150,8 @@ class Effort:
 
     def record(self, launch: Launch, depth: Depth, latest: Explored | None = None) -> None:
         """The first launch that was checked speaks for the kernel, with whatever a later one adds."""
+        if launch.kernel.is_library:
+            return
         history = self.history(launch)
         history.depths[depth] += 1
         first = history.explored
@@ -163,7 +173,15 @@ class Effort:
                 depths = history.depths
                 parts = ", ".join(f"{depths[depth]:,} {depth.value}" for depth in Depth if depths[depth])
                 notes = [f"of its {depths.total():,} launches: {parts}"] * (depths.total() > 1)
-                yield dataclasses.replace(explored, notes=(*notes, *explored.notes))
+                checked = depths[Depth.FULL] + depths[Depth.FEW]
+                yield dataclasses.replace(explored, notes=(*notes, *explored.notes), launches=checked)
+
+    def start_afresh(self) -> None:
+        """The next summary is of later launches only."""
+        for history in self._histories.values():
+            history.depths, history.explored = Counter(), None
+        self._repeats.clear()
+        self._uploads.clear()
 
     def notes(self) -> Iterator[str]:
         if unchosen := sum(history.depths[Depth.UNCHOSEN] for history in self._histories.values()):
@@ -173,7 +191,7 @@ class Effort:
 
     def shortfall(self) -> str:
         """Why nothing can be said of what the user asked about, if that is so."""
-        symbols = [history.symbol for history in self._histories.values()]
+        symbols = [history.symbol for history in self._histories.values() if not history.is_library]
         if not symbols:
             return NO_KERNEL
         missing = [name for name in self._choices.kernels if not names.matching(name, symbols)]

@@ -16,6 +16,7 @@ from gpusync.checker.inspection import Settings
 from gpusync.checker.run.memory import Bytes
 from gpusync.checker.run.results import Fault
 from gpusync.checker.source import Location
+from gpusync.programs.device.footprints import as_accesses, of_transfer
 from gpusync.programs.device.launches import STOPPED_BY_HANG, KernelFailure, Launches, failure_among
 from gpusync.programs.device.live import LiveWorld
 from gpusync.programs.device.memory import Block, Memory
@@ -28,6 +29,7 @@ from gpusync.programs.device.work import (
     Computed,
     Copy,
     Fill,
+    Footprint,
     Free,
     HostCall,
     HostSteps,
@@ -38,6 +40,7 @@ from gpusync.programs.device.work import (
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.process.child import BadAddress, Ended, Process
 
+_MAY_RUN_AHEAD = Launch | Copy | Fill | Footprint
 BURST_SECONDS = 0.5
 """How long the live world runs before the host's other threads are served."""
 
@@ -78,6 +81,10 @@ class Executor:
         self._calls: list[Work] = []
         """The host functions and routines that wait for their predecessors to run."""
         self._new_faults: list[Fault] = []
+        self._ahead: list[tuple[Work, Footprint]] = []
+        """The chain of work that has run ahead, and that the host has not yet waited for."""
+        self.released: list[Block] = []
+        """The blocks to be freed once all the work that has been issued has run."""
 
     def add(self, work: Work) -> None:
         self._pending.append(work)
@@ -106,13 +113,54 @@ class Executor:
         start = 0
         if awaited is not None and not self.live and not self._due:
             with self._mirrored():
-                for index in _ordered_with_all(pending, awaited):
+                last = [work for work, _ in self._ahead[-1:]]
+                for index in (each - len(last) for each in _ordered_with_all([*last, *pending], awaited)):
+                    if index < 0:
+                        self._ahead.clear()
+                        continue
                     self._due += pending[start:index]
                     start = index
                     if not self._finish_world() or not self._run_alone(pending[index]):
                         break
                     start += 1
+                    self._ahead.clear()
         self._due += pending[start:]
+
+    def run_ahead(self) -> None:
+        """Run the pending work, as far as it forms one chain. Each piece leaves its footprint."""
+        done = 0
+        for work in () if self.live or self._due else self._pending:
+            follows = not self._ahead or self._ahead[-1][0] in work.after
+            if not follows or work.primary or not isinstance(work.action, _MAY_RUN_AHEAD | None):
+                break
+            if not self._run_alone(work, is_ahead=True):
+                break
+            done += 1
+        del self._pending[:done]
+
+    def retire_all(self) -> None:
+        self.close_world()
+        self._ahead.clear()
+
+    def abandon(self) -> None:
+        """Drop all work that has not run. What it would have written counts as set."""
+        self.live, self.has_stopped, self.failure = None, False, KernelFailure.STOPPED
+        for unfinished in (
+            self._pending,
+            self._due,
+            self._behind,
+            self._calls,
+            self._new_faults,
+            self._ahead,
+        ):
+            unfinished.clear()
+        for block in self._memory.live.values():
+            block.defined = None
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether all the work that has been issued has run."""
+        return not (self._pending or self._behind or self._calls) and self.outcome is Outcome.FINISHED
 
     def _finish_world(self) -> bool:
         """Run the work that is due to its end, and close its world. False if that needs the host."""
@@ -122,26 +170,30 @@ class Executor:
             self.close_world()
         return not self.live
 
-    def _run_alone(self, work: Work) -> bool:
+    def _run_alone(self, work: Work, is_ahead: bool = False) -> bool:
         action = work.action
+        footprint = action if isinstance(action, Footprint) else None
         if isinstance(action, Launch) and not self.failure:
             self.has_stopped = True
-            effect = self._launches.run_alone(
-                work, may_be_helped=self._process.can_be_woken or self.is_cut_short
-            )
+            may_be_helped = self._process.can_be_woken or self.is_cut_short
+            effect = self._launches.run_alone(work, may_be_helped, is_ahead)
             self.has_stopped = False
             if effect is None:
                 return False
             self.printed, self.failure = self.printed + effect.printed, effect.failure
+            footprint = effect.footprint
         elif isinstance(action, Copy | Fill) and not self.failure:
             with contextlib.suppress(Ended):
                 transfer(action, self._memory, self._process)
             self._note_upload(action)
+            footprint = of_transfer(action)
         elif isinstance(action, Routine):
             for write in self._compute(work).writes:
                 transfer(write, self._memory, self._process)
         elif isinstance(action, Free):
             self._free(action.block)
+        if is_ahead:
+            self._ahead.append((work, footprint or Footprint("", (), ())))
         work.finished_at = time.perf_counter()
         self.finished_count += 1
         return True
@@ -213,7 +265,17 @@ class Executor:
         if not self.live:
             rules = self._settings.rules
             self.live = LiveWorld(self._memory, self._wording, self._tasks, rules, self._settings.resident)
+            self._recall_ahead(self.live)
         return self.live
+
+    def _recall_ahead(self, live: LiveWorld) -> None:
+        """Have the footprints' accesses made again, before any other work can change their bytes."""
+        ahead, self._ahead = self._ahead, []
+        for work, footprint in ahead:
+            work.action = as_accesses(footprint, self._memory)
+            live.add(work)
+        while live.outcome is Outcome.RUNNING:
+            live.advance(True, lambda work, loaded: None)
 
     def _is_added(self, work: Work) -> bool:
         return work.finished_at is not None or (self.live is not None and work in self.live.indices)

@@ -12,13 +12,12 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from gpusync.checker.engine.regions import WORD
-from gpusync.checker.engine.state.cells import ALL_BYTES, Cell
+from gpusync.checker.engine.state.cells import ALL_BYTES
 from gpusync.programs.device.live import LiveWorld
 from gpusync.programs.device.memory import PAGE, READ_WRITE, Block, Memory
 from gpusync.programs.device.work import Work
 from gpusync.programs.process.child import Process
 
-_CELL = np.dtype(Cell.ctype())
 _PAGE_WORDS = PAGE // WORD
 _MOST_RANGES = 64
 _NO_ACCESS = 0
@@ -69,8 +68,7 @@ def _protections(
         if index not in live.execution.regions or not live.execution.regions[index].was_accessed:
             continue
         allocation = live.layout.allocations[index]
-        words = -(-len(allocation.contents) // WORD)
-        cells = live.execution.shadows[index][: words * _CELL.itemsize].view(_CELL)
+        words = len(cells := live.execution.cells(index))
         starts = np.arange(0, words, _PAGE_WORDS)
         ends = np.minimum(starts + _PAGE_WORDS, words) - 1
         for side, allowed in (("write", _NO_ACCESS), ("read", mmap.PROT_READ)):

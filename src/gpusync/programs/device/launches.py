@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -22,12 +22,13 @@ from gpusync.checker.waivers import FaultWaivers
 from gpusync.ir.attributes import FailureKind
 from gpusync.ir.types import Space
 from gpusync.programs.device.effort import Depth, Effort, Plan
+from gpusync.programs.device.footprints import of_run
 from gpusync.programs.device.live import Episode, LiveWorld
 from gpusync.programs.device.memory import Block, Memory
 from gpusync.programs.device.subjects import Tasks, named_blocks, pieces, read_arguments, write_back
 from gpusync.programs.device.unchecked import FastKernel, KernelFailed
 from gpusync.programs.device.wording import HostWording, ProgramWording
-from gpusync.programs.device.work import Launch, Work
+from gpusync.programs.device.work import Computed, Footprint, Launch, Work
 from gpusync.programs.errors import NotModelled
 
 Excuse = Callable[[Subject, Fault], bool]
@@ -38,6 +39,8 @@ class KernelFailure(Enum):
 
     ASSERT = auto()
     TRAP = auto()
+    STOPPED = auto()
+    """The work could not be checked or finished, and the program was told so."""
 
 
 def failure_among(faults: list[Fault] | tuple[Fault, ...]) -> KernelFailure | None:
@@ -54,6 +57,7 @@ _FAILURES: dict[object, KernelFailure] = {
 class Effect(NamedTuple):
     printed: str = ""
     failure: KernelFailure | None = None
+    footprint: Footprint | None = None
 
 
 class _Inspection(SubjectInspection):
@@ -72,31 +76,42 @@ class Launches:
         self._checks = Checks(StopAt.NO_END)
         self._unexplained: dict[Hashable, Finding] = {}
         """The faults of live runs that no replay showed, which are reported with only a hint."""
+        self._diagnosed: dict[Hashable, list[Finding]] = {}
+        """For each known fault, the findings of the check that first showed it."""
+        self._met: dict[Hashable, None] = {}
+        """The known faults that have shown since the last report."""
         self._fast = functools.cache(FastKernel)
         self._number = 0
         self._notes: tuple[str, ...] = ()
 
-    def reports(self) -> Iterator[Report]:
-        yield dataclasses.replace(self._checks.report, launches=[])
+    def take_reports(self) -> list[Report]:
+        """Of the launches since the last call. A fault that has come again is diagnosed only once."""
         left = [finding for key, finding in self._unexplained.items() if key not in self._checks.known]
         waived = [each for each in left if each.waiver]
-        yield Report([each for each in left if not each.waiver], waived, [], notes=self._notes)
+        reports = [
+            dataclasses.replace(self._checks.report, launches=[]),
+            Report([finding for key in self._met for finding in self._diagnosed[key]], [], []),
+            Report([each for each in left if not each.waiver], waived, [], notes=self._notes),
+        ]
+        self._checks.reports, self._met, self._unexplained, self._notes = [], {}, {}, ()
+        return reports
 
     def tell(self, doing: str, done: float) -> None:
         if self._settings.progress:
             self._settings.progress(doing and f"{doing} (launch {self._number:,})", done)
 
-    def run_alone(self, work: Work, may_be_helped: bool) -> Effect | None:
+    def run_alone(self, work: Work, may_be_helped: bool, is_ahead: bool = False) -> Effect | None:
         """Check a launch that is ordered with all other work, and let it take effect.
 
         With `may_be_helped`, a launch that waits for memory to change has no effect, and gives None.
+        One that `is_ahead` may yet race with later work, so its effect has its footprint.
         """
         launch = work.action
         assert isinstance(launch, Launch)
         self._number += 1
-        plan = self.effort.plan(launch, self._blocks(launch))
+        plan = self.effort.plan(launch, None if is_ahead else self._blocks(launch))
         if plan.depth in (Depth.FULL, Depth.FEW):
-            return self._check(work, launch, plan, may_be_helped)
+            return self._check(work, launch, plan, may_be_helped, is_ahead)
         self.tell(f"running {launch.kernel.name}", 0)
         # What an unchecked launch writes is not seen, so all that it may reach counts as set.
         for block in self._blocks(launch) if plan.depth is Depth.REPEAT else self._memory.live.values():
@@ -119,7 +134,9 @@ class Launches:
             return list(self._memory.live.values())
         return named_blocks(launch, self._memory)
 
-    def _check(self, work: Work, launch: Launch, plan: Plan, may_be_helped: bool) -> Effect | None:
+    def _check(
+        self, work: Work, launch: Launch, plan: Plan, may_be_helped: bool, is_ahead: bool = False
+    ) -> Effect | None:
         blocks, arguments = self._blocks(launch), read_arguments(launch, self._memory)
         allocations = (
             piece
@@ -130,17 +147,21 @@ class Launches:
                 block in arguments.writable,
             )
         )
-        rules = self._settings.rules
-        subject = Subject((self._tasks.of(work, {}),), tuple(allocations), rules, self._settings.resident)
+        if is_ahead:  # Only then are all reads recorded.
+            allocations = (dataclasses.replace(each, may_be_written=True) for each in allocations)
+        rules, resident = self._settings.rules, self._settings.resident
+        subject = Subject(
+            (self._tasks.of(work, {}),), tuple(allocations), rules, resident, keeps_footprints=is_ahead
+        )
         inspection = self._inspection(subject, {0: launch}, [plan])
         runs = inspection.exploration.runs
         strays = (fault.address for run in runs for fault in run.faults if isinstance(fault, BadAccess))
         if any(block and block not in blocks for block in map(self._memory.stored_at, strays)):
             self.effort.history(launch).follows_pointers = True
-            return self._check(work, launch, plan, may_be_helped)
+            return self._check(work, launch, plan, may_be_helped, is_ahead)
         first = runs[0]
         if first.has_dropped_unset and [block for block in blocks if block.keep_definedness()]:
-            return self._check(work, launch, plan, may_be_helped)
+            return self._check(work, launch, plan, may_be_helped, is_ahead)
         if may_be_helped and _polls_global_memory(runs[-1]):
             return None
         verdict = self._record(inspection, {0: launch}, [plan])
@@ -148,8 +169,9 @@ class Launches:
         if verdict.stops:
             unfinished = f"the program was stopped, since {launch.kernel.name} did not finish"
             raise NotModelled(unfinished if first.inconclusive else STOPPED_BY_HANG)
+        footprint = of_run(launch.kernel.name, subject.allocations, first, not subject.is_simple)
         write_back(subject.allocations, first)
-        return Effect(first.printed, failure_among(first.faults))
+        return Effect(first.printed, failure_among(first.faults), footprint)
 
     def _inspection(self, subject: Subject, launches: Mapping[int, Launch], plans: list[Plan]) -> _Inspection:
         """The tasks get as many schedules as the launch among them that deserves most."""
@@ -172,6 +194,9 @@ class Launches:
         for fault in (fault for run in inspection.exploration.runs for fault in run.faults):
             if inspection.excuse and inspection.excuse(subject, fault):
                 continue
+            if (key := identity(fault)) in self._checks.known and not inspection.is_waived(fault):
+                self._diagnosed.setdefault(key, report.findings)
+                self._met[key] = None
             for launch in filter(None, (launches.get(step.thread.task) for step in steps_of(fault))):
                 history = self.effort.history(launch)
                 history.has_faults, history.has_failed = (
@@ -188,7 +213,7 @@ class Launches:
                 self.effort.record(launch, Depth.FULL if is_simple else depth, own)
         return verdict
 
-    def check_episode(self, live: LiveWorld, is_last: bool, new: list[Fault], is_unseen: bool) -> Run:
+    def check_episode(self, live: LiveWorld, is_last: bool, new: list[Fault], is_unseen: bool) -> None:
         """Replay an episode if that could show more than the live run did, and report on both.
 
         `new` has the faults and notes that the live run first met in this episode.
@@ -230,7 +255,6 @@ class Launches:
         ]
         if unexplained:
             self._word_unexplained(live, run, unexplained, functools.partial(excuse, 0))
-        return run
 
     def report_unreplayed(self, live: LiveWorld, new: list[Fault], is_unseen: bool) -> None:
         run, fresh = live.run(), set(map(identity, new))
@@ -262,6 +286,11 @@ class Launches:
         steps = steps_of(fault)
         actions = [live.works[first + step.thread.task].action for step in steps]
         if any(isinstance(action, Launch) and not self.effort.is_chosen(action) for action in actions):
+            return True
+        # A footprint does not say which accesses were atomic, or came before a release.
+        if any(isinstance(action, Computed) and action.has_atomics for action in actions) and any(
+            step.site.is_strong or live.may_signal(first + step.thread.task) for step in steps
+        ):
             return True
         # A page fault does not say whether the host's access was atomic.
         is_guess = any(step.site.instruction in live.page_faults for step in steps)

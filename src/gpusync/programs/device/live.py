@@ -153,12 +153,12 @@ class LiveWorld:
     @property
     def may_signal_host(self) -> bool:
         """Whether a kernel may have handed data to the host, or taken it from the host, through a flag."""
-        kernels = (
-            {placed.code.template.levels for placed in self.layout.placed}
-            if self.execution.world.has_mapped_atomics
-            else set()
-        )
-        return any(levels >> Scope.DEVICE for levels in kernels)
+        tasks = range(len(self.layout.placed) if self.execution.world.has_mapped_atomics else 0)
+        return any(map(self.may_signal, tasks))
+
+    def may_signal(self, task: int) -> bool:
+        """Whether a task has an acquire or a release that reaches beyond its own blocks."""
+        return bool(self.layout.placed[task].code.template.levels >> Scope.DEVICE)
 
     def take_printed(self) -> str:
         text, self.execution.printed = "".join(self.execution.printed), []

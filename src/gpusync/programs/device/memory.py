@@ -160,6 +160,24 @@ class Memory:
         self.blocks: list[Block] = []
         """All that there have been, in order of address."""
         self._next = BASE + (1 << SLOT_BITS)
+        self._shift: int | None = None
+
+    def share(self) -> int:
+        """Map all the device's memory into the program too, and give the distance between its two addresses.
+
+        A host that follows a device's pointer thus still faults.
+        """
+        if self._shift is None:
+            held = [(block, block.bytes.copy()) for block in self.live.values() if not block.is_mapped]
+            shared = mmap.MAP_SHARED | NO_RESERVE
+            here = _libc.mmap(BASE, SPAN, READ_WRITE, shared | _FIXED, self._file, 0)
+            there = self._process.call("mmap", 0, SPAN, READ_WRITE, shared, self._process.shared_file, 0)
+            if here != BASE or there % PAGE:
+                raise NotModelled("the device's memory could not be mapped into the program's process")
+            for block, contents in held:
+                block.bytes[:] = contents
+            self._shift = there - BASE
+        return self._shift
 
     def allocate(
         self, size: int, kind: Kind, made: Request | None, owner: int = 0, misalignment: int = 0
@@ -199,9 +217,11 @@ class Memory:
     def free(self, block: Block, request: Request) -> None:
         if block.is_mapped:
             self._process.call("munmap", block.address, block.size)
-            _libc.madvise(block.address, align(block.size, PAGE), mmap.MADV_REMOVE)
         start = block.address // PAGE * PAGE
-        self._arena.release(start - BASE, block.end - start)
+        if block.is_mapped or self._shift is not None:
+            _libc.madvise(start, align(block.end - start, PAGE), mmap.MADV_REMOVE)
+        if self._shift is None:
+            self._arena.release(start - BASE, block.end - start)
         self.ends[_slots(block)], block.defined = 0, None
         self.retire(block, request)
         del self.live[block.address]

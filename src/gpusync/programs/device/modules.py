@@ -13,6 +13,7 @@ from pathlib import Path
 from gpusync.checker.run.memory import Bytes
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.ir.program import Program, Variable
+from gpusync.ir.source import remember_as
 from gpusync.loading import fat_binaries, names
 from gpusync.loading.folded import SecondModule
 from gpusync.loading.image import Image
@@ -24,6 +25,7 @@ from gpusync.programs.device.sources import DeviceSources, FoundSource
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.process.building import Built
 from gpusync.programs.process.child import Process
+from gpusync.programs.process.descriptions import NO_DESCRIPTION, Description
 from gpusync.programs.process.elf import Elf
 from gpusync.targets.cpu.variables import MODULE_MEMORY
 
@@ -47,13 +49,19 @@ class Unit:
     is_relocatable: bool
     loaded: PtxModule | None = None
     """Its PTX, if the program has loaded it by a call. Then it has no wrapper and no file."""
+    description: Description = NO_DESCRIPTION
 
 
 class Kernel(Entry):
     """A kernel as one GPU has loaded it, with that GPU's variables."""
 
-    def __init__(self, image: Image, symbol: str, gpu: int, modules: Modules) -> None:
+    def __init__(
+        self, image: Image, symbol: str, gpu: int, modules: Modules, description: Description
+    ) -> None:
         super().__init__(image, symbol)
+        self.is_library = description.is_library
+        for number, (name, type_) in enumerate(description.parameters):
+            self.parameters[number] = self.parameters[number]._replace(name=name, type=type_)
         if len(self.name) > _LONGEST_NAME:
             self.name = names.identifier(symbol)
         self.gpu, self._modules = gpu, modules
@@ -110,8 +118,10 @@ class Modules:
         self._pointers[pointer] = unit, symbol
         self._managed[unit, symbol] = None
 
-    def add_loaded(self, module: PtxModule) -> Unit:
-        unit = Unit(0, None, is_relocatable=False, loaded=module)
+    def add_loaded(self, module: PtxModule, description: Description) -> Unit:
+        unit = Unit(0, None, is_relocatable=False, loaded=module, description=description)
+        for file, text in description.sources.items():
+            remember_as(file, text)
         self._managed.update({(unit, symbol): None for symbol in _MANAGED.findall(module.text)})
         return unit
 
@@ -128,7 +138,7 @@ class Modules:
         if (image, symbol) not in self._kernels:
             if symbol not in image.module.kernels:  # Only some of the linked sources have PTX.
                 raise self._lack_of_ptx(unit, symbol, [])
-            self._kernels[image, symbol] = Kernel(image, symbol, gpu, self)
+            self._kernels[image, symbol] = Kernel(image, symbol, gpu, self, unit.description)
         return self._kernels[image, symbol]
 
     def block(self, unit: Unit, symbol: str, gpu: int) -> Block:
@@ -169,8 +179,10 @@ class Modules:
         newest = architecture([each.arch for each in others])
         return NotModelled(f"{what} has no PTX that {self._built.target} can run; give `--target {newest}`")
 
-    def _loaded_image(self, loaded: PtxModule) -> Image:
+    def _loaded_image(self, loaded: PtxModule, description: Description) -> Image:
         """Each GPU reads the text again, and so has its own variables."""
+        if description != NO_DESCRIPTION:
+            return Image(PtxModule(loaded.text, loaded.file))
         self.remarks[_AS_IT_IS] = None
         source = FoundSource(self._built.executable, loaded.target, loaded.text)
         return Image(PtxModule(loaded.text, loaded.file), source.ptx)
@@ -198,7 +210,11 @@ class Modules:
 
     def _load(self, units: tuple[Unit, ...], wanted: str, gpu: int) -> Image:
         loaded = units[0].loaded
-        image = self._loaded_image(loaded) if loaded else self._registered_image(units, wanted)
+        image = (
+            self._loaded_image(loaded, units[0].description)
+            if loaded
+            else self._registered_image(units, wanted)
+        )
         for (unit, symbol), first in self._managed.items():
             if unit in units and first:
                 self.place(first, gpu)

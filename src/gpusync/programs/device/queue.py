@@ -62,6 +62,13 @@ class Queue:
         self._threads: set[int] = set()
         """The threads that have made requests."""
         self._held_bytes = 0
+        self.unreported = ""
+        """The name of the first kernel that has been launched since the last report."""
+
+    @property
+    def is_quiescent(self) -> bool:
+        """Whether the host has waited for all work."""
+        return not self._hosts.open
 
     def submit(self, work: Work, thread: int) -> None:
         """The work also follows all that this thread has done or waited for."""
@@ -73,6 +80,7 @@ class Queue:
             return
         if isinstance(work.action, Launch):
             work.action.program  # noqa: B018  Placing its variables may take a call in the program.
+            self.unreported = self.unreported or work.action.kernel.name
         self._add(work)
         self._atomics.has_read = False
         if isinstance(work.action, HostCall) or self._held_bytes > MOST_HELD_BYTES or self._is_guarding:
@@ -97,6 +105,21 @@ class Queue:
         self._held_bytes = 0
         self.executor.flush()
         self.executor.run(until)
+
+    def run_ahead(self) -> None:
+        if not self._is_guarding:
+            self.executor.run_ahead()
+
+    def preceding(self, works: Sequence[Work], thread: int) -> list[Work]:
+        """All that new work directly follows, if it follows these and is issued by this thread."""
+        return [*works, *self._hosts.synchronize(self._hosts[thread])]
+
+    def abandon(self) -> None:
+        """Give up all the work that has been issued, so that the program can hear of a stop and go on."""
+        self.executor.abandon()
+        for work in self._hosts.open:
+            work.finished_at = work.finished_at or time.perf_counter()
+        self._retire_all()
 
     def idle(self) -> None:
         """The host has made no request for a while, and may be waiting for the device unseen."""
@@ -143,7 +166,10 @@ class Queue:
         self.executor.flush(self._hosts.open)
         while self.executor.outcome is Outcome.RUNNING:
             self.executor.run(until=lambda: False)
-        self.executor.close_world()
+        self._retire_all()
+
+    def _retire_all(self) -> None:
+        self.executor.retire_all()
         self.launches.tell("", 1)
         self._hosts.retire_all()
         self._atomics.forget()
@@ -186,6 +212,10 @@ class Queue:
             block = self.executor.freed.pop()
             assert block.freed
             self._memory.free(block, block.freed)
+        while self.executor.released and self.executor.is_idle:
+            block = self.executor.released.pop()
+            assert block.freed
+            self.release(block, block.freed)
         self._process.logs_accesses = self._memory.has_host_memory and bool(self._hosts.open)
         if self._is_guarding:
             self._guard.update(None if self._calls else self.executor.live, self._hosts[0].known)
@@ -268,7 +298,8 @@ class Queue:
             reason = Waivers(found.kernel, spans[0].file).reason(found.kind, spans) if spans else ""
             self._findings[key] = replace(found, waiver=reason)
 
-    def whole_report(self, limit: str, remarks: Sequence[str]) -> Report:
+    def take_report(self, limit: str, remarks: Sequence[str]) -> Report:
+        """Of all that has happened since the last call."""
         effort, found = self.launches.effort, self._findings.values()
         notes = [*effort.notes(), *remarks]
         if self._unseen and (self._memory.has_host_memory or len(self._threads) > 1):
@@ -281,4 +312,6 @@ class Queue:
             [each for each in found if each.waiver],
         )
         own = Report(findings, waived, list(effort.summary()), limit=limit, notes=tuple(notes))
-        return Report.merge([*self.launches.reports(), own])
+        self._findings, self.unreported = {}, ""
+        effort.start_afresh()
+        return Report.merge([*self.launches.take_reports(), own])

@@ -118,7 +118,7 @@ class Tasks:
         if isinstance(action, Computed):
             loads = [step for box in action.reads for step in self._slices(box, stack, Op.LOAD)]
             stores = (step for write in action.writes for step in self._stores(write, stack))
-            return f"`{call_name(work.issued)}`", (*loads, *stores)
+            return action.name or f"`{call_name(work.issued)}`", (*loads, *stores)
         if isinstance(action, Fill):
             word = int.from_bytes((action.pattern * 4)[:4], "little")
             return "a memset", tuple(

@@ -109,7 +109,12 @@ def _define(action: Copy | Fill, memory: Memory) -> None:
     if math.prod(box.extent) == block.size:
         block.defined = None
     else:
-        _strided(box, block, block.defined)[...] = 0xFF
+        define(box, block)
+
+
+def define(box: Box, block: Block) -> None:
+    assert block.defined is not None
+    _strided(box, block, block.defined)[...] = 0xFF
 
 
 def deliver(box: Box, rows: Bytes, process: Process) -> None:

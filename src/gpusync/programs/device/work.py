@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -100,6 +100,27 @@ class Computed(NamedTuple):
 
     reads: tuple[Box, ...]
     writes: tuple[Copy, ...]
+    name: str = ""
+    """What reports call it, if not after the call that issued it."""
+    has_atomics: bool = False
+
+
+class Area(Protocol):
+    """Some bytes of one allocation, of which the first is at `address`."""
+
+    @property
+    def address(self) -> int: ...
+
+    def boxes(self) -> Iterator[Box]: ...
+
+
+class Footprint(NamedTuple):
+    """What an operator or a kernel accessed, once it has run. See footprints.py."""
+
+    name: str
+    reads: Sequence[Area]
+    writes: Sequence[Area]
+    has_atomics: bool = False
 
 
 class HostCall(NamedTuple):
@@ -115,7 +136,7 @@ class HostSteps(NamedTuple):
     """The thread's steps before these."""
 
 
-Action = Launch | Copy | Fill | Allocate | Free | Routine | Computed | HostCall | HostSteps
+Action = Launch | Copy | Fill | Allocate | Free | Routine | Computed | Footprint | HostCall | HostSteps
 
 
 @dataclass(eq=False)

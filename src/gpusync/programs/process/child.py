@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import json
 import mmap
 import os
 import re
@@ -53,6 +54,8 @@ class Process:
         self._held: dict[int, int] = {}
         """The task id of each thread whose request has been received and not answered."""
         self._constants: dict[str, int] = {}
+        self.python_lines: dict[int, list[tuple[str, int]]] = {}
+        """By the negative entry of a stack, its files and lines, innermost first."""
         self._driver_callers: set[int] = set()
         self.serving = first.request
         """The request on whose thread `call`, `print` and `constant` run."""
@@ -92,6 +95,8 @@ class Process:
                 return None
         request = self.serving = arrival.request
         self._held[request.thread] = arrival.task
+        if (place := min(request.stack, default=0)) < 0 and place not in self.python_lines:
+            self.python_lines[place] = json.loads(self.string(-place))
         if HOST_FUNCTION_CALL.search(request.function):
             # The function may start much later, and take a lock that this thread has released meanwhile.
             self._shared.is_threaded = True
@@ -182,6 +187,9 @@ class Process:
     @logs_accesses.setter
     def logs_accesses(self, value: bool) -> None:
         self._shared.logs_accesses = value
+
+    def locate_with(self, function: int) -> None:
+        self._shared.locate = function
 
     def watch(self, ranges: Sequence[tuple[int, int]]) -> None:
         """Watch the arena and just these ranges, each a start and an end, of which none overlap."""

@@ -7,9 +7,9 @@ import os
 import struct
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.process import mappings, protocol
@@ -37,7 +37,7 @@ _SPECIAL = {
     Special.LOADED: (LOADED, 0),
 }
 """The name of each, and its number of words."""
-_HEADER = struct.Struct(f"2q5Q{protocol.ARGUMENTS}Q")
+_HEADER = struct.Struct(f"2q6Q{protocol.ARGUMENTS}Q")
 """A `Message` up to its frames."""
 _EXIT_CHECK_SECONDS = 0.005
 
@@ -51,7 +51,10 @@ class Request(NamedTuple):
     """0 for the main thread. No number is used twice, and those of other processes are negative."""
     words: tuple[int, ...]
     stack: tuple[int, ...]
-    """An address inside each instruction on the way here, innermost first."""
+    """An address inside each instruction on the way here, innermost first.
+
+    A last, negative entry is minus the address of the text that has the Python lines.
+    """
     channel: int = 0
     state: int = 0
     """For `Process.fingerprint`."""
@@ -68,9 +71,37 @@ class Arrival(NamedTuple):
     stubs: int
 
 
+class Child(Protocol):
+    """The family's first process, as `subprocess.Popen` has it."""
+
+    def poll(self) -> int | None: ...
+
+    def wait(self) -> int: ...
+
+    def kill(self) -> None: ...
+
+
+Start = Callable[[str, list[str]], Child]
+"""Is given the path of the lobby, and the libraries that the process has to load before all others."""
+
+
+def preloading(executable: Path, command: Sequence[str], output_to_stderr: bool) -> Start:
+    """`command` starts with the name that the program is told it has."""
+
+    def start(lobby: str, libraries: list[str]) -> Child:
+        added = {
+            protocol.VARIABLE: lobby,
+            "LD_PRELOAD": " ".join([*libraries, *os.environ.get("LD_PRELOAD", "").split()]),
+            "ASAN_OPTIONS": f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",
+        }
+        output = sys.__stderr__ if output_to_stderr else None
+        return subprocess.Popen(command, executable=executable, env=os.environ | added, stdout=output)
+
+    return start
+
+
 class Family:
-    def __init__(self, glue: Glue, executable: Path, command: Sequence[str], output_to_stderr: bool) -> None:
-        """`command` starts with the name that the program is told it has."""
+    def __init__(self, glue: Glue, start: Start) -> None:
         self._functions, self._numbers = (
             list(glue.functions),
             {each: n for n, each in enumerate(glue.functions)},
@@ -81,14 +112,7 @@ class Family:
         # This name for the folder is short enough for a socket, and has no space to split LD_PRELOAD at.
         folder = self.path_of(self._folder)
         self.channels = Channels(f"{folder}/{self._folder}")
-        preloaded = [*(f"{folder}/{name}" for name in glue.files), *os.environ.get("LD_PRELOAD", "").split()]
-        added = {
-            protocol.VARIABLE: self.channels.lobby_path,
-            "LD_PRELOAD": " ".join(preloaded),
-            "ASAN_OPTIONS": f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",
-        }
-        output = sys.__stderr__ if output_to_stderr else None
-        self.child = subprocess.Popen(command, executable=executable, env=os.environ | added, stdout=output)
+        self.child = start(self.channels.lobby_path, [f"{folder}/{name}" for name in glue.files])
 
     @staticmethod
     def path_of(descriptor: int) -> str:
@@ -112,9 +136,10 @@ class Family:
         if not (received := self.channels.receive(seconds)):
             return None
         channel, message = received
-        number, thread, task, state, depth, symbols, stubs, *words = _HEADER.unpack_from(message)
+        number, thread, task, state, depth, symbols, stubs, place, *words = _HEADER.unpack_from(message)
         function, count = _SPECIAL[number] if number < 0 else (self._functions[number], protocol.ARGUMENTS)
         stack = struct.unpack_from(f"{depth}Q", message, _HEADER.size)
+        stack += (-place,) if place else ()
         request = Request(function, thread, tuple(words[:count]), stack, channel.number, state)
         return Arrival(request, channel, task, symbols, stubs)
 

@@ -15,13 +15,15 @@ from gpusync.programs.process.mappings import Mapping
 
 Stack = tuple[int, ...]
 
-_SYSTEMS = re.compile(r"(/usr)?/lib(64)?/")
+_SYSTEMS = re.compile(r"(/usr)?/lib(64)?/|.*/((lib)?python[\d.]*(so[.\d]*)?$|lib-dynload/|torch/lib/)")
 _LINE = re.compile(r"(.+):([1-9]\d*)(?: \(.*\))?\n")
 
 
 class HostLines:
-    def __init__(self, mapping_at: Callable[[int], Mapping | None]) -> None:
-        self._mapping_at = mapping_at
+    def __init__(
+        self, mapping_at: Callable[[int], Mapping | None], python_lines: dict[int, list[tuple[str, int]]]
+    ) -> None:
+        self._mapping_at, self._python_lines = mapping_at, python_lines
         self._tools: dict[str, subprocess.Popen[bytes]] = {}
         self.of = functools.cache(self._of)
         self._at = functools.cache(self._look_up)
@@ -36,8 +38,10 @@ class HostLines:
 
     def _look_up(self, address: int) -> list[tuple[str, int]]:
         """The user's lines that were inlined into one another at this address, innermost first."""
+        if address < 0:
+            return self._python_lines[address]
         mapping = self._mapping_at(address)
-        # The system's libraries may have their debug information installed, and are never the user's.
+        # The system's libraries and Python's may have debug information, and are never the user's.
         if not mapping or not mapping.file.has_lines or _SYSTEMS.match(mapping.file.path):
             return []
         path, address = mapping.file.path, address - mapping.shift

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from enum import IntEnum
 from typing import Annotated
@@ -19,6 +20,8 @@ SYMBOLS = (*BORROWED, "stdout", "on_fault", "start_call", "join_server", "scratc
 """What the server's orders may name."""
 STUB_BYTES = 16
 """Each of NVIDIA's functions is a stub that passes its number on. They lie in the order of their numbers."""
+LOCATED = re.compile("Launch|Mem(cpy|set)|[Aa]lloc|gem[mv]|Matmul|gpusyncEndOperator")
+"""The calls that a report may point at. Only they ask for their Python lines."""
 SPARE_STUBS = 1024
 """These have no names until the server gives them some."""
 
@@ -44,6 +47,15 @@ class Special(IntEnum):
     LOG_FULL = -3
     CALL_RETURNED = -4
     LOADED = -5
+
+
+class Access(IntEnum):
+    """What an operator that the program computes does to one of its operands."""
+
+    READ = 0
+    WRITE = 1
+    SCATTER = 2
+    """It writes some of the elements."""
 
 
 class StrongKind(IntEnum):
@@ -93,6 +105,8 @@ class Message(Struct):
     symbols: U64
     """The address of the table of `SYMBOLS`."""
     stubs: U64
+    place: U64
+    """What `Shared.locate` gave for this call, or 0."""
     words: Annotated[Ptr[U64], Inline(ARGUMENTS)]
     frames: Annotated[Ptr[U64], Inline(FRAMES)]
 
@@ -135,6 +149,8 @@ class Shared(Struct):
     has_forked: U64
     dispatcher: U64
     """The task id of the glue's own thread, which starts host functions."""
+    locate: U64
+    """A function of the program's, or 0. It gives the address of a text with the caller's Python lines."""
 
     version: Word
     """Odd while the server changes the watched ranges."""

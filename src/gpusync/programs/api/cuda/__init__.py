@@ -13,8 +13,6 @@ from gpusync.programs.api.cuda import (  # noqa: F401
     kernels,
     streams,
 )
-from gpusync.programs.api.cuda.table import HANDLERS, serve
+from gpusync.programs.api.cuda.table import HANDLERS, refuse, serve
 
-NAMES = frozenset(HANDLERS)
-
-__all__ = ["NAMES", "serve"]
+__all__ = ["HANDLERS", "refuse", "serve"]

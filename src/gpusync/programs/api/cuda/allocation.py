@@ -21,6 +21,8 @@ _ACCESS = struct.Struct("3i")
 """cudaMemAccessDesc: the kind of location, its number, and the access that it gets."""
 _ON_DEVICE = 1
 """cudaMemLocationTypeDevice."""
+_TORCH_ALLOCATOR = "libc10_cuda.so"
+"""On a GPU it keeps what tensors free, and so never waits. Here its cache is off."""
 
 
 def _allocate(runtime: Runtime, out: int, size: int, kind: Kind) -> None:
@@ -82,7 +84,11 @@ def free_async(runtime: Runtime, address: int, stream: Stream) -> None:
 
 @covers("cudaFree cuMemFree")
 def free(runtime: Runtime, address: int) -> Blocking[None]:
-    return allocation.free(runtime.device, address, allocation.DEVICE_KINDS, runtime.request)
+    caller = runtime.process.mapping_at(runtime.request.stack[0]) if runtime.is_python else None
+    if caller and caller.file.name == _TORCH_ALLOCATOR:
+        allocation.free_lazily(runtime.device, address, runtime.request)
+    else:
+        yield from allocation.free(runtime.device, address, allocation.DEVICE_KINDS, runtime.request)
 
 
 @covers("cudaFreeHost cuMemFreeHost")

@@ -46,6 +46,7 @@ CODES = {
     ),
     Error.KERNEL_ASSERTED: Code("cudaErrorAssert", "device-side assert triggered"),
     Error.KERNEL_TRAPPED: Code("cudaErrorLaunchFailure", "unspecified launch failure"),
+    Error.STOPPED: Code("cudaErrorUnknown", "unknown error"),
     Error.PEER_UNSUPPORTED: Code(
         "cudaErrorPeerAccessUnsupported", "peer access is not supported between these two devices"
     ),
@@ -91,7 +92,6 @@ MESSAGES = {
         SUCCESS,
         NOT_READY,
         Code("cudaErrorInvalidConfiguration", "invalid configuration argument"),
-        Code("cudaErrorUnknown", "unknown error"),
         *CODES.values(),
     )
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from gpusync.programs.api.cuda import properties
-from gpusync.programs.api.cuda.codes import MESSAGES, SUCCESS
+from gpusync.programs.api.cuda.codes import SUCCESS
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.cuda.table import Int, covers
 from gpusync.programs.device.work import Blocking
@@ -149,7 +149,8 @@ def get_limit(runtime: Runtime, out: int, limit: Int) -> None:
 
 @covers(
     "cudaProfilerStart cudaProfilerStop cudaCtxResetPersistingL2Cache cuProfilerStart cuProfilerStop "
-    "cuCtxResetPersistingL2Cache"
+    "cuCtxResetPersistingL2Cache cuLogsRegisterCallback cuLogsUnregisterCallback cudaLogsRegisterCallback "
+    "cudaLogsUnregisterCallback"
 )
 def do_nothing(runtime: Runtime) -> None:
     pass
@@ -185,5 +186,4 @@ def get_error_name(runtime: Runtime, code: Int) -> int:
 
 @covers("cudaGetErrorString")
 def get_error_string(runtime: Runtime, code: Int) -> int:
-    name = runtime.header.name("cudaError", code)
-    return runtime.process.constant(MESSAGES.get(name, name) or "unrecognized error code")
+    return runtime.process.constant(runtime.explanation(code))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import struct
 from collections import defaultdict
@@ -10,8 +11,10 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from gpusync.checker.inspection import Settings
+from gpusync.checker.mailbox import Mailbox
+from gpusync.checker.report.report import Report
 from gpusync.checker.run.rules import rules_for
-from gpusync.programs.api.cuda.codes import SUCCESS, Code
+from gpusync.programs.api.cuda.codes import CODES, MESSAGES, SUCCESS, Code
 from gpusync.programs.api.cuda.contexts import Context, Contexts
 from gpusync.programs.api.cuda.headers import Header
 from gpusync.programs.api.cuda.rejections import Rejections
@@ -20,6 +23,7 @@ from gpusync.programs.device.effort import Choices
 from gpusync.programs.device.launches import KernelFailure
 from gpusync.programs.device.memory import GPU_BYTES, Memory
 from gpusync.programs.device.modules import Modules
+from gpusync.programs.device.operators import Operators
 from gpusync.programs.device.queue import Queue
 from gpusync.programs.device.streams import Stream
 from gpusync.programs.device.wording import HostWording
@@ -32,7 +36,11 @@ from gpusync.programs.process.host_lines import HostLines
 T = TypeVar("T")
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
-_FAILURES = {KernelFailure.ASSERT: Error.KERNEL_ASSERTED, KernelFailure.TRAP: Error.KERNEL_TRAPPED}
+_FAILURES = {
+    KernelFailure.ASSERT: Error.KERNEL_ASSERTED,
+    KernelFailure.TRAP: Error.KERNEL_TRAPPED,
+    KernelFailure.STOPPED: Error.STOPPED,
+}
 
 
 @dataclass
@@ -53,7 +61,7 @@ class Runtime:
         settings: Settings,
         choices: Choices,
     ) -> None:
-        self.process = process
+        self.built, self.process = built, process
         self.header = Header(built.types_header)
         self.rules = rules_for(settings.target)
         """These give the GPU that the program is told of."""
@@ -62,10 +70,16 @@ class Runtime:
             self.rules = replace(self.rules, capacity=capacity)
         self.memory = Memory(process, shared_file, GPU_BYTES)
         self.modules = Modules(process, self.memory, built)
-        self.wording = HostWording(self.memory, HostLines(process.mapping_at))
+        self.wording = HostWording(self.memory, HostLines(process.mapping_at, process.python_lines))
         self.queue = Queue(process, self.memory, self.wording, settings, choices, built.unseen)
         self.device = Device(process, self.memory, self.wording, self.queue, choices.gpus)
         self.contexts = Contexts(self.device)
+        self.operators = Operators(self.device)
+        self.is_python = False
+        """Whether the program has connected as Python. It then hears of a stop as an error, and goes on."""
+        self.stops: list[str] = []
+        """Why work was given up, since the last report."""
+        self.posted: list[Report] = []
 
         self._follows_host = built.is_instrumented or bool(built.unseen)
         self.request = Request("", 0, (), ())
@@ -189,6 +203,35 @@ class Runtime:
         if self.queue.executor.failure:
             self.sticky_error = _FAILURES[self.queue.executor.failure]
             raise Refused(self.sticky_error)
+
+    def stop(self, reason: str) -> None:
+        """Give up the work that has been issued. Calls fail from now on, until the next report."""
+        self.stops.append(reason)
+        self.queue.abandon()
+        self.sticky_error = Error.STOPPED
+
+    def explanation(self, number: int) -> str:
+        """What a program prints for an error."""
+        if self.stops and number == self.number(CODES[Error.STOPPED]):
+            return f"gpusync: {self.stops[0]}"
+        name = self.header.name("cudaError", number)
+        return MESSAGES.get(name, name) or "unrecognized error code"
+
+    def take_report(self, limit: str = "", has_failed: bool = False) -> Report:
+        """Of all that has happened since the last call. A program that `has_failed` need read no errors."""
+        limit = "; ".join(filter(None, dict.fromkeys([limit, *self.stops])))
+        limit = limit or ("" if has_failed else "; ".join(self.rejections.unread()))
+        remarks = [remark for remark in self.remarks.values() if remark not in limit]
+        report = self.queue.take_report(limit, [*remarks, *self.modules.remarks])
+        self.stops, self.remarks, self.rejections, self.modules.remarks = [], {}, Rejections(), {}
+        return report
+
+    def post_report(self, mailbox: Mailbox) -> None:
+        report = self.take_report()
+        if report != Report([], [], []):
+            self.posted.append(report)
+            with contextlib.suppress(FileNotFoundError):  # The check has ended.
+                mailbox.post(report)
 
     def close(self) -> None:
         self.memory.close()

@@ -29,14 +29,16 @@ Reader = Callable[[Runtime, Iterator[int]], object]
 HANDLERS: dict[str, tuple[Callable[..., Result], list[Reader]]] = {}
 _SUFFIX = re.compile(rf"(_ptds|_ptsz)?$|(?<={LINKED_BINARY}).*")
 _ALWAYS_WORK = re.compile(
-    r"__cuda(?!Launch)|\w+(GetError|LastError|GetStatus)|cudaDeviceReset"
+    r"__cuda(?!Launch)|\w+(GetError|LastError|GetStatus)|cudaDeviceReset|gpusync(Report|Pause|Locate)"
     r"|cu(Init|Device|Driver|GetProc|TensorMap|Ctx(Create|Destroy|\w+Current|GetDevice))"
 )
 """The calls that a failed kernel does not affect."""
+_CLEAN_UP = re.compile(r"\w+(Free|Destroy|Unload|[GS]etDevice)")
+"""Nor does it affect these in Python, whose next test goes on: a destructor that fails ends the process."""
 _BEFORE_INIT = re.compile(r"cu(Init|GetError|GetProc|DriverGetVersion|TensorMap)")
 """The driver's calls that need no cuInit."""
 _MAKE_NO_CONTEXT = re.compile(
-    r"__cuda(?!Launch)|\w+(Error|Version|Status|PCIBusId|EntryPoint)|cuda(Get|Set|Init|Choose)Device"
+    r"__cuda(?!Launch)|gpusync(?!\w+Operator)|\w+(Error|Version|Status|PCIBusId|EntryPoint)|cuda(Get|Set|Init|Choose)Device"
     r"|cudaDevice(Get(P2P)?Attribute|CanAccessPeer|Reset)"
 )
 """The runtime's other calls give a thread with no context its GPU's primary one."""
@@ -103,13 +105,18 @@ def serve(runtime: Runtime) -> Blocking[int]:
         return _fail(runtime, refused, has_result=not pushed)
 
 
+def refuse(runtime: Runtime) -> int:
+    """The value of a call that was under way when the work was given up."""
+    return _code(runtime, Error.STOPPED)[1]
+
+
 def _call(runtime: Runtime, name: str) -> Blocking[int]:
-    is_affected = not _ALWAYS_WORK.match(name)
+    is_affected = not _ALWAYS_WORK.match(name) and not (runtime.is_python and _CLEAN_UP.match(name))
     if runtime.sticky_error and is_affected:
         raise Refused(runtime.sticky_error)
     if runtime.is_driver_call:
         require(runtime.contexts.is_initialised or _BEFORE_INIT.match(name), Error.NOT_INITIALISED)
-    elif not name.startswith("__cuda"):
+    elif not name.startswith(("__cuda", "gpusync")):
         runtime.contexts.is_initialised = True
     if not runtime.is_driver_call and not _MAKE_NO_CONTEXT.match(name):
         runtime.context()

@@ -17,6 +17,7 @@ from gpusync.programs.process.glue.state import Call, Private, Thread
 from gpusync.programs.process.protocol import (
     ARGUMENTS,
     BORROWED,
+    LOCATED,
     SCRATCH_BYTES,
     SPARE_STUBS,
     STUB_BYTES,
@@ -38,7 +39,12 @@ LINKED: tuple[Callable[..., object], ...] = (
     *dict.fromkeys(WRAPPED.values()),
 )
 """The helpers that the linked part's text names, each with the prefix `gs_`."""
-_STUBS_CALL = (interceptors.runtime_call, interceptors.register_function, interceptors.register_linked_binary)
+_STUBS_CALL = (
+    interceptors.runtime_call,
+    interceptors.located_call,
+    interceptors.register_function,
+    interceptors.register_linked_binary,
+)
 _ORDERED = (accesses.on_fault, threads.start_call, threads.join_server)
 PRELOADED: tuple[Callable[..., object], ...] = (
     *_STUBS_CALL,
@@ -321,7 +327,8 @@ def stubs(functions: Sequence[str]) -> str:
     lines = ['.section .note.GNU-stack,"",@progbits', ".text", f".balign {STUB_BYTES}"]
     lines.append(".globl gpusync_stubs; gpusync_stubs:")
     for number, name in enumerate([*functions, *[""] * SPARE_STUBS]):
-        helper = "register_function" if name == "__cudaRegisterFunction" else "runtime_call"
+        helper = "located_call" if not name or LOCATED.search(name) else "runtime_call"
+        helper = "register_function" if name == "__cudaRegisterFunction" else helper
         helper = "register_linked_binary" if name.startswith(LINKED_BINARY) else helper
         label = f".globl {name}; .type {name},@function; {name}: " if name else ""
         lines.append(f"{label}mov ${number},%r10d; jmp enter_{helper}; .balign {STUB_BYTES}")

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import address_of, call, i32, i64, u64
 from gpusync.frontends.python.primitives import atomic_store
@@ -42,6 +44,14 @@ def _intercepts(table: dict[str, Interceptor], names: str) -> Callable[[Intercep
 @function
 def runtime_call(made: Call) -> U64:
     return ask(this_thread(), i64(made.target), made.pc, made.words, ARGUMENTS)
+
+
+@function
+def located_call(made: Call) -> U64:
+    """Python is asked before the server is, since the GIL's holder may be waiting for the server."""
+    if shared().locate:
+        this_thread().place = call(shared().locate, np.uint64)
+    return runtime_call(made)
 
 
 @function

@@ -23,6 +23,7 @@ LIBRARY = "libgpusync-glue.so"
 LINKER_OPTIONS = tuple(f"--wrap={name}" for name in WRAPPED)
 _ALWAYS_REPLACED = (
     "libcuda.so",
+    "libcudart.so",
     "libcuda.so.1",
     *(f"lib{name}.so.{release}" for name in ("cudart", "cublas", "cublasLt") for release in (12, 13)),
 )

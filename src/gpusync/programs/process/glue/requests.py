@@ -44,6 +44,7 @@ def ask(me: Thread, number: I64, pc: U64, words: Ptr[U64], count: I64) -> U64:
     walk = walked(pc, message.frames)
     message.number, message.depth, message.state = number, walk.depth, fingerprint(me, walk)
     message.symbols, message.stubs = c_call("glue_symbols", np.uint64), c_call("glue_stubs", np.uint64)
+    message.place, me.place = me.place, 0
     message.thread, message.task = -i64(me.task) if private().is_forked else i64(me.number), me.task
 
     # The channel is taken away meanwhile, so that a signal handler that makes a request opens another.

@@ -47,6 +47,8 @@ class Thread(Struct):
     releases_seen: U64
     once_control: U64
     once_routine: U64
+    place: U64
+    """The `Message.place` of the thread's next request."""
 
 
 class Private(Struct):

@@ -17,6 +17,7 @@ from gpusync.programs.device import linking
 from gpusync.programs.device.modules import Unit
 from gpusync.programs.device.work import call_name
 from gpusync.programs.errors import Error, NotModelled, Refused, require
+from gpusync.programs.process.descriptions import detached
 
 _WRAPPER = 0x466243B1
 """Starts the structure through which nvcc's host code points at a fat binary."""
@@ -92,14 +93,14 @@ def _load(runtime: Runtime, out: int, image: bytes, file: str = "") -> None:
     """Bad PTX stops the run with its line, since it may be only what the front end does not know."""
     if "Module" in runtime.request.function:
         runtime.context()
-    text = _text(runtime, image)
+    text, description = detached(_text(runtime, image))
     ptx = PtxModule(text, file or remembered(text, "PTX"))
     if capability(ptx.target) > capability(runtime.rules.name):
         raise CompileError(
             f"the program loads PTX for {ptx.target}{runtime.wording.where(runtime.request)}, and its GPU is "
             f"{runtime.rules.name}; give `--target {ptx.target}`"
         )
-    runtime.hand_out(out, Module(runtime.modules.add_loaded(ptx), ptx))
+    runtime.hand_out(out, Module(runtime.modules.add_loaded(ptx, description), ptx))
 
 
 def _empty_logs(runtime: Runtime, count: int, options: int, values: int) -> None:

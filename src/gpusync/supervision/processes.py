@@ -1,4 +1,4 @@
-"""Follow Python's child processes: what they inherit, what they share and which are still running."""
+"""Follow Python's child processes: what they inherit, and which are still running."""
 
 from __future__ import annotations
 
@@ -64,13 +64,6 @@ class PythonProcesses:
         forkserver = sys.modules.get("multiprocessing.forkserver")
         servers = [forkserver._forkserver._forkserver_pid] if forkserver else []
         return {*known, *self.started(known)} - {*servers, *(each.pid for each in _workers() if each.daemon)}
-
-
-def is_shared(address: int) -> bool:
-    """Whether memory is mapped so that other processes can write it. Only Linux says."""
-    maps = Path("/proc/self/maps").read_bytes() if sys.platform == "linux" else b""
-    shared = re.findall(rb"^(\w+)-(\w+) ...s ", maps, re.MULTILINE)
-    return any(int(start, 16) <= address < int(end, 16) for start, end in shared)
 
 
 def _is_python(command: Any) -> bool:

@@ -21,21 +21,22 @@ from gpusync.checker.bypasses import noticing_bypasses
 from gpusync.checker.checks import Checks, StopAt
 from gpusync.checker.diversion import PATIENCE, Diversion, Stop
 from gpusync.checker.inspection import JointInspection, Settings
-from gpusync.checker.mailbox import Mailbox, Presence
-from gpusync.checker.python_processes import PythonProcesses
+from gpusync.checker.mailbox import VARIABLE, Mailbox, Presence
 from gpusync.checker.python_threads import PythonThreads
 from gpusync.checker.report.report import CheckError, Report
 from gpusync.runtime.arrays.retention import before_synchronize
 from gpusync.runtime.device import Device
 from gpusync.runtime.launch.launch import Plan, diverted
+from gpusync.supervision.processes import PythonProcesses
+from gpusync.supervision.stand_in import StandIn
 
-VARIABLE = "GPUSYNC_MAILBOX"
 LINGERING = 10.0
 """The seconds for which the end of a check waits for a child process that is not launching."""
 _LOOK_EVERY = 0.02
 
 _supervisions: list[Supervision] = []
 """Those in force in this process. The last is the one that gets the launches."""
+stand_in = StandIn(lambda: _supervisions[-1].server_options() if _supervisions else None)
 _forking = threading.local()
 _until_exit = contextlib.ExitStack()
 
@@ -54,7 +55,9 @@ class Supervision:
         follow_device: bool,
         seen: Callable[[JointInspection], None] = lambda _: None,
         inherited: Mailbox | None = None,
+        uses_real_gpus: bool = False,
     ) -> None:
+        """Unless it `uses_real_gpus`, torch, Triton, Numba and CuPy get stand-in GPUs."""
         # A child that begins a check of its own, as an xdist worker does, answers for its launches itself.
         for other in [other for other in _supervisions if other.is_child]:
             other.close()
@@ -62,6 +65,7 @@ class Supervision:
         options = {
             "settings": dataclasses.asdict(dataclasses.replace(settings, progress=None)),
             "follow_device": follow_device,
+            "uses_real_gpus": uses_real_gpus,
             # A test may expect a launch to be refused, but a script that hides a refusal is not clean.
             "reports_refusals": checks.stop_at is StopAt.FAILURE,
         }
@@ -79,6 +83,11 @@ class Supervision:
     @property
     def is_child(self) -> bool:
         return self._child is not None
+
+    def server_options(self) -> dict[str, Any] | None:
+        if self._options["uses_real_gpus"]:
+            return None
+        return {**self._options, "mailbox": str(self._mailbox.folder), "is_child": self.is_child}
 
     @property
     def refusals(self) -> list[Exception]:
@@ -120,6 +129,7 @@ class Supervision:
 
     def collect(self) -> None:
         if not self._child:
+            stand_in.report(self._mailbox)
             self.checks.reports += self._mailbox.collect()
 
     @contextlib.contextmanager
@@ -127,10 +137,14 @@ class Supervision:
         """Let launches run unchecked, once the threads that were started earlier have made theirs."""
         self._wait_for_threads(LINGERING)
         self._catching.close()
+        self.collect()
+        stand_in.pause(True)
         try:
             with self._mailbox.paused():
                 yield
         finally:
+            stand_in.report(self._mailbox)
+            stand_in.pause(False)
             self._catching.enter_context(self._catching_launches())
 
     def _wait_for_threads(self, seconds: float) -> set[threading.Thread]:
@@ -170,6 +184,7 @@ class Supervision:
         if self._child:
             self._child.presence.close()
         else:
+            stand_in.report(self._mailbox)
             self.checks.reports += self._mailbox.close()
 
     def _become_child(self, presence: Presence) -> None:

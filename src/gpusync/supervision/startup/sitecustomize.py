@@ -1,21 +1,26 @@
-"""Have a child of a check import gpusync before Triton or Numba, so that their own launches are noticed.
+"""Have a child of a check import gpusync before any library that uses CUDA, so that its launches are seen.
 
 The check puts this folder first on `PYTHONPATH`, and Python then runs this file as it starts.
 """
 
+from __future__ import annotations
+
 import contextlib
-import importlib
+import importlib.util
 import os
 import sys
+from importlib.machinery import ModuleSpec
 
 
 class _Finder:
-    """It finds nothing itself. A child that imports neither library is spared the import of gpusync."""
+    """A child that imports no such library is spared the import of gpusync, which adds a finder too."""
 
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name in ("triton", "numba"):
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name in ("torch", "triton", "numba", "cupy", "warp") and "gpusync" not in sys.modules:
             with contextlib.suppress(ImportError):  # The child may be another installation's Python.
                 importlib.import_module("gpusync")
+                return importlib.util.find_spec(name)
+        return None
 
 
 def _run_hidden_file() -> None:

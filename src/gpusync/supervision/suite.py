@@ -15,7 +15,7 @@ from gpusync.checker.inspection import DEFAULT_TARGET, Settings
 from gpusync.checker.report.report import CheckError, Report
 from gpusync.checker.report.sarif import to_sarif
 from gpusync.checker.report.styled import count, printable
-from gpusync.checker.supervision import Supervision, forbid_later_launches
+from gpusync.supervision.supervision import Supervision, forbid_later_launches
 
 _REPORT = pytest.StashKey[Report]()
 _UNCHECKED = "gpusync_unchecked"
@@ -126,8 +126,9 @@ class SuiteChecks:
             lines.append(f"the run fails, since not all was checked; `{_UNCHECKED}` leaves a test out")
         elif not report.launches:
             lines.append("no kernel was launched, so nothing was checked")
+        checked = sum(each.launches for each in report.launches)
         lines.append(
-            f"launches checked: {len(report.launches):,}; {count(len(report.findings), 'finding')}, "
+            f"launches checked: {checked:,}; {count(len(report.findings), 'finding')}, "
             f"{len(report.waived)} waived, {len(unfinished)} inconclusive"
         )
         terminalreporter.section("gpusync")

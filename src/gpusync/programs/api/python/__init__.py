@@ -1,0 +1,3 @@
+"""The calls through which gpusync's own code in a Python program speaks to the stand-in GPUs."""
+
+from gpusync.programs.api.python import operators, session  # noqa: F401

@@ -1,0 +1,47 @@
+"""How a Python program connects, and asks for the report on each of its tests."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from gpusync.checker.mailbox import Mailbox
+from gpusync.programs.api.cuda.runtime import Runtime
+from gpusync.programs.api.cuda.table import Int, covers
+from gpusync.programs.device.work import Blocking, Wait
+
+
+@covers("gpusyncConnect")
+def connect(runtime: Runtime, shift: int, folder: int) -> None:
+    runtime.is_python = True
+    runtime.put(shift, "q", runtime.memory.share())
+    runtime.put(folder, "Q", runtime.process.constant(str(runtime.built.glue.folder)))
+
+
+@covers("gpusyncLocate")
+def locate(runtime: Runtime, function: int) -> None:
+    runtime.process.locate_with(function)
+
+
+@covers("gpusyncGetErrorString")
+def get_error_string(runtime: Runtime, code: Int, out: int) -> None:
+    runtime.put(out, "Q", runtime.process.constant(runtime.explanation(code)))
+
+
+@covers("gpusyncPause")
+def pause(runtime: Runtime, is_paused: Int) -> None:
+    """The work that was issued before must have been waited for."""
+    runtime.queue.launches.effort.is_paused = bool(is_paused)
+
+
+@covers("gpusyncFinish")
+def finish(runtime: Runtime) -> Blocking[None]:
+    """Wait for all work, even after a failure."""
+    yield Wait(runtime.device.streams.everything(runtime.device.gpus.numbers))
+
+
+@covers("gpusyncReport")
+def report(runtime: Runtime, mailbox: int) -> None:
+    """The GPUs work again afterwards, so that one test's failure is not the next one's."""
+    runtime.post_report(Mailbox(Path(runtime.process.string(mailbox))))
+    runtime.queue.executor.failure = runtime.sticky_error = None
+    runtime.threads.clear()

@@ -1,0 +1,7 @@
+"""Adapter."""
+
+from gpusync.programs.python.client import Client
+
+
+def adapt(client: Client) -> None:
+    pass

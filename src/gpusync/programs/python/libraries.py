@@ -1,0 +1,49 @@
+"""Bring the stand-in GPUs in when a library that uses CUDA is imported, and adapt that library to them."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import platform
+import re
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpusync.loading.imports import before_import
+
+if TYPE_CHECKING:
+    from gpusync.programs.python.client import Client
+
+ADAPTERS = {
+    "torch": ("torch_tensors", "triton_kernels"),
+    "numba.cuda": ("numba_kernels",),
+    "cupy": ("cupy_kernels",),
+    "warp": ("warp_kernels",),
+}
+"""By library, the modules of this package whose `adapt(client)` is called just before its import."""
+
+_NVIDIA_LIBRARY = re.compile(rb"/libcuda(rt)?[.-][^/\n]*$", re.MULTILINE)
+
+
+def watch_imports(connect: Callable[[], Client | None]) -> None:
+    """`connect` gives the client, or None if the library is to be left as it is."""
+    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        for name in ADAPTERS:
+            before_import(name, functools.partial(_adapt, connect))
+
+
+def _adapt(connect: Callable[[], Client | None], spec: ModuleSpec) -> None:
+    is_other_torch = (
+        spec.name == "torch" and not Path(spec.origin or ".", "../lib/libc10_cuda.so").resolve().exists()
+    )
+    if not is_other_torch and (client := connect()):
+        for adapter in ADAPTERS[spec.name]:
+            importlib.import_module(f"{__package__}.{adapter}").adapt(client)
+
+
+def has_loaded_cuda() -> bool:
+    """Whether NVIDIA's driver or runtime is in this process, so that nothing can take its place any more."""
+    return bool(_NVIDIA_LIBRARY.search(Path("/proc/self/maps").read_bytes()))

@@ -1,0 +1,49 @@
+"""Tell the server from which lines of the user's Python a call comes."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import json
+import os
+import re
+import sys
+import sysconfig
+import threading
+from types import FrameType
+
+_MOST_LINES = 6
+_LIBRARIES = (
+    "torch|triton|numba|numba_cuda|cupy|cupyx|cuda|warp|_pytest|pytest|pluggy|xdist|execnet|typer|click"
+)
+_NOT_USERS = re.compile(
+    rf"<|.*-packages/({_LIBRARIES})/|.*/bin/(pytest|gpusync)$"
+    rf"|{re.escape(sysconfig.get_path('stdlib'))}/(?!site-packages/)"
+    rf"|{re.escape(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))}/"
+)
+_texts: dict[tuple[tuple[str, int], ...], ctypes.Array[ctypes.c_char]] = {}
+
+
+def current() -> int:
+    """The address of a lasting C string: the files and lines as JSON, innermost first.
+
+    A thread with no lines of the user's, such as autograd's, works for the main thread.
+    """
+    found = _users(sys._getframe()) or _users(sys._current_frames().get(threading.main_thread().ident or 0))
+    if found not in _texts:
+        _texts.setdefault(found, ctypes.create_string_buffer(json.dumps(found).encode()))
+    return ctypes.addressof(_texts[found])
+
+
+def _users(frame: FrameType | None) -> tuple[tuple[str, int], ...]:
+    found: list[tuple[str, int]] = []
+    while frame and len(found) < _MOST_LINES:
+        if file := _users_file(frame.f_code.co_filename):
+            found.append((file, frame.f_lineno or 0))
+        frame = frame.f_back
+    return tuple(found)
+
+
+@functools.cache
+def _users_file(name: str) -> str:
+    return "" if _NOT_USERS.match(name) else os.path.abspath(name)

@@ -1,0 +1,215 @@
+"""Take the place of the CUDA kernel of each of torch's operators, and compute it on the CPU."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import marshal
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from gpusync.programs.process.protocol import Access
+from gpusync.programs.python import torch_twins
+from gpusync.programs.python.client import Client
+
+_KEPT = re.compile(
+    r"(empty(_strided)?|resize_|set_|record_stream|is_set_to|is_pinned|_pin_memory|_efficientzerotensor"
+    r"|_reshape_alias|_foreach_\w+)(\.|$)"
+)
+"""These have CUDA kernels that launch nothing."""
+_ALSO_REPLACED = ("copy_", "convolution", "convolution_backward", "_index_put_impl_")
+"""These have one kernel for all devices, which launches by itself."""
+_GATHERS = re.compile(r"_?(index(_select)?|gather|take|embedding\w*|masked_select)(\.|$)")
+"""These read only some of their first operand. To call it all read could raise a false alarm."""
+_SCATTERS = re.compile(r"_?(index_\w+|scatter\w*|put|masked_\w+)_(\.|$)")
+_WAITS = re.compile(r"_?(local_scalar_dense|equal|linalg_\w+|multinomial|histc|bincount|one_hot)(\.|$)")
+_CPU = torch.device("cpu")
+_libraries: list[Any] = []
+"""A replacement lasts as long as the library that made it."""
+
+
+def replace_kernels(client: Client) -> None:
+    with_kernels = torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
+    own = (name.removeprefix("aten::") for name in with_kernels if name.startswith("aten::"))
+    _libraries.append(library := torch.library.Library("aten", "IMPL"))
+    with warnings.catch_warnings(action="ignore"):
+        for name in {*own, *_ALSO_REPLACED}:
+            if not _KEPT.match(name) and not _is_view(name):
+                library.m.impl(name, "CUDA", functools.partial(_run, client, name), False)
+
+
+def _is_view(name: str) -> bool:
+    base, _, overload = name.partition(".")
+    results = torch._C._get_schema(f"aten::{base}", overload).returns
+    return any(result.alias_info and not result.alias_info.is_write for result in results)
+
+
+class _Operator(NamedTuple):
+    name: str
+    compute: Callable[..., Any]
+    parameters: list[str]
+    accesses: dict[str, Access | None]
+    """By parameter. None leaves its accesses out."""
+    outs: frozenset[str]
+    takes_tensors: list[int]
+    """The places of the arguments that may come as numbers, and that must be passed on as tensors."""
+    waits: bool
+    is_random: bool
+
+
+@functools.cache
+def _described(name: str) -> _Operator:
+    base, _, overload = name.partition(".")
+    operator = getattr(getattr(torch.ops.aten, base), overload or "default")
+    arguments = operator._schema.arguments
+    write = Access.SCATTER if _SCATTERS.match(name) else Access.WRITE
+    accesses: dict[str, Access | None] = {
+        each.name: write if each.alias_info and each.alias_info.is_write else Access.READ
+        for each in arguments
+    }
+    if _GATHERS.match(name) and "backward" not in name:
+        accesses[arguments[0].name] = None
+    has_unknown_size = torch.Tag.dynamic_output_shape in operator.tags and base != "index"
+    return _Operator(
+        f"torch.{base}",
+        torch_twins.twin_of(name, operator),
+        [each.name for each in arguments],
+        accesses,
+        frozenset(each.name for each in arguments if each.is_out),
+        []
+        if torch._C._should_allow_numbers_as_tensors(base)
+        else [place for place, each in enumerate(arguments) if isinstance(each.type, torch.TensorType)],
+        has_unknown_size or bool(_WAITS.match(name)),
+        torch.Tag.nondeterministic_seeded in operator.tags,
+    )
+
+
+def _run(client: Client, name: str, /, *args: Any, **keywords: Any) -> Any:
+    __tracebackhide__ = True
+    with torch._C.DisableTorchFunction():
+        return _Call(client, _described(name)).run(args, keywords)
+
+
+def _with_tensors(operator: _Operator, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """torch wraps the 7 of `x % 7` in a tensor that Python cannot make, and hands it to Python unwrapped."""
+    operands = {place: args[place] for place in operator.takes_tensors if place < len(args)}
+    numbers = [place for place, value in operands.items() if isinstance(value, int | float | complex)]
+    tensors = (value for value in operands.values() if isinstance(value, torch.Tensor))
+    other = next(tensors, None)
+    return tuple(
+        torch.tensor(value, dtype=torch.result_type(other, value), device=_CPU) if place in numbers else value
+        for place, value in enumerate(args)
+    )
+
+
+class _Call:
+    def __init__(self, client: Client, operator: _Operator) -> None:
+        self._client, self._operator = client, operator
+        self._operands: list[tuple[int, int, int, tuple[int, ...], list[int]]] = []
+        self._originals: dict[int, Any] = {}
+        """The arguments, by the ids of the CPU's tensors that stand for them."""
+        self._outs: list[Any] = []
+        self._device: Any = None
+        self._generator: Any = None
+        self._waits = operator.waits
+
+    def run(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        __tracebackhide__ = True
+        operator = self._operator
+        args = _with_tensors(operator, args) if operator.takes_tensors else args
+        given = [self._on_cpu(value, name) for value, name in zip(args, operator.parameters, strict=False)]
+        named = {name: self._on_cpu(value, name) for name, value in keywords.items()}
+        if self._device is None or self._device.index is None:
+            self._device = torch.device("cuda", torch.cuda.current_device())
+        stream = torch._C._cuda_getCurrentRawStream(self._device.index)
+        if operator.name == "torch.copy_" and (args[2:] == (True,) or keywords.get("non_blocking")):
+            self._waits = False
+        self._tell("gpusyncBeginOperator", stream)
+        with self._seeded() if operator.is_random else contextlib.nullcontext():
+            result = operator.compute(*given, **named)
+        for out in self._outs:
+            self._store(out, self._originals[id(out)].resize_(out.shape))
+        result = self._on_device(result)
+        self._tell("gpusyncEndOperator", stream, self._waits)
+        return result
+
+    def _tell(self, function: str, stream: int, *more: int) -> None:
+        __tracebackhide__ = True
+        message = marshal.dumps((self._operator.name, self._operands))
+        self._client.call(function, stream, message, len(message), *more)
+
+    def _on_cpu(self, value: Any, parameter: str) -> Any:
+        if isinstance(value, torch.Tensor):
+            return self._tensor_on_cpu(value, parameter)
+        if isinstance(value, list | tuple):
+            return [self._on_cpu(item, parameter) for item in value]
+        if isinstance(value, torch.device):
+            self._device = value
+            return _CPU
+        if isinstance(value, torch.Generator):
+            self._generator = value
+            return None
+        return value
+
+    def _tensor_on_cpu(self, tensor: Any, parameter: str) -> Any:
+        access = self._operator.accesses[parameter]
+        # torch waits for a copy between the host and the device, and for the size that a mask selects.
+        is_mask = parameter == "indices" and tensor.dtype in (torch.bool, torch.uint8)
+        self._waits |= is_mask or (
+            tensor.is_cpu and (tensor.dim() > 0 or self._operator.name == "torch.copy_")
+        )
+        if tensor.is_cuda:
+            self._device = self._device or tensor.device
+        if parameter in self._operator.outs:
+            # The device's memory cannot be resized through a view, so the result is copied there afterwards.
+            self._outs.append(own := torch.empty_like(tensor, device=_CPU))
+        else:
+            own = self._view(tensor, access)
+        self._originals[id(own)] = tensor
+        return own
+
+    def _view(self, tensor: Any, access: Access | None) -> Any:
+        """A tensor of the CPU's on the same memory."""
+        storage, size = tensor.untyped_storage(), tensor.element_size()
+        if not tensor.numel():
+            return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
+        if not (address := self._client.reachable(start := storage.data_ptr())):
+            return tensor
+        offset, shape, strides = tensor.storage_offset(), tensor.shape, tensor.stride()
+        if access is not None:
+            in_bytes = [size * stride for stride in strides]
+            self._operands.append((int(access), start + size * offset, size, tuple(shape), in_bytes))
+        storage = torch._C._construct_storage_from_data_pointer(address, _CPU, storage.nbytes())
+        view = torch.empty(0, dtype=tensor.dtype).set_(storage, offset, shape, strides)
+        torch._C._set_conj(view, tensor.is_conj())
+        torch._C._set_neg(view, tensor.is_neg())
+        return view
+
+    def _on_device(self, result: Any) -> Any:
+        if isinstance(result, list | tuple):
+            return type(result)([self._on_device(item) for item in result])
+        if not isinstance(result, torch.Tensor):
+            return result
+        if id(result) in self._originals:
+            return self._originals[id(result)]
+        return self._store(result, torch.empty_like(result, device=self._device))
+
+    def _store(self, values: Any, tensor: Any) -> Any:
+        self._view(tensor, Access.WRITE).copy_(values)
+        return tensor
+
+    @contextlib.contextmanager
+    def _seeded(self) -> Iterator[None]:
+        """The numbers are not a GPU's, but they too depend only on its generator's seed and offset."""
+        source = self._generator or torch.cuda.default_generators[self._device.index]
+        saved, offset = torch.default_generator.get_state(), source.get_offset()
+        source.set_offset(offset + 4)
+        torch.default_generator.manual_seed(hash((source.initial_seed(), offset)) % (1 << 63))
+        try:
+            yield
+        finally:
+            torch.default_generator.set_state(saved)

@@ -1,0 +1,76 @@
+"""Have Triton load its kernels' PTX on the stand-in GPUs, and run each autotuned configuration once."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from gpusync.loading.imports import after_import
+from gpusync.programs.process.descriptions import Description
+from gpusync.programs.python.client import Client
+
+_POINTEES = {
+    "fp64": "double", "fp32": "float", "fp16": "half", "bf16": "nv_bfloat16",
+    **{f"i{bits}": f"int{bits}_t" for bits in (16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}_t" for bits in (16, 32, 64)},
+}  # fmt: skip
+"""Every other type has one byte."""
+
+
+def adapt(client: Client) -> None:
+    os.environ["TRITON_LIBCUDA_PATH"] = str(client.libraries)
+    after_import("triton.compiler.compiler", _load_ptx)
+    after_import("triton.runtime.autotuner", _run_each_once)
+
+
+def _load_ptx(compiler: Any) -> None:
+    load = compiler.CompiledKernel._init_handles
+
+    @functools.wraps(load)
+    def load_ptx(kernel: Any) -> None:
+        if kernel.module is None:
+            kernel.kernel = Description(list(_parameters(kernel))).attached_to(kernel.asm["ptx"])
+        load(kernel)
+
+    compiler.CompiledKernel._init_handles = load_ptx
+
+
+def _parameters(kernel: Any) -> Iterator[tuple[str, str]]:
+    layouts = iter(getattr(kernel.metadata, "tensordesc_meta", None) or ())
+
+    def flattened(name: str, type_: Any) -> Iterator[tuple[str, str]]:
+        if isinstance(type_, tuple):
+            for place, item in enumerate(type_):
+                yield from flattened(f"{name}[{place}]", item)
+        elif type_.startswith("tensordesc"):
+            # A tensor map, or else a pointer and more; then the shape and the strides.
+            if not next(layouts, None):
+                raise LookupError
+            rank = type_.partition("[")[2].partition("]")[0].count(",") + 1
+            yield from [(name, "")] * (1 + 2 * rank)
+        elif type_ != "constexpr":
+            is_pointer = type_.startswith("*")
+            yield name, _POINTEES.get(type_.lstrip("*k"), "uint8_t") + "*" if is_pointer else ""
+
+    try:
+        for name, type_ in kernel.src.signature.items():
+            yield from flattened(str(name), type_)
+    except LookupError:
+        return
+
+
+def _run_each_once(autotuner: Any) -> None:
+    """Times mean nothing here. All tie, so the first configuration wins, and no choice is saved on disk."""
+
+    def run_once(launch: Callable[[], object], quantiles: Sequence[float] = (), **_: object) -> list[float]:
+        launch()
+        return [1.0] * len(quantiles)
+
+    def tune(tuner: Any, key: Any, configurations: Any, run_all: Callable[[], object]) -> bool:
+        run_all()
+        return False
+
+    autotuner.Autotuner.do_bench = property(lambda tuner: run_once, lambda tuner, given: None)
+    autotuner.Autotuner.check_disk_cache = tune

@@ -1,0 +1,86 @@
+"""The process that is the stand-in GPUs of one supervised Python process, which starts it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from gpusync.checker.inspection import Settings
+from gpusync.checker.mailbox import Mailbox
+from gpusync.checker.report.progress import progress_line
+from gpusync.ir.source import CompileError
+from gpusync.programs.device.effort import Choices
+from gpusync.programs.errors import INTERRUPTED, NotModelled
+from gpusync.programs.runner import serve_parent
+
+
+class _Parent:
+    """Implements `family.Child`. The process runs already, and is not this one's to end."""
+
+    def __init__(self) -> None:
+        self._pid = os.getppid()
+
+    def greet(self, lobby: str, libraries: list[str]) -> _Parent:
+        print(json.dumps({"lobby": lobby, "libraries": libraries}), flush=True)
+        return self
+
+    def poll(self) -> int | None:
+        return None if os.getppid() == self._pid else 0
+
+    def wait(self) -> int:
+        return 0
+
+    def kill(self) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def _progress(
+    descriptor: int | None, is_orphan: Callable[[], bool]
+) -> Iterator[Callable[[str, float], None]]:
+    """A line now and then while one check lasts. A check that nobody will read ends the process.
+
+    Ctrl-C stops only the check, so that the program gets its answer, and can still ask for a report.
+    """
+    interrupted = threading.Event()
+    signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+    with open(os.devnull if descriptor is None else descriptor, "w") as log, progress_line(log) as tell:
+        looked = time.monotonic()
+
+        def progress(doing: str, done: float) -> None:
+            nonlocal looked
+            if time.monotonic() > looked + 1:
+                looked = time.monotonic()
+                if is_orphan():
+                    sys.exit()
+            if doing and interrupted.is_set():
+                interrupted.clear()
+                raise NotModelled(INTERRUPTED)
+            if doing:
+                tell(f"gpusync: {doing}", done)
+
+        yield progress
+
+
+def main() -> None:
+    options, parent = json.loads(sys.argv[1]), _Parent()
+    mailbox = Mailbox(Path(options["mailbox"]))
+    with _progress(
+        options["progress"], lambda: parent.poll() is not None and not mailbox.is_open
+    ) as progress:
+        settings = Settings(**options["settings"] | {"progress": progress})
+        try:
+            serve_parent(parent.greet, settings, Choices(gpus=1), mailbox if options["is_child"] else None)
+        except (CompileError, OSError, ValueError) as error:
+            print(json.dumps({"error": str(error)}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""Give a supervised process stand-in GPUs once it imports a library that uses CUDA."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gpusync.checker import bypasses
+from gpusync.checker.mailbox import VARIABLE, Mailbox
+from gpusync.programs.python import client, libraries
+
+
+class StandIn:
+    """A process has one, whichever supervisions come and go."""
+
+    def __init__(self, wanted: Callable[[], Mapping[str, Any] | None]) -> None:
+        """`wanted` gives the options of supervision/server.py, or None if there is to be no server."""
+        self._wanted = wanted
+        self._client: client.Client | None = None
+        self.progress: int | None = None
+        """The descriptor on which a long check shows its progress."""
+        libraries.watch_imports(self._connect)
+
+    def _connect(self) -> client.Client | None:
+        if not self._client:
+            if not client.is_preloaded():
+                if not (options := self._wanted()) or libraries.has_loaded_cuda():
+                    return None
+                _start_server(options, self.progress)
+            self._client, bypasses.has_stand_in = client.Client(), True
+        return self._client
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        """A fork has no GPUs."""
+        if self._client and self._client.pid == os.getpid():
+            self._client.call(name, *arguments)
+
+    def report(self, mailbox: Mailbox) -> None:
+        """Wait for all the GPUs' work, and post the report on what was launched since the last."""
+        with contextlib.suppress(client.StandInError):  # The report has the reason.
+            self._call("gpusyncFinish")
+        self._call("gpusyncReport", os.fsencode(mailbox.folder))
+
+    def pause(self, is_paused: bool) -> None:
+        self._call("gpusyncPause", is_paused)
+
+
+def _start_server(options: Mapping[str, Any], progress: int | None) -> None:
+    server = subprocess.Popen(
+        [sys.executable, "-P", "-m", f"{__package__}.server", json.dumps({**options, "progress": progress})],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        pass_fds=[] if progress is None else [progress],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), VARIABLE: ""},
+    )
+    # The server ends after this process does, so nothing here may wait for it.
+    server.returncode = 0
+    assert server.stdout
+    with server.stdout:
+        greeting = json.loads(server.stdout.readline() or '{"error": "its server did not start"}')
+    if "error" in greeting:
+        raise client.StandInError(f"gpusync cannot stand in for a GPU: {greeting['error']}")
+    client.load_glue(server.pid, **greeting)
