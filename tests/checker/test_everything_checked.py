@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 
 import gpusync as gs
-from gpusync.checker import diversion, supervision
+from gpusync.checker import diversion
 from gpusync.checker.checks import Checks, StopAt
 from gpusync.checker.inspection import Settings
+from gpusync.supervision import supervision
 
 pytestmark = pytest.mark.gpusync_unchecked
 
