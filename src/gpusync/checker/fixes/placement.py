@@ -168,7 +168,7 @@ def comes_first(first: Span, second: Span, barrier: Span | None) -> bool:
     return at is not None and at not in (one, other) and (one - at) % len(body) < (other - at) % len(body)
 
 
-def written_before(first: Span, second: Span) -> bool | None:
+def _written_before(first: Span, second: Span) -> bool | None:
     """The order of two sites in the source. None if they share a statement, or are on different paths."""
     earlier, later = _nest(first), _nest(second)
     shared = _shared_depth(earlier, later)
@@ -180,7 +180,7 @@ def written_before(first: Span, second: Span) -> bool | None:
 
 def lies_between(first: Span, step: Span, second: Span) -> bool:
     """Whether the way from `first` to `second` passes `step`, even if it goes round a loop."""
-    orders = [written_before(*pair) for pair in ((first, step), (step, second), (second, first))]
+    orders = [_written_before(*pair) for pair in ((first, step), (step, second), (second, first))]
     if None in orders or orders.count(True) != 2:
         return False
     nest = _nest(first)

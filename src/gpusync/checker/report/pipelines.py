@@ -308,6 +308,8 @@ class PipelineWording:
             )
 
     def hint(self, gaps: Sequence[Gap]) -> str:
+        if gaps and gaps[0].missing is Missing.ANY_ARRIVAL:
+            return _arrival_advice(gaps)
         return ", and ".join(dict.fromkeys(filter(None, map(self._advice, gaps))))
 
     def _advice(self, gap: Gap) -> str:
@@ -384,8 +386,6 @@ def _amendment_advice(gap: Gap, amendment: Amendment, language: Language, has_bo
             + ". A tensor copy always brings its whole box"
             * has_boxes
         )
-    if gap.missing is Missing.ANY_ARRIVAL:
-        return f"no thread ever arrives on {mbarrier}: add the arrival that each round owes it"
     if gap.missing is Missing.ANY_WAIT:
         return f"wait on {mbarrier} and its like in each round, before using or refilling what it guards"
     if amendment.operand is Operand.ARRIVALS:
@@ -400,6 +400,15 @@ def _amendment_advice(gap: Gap, amendment: Amendment, language: Language, has_bo
     return (
         f"flip the parity at {at}: the first phase of an mbarrier has parity 0, and they alternate from there"
     )
+
+
+def _arrival_advice(gaps: Sequence[Gap]) -> str:
+    places = (gap.remedy.mbarrier for gap in gaps if isinstance(gap.remedy, Amendment))
+    starved = f"no thread ever arrives on {' or on '.join(dict.fromkeys(map(mbarrier_at, places)))}"
+    if wait := gaps[0].other:
+        at = _line(parting_frame(gaps[0].site.span, wait.span))
+        return f"{starved}: have the threads that wait at {at} arrive once they have finished with a stage"
+    return f"{starved}: add the arrival that each round owes it"
 
 
 def _addition_advice(gap: Gap, addition: Addition, name: str, here: str) -> str:

@@ -93,6 +93,17 @@ class Handover:
         is_near = self.place.space is Space.GLOBAL or self.level <= Scope.BLOCK
         return Fence(ProxyFence.ASYNC, self.place.space if is_near else Space.GENERIC)
 
+    @property
+    def crosses_proxies(self) -> bool:
+        is_async = self.agent < Agent.BULK_TRACKED <= self.later.site.instruction.agent
+        return is_async and self.place.name != TENSOR_MEMORY
+
+    def has_proxy_fence(self, start: int, exit: int) -> bool:
+        """Whether the earlier thread has one between these events, or the later one since its last wait."""
+        giving = self.trace.events_of(self.trace.events[start].thread, start, exit)
+        taking = self.trace.events_of(self.later.thread, self.precedence.entry, self.second)
+        return any(event.site.instruction.attribute is ProxyFence.ASYNC for event in (*giving, *taking))
+
     def paths_from(self, start: int) -> Iterator[Gaps]:
         found = paths(self.trace, [(start, self.second)], self.place.space, _WORK)
         return (self.with_proxy_fence(gaps, start) for gaps in itertools.islice(found, _PATHS))
@@ -104,8 +115,7 @@ class Handover:
     def with_proxy_fence(self, gaps: Gaps, start: int) -> Gaps:
         """A new barrier before an access through the async proxy follows a proxy fence, old or new."""
         barrier = next((gap for gap in gaps if gap.missing is Missing.BARRIER), None)
-        crosses = self.agent < Agent.BULK_TRACKED <= self.later.site.instruction.agent
-        if barrier is None or not crosses or self.place.name == TENSOR_MEMORY:
+        if barrier is None or not self.crosses_proxies:
             return gaps
         own = self.trace.events_of(self.trace.events[start].thread, start)
         for event in itertools.takewhile(lambda each: each.kind not in MEETINGS, own):

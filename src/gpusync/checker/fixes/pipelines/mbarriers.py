@@ -40,6 +40,9 @@ class Mbarriers:
     def all(self) -> list[Phases]:
         return [self.at(address) for address in self.trace.mbarriers]
 
+    def awaited_by(self, thread: ThreadId) -> list[Phases]:
+        return [phases for phases in self.all if thread in phases.waiters]
+
     def hang_gaps(self, hang: Hang) -> Iterator[Gaps]:
         # A producer has fewer threads than its consumers, and it is its first wait that should pass at once.
         waiters = sorted(filter(waits_on_mbarrier, hang.waiting), key=lambda each: each.threads)
@@ -60,28 +63,25 @@ class Mbarriers:
             if not seen.issuperset(phases.completions[-1:]):
                 yield phases.flipped(Missing.PARITY, at.site, state.parity)
         starved = [(at, state, phases) for at, state, phases in stuck if not phases.updates]
-        for at, _, phases in starved:
-            if self._is_never_given_back(at.thread, phases):
-                yield phases.blamed(Missing.ANY_ARRIVAL, at.site)
+        has_gone_round = any(any(map(each.passes_at_once, each.tests)) for _, _, each in starved)
+        if has_gone_round and (wait := self._dead_end()):
+            # Nothing shows which of the waits that starve is the first to lack the consumers' arrival.
+            blamed = {at.site.span: phases.blamed(Missing.ANY_ARRIVAL, at.site) for at, _, phases in starved}
+            yield tuple(gap._replace(other=wait) for (gap,) in blamed.values())
         for at, state, phases in starved:
             if not any(map(phases.passes_at_once, phases.tests_by(at.thread))):
                 yield phases.flipped(Missing.FIRST_ROUND, at.site, state.parity)
         if not any(state.pending_bytes for _, state, _ in stuck):
             yield from (phases.blamed(Missing.ANY_ARRIVAL, at.site) for at, _, phases in starved)
 
-    def _is_never_given_back(self, producer: ThreadId, empty: Phases) -> bool:
-        """Whether the thread has filled a stage that started empty, and its consumers never arrive at all."""
-        first = next(filter(empty.passes_at_once, empty.tests_by(producer)), None)
-        if first is None:
-            return False
-        updates = [(phases, index) for phases in self.all for index in phases.updates]
-        consumers = {
-            self._events[test].thread
-            for phases, index in updates
-            if index > first and self._events[index].thread == producer
-            for test in phases.sightings(index)
-        }
-        return bool(consumers) and consumers.isdisjoint(self._events[index].thread for _, index in updates)
+    def _dead_end(self) -> Site | None:
+        """A wait whose threads have been given a stage, and none of which ever arrives anywhere."""
+        arriving = {self._events[index].thread for phases in self.all for index in phases.updates}
+        for phases in self.all:
+            passed = [self._events[test] for test in phases.tests if self._events[test].source >= 0]
+            if passed and arriving.isdisjoint(test.thread for test in passed):
+                return passed[0].site
+        return None
 
     def refill_gaps(self, load: Site) -> Iterator[Gaps]:
         yield from self._parity_gaps()
@@ -143,11 +143,10 @@ class Mbarriers:
         Those who wait on one half arrive on the other. If they have not come so far, the other half is a
         ring of the same size, where a ring is the mbarriers of one `mbarrier.init`.
         """
-        waiters = {self._events[test].thread for test in overrun.tests}
         for each in self.all:
-            if not each.tests and any(self._events[update].thread in waiters for update in each.updates):
-                if not self._is_waited_beside(each):
-                    return each
+            is_twin = not overrun.waiters.isdisjoint(self._events[update].thread for update in each.updates)
+            if is_twin and not each.tests and not self._is_waited_beside(each):
+                return each
         rings: dict[Span, list[Phases]] = defaultdict(list)
         for each in self.all:
             if each.made:

@@ -10,7 +10,7 @@ from gpusync.checker.fixes.links import Gap, Gaps, Missing
 from gpusync.checker.fixes.remedies import Amendment, Operand
 from gpusync.checker.fixes.trace import Trace
 from gpusync.checker.run.layout import Layout
-from gpusync.checker.run.sites import Site
+from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.threads import ThreadId
 from gpusync.ir.mbarriers import MbarrierState
 from gpusync.ir.types import Scope
@@ -25,6 +25,7 @@ class Phases:
         self.made = next((events[index] for index in own if events[index].kind is EventKind.WRITE), None)
         """The initialisation, unless a long log has lost it."""
         self.tests = [index for index in own if events[index].kind is EventKind.READ]
+        self.waiters = {events[test].thread for test in self.tests}
         self.updates = [index for index in own if events[index].kind is EventKind.UPDATE]
         self.completions: list[int] = []
         self._bytes: dict[int, int] = {}
@@ -78,6 +79,13 @@ class Phases:
         """The gap of a wait or an arrival that the mbarrier never has, which only a hint can supply."""
         return (Gap(missing, site, Scope.BLOCK, remedy=Amendment(Operand.ARRIVALS, mbarrier=self.place)),)
 
+    def _has_next_round(self, count: int) -> bool:
+        """Whether the last bytes may be those of a round after this count's, which has not been counted."""
+        if self.number(count) < len(self.completions):
+            return True
+        since = self._trace.events_of(self._trace.events[count].thread, count, self.updates[-1])
+        return any(each.kind is EventKind.READ and is_mbarrier(each.site.instruction) for each in since)
+
     def byte_gaps(self, is_cut_short: bool) -> Iterator[Gaps]:
         """The bytes of one phase, if other numbers were expected than landed in all.
 
@@ -90,8 +98,7 @@ class Phases:
         if not counts or not landed or landed == expected or (is_cut_short and landed < expected):
             return
         phases = len({self.number(index) for index in counts})
-        is_uncounted = self.number(counts[-1]) < len(self.completions)
-        if is_cut_short and is_uncounted and (landed - expected) * phases <= expected:
+        if is_cut_short and (landed - expected) * phases <= expected and self._has_next_round(counts[-1]):
             return
         if expected % phases == landed % phases == 0:
             old, new = expected // phases, landed // phases

@@ -65,10 +65,13 @@ def _arrival_gaps(handover: Handover, mbarriers: Mbarriers, start: int) -> Itera
         return
     phases = mbarriers.at(handover.trace.events[arrival].address)
     if any(map(handover.precedence.includes, phases.sightings(arrival))):
+        # The arrival is too weak in some way. No stronger one would stand for a proxy fence.
+        if handover.crosses_proxies and not handover.has_proxy_fence(start, arrival):
+            yield (handover.gap(Missing.PROXY, handover.trace.events[arrival].site, handover.proxy_fence),)
         return
     found = [*_parity_gaps(handover, phases, arrival), *_early_arrival(handover, mbarriers, start)]
     yield from found
-    if not found and not _is_for_later(handover, phases):
+    if not found and not _is_for_later(handover, phases) and not _follows_barrier(handover, arrival):
         yield _missing_wait(handover, phases, arrival)
 
 
@@ -99,11 +102,11 @@ def _next_arrival(handover: Handover, mbarriers: Mbarriers, start: int) -> int |
     """The next arrival, by the thread or else by a neighbour, that may be meant for the later thread."""
     events, ranked = handover.trace.events, []
     for phases in mbarriers.all:
-        waiters = {events[test].thread for test in phases.tests}
+        waiters = phases.waiters
         is_awaited = handover.later.thread in waiters
         # The threads that wait on an mbarrier show whom its arrivals are for.
         is_for_own = bool(waiters) and all(_is_neighbour(handover, each) for each in waiters)
-        if is_awaited or not (is_for_own or _is_for_other_role(handover, phases)):
+        if is_awaited or not (is_for_own or _is_for_other_role(handover, mbarriers, phases)):
             ranked += [
                 (not is_awaited, events[start].thread.distance(events[index].thread), index)
                 for index in phases.updates
@@ -114,18 +117,24 @@ def _next_arrival(handover: Handover, mbarriers: Mbarriers, start: int) -> int |
     return min(ranked)[-1] if ranked else None
 
 
-def _is_for_other_role(handover: Handover, phases: Phases) -> bool:
-    """Whether both accesses are in one half of a pipeline, and only the other half waits on the mbarrier."""
-    if not phases.tests or phases.tests_by(handover.later.thread):
-        return False
-    return placement.written_before(handover.earlier.site.span, handover.later.site.span) is not None
+def _is_for_other_role(handover: Handover, mbarriers: Mbarriers, phases: Phases) -> bool:
+    """Whether both threads wait on the same mbarriers, as consumers do, and only others wait on this one."""
+    own, others = (mbarriers.awaited_by(each.thread) for each in (handover.later, handover.earlier))
+    return bool(phases.tests) and phases not in own and own == others
 
 
 def _is_for_later(handover: Handover, phases: Phases) -> bool:
-    """Whether the later thread first waits there only after its access, and then an arrival or a barrier."""
+    """Whether the later thread first waits there only after its access and an arrival of its own."""
     first = next(iter(phases.tests_by(handover.later.thread)), -1)
-    between = handover.trace.events_of(handover.later.thread, handover.second, max(first, 0))
-    return any(_is_arrival(each) or (each.kind in MEETINGS and not each.lanes) for each in between)
+    return first > handover.second and any(
+        map(_is_arrival, handover.trace.events_of(handover.later.thread, handover.second, first))
+    )
+
+
+def _follows_barrier(handover: Handover, arrival: int) -> bool:
+    """Whether the arrival comes after the later thread's next block barrier, so that a wait would hang."""
+    _, closing = handover.trace.phase(handover.later.thread, handover.second)
+    return handover.level <= Scope.BLOCK and closing < arrival
 
 
 def _early_arrival(handover: Handover, mbarriers: Mbarriers, start: int) -> Iterator[Gaps]:
@@ -133,7 +142,7 @@ def _early_arrival(handover: Handover, mbarriers: Mbarriers, start: int) -> Iter
     trace, access = handover.trace, handover.trace.events[start]
     exits = (index for thread, index in handover.precedence.exits.items() if _is_neighbour(handover, thread))
     last = max((index for index in exits if index < start and _is_arrival(trace.events[index])), default=None)
-    if last is None or _is_for_other_role(handover, mbarriers.at(trace.events[last].address)):
+    if last is None or _is_for_other_role(handover, mbarriers, mbarriers.at(trace.events[last].address)):
         return
     arrival = trace.events[last]
     backwards = reversed(trace.events_of(arrival.thread, -1, last))
