@@ -137,6 +137,47 @@ BREAKS = {
     "wait's scope": Break(
         "exchange", "acquire.cluster", "acquire.cta", "too narrow", "parity.acquire.cluster"
     ),
+    "fence in the issuer": Break(
+        "stores",
+        "proxy_fence();\n    __syncthreads();  // filled\n    if (threadIdx.x == 0) {",
+        "\n\n    if (threadIdx.x == 0) { proxy_fence();",
+        "no barrier between",
+        "`__syncthreads()`",
+    ),
+    "tile not freed": Break(
+        "epilogue", "consumers_meet();  // free", "", "no barrier", "hint: or a named barrier"
+    ),
+    "tile not filled": Break(
+        "epilogue", "consumers_meet();  // filled", "", "no barrier", "hint: or a named barrier"
+    ),
+    "never given back": Break(
+        "epilogue",
+        "arrive(empty + r % STAGES);",
+        "",
+        "lacks 64 of its 64 arrivals",
+        "hint: arrives on the mbarrier `empty[0]`: have the threads that wait at epilogue.cu:28 arrive",
+        True,
+    ),
+    "never counted": Break(
+        "epilogue", "expect(full + r % STAGES, 4 * N);", "", "256 bytes more", "hint: count their bytes"
+    ),
+    "counted once": Break(
+        "epilogue", "expect(", "if (r < STAGES) expect(", "256 bytes more", "hint: count their bytes"
+    ),
+    "lapped": Break(
+        "epilogue",
+        "await(empty + r % STAGES, r / STAGES % 2 ^ 1);",
+        "",
+        "before anybody has waited",
+        "hint: wait on the mbarrier `empty[0]`",
+    ),
+    "lapped once": Break(
+        "ring",
+        "await(empty",
+        "if (r != STAGES) await(empty",
+        "before anybody has waited|free stage",
+        "hint: the producer must wait for those arrivals",
+    ),
     "wgmma count": Break("product", "aligned 1;", "aligned 2;", "too few groups", "`1` in place of `2`"),
     "no wgmma wait": Break(
         "product",
@@ -185,11 +226,26 @@ def broken(folder, case):
     return path
 
 
-def test_a_large_kernel_gets_the_same_advice_as_a_hint_with_no_trial(tmp_path, monkeypatch):
+HINTS = {
+    "count": "give the wait at staged.cu:14 a count of 1, and not 2",
+    "no warp sync": "meet between ring.cu:28 and ring.cu:30, with `__syncwarp()`",
+    "arrival's scope": "give the signal at exchange.cu:",
+    "wait's scope": "give the wait at exchange.cu:",
+    "tile not freed": "meet between epilogue.cu:33 and epilogue.cu:35",
+    "tile not filled": "meet between epilogue.cu:36 and epilogue.cu:39",
+    "fence in the issuer": "make the threads meet between stores.cu:9 and stores.cu:12",
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name == "count" else slow) for name in HINTS]
+)
+def test_a_large_kernel_gets_the_same_advice_as_a_hint_with_no_trial(tmp_path, monkeypatch, name):
     monkeypatch.setattr(search, "LARGEST_PIPELINE", 0)
     monkeypatch.delattr(search.Repair, "attempt")
-    (finding,) = check(broken(tmp_path, BREAKS["count"])).findings
-    assert not finding.verified and finding.fix == "give the wait at staged.cu:14 a count of 1, and not 2"
+    (finding,) = check(broken(tmp_path, BREAKS[name])).findings
+    assert not finding.verified and HINTS[name] in finding.fix, finding
+    assert "fence" not in finding.fix
 
 
 @slow

@@ -62,6 +62,7 @@ def test_tensor_memory_takes_no_shared_memory():
                 (LOAD, f"bar.sync 2; {DEALLOC}{ALLOC}bar.sync 3; {LOAD}", "uninitialised", "tensor memory"),
                 ("bar.sync 0;", "", "race", "base"),
                 (DEALLOC, DEALLOC * 2, "bounds", "tcgen05.dealloc frees columns 0 to 31"),
+                ("bar.sync 1;", "", "bounds", "and at another before `tcgen05.dealloc`"),
                 ("[base], 32", "[base], 48", "assert", "takes 32, 64, 128, 256 or 512 columns, not 48"),
                 (ALLOC, ALLOC + ALLOC.replace("32;", "64;"), "assert", "allocations must not grow"),
                 (

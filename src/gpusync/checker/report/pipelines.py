@@ -341,14 +341,14 @@ class PipelineWording:
                 "mbarrier count every thread that arrives, and have the other thread wait for the right phase"
             )
         if gap.missing is Missing.BARRIER and gap.other:
-            barrier = (
-                language.phrases.cluster_barrier
-                if gap.level is Scope.CLUSTER
-                else language.name_of(Op.BARRIER)
+            barrier = {
+                Scope.WARP: language.name_of(Op.SYNC_LANE),
+                Scope.CLUSTER: language.phrases.cluster_barrier,
+            }.get(
+                gap.level, f"{language.name_of(Op.BARRIER)}, or a named barrier if only some warps come there"
             )
             behind = _line(parting_frame(gap.site.span, gap.other.span))
-            some = ", or a named barrier if only some warps come there" * (gap.level is Scope.BLOCK)
-            return f"make the threads meet between {behind} and {here}, with {barrier}{some}"
+            return f"make the threads meet between {behind} and {here}, with {barrier}"
         if gap.missing in (Missing.SCOPE, Missing.ACQUIRE, Missing.RELEASE):
             weak = gap.fence or gap.site
             wanted = SCOPES[gap.level] if gap.missing is Missing.SCOPE else word(gap.missing)

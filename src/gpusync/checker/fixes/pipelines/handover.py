@@ -29,6 +29,7 @@ class Handover:
         self.trace, self.place, self.first, self.second = trace, place, first, second
         self.earlier, self.later = trace.events[first], trace.events[second]
         self.agent = self.earlier.site.instruction.agent
+        self.is_asynchronous = bool(self.agent or self.later.site.instruction.agent)
         self.level = self.earlier.thread.distance(self.later.thread)
         self.precedence = Precedence(trace, second)
 

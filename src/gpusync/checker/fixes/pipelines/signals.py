@@ -52,7 +52,7 @@ def thread_gaps(handover: Handover, mbarriers: Mbarriers, start: int) -> Iterato
     """The earlier access is over at the event `start`, so what is missing lies between the two threads."""
     if not any(is_mbarrier(each.site.instruction) for each in (handover.earlier, handover.later)):
         yield from _arrival_gaps(handover, mbarriers, start)
-    if handover.agent or handover.later.site.instruction.agent:
+    if handover.is_asynchronous:
         yield from handover.paths_from(start)
         if barrier := handover.barrier_after(handover.trace.events[start].site):
             yield handover.with_proxy_fence(barrier, start)
@@ -68,6 +68,8 @@ def _arrival_gaps(handover: Handover, mbarriers: Mbarriers, start: int) -> Itera
         # The arrival is too weak in some way. No stronger one would stand for a proxy fence.
         if handover.crosses_proxies and not handover.has_proxy_fence(start, arrival):
             yield (handover.gap(Missing.PROXY, handover.trace.events[arrival].site, handover.proxy_fence),)
+        elif not handover.is_asynchronous:
+            yield from handover.paths_from(start)
         return
     found = [*_parity_gaps(handover, phases, arrival), *_early_arrival(handover, mbarriers, start)]
     yield from found
