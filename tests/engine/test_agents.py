@@ -291,6 +291,24 @@ def test_a_first_phase_may_be_skipped_if_it_is_ordered_and_nobody_waits_for_it(i
     assert strict.faults[0].reason is Reason.PHASE_NOT_AWAITED
 
 
+@pytest.mark.parametrize(("early", "arrivals"), [(PEER, 1), (PEER, 2), (HOME, 1)])
+def test_a_peer_may_start_a_phase_before_the_last_is_awaited_but_not_complete_it(early, arrivals):
+    script = Pipeline()
+    initialise(script, HOME, count=0)
+    initialise(script, HOME, count=2)
+    script.meet_cluster(Order.RELEASE)
+    script.update(early, FULL, 2)
+    script.take(HOME, FULL)
+    hand_over(script, HOME, early, Scope.CLUSTER)
+    script.update(early, FULL, 2)
+    script.update(early, FULL, arrivals)
+    subject, is_sound = script.finish(), (early, arrivals) == (PEER, 1)
+    lenient, strict = outcome(subject), outcome(subject, is_strict=True)
+    assert [note.convention for note in lenient.notes] == [Convention.PEERS_AHEAD] * is_sound
+    assert [fault.reason for fault in lenient.faults] == [Reason.PHASE_NOT_AWAITED] * (not is_sound)
+    assert [fault.reason for fault in strict.faults] == [Reason.PHASE_NOT_AWAITED]
+
+
 def too_many_arrivals(script, is_sound):
     script.update(HOME, FULL, 1 if is_sound else 2)
 

@@ -82,6 +82,12 @@ CONVENTIONS = {
         "ThunderKittens 0b55588",
         "`compute_done` in `kernels/attention/mha_h100/mha_h100.cu:123`",
     ),
+    Convention.PEERS_AHEAD: Row(
+        "peers-ahead",
+        "where a peer's threads arrive, only a phase's last arrival must follow the wait for the one before",
+        _DEEPGEMM,
+        "`impls/sm90_bf16_gemm.cuh:238`, where block 0's consumers need no copy of block 1",
+    ),
     Convention.MATCHED_LANES: Row(
         "matched-lanes",
         "after a `match.any`, one lane can say that its warp has finished with an mbarrier",

@@ -198,6 +198,8 @@ class Convention(IntEnum):
     """A `match.any` lets one lane speak for its warp's use of an mbarrier, so that it can be invalidated."""
     SKIPPED_PHASE = 16
     """Nobody need wait for an mbarrier's first phase, if other synchronization puts it before the second."""
+    PEERS_AHEAD = 20
+    """Where a peer's threads arrive, only a phase's last arrival must follow the wait for the one before."""
     UNUSED_MBARRIER = 17
     """If nobody has used an mbarrier, the thread that made it may initialise it again or copy over it."""
 

@@ -36,9 +36,9 @@ def check_phase(thread: Thread, site: Site, mbarrier: Mbarrier, before: U64, aft
                 thread, site, Reason.PHASE_NOT_AWAITED, Convention.SKIPPED_PHASE, NOBODY, NOBODY, address
             )
         elif not is_awaited:
-            report(
-                thread, site, Reason.PHASE_NOT_AWAITED, mbarrier.completing_site, mbarrier.completer, address
-            )
+            excuse = Convention.PEERS_AHEAD if _may_run_ahead(site, mbarrier, after) else Convention.NONE
+            last_site, last = mbarrier.completing_site, mbarrier.completer
+            report_by_convention(thread, site, Reason.PHASE_NOT_AWAITED, excuse, last_site, last, address)
     elif site.agent and site.queue == Queue.TRACKED:
         is_alike = not mbarrier.landed_bytes or mbarrier.piece_bytes == u32(-added)
         mbarrier.piece_bytes = u32(-added) if is_alike else u32(0)
@@ -50,6 +50,13 @@ def check_phase(thread: Thread, site: Site, mbarrier: Mbarrier, before: U64, aft
         expected = u32(_pending_bytes(before)) + mbarrier.landed_bytes
         if not expected or (mbarrier.piece_bytes and not expected % mbarrier.piece_bytes):
             report(thread, site, Reason.EXPECTED_LATE, NOBODY, NOBODY, address)
+
+
+@function
+def _may_run_ahead(site: Site, mbarrier: Mbarrier, after: U64) -> Bool:
+    """Whether this is a thread's arrival, and not the phase's last, where other blocks' threads arrive too."""
+    is_last = not (after & COUNTS) >> PENDING
+    return mbarrier.arrived.by_peers != 0 and not (site.agent or mbarrier.had_bytes or is_last)
 
 
 @function
