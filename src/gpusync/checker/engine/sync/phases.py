@@ -54,7 +54,7 @@ def check_phase(thread: Thread, site: Site, mbarrier: Mbarrier, before: U64, aft
 
 @function
 def _may_run_ahead(site: Site, mbarrier: Mbarrier, after: U64) -> Bool:
-    """Whether this is a thread's arrival, and not the phase's last, where other blocks' threads arrive too."""
+    """Whether this is a thread's arrival, and not the phase's last, where a peer's threads arrive too."""
     is_last = not (after & COUNTS) >> PENDING
     return mbarrier.arrived.by_peers != 0 and not (site.agent or mbarrier.had_bytes or is_last)
 
