@@ -147,6 +147,7 @@ class Server:
         else:
             self._watchdog.reset()
         self._queue.before_answer()
+        self._runtime.show_selection()
         self._before_answer()
         self._process.answer(request, value)
         self._serving, self._queue.is_fruitless = None, False

@@ -38,6 +38,11 @@ class Gpus:
     def current(self, thread: int) -> int:
         return self._selected[thread]
 
+    @property
+    def is_first_selected(self) -> bool:
+        """By every thread."""
+        return not any(self._selected.values())
+
     def select(self, thread: int, number: int) -> None:
         self.check(number)
         self._selected[thread] = number

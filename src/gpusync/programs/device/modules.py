@@ -101,7 +101,6 @@ class Modules:
         self.units: list[Unit] = []
         self.functions: dict[int, tuple[Unit, str]] = {}
         """The kernels of loaded units, by their handles."""
-        self.variables: dict[int, tuple[Unit, str]] = {}
         self._managed: dict[tuple[Unit, str], Variable | None] = {}
         """Each managed variable, as the first image to load it has it."""
         self._pointers: dict[int, tuple[Unit, str]] = {}
@@ -128,12 +127,12 @@ class Modules:
     def has_kernel(self, function: int) -> bool:
         return function in self.functions or function in self._process.kernels
 
-    def _named(self, function: int) -> tuple[Unit, str]:
-        handle, name = self._process.kernels[function]
+    def named(self, handle: int, name: int) -> tuple[Unit, str]:
+        """What the unit with this handle has registered, by the name at this address."""
         return self.units[handle - 1], self._symbol(handle, name)
 
     def kernel(self, function: int, gpu: int) -> Kernel:
-        unit, symbol = self.functions.get(function) or self._named(function)
+        unit, symbol = self.functions.get(function) or self.named(*self._process.kernels[function])
         image = self._image_of(unit, symbol, gpu)
         if (image, symbol) not in self._kernels:
             if symbol not in image.module.kernels:  # Only some of the linked sources have PTX.

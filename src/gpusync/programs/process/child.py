@@ -74,7 +74,7 @@ class Process:
             raise NotModelled("the program's process could not share memory with the checker")
         self._dispatcher = self._channels.admit_dispatcher()
         self._log = EventLog(self._shared)
-        self.kernels = self._log.kernels
+        self.kernels, self.variables = self._log.kernels, self._log.variables
         if not self._fault_handler():
             self.write(self._symbols["scratch"], _SIGACTION.pack(self._symbols["on_fault"], _SA_SIGINFO))
             self.call("sigaction", signal.SIGSEGV, self._symbols["scratch"], 0)
@@ -190,6 +190,9 @@ class Process:
 
     def locate_with(self, function: int) -> None:
         self._shared.locate = function
+
+    def show_on_first_gpu(self, is_so: bool) -> None:
+        self._shared.is_on_first_gpu = is_so
 
     def watch(self, ranges: Sequence[tuple[int, int]]) -> None:
         """Watch the arena and just these ranges, each a start and an end, of which none overlap."""

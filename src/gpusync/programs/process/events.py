@@ -12,6 +12,7 @@ from gpusync.ir.types import Order
 from gpusync.programs.process.host_lines import Stack
 from gpusync.programs.process.protocol import (
     ADDRESS_BITS,
+    DEVICE_VARIABLE,
     FRAME,
     KERNEL,
     LOG_RECORDS,
@@ -90,6 +91,7 @@ class EventLog:
         self._stacks: dict[int, Stack] = {}
         self._first_threads: dict[int, int] = {}
         self._fence = threading.Lock()
+        self.variables: dict[int, tuple[int, int]] = {}
         self.kernels: dict[int, tuple[int, int]] = {}
         """By the host's function for each, the handle of its unit and the address of its name."""
 
@@ -108,8 +110,9 @@ class EventLog:
         for thread, kind, pc, low, high in _RECORD.iter_unpack(data):
             if kind == FRAME:
                 self._add_frame(thread, pc, low & _ADDRESS, high - low)
-            elif kind == KERNEL:
-                self.kernels[low & _ADDRESS] = pc, high & _ADDRESS
+            elif kind >= KERNEL:
+                registered = self.variables if kind == DEVICE_VARIABLE else self.kernels
+                registered[low & _ADDRESS] = pc, high & _ADDRESS
             else:
                 stack = (stacks.get(pc) or (pc - 1,)) if pc else ()
                 events.append(new(HostEvent, (thread, _KINDS[kind], low & _ADDRESS, high - low, stack)))

@@ -20,7 +20,7 @@ SYMBOLS = (*BORROWED, "stdout", "on_fault", "start_call", "join_server", "scratc
 """What the server's orders may name."""
 STUB_BYTES = 16
 """Each of NVIDIA's functions is a stub that passes its number on. They lie in the order of their numbers."""
-LOCATED = re.compile("Launch|Mem(cpy|set)|[Aa]lloc|gem[mv]|Matmul|gpusyncEndOperator")
+LOCATED = re.compile("Launch|Mem(cpy|set)|[Aa]lloc|gem[mv]|Matmul|gpusync(EndOperator|Refuse)")
 """The calls that a report may point at. Only they ask for their Python lines."""
 SPARE_STUBS = 1024
 """These have no names until the server gives them some."""
@@ -90,6 +90,8 @@ FRAME = len(HostEventKind)
 """The kind of a record that is no event: its range holds frame number `end - start` of the stack at `pc`."""
 KERNEL = FRAME + 1
 """Nor is this an event: the unit with the handle `pc` registers the function `start` by the name at `end`."""
+DEVICE_VARIABLE = KERNEL + 1
+"""The same for a variable."""
 
 
 class Message(Struct):
@@ -149,6 +151,8 @@ class Shared(Struct):
     has_forked: U64
     dispatcher: U64
     """The task id of the glue's own thread, which starts host functions."""
+    is_on_first_gpu: U64
+    """Whether every thread has selected GPU 0, whose primary context is active and has no flags."""
     locate: U64
     """A function of the program's, or 0. It gives the address of a text with the caller's Python lines."""
 

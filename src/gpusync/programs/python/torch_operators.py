@@ -18,7 +18,7 @@ from gpusync.programs.python.client import Client
 
 _KEPT = re.compile(
     r"(empty(_strided)?|resize_|set_|record_stream|is_set_to|is_pinned|_pin_memory|_efficientzerotensor"
-    r"|_reshape_alias|_foreach_\w+)(\.|$)"
+    r"|_reshape_alias)(\.|$)"
 )
 """These have CUDA kernels that launch nothing."""
 _ALSO_REPLACED = ("copy_", "convolution", "convolution_backward", "_index_put_impl_")
@@ -40,6 +40,8 @@ def replace_kernels(client: Client) -> None:
         for name in {*own, *_ALSO_REPLACED}:
             if not _KEPT.match(name) and not _is_view(name):
                 library.m.impl(name, "CUDA", functools.partial(_run, client, name), False)
+        for key in ("AutogradCUDA", "CUDA"):
+            library.impl("scaled_dot_product_attention", torch_twins.attention, key)
 
 
 def _is_view(name: str) -> bool:
@@ -91,7 +93,11 @@ def _described(name: str) -> _Operator:
 def _run(client: Client, name: str, /, *args: Any, **keywords: Any) -> Any:
     __tracebackhide__ = True
     with torch._C.DisableTorchFunction():
-        return _Call(client, _described(name)).run(args, keywords)
+        try:
+            return _Call(client, _described(name)).run(args, keywords)
+        except NotImplementedError as error:
+            lack = re.split(r"\.\s", str(error))[0]
+    client.call("gpusyncRefuse", f"calls torch.{name} in a form that the CPU lacks ({lack})".encode())
 
 
 def _with_tensors(operator: _Operator, args: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -143,8 +143,8 @@ def memset_3d(runtime: Runtime, value: Int, stream: int) -> Blocking[None]:
 
 def _symbol(runtime: Runtime, address: int) -> Block:
     """The current GPU's copy of a variable."""
-    if named := runtime.modules.variables.get(address):
-        return runtime.modules.block(*named, runtime.gpu)
+    if registered := runtime.process.variables.get(address):
+        return runtime.modules.block(*runtime.modules.named(*registered), runtime.gpu)
     block = runtime.memory.live.get(address)  # The host knows a managed variable by its real address.
     if not block or block.made:
         raise Refused(Error.INVALID_SYMBOL)

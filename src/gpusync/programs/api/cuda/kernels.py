@@ -13,7 +13,7 @@ from gpusync.loading.nvcc import capability
 from gpusync.programs.api.cuda.properties import REGISTERS
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.cuda.table import Int, covers, kernel_at
-from gpusync.programs.device.modules import Kernel, Unit
+from gpusync.programs.device.modules import Kernel
 from gpusync.programs.device.streams import Stream
 from gpusync.programs.device.work import Blocking, Launch, Wait
 from gpusync.programs.errors import Error, NotModelled, Refused, require
@@ -50,18 +50,9 @@ def register_linked_binary(runtime: Runtime, callback: int, wrapper: int) -> int
     return len(runtime.modules.units)
 
 
-def _named(runtime: Runtime, handle: int, name: int) -> tuple[Unit, str]:
-    return runtime.modules.units[handle - 1], runtime.process.string(name)
-
-
-@covers("__cudaRegisterVar")
-def register_variable(runtime: Runtime, handle: int, host: int, _: int, name: int) -> None:
-    runtime.modules.variables[host] = _named(runtime, handle, name)
-
-
 @covers("__cudaRegisterManagedVar")
 def register_managed(runtime: Runtime, handle: int, pointer: int, _: int, name: int) -> None:
-    runtime.modules.add_managed(pointer, *_named(runtime, handle, name))
+    runtime.modules.add_managed(pointer, *runtime.modules.named(handle, name))
 
 
 @covers("__cudaInitModule")

@@ -193,6 +193,12 @@ class Runtime:
                 f"checked; name {name} in one of its sources, if only in a comment"
             )
 
+    def show_selection(self) -> None:
+        """Let a Python program answer the queries about its GPU by itself, while that is simple."""
+        first = self.contexts.primary(0)
+        is_simple = first.is_active and not first.flags and self.device.gpus.is_first_selected
+        self.process.show_on_first_gpu(self.is_python and is_simple)
+
     def flush(self) -> None:
         """Print what kernels have printed."""
         if text := self.queue.take_printed():

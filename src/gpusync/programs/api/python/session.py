@@ -27,6 +27,12 @@ def get_error_string(runtime: Runtime, code: Int, out: int) -> None:
     runtime.put(out, "Q", runtime.process.constant(runtime.explanation(code)))
 
 
+@covers("gpusyncRefuse")
+def refuse(runtime: Runtime, what: int) -> None:
+    """The text is as in "calls torch.fft.fft"."""
+    raise runtime.not_covered(runtime.process.string(what))
+
+
 @covers("gpusyncPause")
 def pause(runtime: Runtime, is_paused: Int) -> None:
     """The work that was issued before must have been waited for."""

@@ -42,7 +42,7 @@ LINKED: tuple[Callable[..., object], ...] = (
 _STUBS_CALL = (
     interceptors.runtime_call,
     interceptors.located_call,
-    interceptors.register_function,
+    *interceptors.UNASKED.values(),
     interceptors.register_linked_binary,
 )
 _ORDERED = (accesses.on_fault, threads.start_call, threads.join_server)
@@ -328,7 +328,7 @@ def stubs(functions: Sequence[str]) -> str:
     lines.append(".globl gpusync_stubs; gpusync_stubs:")
     for number, name in enumerate([*functions, *[""] * SPARE_STUBS]):
         helper = "located_call" if not name or LOCATED.search(name) else "runtime_call"
-        helper = "register_function" if name == "__cudaRegisterFunction" else helper
+        helper = interceptors.UNASKED[name].__name__ if name in interceptors.UNASKED else helper
         helper = "register_linked_binary" if name.startswith(LINKED_BINARY) else helper
         label = f".globl {name}; .type {name},@function; {name}: " if name else ""
         lines.append(f"{label}mov ${number},%r10d; jmp enter_{helper}; .balign {STUB_BYTES}")

@@ -12,13 +12,13 @@ import numpy as np
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import address_of, call, i32, i64, u64
 from gpusync.frontends.python.primitives import atomic_store
-from gpusync.ir.layout import U64, Bool
+from gpusync.ir.layout import I32, U64, Bool, Ptr
 from gpusync.programs.process.glue.accesses import plain
 from gpusync.programs.process.glue.log import append, log_event, synchronize
 from gpusync.programs.process.glue.requests import announce_load, ask
-from gpusync.programs.process.glue.state import Call, shared, thread_local
+from gpusync.programs.process.glue.state import Call, private, shared, thread_local
 from gpusync.programs.process.glue.threads import create, this_thread, thread_of
-from gpusync.programs.process.protocol import ARGUMENTS, KERNEL, WAIT_SLOTS, HostEventKind
+from gpusync.programs.process.protocol import ARGUMENTS, DEVICE_VARIABLE, KERNEL, WAIT_SLOTS, HostEventKind
 from gpusync.runtime.cpu.system import c_call
 
 Interceptor = Callable[[Call], int]
@@ -27,6 +27,8 @@ INTERPOSED: dict[str, Interceptor] = {}
 """The preloaded library defines these names, so that every file's calls come here."""
 WRAPPED: dict[str, Interceptor] = {}
 """The linker redirects only the calls in the program's own objects."""
+UNASKED: dict[str, Interceptor] = {}
+"""NVIDIA's functions that mostly need no request."""
 
 OWNER_DIED = 130
 """EOWNERDEAD, with which a robust mutex is still taken."""
@@ -60,10 +62,33 @@ def register_linked_binary(made: Call) -> U64:
     return u64(0)
 
 
-@function
+@_intercepts(UNASKED, "__cudaRegisterFunction")
 def register_function(made: Call) -> U64:
-    """A library may have tens of thousands of kernels, so they go by the log, and not by requests."""
+    """A library may have tens of thousands of kernels and variables, so they go by the log."""
     append(this_thread(), 0, KERNEL, made.words[0], made.words[1], made.words[3])
+    return u64(0)
+
+
+@_intercepts(UNASKED, "__cudaRegisterVar")
+def register_variable(made: Call) -> U64:
+    append(this_thread(), 0, DEVICE_VARIABLE, made.words[0], made.words[1], made.words[3])
+    return u64(0)
+
+
+@_intercepts(UNASKED, "cudaGetDevice")
+def get_device(made: Call) -> U64:
+    """torch makes this call and the next several times for each operator."""
+    if not shared().is_on_first_gpu or private().is_forked or not made.words[0]:
+        return runtime_call(made)
+    Ptr[I32].at(made.words[0])[0] = 0
+    return u64(0)
+
+
+@_intercepts(UNASKED, "cuDevicePrimaryCtxGetState")
+def get_primary_state(made: Call) -> U64:
+    if not shared().is_on_first_gpu or i32(made.words[0]) or not (made.words[1] and made.words[2]):
+        return runtime_call(made)
+    Ptr[I32].at(made.words[1])[0], Ptr[I32].at(made.words[2])[0] = 0, 1
     return u64(0)
 
 

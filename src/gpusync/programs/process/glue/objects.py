@@ -15,7 +15,7 @@ from gpusync.ir.program import Function
 from gpusync.ir.source import CompileError
 from gpusync.programs.process import toolkits
 from gpusync.programs.process.glue import entries
-from gpusync.programs.process.glue.interceptors import WRAPPED
+from gpusync.programs.process.glue.interceptors import UNASKED, WRAPPED
 from gpusync.runtime.native import cached, object_code
 from gpusync.targets.cpu.emitter import HostEmitter
 
@@ -75,6 +75,7 @@ def write(
     """
     plain = {
         *toolkits.declared(),
+        *UNASKED,
         *(name + version for name in covered for version in ("", "_v2", "_v3", "_v4")),
     }
     streamed = (name + suffix for name in plain if "cublas" not in name for suffix in ("_ptds", "_ptsz"))
