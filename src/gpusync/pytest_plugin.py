@@ -20,6 +20,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--gpusync-strict", action="store_true", help="go by the PTX ISA alone, with no conventions"
     )
+    group.addoption(
+        "--gpusync-real-gpu", action="store_true", help="let torch, Numba and CuPy use this machine's GPUs"
+    )
     group.addoption("--gpusync-sarif", type=Path, metavar="FILE", help="write the findings here as SARIF")
 
 

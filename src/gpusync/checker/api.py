@@ -9,8 +9,9 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from gpusync.checker.bypasses import catching_bypasses
 from gpusync.checker.checks import Checks, StopAt
-from gpusync.checker.diversion import Diversion
+from gpusync.checker.diversion import Diversion, InconclusiveWarning
 from gpusync.checker.engine.state.codes import HOST, MOST_GPUS
 from gpusync.checker.inspection import DEFAULT_TARGET, Inspection, JointInspection, Settings
 from gpusync.checker.report.report import Report
@@ -206,5 +207,11 @@ def checking(
     __tracebackhide__ = True
     checks = Checks(StopAt.FINDING)
     settings = Settings(target or DEFAULT_TARGET, resident, seed, schedules, is_strict=strict)
-    with Diversion(checks, settings, follow_device=target is None).active():
+
+    def note_unchecked(sentence: str) -> None:
+        checks.reports.append(Report([], [], [], limit=sentence))
+        warnings.warn(sentence, InconclusiveWarning, stacklevel=3)
+
+    diversion = Diversion(checks, settings, follow_device=target is None)
+    with diversion.active(), catching_bypasses(note_unchecked, hears_stand_in=False):
         yield checks

@@ -1,72 +1,105 @@
-"""Notice the kernels that Triton and Numba run by themselves, which the checker never sees."""
+"""Catch the launches that Triton, Numba and CuPy make by themselves, where no stand-in GPU sees them."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from gpusync.checker.inspection import DEFAULT_TARGET
+from gpusync.ir.source import CompileError
 from gpusync.loading.imports import after_import
+from gpusync.runtime import discovery
+from gpusync.runtime.device import LaunchError
+from gpusync.runtime.launch.launch import Plan, start
+
+_FLAGS_OFFSET, _IMMUTABLE = 168, 1 << 8
+"""Of `tp_flags` in a 64-bit CPython's type, and `Py_TPFLAGS_IMMUTABLETYPE`."""
+
+
+def _loaded(kernel: Any) -> Any:
+    from gpusync.loading.api import load  # Slow to import.
+
+    gpus = (gpu.target.name for gpu in discovery.gpus() if gpu.platform == "cuda")
+    return load(kernel, arch=next(gpus, DEFAULT_TARGET))
+
+
+def _triton_plan(function: Any, /, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:
+    return _loaded(function)[grid].plan(*args, **keywords)
+
+
+def _numba_plan(launch: Any, /, *args: Any) -> Any:
+    kernel = _loaded(launch.dispatcher)
+    return kernel.configure(launch.griddim, launch.blockdim, shared_bytes=launch.sharedmem).plan(*args)
+
+
+def _cupy_plan(kernel: Any, grid: Any, block: Any, args: Any, *, shared_mem: int = 0, **_: Any) -> Any:
+    sizes = {"shared_bytes": shared_mem, "cooperative": kernel.enable_cooperative_groups}
+    return _loaded(kernel).configure(grid, block, **sizes).plan(*args)
 
 
 class _Launcher(NamedTuple):
     owner: str
     method: str
-    where: str
-    is_real: bool
-    """Whether it launches through the driver, so that the stand-in GPUs see its kernels."""
     kernel: Callable[..., str | None]
     """Takes the method's arguments, and gives the kernel's name, or None if the call is no launch."""
+    plan: Callable[..., Plan] | str
+    """Takes the same arguments. For what compiles nothing, it is a text that says where the kernel runs."""
 
 
 _LAUNCHERS = {
     "triton.runtime.interpreter": _Launcher(
         "GridExecutor",
         "__call__",
-        "in Triton's interpreter (TRITON_INTERPRET)",
-        False,
         lambda executor, /, *_, **__: executor.fn.__name__,
+        "in Triton's interpreter (TRITON_INTERPRET)",
     ),
     "triton.runtime.jit": _Launcher(
         "JITFunction",
         "run",
-        "through Triton's own launcher",
-        True,
         lambda function, /, *_, warmup=False, **__: None if warmup else function.__name__,
+        _triton_plan,
     ),
     "numba.cuda.simulator.kernel": _Launcher(
         "FakeCUDAKernel",
         "__call__",
-        "in Numba's simulator (NUMBA_ENABLE_CUDASIM)",
-        False,
         lambda kernel, /, *_: kernel.fn.__name__ if kernel.grid_dim else None,
+        "in Numba's simulator (NUMBA_ENABLE_CUDASIM)",
     ),
     "numba.cuda.dispatcher": _Launcher(
-        "_Kernel",
-        "launch",
-        "through Numba's own launcher",
-        True,
-        lambda kernel, /, *_, **__: kernel.py_func.__name__,
+        "_LaunchConfiguration",
+        "__call__",
+        lambda launch, /, *_: launch.dispatcher.py_func.__name__,
+        _numba_plan,
     ),
+    "cupy._core.raw": _Launcher("RawKernel", "__call__", lambda kernel, /, *_, **__: kernel.name, _cupy_plan),
 }
 """By module, the method that each launch passes through."""
 
-_listeners: list[Callable[[str], None]] = []
-has_stand_in = False
-"""Whether this process's GPUs are stand-ins, which check all that is launched on them."""
+
+class _Listener(NamedTuple):
+    tell: Callable[[str], None]
+    hears_stand_in: bool
+
+
+_listeners: list[_Listener] = []
 
 
 @contextlib.contextmanager
-def noticing_bypasses(tell: Callable[[str], None]) -> Iterator[None]:
-    """Give `tell` a sentence for each such launch. This imports neither library."""
+def catching_bypasses(tell: Callable[[str], None], hears_stand_in: bool) -> Iterator[None]:
+    """Divert each such launch as one of gpusync's own, or give `tell` a sentence on why it ran unchecked.
+
+    For a caller that `hears_stand_in`, launches on stand-in GPUs are left alone. This imports no library.
+    """
     _watch_launchers()
-    _listeners.append(tell)
+    _listeners.append(listener := _Listener(tell, hears_stand_in))
     try:
         yield
     finally:
-        _listeners.remove(tell)
+        _listeners.remove(listener)
 
 
 @functools.cache
@@ -83,15 +116,39 @@ def _watch(module: ModuleType) -> None:
     launch = getattr(owner, launcher.method)
 
     @functools.wraps(launch)
-    def launch_and_tell(*args: Any, **keywords: Any) -> Any:
+    def catch(*args: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True
-        result = launch(*args, **keywords)
-        is_seen = launcher.is_real and has_stand_in
-        if _listeners and not is_seen and (kernel := launcher.kernel(*args, **keywords)):
-            _listeners[-1](
-                f"{kernel} ran unchecked, {launcher.where}: launch it as `gs.load({kernel})[...](...)`, "
-                "outside any interpreter or simulator"
-            )
+        own = functools.partial(launch, *args, **keywords)
+        if not _listeners or not (kernel := launcher.kernel(*args, **keywords)):
+            return own()
+        tell, hears_stand_in = _listeners[-1]
+        if isinstance(launcher.plan, str):
+            reason = f"{launcher.plan}; turn that off"
+        elif hears_stand_in and discovery.has_stand_in:
+            return own()
+        else:
+            try:
+                plan = launcher.plan(*args, **keywords)
+                is_on_gpu = plan.device.is_gpu
+            except (CompileError, LaunchError, TypeError, ValueError) as error:
+                reason = f"since {error}"
+            else:
+                return _started_by(plan, own) if is_on_gpu else start(plan)
+        result = own()
+        tell(f"{kernel} ran unchecked, {reason}")
         return result
 
-    setattr(owner, launcher.method, launch_and_tell)
+    # CuPy's class is an extension type, and offers no other way to see its calls.
+    flags = ctypes.c_ulong.from_address(id(owner) + _FLAGS_OFFSET)
+    if flags.value == owner.__flags__:
+        flags.value &= ~_IMMUTABLE
+    setattr(owner, launcher.method, catch)
+
+
+def _started_by(plan: Plan, own: Callable[[], Any]) -> Any:
+    """Once it has been checked, the library's own launcher runs the kernel, in the stream of its choice."""
+    __tracebackhide__ = True
+    results: list[Any] = []
+    plan.run = lambda: results.append(own())  # type: ignore[method-assign]
+    start(plan)
+    return next(iter(results), None)

@@ -40,6 +40,9 @@ def check(
     seed: options.Seed = 0,
     schedules: options.Schedules = None,
     strict: options.Strict = False,
+    uses_real_gpus: Annotated[
+        bool, typer.Option("--real-gpu", help="Let a script's torch, Numba and CuPy use this machine's GPUs.")
+    ] = False,
     defines: options.Defines = None,
     includes: options.Includes = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
@@ -91,15 +94,14 @@ def check(
             report = Report.from_json(file.read_bytes())
         else:
             request = Request("check", file, rest or (), *launch, target, defines or (), includes or ())
-            report = _check_file(
-                request, Settings(target or DEFAULT_TARGET, resident, seed, schedules, progress, strict)
-            )
+            settings = Settings(target or DEFAULT_TARGET, resident, seed, schedules, progress, strict)
+            report = _check_file(request, settings, uses_real_gpus)
 
     session.deliver(report, sys.stdout, as_json, sarif)
     raise typer.Exit(session.exit_status(report, bad_input=refused))
 
 
-def _check_file(request: Request, settings: Settings) -> Report:
+def _check_file(request: Request, settings: Settings, uses_real_gpus: bool) -> Report:
     from gpusync.checker.checks import Checks, StopAt
     from gpusync.checker.report.report import Report
     from gpusync.cli import process, session
@@ -108,7 +110,7 @@ def _check_file(request: Request, settings: Settings) -> Report:
     checks = Checks(StopAt.FAILURE)
     try:
         process.interrupt_on_sigterm()
-        request.inspect(checks, settings)
+        request.inspect(checks, settings, uses_real_gpus=uses_real_gpus)
     except ScriptError as error:
         # A race may be why it failed, so the findings so far are still worth showing.
         if checks.report.ok:

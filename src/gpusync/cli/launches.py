@@ -48,7 +48,11 @@ class Request:
         )
 
     def inspect(
-        self, checks: Checks, settings: Settings, seen: Callable[[JointInspection], None] = lambda _: None
+        self,
+        checks: Checks,
+        settings: Settings,
+        seen: Callable[[JointInspection], None] = lambda _: None,
+        uses_real_gpus: bool = False,
     ) -> None:
         """Have `checks` judge each launch, and hand it to `seen` before it changes its arguments."""
         if not self.is_script:
@@ -58,15 +62,19 @@ class Request:
             return
         if process.is_own:
             forbid_later_launches()
-        supervision = Supervision(checks, settings, self.target is None, seen)
+        supervision = Supervision(checks, settings, self.target is None, seen, uses_real_gpus=uses_real_gpus)
         with contextlib.closing(supervision):
-            self._run_script(supervision)
+            try:
+                self._run_script(supervision)
+            except ScriptError as error:
+                raise ScriptError("\n".join([str(error), *supervision.notes])) from None
         if supervision.refusals:
             # The script caught it and went on, so without this the launch would pass for checked.
             raise ScriptError(f"a launch in {self.path} could not be checked:\n{supervision.refusals[0]}")
-        if not checks.reports:
+        if checks.report.ok and not checks.report.launches:
             raise ValueError(
-                f"{self.path} launched no kernel, so nothing was checked. To launch one from here, name it:\n"
+                "".join(f"{note}\n" for note in supervision.notes)
+                + f"{self.path} launched no kernel, so nothing was checked. To launch one from here, name it:\n"
                 f"  {shlex.join(['gpusync', self.command, str(self.path), '--kernel', 'NAME'])}"
             )
 

@@ -14,7 +14,7 @@ from typer.core import TyperCommand
 from gpusync.cli import launch_options as options
 
 if TYPE_CHECKING:
-    from gpusync.checker.inspection import Progress
+    pass
 
 _ARGUMENTS, _IS_PREBUILT = "gpusync.arguments", "gpusync.is_prebuilt"
 
@@ -113,9 +113,8 @@ def run(
             inputs = recipe.sources if recipe else [Path(words[0])]
             if sarif and (not sarif.parent.is_dir() or sarif.resolve() in map(Path.resolve, inputs)):
                 raise ValueError(f"--sarif takes a new file in a folder that exists, not {sarif}")
-            tell = _making_way(progress)
             settings = Settings(
-                resident=resident, seed=seed, schedules=schedules, progress=tell, is_strict=strict
+                resident=resident, seed=seed, schedules=schedules, progress=progress, is_strict=strict
             )
             if recipe:
                 report, status = run_program(recipe, arguments, settings, choices)
@@ -141,11 +140,3 @@ def _abort() -> NoReturn:
     sys.stderr.flush()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.abort()
-
-
-def _making_way(tell: Progress) -> Progress:
-    """A terminal's line of progress is wiped before the program can print over it."""
-    wipe = "\x1b[K" * sys.stderr.isatty()
-    return lambda doing, done: (
-        tell(doing, done) if doing else print(wipe, end="", file=sys.stderr, flush=True)
-    )

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import math
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,13 +13,12 @@ import numpy as np
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.frontends.python.definitions import Definition
 from gpusync.frontends.python.signature import is_array
-from gpusync.ir.source import CompileError
 from gpusync.loading import triton_descriptors
 from gpusync.loading.edited.files import Files
-from gpusync.loading.edited.functions import triton_functions
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import Entry, LoadedKernel
 from gpusync.loading.nvcc import capability
+from gpusync.loading.triton_builds import TritonBuild
 from gpusync.runtime.arrays.interop import view_of
 from gpusync.runtime.device import Geometry, LaunchError
 from gpusync.runtime.launch.call import Call
@@ -140,23 +137,9 @@ class TritonKernel(LoadedKernel):
         options, types, constants, attributes = self._function._pack_args(
             self._backend, keywords, bound, specialisation, options
         )
-        return types, functools.partial(self._compile, types, constants, attributes, options)
-
-    def _compile(self, types: Any, constants: Any, attributes: Any, options: Any, files: Files) -> Any:
-        from triton.compiler import ASTSource, CompilationError, compile
-
-        function = self._function
-        if files:
-            edited = triton_functions(files).edited
-            function, constants = edited(function), {key: edited(each) for key, each in constants.items()}
-        source = ASTSource(function, types, constants, attributes)
-        # Triton's cache leaves out the file, so a copy of a kernel would get the original's source positions.
-        key = f"{source.hash()}-{os.path.abspath(function.fn.__code__.co_filename)}"
-        source.hash = lambda: hashlib.sha256(os.fsencode(key)).hexdigest()
-        try:
-            return compile(source, self._target, vars(options))
-        except CompilationError as error:
-            raise CompileError(f"Triton could not compile {self.name}:\n{error}") from error
+        return types, TritonBuild(
+            self._function, types, constants, attributes, self._target, vars(options)
+        ).run
 
 
 class _TritonLaunch(Launch):

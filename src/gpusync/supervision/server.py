@@ -51,7 +51,7 @@ def _progress(
     """
     interrupted = threading.Event()
     signal.signal(signal.SIGINT, lambda *_: interrupted.set())
-    with open(os.devnull if descriptor is None else descriptor, "w") as log, progress_line(log) as tell:
+    with progress_line(None if descriptor is None else os.fdopen(descriptor, "w")) as tell:
         looked = time.monotonic()
 
         def progress(doing: str, done: float) -> None:
@@ -63,8 +63,7 @@ def _progress(
             if doing and interrupted.is_set():
                 interrupted.clear()
                 raise NotModelled(INTERRUPTED)
-            if doing:
-                tell(f"gpusync: {doing}", done)
+            tell(doing and f"gpusync: {doing}", done)
 
         yield progress
 

@@ -8,11 +8,13 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
-from gpusync.checker import bypasses
 from gpusync.checker.mailbox import VARIABLE, Mailbox
-from gpusync.programs.python import client, libraries
+from gpusync.loading.imports import after_import
+from gpusync.programs.python import client, libraries, own_kernels
+from gpusync.runtime import discovery
 
 
 class StandIn:
@@ -23,8 +25,13 @@ class StandIn:
         self._wanted = wanted
         self._client: client.Client | None = None
         self.progress: int | None = None
-        """The descriptor on which a long check shows its progress."""
+        """The descriptor of a log in which a long check shows its progress, if that is not to be stderr."""
         libraries.watch_imports(self._connect)
+        after_import("gpusync.runtime.drivers.cuda_driver", self._adapt_own_kernels)
+
+    def _adapt_own_kernels(self, driver: ModuleType) -> None:
+        if client.is_preloaded() and self._connect():
+            own_kernels.adapt(driver)
 
     def _connect(self) -> client.Client | None:
         if not self._client:
@@ -32,7 +39,8 @@ class StandIn:
                 if not (options := self._wanted()) or libraries.has_loaded_cuda():
                     return None
                 _start_server(options, self.progress)
-            self._client, bypasses.has_stand_in = client.Client(), True
+            self._client = client.Client()
+            discovery.admit_stand_in()
         return self._client
 
     def _call(self, name: str, *arguments: Any) -> None:

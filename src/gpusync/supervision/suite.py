@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import sys
 from argparse import Namespace
-from collections.abc import Generator
+from collections.abc import Generator, Hashable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import pytest
 
@@ -14,11 +16,11 @@ from gpusync.checker.checks import Checks, StopAt
 from gpusync.checker.inspection import DEFAULT_TARGET, Settings
 from gpusync.checker.report.report import CheckError, Report
 from gpusync.checker.report.sarif import to_sarif
-from gpusync.checker.report.styled import count, printable
-from gpusync.supervision.supervision import Supervision, forbid_later_launches
+from gpusync.checker.report.styled import printable
+from gpusync.supervision.summary import UNCHECKED, Summary, headline
+from gpusync.supervision.supervision import Supervision, forbid_later_launches, stand_in
 
 _REPORT = pytest.StashKey[Report]()
-_UNCHECKED = "gpusync_unchecked"
 
 
 class SuiteChecks:
@@ -29,24 +31,26 @@ class SuiteChecks:
         settings = Settings(
             target or DEFAULT_TARGET, seed=options.gpusync_seed, is_strict=options.gpusync_strict
         )
-        self._supervision = Supervision(Checks(StopAt.FINDING), settings, follow_device=target is None)
+        capture = config.pluginmanager.getplugin("capturemanager")
+        with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+            stand_in.progress = os.dup(2)
+        self._supervision = Supervision(
+            Checks(StopAt.FINDING), settings, target is None, uses_real_gpus=options.gpusync_real_gpu
+        )
         config.add_cleanup(self._supervision.close)
-        self._in_tests: list[Report] = []
-        self._outside_tests: list[Report] = []
-        """Those of launches that no test answers for: during collection, between tests, or after the last."""
+        self._summary = Summary()
+        self._outside_tests = self._summary.outside_tests
+        self._shown: dict[Hashable, str] = {}
+        """For each fault, the test whose failure describes it."""
 
     def _take_report(self) -> Report:
         """Of the launches since the last call. Other threads may be adding theirs meanwhile."""
         reports = self._supervision.checks.reports
         return Report.merge([reports.pop(0) for _ in range(len(reports))])
 
-    @property
-    def _report(self) -> Report:
-        return Report.merge([*self._in_tests, *self._outside_tests])
-
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        if not item.get_closest_marker(_UNCHECKED):
+        if not item.get_closest_marker(UNCHECKED):
             return (yield)
         with self._supervision.paused():
             return (yield)
@@ -54,7 +58,7 @@ class SuiteChecks:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, Any]:
         __tracebackhide__ = True
-        if item.get_closest_marker(_UNCHECKED):
+        if item.get_closest_marker(UNCHECKED):
             return (yield)
         self._supervision.collect()
         if self._supervision.checks.reports:
@@ -66,8 +70,17 @@ class SuiteChecks:
             report = item.stash[_REPORT] = self._take_report()
         # The test may have swallowed the error, and a launch in another thread or process raises none here.
         if not report.ok:
-            raise CheckError(report)
+            self._fail(item, report)
         return result
+
+    def _fail(self, item: pytest.Item, report: Report) -> NoReturn:
+        """A fault is described once. The later tests that meet it only point to that one."""
+        __tracebackhide__ = True
+        firsts = [self._shown.setdefault(finding.identity, item.nodeid) for finding in report.findings]
+        if report.inconclusive or item.nodeid in firsts or item.get_closest_marker("xfail"):
+            raise CheckError(report)
+        repeats = zip(report.findings, firsts, strict=True)
+        pytest.fail("\n".join(f"{headline(each)}, as in {first}" for each, first in repeats), pytrace=False)
 
     pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
 
@@ -80,8 +93,8 @@ class SuiteChecks:
         return outcome
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if saved := getattr(report, "gpusync_report", None):
-            self._in_tests.append(Report.from_json(saved))
+        saved = getattr(report, "gpusync_report", None)
+        self._summary.add(report, Report.from_json(saved) if saved else None)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -99,38 +112,20 @@ class SuiteChecks:
         if hasattr(self._config, "workerinput") or "pytest" in Path(sys.argv[0]).parts[-2:]:
             forbid_later_launches()
         self._supervision.close()
-        self._outside_tests += [self._take_report(), Report([], [], [], notes=(left,) if left else ())]
+        notes = left, *self._supervision.notes
+        self._outside_tests += [self._take_report(), Report([], [], [], notes=tuple(filter(None, notes)))]
         outside = Report.merge(self._outside_tests)
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput["gpusync_report"] = outside.to_json()
             return
-        if session.exitstatus == pytest.ExitCode.OK and (outside.findings or self._report.inconclusive):
+        if session.exitstatus == pytest.ExitCode.OK and (
+            outside.findings or self._summary.report.inconclusive
+        ):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if path := self._config.getoption("gpusync_sarif"):
-            path.write_text(to_sarif(self._report), encoding="utf-8")
+            path.write_text(to_sarif(self._summary.report), encoding="utf-8")
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        report, outside = self._report, Report.merge(self._outside_tests)
-        unfinished = [
-            f"{launch.kernel}: inconclusive: {launch.limit}" for launch in report.launches if launch.limit
-        ]
-        unfinished += [f"inconclusive: {report.limit}"] * bool(report.limit)
-        lines = []
-        for finding in (*report.findings, *report.waived):
-            waived = f" (waived: {finding.waiver})" if finding.waiver else ""
-            lines.append(f"{finding.locations[0]}: {finding.kind}: {finding.message}{waived}")
-        lines += [*dict.fromkeys(unfinished), *outside.notes, *map(str, report.conventions)]
-        if not outside.ok:
-            lines += ["the run fails for what was launched outside any test:", *str(outside).splitlines()]
-        if report.inconclusive:
-            lines.append(f"the run fails, since not all was checked; `{_UNCHECKED}` leaves a test out")
-        elif not report.launches:
-            lines.append("no kernel was launched, so nothing was checked")
-        checked = sum(each.launches for each in report.launches)
-        lines.append(
-            f"launches checked: {checked:,}; {count(len(report.findings), 'finding')}, "
-            f"{len(report.waived)} waived, {len(unfinished)} inconclusive"
-        )
         terminalreporter.section("gpusync")
-        for line in lines:
+        for line in self._summary.lines(names_kernels=self._config.get_verbosity() > 0):
             terminalreporter.line(printable(line))

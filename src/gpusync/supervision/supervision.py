@@ -17,13 +17,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from gpusync.checker.bypasses import noticing_bypasses
+from gpusync.checker.bypasses import catching_bypasses
 from gpusync.checker.checks import Checks, StopAt
 from gpusync.checker.diversion import PATIENCE, Diversion, Stop
 from gpusync.checker.inspection import JointInspection, Settings
 from gpusync.checker.mailbox import VARIABLE, Mailbox, Presence
 from gpusync.checker.python_threads import PythonThreads
 from gpusync.checker.report.report import CheckError, Report
+from gpusync.programs.python import libraries
 from gpusync.runtime.arrays.retention import before_synchronize
 from gpusync.runtime.device import Device
 from gpusync.runtime.launch.launch import Plan, diverted
@@ -90,6 +91,11 @@ class Supervision:
         return {**self._options, "mailbox": str(self._mailbox.folder), "is_child": self.is_child}
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        """On what this process could not be given stand-in GPUs for."""
+        return () if self._options["uses_real_gpus"] else tuple(libraries.left_alone())
+
+    @property
     def refusals(self) -> list[Exception]:
         return self._diversion.refusals
 
@@ -99,7 +105,7 @@ class Supervision:
         with (
             diverted(functools.partial(self._launch)),
             before_synchronize(functools.partial(self._synchronize)),
-            noticing_bypasses(functools.partial(self._bypass)),
+            catching_bypasses(functools.partial(self._bypass), hears_stand_in=True),
         ):
             yield
 

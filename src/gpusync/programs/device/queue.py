@@ -302,7 +302,9 @@ class Queue:
         """Of all that has happened since the last call."""
         effort, found = self.launches.effort, self._findings.values()
         notes = [*effort.notes(), *remarks]
-        if self._unseen and (self._memory.has_host_memory or len(self._threads) > 1):
+        # For Python the manual says this once, since nearly every program has pinned memory or threads.
+        is_python = bool(self._process.python_lines)
+        if self._unseen and not is_python and (self._memory.has_host_memory or len(self._threads) > 1):
             notes.append(
                 f"{self._unseen}, so the host's threads counted as one, and a kernel with fences and "
                 "atomics on mapped memory counted as ordered with all else"

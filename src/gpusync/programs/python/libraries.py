@@ -7,7 +7,7 @@ import importlib
 import platform
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gpusync.programs.python.client import Client
 
 ADAPTERS = {
-    "torch": ("torch_tensors", "triton_kernels"),
+    "torch": ("torch_tensors", "torch_compile", "triton_kernels"),
     "numba.cuda": ("numba_kernels",),
     "cupy": ("cupy_kernels",),
     "warp": ("warp_kernels",),
@@ -26,6 +26,7 @@ ADAPTERS = {
 """By library, the modules of this package whose `adapt(client)` is called just before its import."""
 
 _NVIDIA_LIBRARY = re.compile(rb"/libcuda(rt)?[.-][^/\n]*$", re.MULTILINE)
+_adapted: set[str] = set()
 
 
 def watch_imports(connect: Callable[[], Client | None]) -> None:
@@ -40,8 +41,21 @@ def _adapt(connect: Callable[[], Client | None], spec: ModuleSpec) -> None:
         spec.name == "torch" and not Path(spec.origin or ".", "../lib/libc10_cuda.so").resolve().exists()
     )
     if not is_other_torch and (client := connect()):
+        _adapted.add(spec.name)
         for adapter in ADAPTERS[spec.name]:
             importlib.import_module(f"{__package__}.{adapter}").adapt(client)
+
+
+def left_alone() -> Iterator[str]:
+    """Say why each library that has been imported has no stand-in GPUs."""
+    for name in (name for name in ADAPTERS if name in sys.modules and name not in _adapted):
+        if name == "torch" and not sys.modules[name].version.cuda:
+            yield 'this torch was built without CUDA; install a CUDA build to check code that says "cuda"'
+        else:
+            yield (
+                f"{name} has no stand-in GPUs, since it or NVIDIA's libraries were loaded before the check "
+                "began; put `gpusync run` in front of the command"
+            )
 
 
 def has_loaded_cuda() -> bool:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from gpusync.programs.process.protocol import Access
-from gpusync.programs.python import torch_twins
+from gpusync.programs.python import lines, torch_twins
 from gpusync.programs.python.client import Client
 
 _KEPT = re.compile(
@@ -33,6 +33,7 @@ _libraries: list[Any] = []
 
 
 def replace_kernels(client: Client) -> None:
+    _hide_from_dynamo(_run, lines.current)
     with_kernels = torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
     own = (name.removeprefix("aten::") for name in with_kernels if name.startswith("aten::"))
     _libraries.append(library := torch.library.Library("aten", "IMPL"))
@@ -42,6 +43,14 @@ def replace_kernels(client: Client) -> None:
                 library.m.impl(name, "CUDA", functools.partial(_run, client, name), False)
         for key in ("AutogradCUDA", "CUDA"):
             library.impl("scaled_dot_product_attention", torch_twins.attention, key)
+
+
+def _hide_from_dynamo(*functions: Callable[..., object]) -> None:
+    """`torch.compile` would otherwise trace these, and all that they call, when compiled code calls them."""
+    frames = torch._C._dynamo.eval_frame
+    skipped = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    for function in functions:
+        frames.set_code_exec_strategy(function.__code__, skipped)
 
 
 def _is_view(name: str) -> bool:

@@ -13,7 +13,7 @@ from gpusync.ir.source import CompileError
 from gpusync.loading.imports import after_import
 from gpusync.programs.python.client import Client
 
-OLDEST = (2, 6)
+OLDEST = (2, 7)
 _ENVIRONMENT = {
     # Each tensor is then an allocation of its own, with its own bounds and unset bytes.
     "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gpusync.loading.imports import after_import
+from gpusync.loading.triton_builds import cache_key
 from gpusync.programs.process.descriptions import Description
 from gpusync.programs.python.client import Client
 
@@ -21,12 +22,20 @@ _POINTEES = {
 
 def adapt(client: Client) -> None:
     os.environ["TRITON_LIBCUDA_PATH"] = str(client.libraries)
+    os.environ.pop("TRITON_DISABLE_LINE_INFO", None)
     after_import("triton.compiler.compiler", _load_ptx)
+    after_import("triton.backends.nvidia.compiler", _skip_assembler)
     after_import("triton.runtime.autotuner", _run_each_once)
 
 
+def _skip_assembler(backend: Any) -> None:
+    backend.CUDABackend.make_cubin = lambda *_: b""
+
+
 def _load_ptx(compiler: Any) -> None:
-    load = compiler.CompiledKernel._init_handles
+    """The cache gets keys of our own, since a run on a GPU must not find kernels with no machine code."""
+    load, usual_key = compiler.CompiledKernel._init_handles, compiler.ASTSource.hash
+    compiler.ASTSource.hash = lambda source: cache_key(f"gpusync {usual_key(source)}", source.fn)
 
     @functools.wraps(load)
     def load_ptx(kernel: Any) -> None:

@@ -36,6 +36,12 @@ def diverted(handler: Callable[[Plan], None]) -> Iterator[None]:
         _diversions.remove(handler)
 
 
+def start(plan: Plan) -> None:
+    """Run a plan, unless launches are diverted."""
+    __tracebackhide__ = True
+    return _diversions[-1](plan) if _diversions else plan.run()
+
+
 class Binds(Protocol):
     """What a launch needs of its `Kernel`."""
 
@@ -76,7 +82,7 @@ class Launch:
 
     def __call__(self, /, *args: Any, **keywords: Any) -> None:
         if _diversions:
-            return _diversions[-1](self.plan(*args, **keywords))
+            return start(self.plan(*args, **keywords))
         for shortcut in self.shortcuts:
             if shortcut(self, args, keywords):
                 return None

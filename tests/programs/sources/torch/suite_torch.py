@@ -97,7 +97,9 @@ def test_streams_share_a_tensor_by_halves(form):
 
 @both
 def test_each_configuration_is_checked(form):
-    tuned = triton.autotune([triton.Config({"WAITS": True}), triton.Config({"WAITS": form == "clean"}, 8)], [])
+    tuned = triton.autotune(
+        [triton.Config({"WAITS": True}), triton.Config({"WAITS": form == "clean"}, 8)], []
+    )
     sized = triton.heuristics({"N": lambda arguments: arguments["x"].numel()})
     tuned(sized(reverse))[(1,)](counting(), blank(), out := blank())
     assert out[0].item() == N - 1
