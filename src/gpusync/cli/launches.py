@@ -72,10 +72,10 @@ class Request:
             # The script caught it and went on, so without this the launch would pass for checked.
             raise ScriptError(f"a launch in {self.path} could not be checked:\n{supervision.refusals[0]}")
         if checks.report.ok and not checks.report.launches:
+            notes = "".join(f"\n{note}" for note in supervision.notes)
             raise ValueError(
-                "".join(f"{note}\n" for note in supervision.notes)
-                + f"{self.path} launched no kernel, so nothing was checked. To launch one from here, name it:\n"
-                f"  {shlex.join(['gpusync', self.command, str(self.path), '--kernel', 'NAME'])}"
+                f"{self.path} launched no kernel, so nothing was checked. To launch one from here, name it:\n"
+                f"  {shlex.join(['gpusync', self.command, str(self.path), '--kernel', 'NAME'])}{notes}"
             )
 
     def _run_script(self, supervision: Supervision) -> None:
