@@ -7,6 +7,8 @@ import pytest
 import gpusync as gs
 from gpusync.loading.nvcc import find_nvcc
 
+collect_ignore = ["cases"]
+
 
 @pytest.fixture(scope="session")
 def sources():

@@ -6,14 +6,13 @@ import dataclasses
 import functools
 import inspect
 import os
-import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from gpusync.ir.source import remembered
 from gpusync.loading import nvcc
-from gpusync.loading.edited.cpp import text_ptx
+from gpusync.loading.edited.cpp import name_for, text_ptx, with_name
 from gpusync.loading.module import Module
 from gpusync.loading.numba_kernels import NumbaKernel
 from gpusync.loading.second_build import CudaSource, cuda_file
@@ -84,9 +83,8 @@ def _adapted(adapter: Callable[[Any, str], Kernel], value: object, arch: str) ->
 
 @functools.lru_cache(maxsize=64)
 def _cupy_kernel(code: str, name: str, build: nvcc.Build) -> Kernel:
-    # nvcc makes a file's name absolute, and writes it into the PTX with no escapes.
-    file = remembered(code, "RawKernel", re.sub(r'["\\\n]', "_", os.getcwd()))
-    text = f'#line 1 "{file}"\n{code}'
+    file = name_for(code, "RawKernel")
+    text = with_name(file, code)
     cuda = CudaSource(build, text, name, lambda each: functools.partial(text_ptx, each, file, code))
     return Module(cuda, file, code)[name]
 

@@ -32,6 +32,10 @@ def unoptimised(build: Build) -> Build:
     return replace(build, flags=(*build.flags, *FLAGS))
 
 
+def may_lose_variables(text: str) -> bool:
+    return "__shared__" in text and "__shared__" in _CANNOT_BE_FOLDED.sub("", text)
+
+
 class CudaSource:
     """A text for nvcc, which remembers the files that went into its first build."""
 
@@ -58,8 +62,7 @@ class CudaSource:
     @property
     def may_lose_variables(self) -> bool:
         texts = (self._text, *self._build.defines, *self._build.flags, *self._users_texts.values())
-        declaring = (text for text in texts if "__shared__" in text)
-        return any("__shared__" in _CANNOT_BE_FOLDED.sub("", text) for text in declaring)
+        return any(map(may_lose_variables, texts))
 
     def second(self, files: Files = (), instances: tuple[str, ...] = ()) -> str:
         """The PTX without optimisation, or an empty text if the first build had none either."""

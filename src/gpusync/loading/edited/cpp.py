@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gpusync.ir.source import remembered
 from gpusync.loading.edited.files import EditedFile, Files, edited_file
 from gpusync.loading.nvcc import Build, including
 
@@ -39,8 +40,18 @@ class FileSource:
 @functools.lru_cache(maxsize=8)
 def text_ptx(build: Build, name: str, code: str, files: Files, instances: tuple[str, ...] = ()) -> str:
     """For code that is in no file, and that reports know by this name."""
+    return build.ptx(with_name(name, code, files), name, instances)
+
+
+def with_name(name: str, code: str, files: Files = ()) -> str:
+    """The code as these files have it, after a line that tells the compiler its name."""
     own = edited_file(files, name)
-    return build.ptx(_aliased(own) if own else f'#line 1 "{name}"\n{code}', name, instances)
+    return _aliased(own) if own else f'#line 1 "{name}"\n{code}'
+
+
+def name_for(code: str, kind: str) -> str:
+    """nvcc makes a file's name absolute, and writes it into the PTX with no escapes."""
+    return remembered(code, kind, re.sub(r'["\\\n]', "_", os.getcwd()))
 
 
 def _aliased(file: EditedFile) -> str:

@@ -40,7 +40,7 @@ class HostGuard:
                 if block.is_mapped and not block.freed and len(firsts):
                     wanted.update(_protections(live, block, firsts, is_open))
         if wanted != self._applied:
-            self._apply(wanted if wanted and self._process.reports_faults() else set())
+            self._apply(wanted if wanted and self._process.claim_faults() else set())
 
     def _apply(self, wanted: set[Protection]) -> None:
         lifted = [(READ_WRITE, start, end) for _, start, end in self._applied - wanted]
@@ -50,6 +50,8 @@ class HostGuard:
         ):
             self._process.call("mprotect", start, end - start, allowed)
         self._applied = wanted
+        if not wanted:
+            self._process.return_faults()
 
     def open(self, address: int) -> bool:
         """Let the host at the page where it faulted. False if the fault is none of this guard's doing."""

@@ -114,7 +114,8 @@ class Launches:
             return self._check(work, launch, plan, may_be_helped, is_ahead)
         self.tell(f"running {launch.kernel.name}", 0)
         # What an unchecked launch writes is not seen, so all that it may reach counts as set.
-        for block in self._blocks(launch) if plan.depth is Depth.REPEAT else self._memory.live.values():
+        is_known = plan.depth is Depth.REPEAT or launch.kernel.is_library
+        for block in self._blocks(launch) if is_known else self._memory.live.values():
             block.defined = None
         try:
             fast = self._fast(launch.program, len(launch.parameters), self._memory)
@@ -191,7 +192,8 @@ class Launches:
 
     def _record(self, inspection: _Inspection, launches: Mapping[int, Launch], plans: list[Plan]) -> Verdict:
         verdict, report, subject = self._checks.judge(inspection), inspection.report, inspection.subject
-        for fault in (fault for run in inspection.exploration.runs for fault in run.faults):
+        faults = [fault for run in inspection.exploration.runs for fault in run.faults]
+        for fault in (*faults, *(each.fault for each in inspection.unfolding.shown)):
             if inspection.excuse and inspection.excuse(subject, fault):
                 continue
             if (key := identity(fault)) in self._checks.known and not inspection.is_waived(fault):
@@ -285,7 +287,13 @@ class Launches:
             return False
         steps = steps_of(fault)
         actions = [live.works[first + step.thread.task].action for step in steps]
-        if any(isinstance(action, Launch) and not self.effort.is_chosen(action) for action in actions):
+        # A library answers for each of its kernels, but the user for the order between them.
+        launches = (action for action in actions if isinstance(action, Launch))
+        if not all(
+            self.effort.is_chosen(launch)
+            or (launch.kernel.is_library and fault.is_between_tasks and not self.effort.is_paused)
+            for launch in launches
+        ):
             return True
         # A footprint does not say which accesses were atomic, or came before a release.
         if any(isinstance(action, Computed) and action.has_atomics for action in actions) and any(

@@ -19,13 +19,14 @@ from gpusync.loading.folded import SecondModule
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import Entry
 from gpusync.loading.nvcc import architecture
+from gpusync.loading.second_build import may_lose_variables
 from gpusync.programs.device import linking
 from gpusync.programs.device.memory import Block, Kind, Memory
 from gpusync.programs.device.sources import DeviceSources, FoundSource
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.process.building import Built
 from gpusync.programs.process.child import Process
-from gpusync.programs.process.descriptions import NO_DESCRIPTION, Description
+from gpusync.programs.process.descriptions import NO_DESCRIPTION, Description, rebuilt
 from gpusync.programs.process.elf import Elf
 from gpusync.targets.cpu.variables import MODULE_MEMORY
 
@@ -34,6 +35,8 @@ _WRAPPER = "4xI2Q"
 _LINKED = 2
 _MANAGED = re.compile(r"\.attribute\s*\(\s*\.managed\s*\)[^;=\[]*?([\w$]+)\s*[;=\[]")
 _AS_IT_IS = "code that was built elsewhere is checked as it is: races that nvcc optimised away are not seen"
+_OF_A_LIBRARY = "-packages/cupy/"
+"""In the paths of the files whose kernels are a library's own operators."""
 _LONGEST_NAME = 60
 """A longer one loses its namespaces and template arguments."""
 DEFAULT_SHARED_BYTES = 48 << 10
@@ -58,12 +61,13 @@ class Kernel(Entry):
     def __init__(
         self, image: Image, symbol: str, gpu: int, modules: Modules, description: Description
     ) -> None:
-        super().__init__(image, symbol)
+        super().__init__(image, symbol, next(iter(description.sources.values()), None))
         self.is_library = description.is_library
         for number, (name, type_) in enumerate(description.parameters):
             self.parameters[number] = self.parameters[number]._replace(name=name, type=type_)
         if len(self.name) > _LONGEST_NAME:
             self.name = names.identifier(symbol)
+        self.name = description.name or self.name
         self.gpu, self._modules = gpu, modules
         self.placed_program = functools.cache(self._placed_program)
         self.dynamic_limit: int | None = None
@@ -111,7 +115,8 @@ class Modules:
 
     def add(self, wrapper: int, is_relocatable: bool) -> None:
         mapping = self._process.mapping_at(wrapper)
-        self.units.append(Unit(wrapper, mapping and mapping.file, is_relocatable))
+        description = Description(is_library=bool(mapping and _OF_A_LIBRARY in mapping.file.path))
+        self.units.append(Unit(wrapper, mapping and mapping.file, is_relocatable, description=description))
 
     def add_managed(self, pointer: int, unit: Unit, symbol: str) -> None:
         self._pointers[pointer] = unit, symbol
@@ -181,7 +186,7 @@ class Modules:
     def _loaded_image(self, loaded: PtxModule, description: Description) -> Image:
         """Each GPU reads the text again, and so has its own variables."""
         if description != NO_DESCRIPTION:
-            return Image(PtxModule(loaded.text, loaded.file))
+            return _described_image(PtxModule(loaded.text, loaded.file), description)
         self.remarks[_AS_IT_IS] = None
         source = FoundSource(self._built.executable, loaded.target, loaded.text)
         return Image(PtxModule(loaded.text, loaded.file), source.ptx)
@@ -189,13 +194,18 @@ class Modules:
     def _registered_image(self, units: tuple[Unit, ...], wanted: str) -> Image:
         held = [list(fat_binaries.images(data)) for unit in units for data in self._fat_binaries(unit)]
         chosen = [best for each in held if (best := fat_binaries.best_image(each, self._built.target))]
+        if units[
+            0
+        ].description.is_library:  # Its PTX is only for the newest GPUs, but it stands for them all.
+            chosen = [image for each in held for image in each[-1:]]
         if not chosen:
             raise self._lack_of_ptx(units[0], wanted, [image for each in held for image in each])
         texts = [image.text() for image in chosen]
         text, file = linking.linked(texts), units[0].file
         if file and (not self._built.recipe or Path(file.path) != self._built.executable.resolve()):
             module = PtxModule(text, f"<PTX {self.units.index(units[0]) + 1} of {file.name}>")
-            self.remarks.update(dict.fromkeys(_shortcomings(file, module)))
+            if not units[0].description.is_library:
+                self.remarks.update(dict.fromkeys(_shortcomings(file, module)))
             parts = [
                 FoundSource(Path(file.path), each.arch, own) for each, own in zip(chosen, texts, strict=True)
             ]
@@ -229,6 +239,17 @@ class Modules:
         if variable.element_size > 1:
             block.element_size = variable.element_size
         return block.bytes
+
+
+def _described_image(module: PtxModule, description: Description) -> Image:
+    edited, unoptimised = (
+        functools.lru_cache(8)(functools.partial(rebuilt, saved))
+        for saved in (description.rebuild, description.unoptimised)
+    )
+    second = SecondModule(
+        module, unoptimised, lambda: any(map(may_lose_variables, description.sources.values()))
+    )
+    return Image(module, edited, second if description.unoptimised else None)
 
 
 def _shortcomings(file: Elf, module: PtxModule) -> Iterator[str]:

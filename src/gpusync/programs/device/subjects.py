@@ -7,6 +7,7 @@ that are written get copied.
 from __future__ import annotations
 
 import functools
+import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,6 +44,7 @@ from gpusync.targets.cpu.variables import MODULE_MEMORY
 
 PIECE = 32 << 20
 THE_HOST = "the host"
+_CUPY_ARRAY = re.compile(r"CArray<([^,]+),")
 
 
 @dataclass(frozen=True)
@@ -169,20 +171,38 @@ def read_arguments(launch: Launch, memory: Memory) -> Arguments:
     labels, writable = defaultdict(list), set()
     types = names.split_parameters(names.readable(launch.kernel.symbol))[1]
     for number, parameter in enumerate(launch.kernel.parameters):
-        if not parameter.is_pointer or parameter.slot.size != 8:
+        if array := _CUPY_ARRAY.match(parameter.type):  # It starts with its pointer.
+            parameter = parameter._replace(type=f"{array[1]}*")
+        elif not parameter.is_pointer or parameter.slot.size != 8:
             continue
         (address,) = struct.unpack_from("Q", launch.parameters, parameter.slot.offset)
         if not (block := memory.near(address)) or not block.address <= address < block.end:
             continue
         if not "".join(types[number : number + 1]).endswith("const*"):
             writable.add(block)
-        if parameter.dtype:
+        if label := _shaped_label(launch, parameter.name, address - block.address):
+            block.element_size = label.element_size
+            labels[block].append(label)
+        elif parameter.dtype:
             size = block.element_size = parameter.dtype.size
             if parameter.name != f"arg{number}":
                 shape = ((block.end - address) // size,)
                 labels[block].append(Label(parameter.name, address - block.address, size, shape))
     nearest_first = {block: sorted(each, key=lambda label: -label.offset) for block, each in labels.items()}
     return Arguments(nearest_first, writable)
+
+
+def _shaped_label(launch: Launch, name: str, offset: int) -> Label | None:
+    """For an array whose `x.itemsize`, `x.shape` and `x.strides` are parameters too, as in Numba."""
+    itemsize, shape, strides = (
+        tuple(
+            struct.unpack_from("q", launch.parameters, each.slot.offset)[0]
+            for each in launch.kernel.parameters
+            if each.name == f"{name}.{attribute}"
+        )
+        for attribute in ("itemsize", "shape", "strides")
+    )
+    return Label(name, offset, itemsize[0], shape, strides) if any(itemsize) else None
 
 
 def pieces(block: Block, labels: Sequence[Label], is_written: bool = False) -> Iterator[Allocation]:

@@ -21,6 +21,7 @@ from gpusync.checker.source import Location, source_line
 from gpusync.ir.source import Span
 from gpusync.ir.types import Space
 from gpusync.programs.device.memory import Block, Memory
+from gpusync.programs.device.python_calls import respelled
 from gpusync.programs.device.streams import LEGACY
 from gpusync.programs.device.subjects import THE_HOST, Call, read_arguments
 from gpusync.programs.device.work import Launch
@@ -182,7 +183,10 @@ class ProgramWording(Wording):
         """Work that the driver's calls issued gets the driver's names for the calls that would help."""
         hint, notes = self._missing_wait(race)
         origins = (self._task(step).origin for step in (race.first, race.second))
-        if all(_DRIVER_CALL.match(each.function) for each in origins if isinstance(each, Call)):
+        calls = [each for each in origins if isinstance(each, Call)]
+        if calls and (span := calls[-1].span) and span.file.endswith(".py"):
+            hint = respelled(hint, span.file)
+        elif all(_DRIVER_CALL.match(each.function) for each in calls):
             hint = hint.replace("`cudaDevice", "`cuCtx").replace("`cuda", "`cu")
         return hint, notes
 

@@ -75,9 +75,12 @@ class Process:
         self._dispatcher = self._channels.admit_dispatcher()
         self._log = EventLog(self._shared)
         self.kernels, self.variables = self._log.kernels, self._log.variables
+        self._own_action = _SIGACTION.pack(self._symbols["on_fault"], _SA_SIGINFO)
+        self._borrowed_action = b""
+        self.lends_faults = False
+        """Whether its own handler of segmentation faults only reports crashes, as Python's does."""
         if not self._fault_handler():
-            self.write(self._symbols["scratch"], _SIGACTION.pack(self._symbols["on_fault"], _SA_SIGINFO))
-            self.call("sigaction", signal.SIGSEGV, self._symbols["scratch"], 0)
+            self._handle_faults(self._own_action)
 
     def _scratch_string(self, text: str) -> int:
         self.write(self._symbols["scratch"], os.fsencode(text) + b"\0")
@@ -157,9 +160,23 @@ class Process:
         self.call("sigaction", signal.SIGSEGV, 0, self._symbols["scratch"])
         return self.word(self._symbols["scratch"])
 
-    def reports_faults(self) -> bool:
-        """False once the program handles segmentation faults itself."""
-        return self._fault_handler() == self._symbols["on_fault"]
+    def _handle_faults(self, action: bytes) -> None:
+        self.write(self._symbols["scratch"], action)
+        self.call("sigaction", signal.SIGSEGV, self._symbols["scratch"], 0)
+
+    def claim_faults(self) -> bool:
+        """Have segmentation faults reported. False if the program needs to handle them itself."""
+        if self._fault_handler() == self._symbols["on_fault"]:
+            return True
+        if self.lends_faults:
+            self._borrowed_action = self.read(self._symbols["scratch"], _SIGACTION.size)
+            self._handle_faults(self._own_action)
+        return self.lends_faults
+
+    def return_faults(self) -> None:
+        if self._borrowed_action and self._fault_handler() == self._symbols["on_fault"]:
+            self._handle_faults(self._borrowed_action)
+        self._borrowed_action = b""
 
     def call(self, function: str | int, *arguments: int) -> int:
         """On the thread of `serving`, which must be unanswered. A name is one of the glue's `SYMBOLS`."""

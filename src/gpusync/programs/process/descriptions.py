@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import base64
 import json
+import pickle
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+from gpusync.loading.edited.files import CannotRecompileError, Files, Rebuild
 
 _MARK = "\n// gpusync: "
 
@@ -16,6 +20,12 @@ class Description(NamedTuple):
     """The texts that are in no file, by the names that the PTX has for them."""
     is_library: bool = False
     """Whether the kernels are a library's own operators, which the user did not write."""
+    name: str = ""
+    """That of the only kernel, where its symbol says more than the user would."""
+    rebuild: str = ""
+    """A pickled `Rebuild`, in base64. With it the server compiles a fix as the program's compiler would."""
+    unoptimised: str = ""
+    """Another, for the second build of C++, which keeps the shared variables that the first may lose."""
 
     def attached_to(self, ptx: str) -> bytes:
         """An image for `cuModuleLoadData`."""
@@ -23,6 +33,16 @@ class Description(NamedTuple):
 
 
 NO_DESCRIPTION = Description()
+
+
+def rebuilt(saved: str, files: Files) -> str:
+    if not saved:
+        raise CannotRecompileError("gpusync was given only the PTX")
+    try:
+        rebuild: Rebuild = pickle.loads(base64.b64decode(saved))
+    except Exception as error:  # Loading the program's objects runs their code, which may raise anything.
+        raise CannotRecompileError(f"its compiler works only inside the program ({error})") from None
+    return rebuild(files)
 
 
 def detached(image: str) -> tuple[str, Description]:

@@ -8,7 +8,7 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from gpusync.programs.process import arena, protocol
 from gpusync.programs.python import lines
@@ -63,6 +63,11 @@ class Client:
             reason = ctypes.c_char_p()
             _function("gpusyncGetErrorString")(error, ctypes.byref(reason))
             raise StandInError(os.fsdecode(reason.value or b""))
+
+    def refuse(self, what: str) -> NoReturn:
+        """Make the verdict inconclusive, even if the error is caught. `what` is as in "calls cupy.fft"."""
+        self.call("gpusyncRefuse", os.fsencode(what))
+        raise AssertionError(what)
 
     def reachable(self, address: int) -> int | None:
         """Where this process can access the device's memory unseen. None for the host's own address."""

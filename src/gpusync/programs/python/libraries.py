@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 ADAPTERS = {
     "torch": ("torch_tensors", "torch_compile", "triton_kernels"),
-    "numba.cuda": ("numba_kernels",),
-    "cupy": ("cupy_kernels",),
+    "numba.cuda": ("runtime_bindings", "numba_kernels"),
+    "cupy": ("runtime_bindings", "cupy_kernels"),
     "warp": ("warp_kernels",),
 }
 """By library, the modules of this package whose `adapt(client)` is called just before its import."""

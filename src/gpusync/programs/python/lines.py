@@ -47,3 +47,7 @@ def _users(frame: FrameType | None) -> tuple[tuple[str, int], ...]:
 @functools.cache
 def _users_file(name: str) -> str:
     return "" if _NOT_USERS.match(name) else os.path.abspath(name)
+
+
+def is_users(file: str) -> bool:
+    return bool(_users_file(file))

@@ -1,7 +1,80 @@
-"""Adapter."""
+"""Have Numba load its kernels' PTX, with lines, on the stand-in GPUs. Its driver calls work as they are."""
 
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from gpusync.loading.imports import after_import
+from gpusync.loading.numba_ptx import naming_shared_arrays, numba_ptx, with_grid_sync
+from gpusync.programs.device.linking import linked
+from gpusync.programs.process.descriptions import Description
 from gpusync.programs.python.client import Client
+from gpusync.programs.python.rebuilds import saved_with_functions
 
 
 def adapt(client: Client) -> None:
-    pass
+    after_import("numba.cuda.dispatcher", functools.partial(_load_ptx, client))
+
+
+def _load_ptx(client: Client, dispatcher: Any) -> None:
+    if not hasattr(dispatcher, "_Kernel"):  # The simulator has put another module in its place.
+        return
+    compile_cuda, compile_kernel = dispatcher.compile_cuda, dispatcher._Kernel.__init__
+
+    def compile_with_lines(*args: Any, **options: Any) -> Any:
+        with dispatcher.global_compiler_lock, naming_shared_arrays():
+            return compile_cuda(*args, **options | {"lineinfo": not options.get("debug")})
+
+    @functools.wraps(compile_kernel)
+    def compile_to_ptx(kernel: Any, function: Any, types: Any, **options: Any) -> None:
+        compile_kernel(kernel, function, types, **options)
+        kernel.library.get_cubin = functools.cache(functools.partial(_image, client, kernel, options))
+
+    dispatcher.compile_cuda, dispatcher._Kernel.__init__ = compile_with_lines, compile_to_ptx
+    # The disk cache holds machine code with no lines, and a real GPU must never be given what is made here.
+    dispatcher.CUDADispatcher.enable_caching = lambda self: None
+
+
+def _image(client: Client, kernel: Any, options: dict[str, Any], cc: Any = None) -> Any:
+    """In place of the cubin that Numba would link."""
+    from numba.cuda import cloudpickle
+    from numba.cuda.cudadrv import driver
+
+    library, function = kernel.library, kernel.py_func
+    cc, library.needs_cudadevrt = library._ensure_cc(cc), False
+    library._link_all(linker := driver._Linker(cc=cc, lto=False), cc)
+    for part in linker._object_codes:
+        if part.code_type != "ptx":
+            client.refuse(f"links `{function.__name__}` with {part.name}, as {part.code_type} and not PTX")
+    ptx = linked([os.fsdecode(part.code).rstrip("\0") for part in linker._object_codes])
+    is_library = function.__module__.startswith("numba.cuda.") and ".tests." not in function.__module__
+    description = Description(is_library=is_library, name=function.__name__)
+    names = inspect.signature(function).parameters
+    if len(names) == len(kernel.argtypes):
+        passed = (each for pair in zip(names, kernel.argtypes, strict=True) for each in _parameters(*pair))
+        description = description._replace(parameters=[] if kernel.extensions else list(passed))
+    if not is_library and not library._linking_files:
+        rebuild = functools.partial(numba_ptx, function, options, kernel.argtypes, cc[:2])
+        description = description._replace(rebuild=saved_with_functions(rebuild, cloudpickle))
+    return driver.ObjectCode.from_ptx(description.attached_to(with_grid_sync(ptx)))
+
+
+def _parameters(name: str, type_: Any) -> Iterator[tuple[str, str]]:
+    """Those that Numba passes for one argument."""
+    from numba.cuda import types
+
+    if isinstance(type_, types.Array):
+        yield from ((f"{name}.{each}", "") for each in ("meminfo", "parent", "size", "itemsize"))
+        yield name, "void*"
+        yield from [(f"{name}.shape", "")] * type_.ndim + [(f"{name}.strides", "")] * type_.ndim
+    elif isinstance(type_, types.BaseTuple):
+        for place, item in enumerate(type_):
+            yield from _parameters(f"{name}[{place}]", item)
+    elif isinstance(type_, types.Record | types.CPointer):
+        yield name, "char*"
+    else:
+        yield from [(name, "")] * (2 if isinstance(type_, types.Complex) else 1)

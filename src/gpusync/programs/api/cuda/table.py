@@ -29,7 +29,7 @@ Reader = Callable[[Runtime, Iterator[int]], object]
 HANDLERS: dict[str, tuple[Callable[..., Result], list[Reader]]] = {}
 _SUFFIX = re.compile(rf"(_ptds|_ptsz)?$|(?<={LINKED_BINARY}).*")
 _ALWAYS_WORK = re.compile(
-    r"__cuda(?!Launch)|\w+(GetError|LastError|GetStatus)|cudaDeviceReset|gpusync(Report|Pause|Locate)"
+    r"__cuda(?!Launch)|\w+(GetError|LastError|GetStatus)|cudaDeviceReset|gpusync(Report|Pause|Locate|Free)"
     r"|cu(Init|Device|Driver|GetProc|TensorMap|Ctx(Create|Destroy|\w+Current|GetDevice))"
 )
 """The calls that a failed kernel does not affect."""

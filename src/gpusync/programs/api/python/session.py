@@ -7,12 +7,13 @@ from pathlib import Path
 from gpusync.checker.mailbox import Mailbox
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.cuda.table import Int, covers
+from gpusync.programs.device import allocation
 from gpusync.programs.device.work import Blocking, Wait
 
 
 @covers("gpusyncConnect")
 def connect(runtime: Runtime, shift: int, folder: int) -> None:
-    runtime.is_python = True
+    runtime.is_python = runtime.process.lends_faults = True
     runtime.put(shift, "q", runtime.memory.share())
     runtime.put(folder, "Q", runtime.process.constant(str(runtime.built.glue.folder)))
 
@@ -31,6 +32,12 @@ def get_error_string(runtime: Runtime, code: Int, out: int) -> None:
 def refuse(runtime: Runtime, what: int) -> None:
     """The text is as in "calls torch.fft.fft"."""
     raise runtime.not_covered(runtime.process.string(what))
+
+
+@covers("gpusyncFree")
+def free(runtime: Runtime, address: int) -> None:
+    """As a library's pool of memory does, which waits for no work."""
+    allocation.free_lazily(runtime.device, address, runtime.request)
 
 
 @covers("gpusyncPause")

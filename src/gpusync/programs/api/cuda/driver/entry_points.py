@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 
+from gpusync.programs.api.cuda.codes import CODES
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.cuda.table import Int, covers
 from gpusync.programs.errors import Error, require
@@ -37,3 +38,12 @@ def get_address(runtime: Runtime, symbol: int, out: int, version: Int, flags: in
         name += "_ptsz"
     runtime.put(out, "Q", runtime.process.address_of(name) if form else 0)
     runtime.put_optional(status, "i", _FOUND if form else _TOO_NEW if versions else _NOT_FOUND)
+
+
+@covers("cuGetExportTable")
+def get_export_table(runtime: Runtime) -> int:
+    """The tables are undocumented. NVIDIA's compilers ask for one to reach a cache, and can do without."""
+    caller = runtime.process.mapping_at(runtime.request.stack[0])
+    if not caller or not caller.file.name.startswith(("libnvrtc", "libnvJitLink")):
+        raise runtime.not_covered("calls cuGetExportTable")
+    return runtime.number(CODES[Error.NOT_SUPPORTED])
