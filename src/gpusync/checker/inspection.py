@@ -19,6 +19,7 @@ from gpusync.checker.report.styled import count
 from gpusync.checker.report.wording import Wording
 from gpusync.checker.run import Exploration, Subject, explore
 from gpusync.checker.run.arguments import Copies
+from gpusync.checker.run.exploration import INTRICATE
 from gpusync.checker.run.results import SURVIVED, Fault, Race, Unawaited
 from gpusync.checker.run.rules import Rules, rules_for
 from gpusync.checker.run.schedules import Schedule
@@ -72,6 +73,8 @@ class SubjectInspection:
         self.wording = Wording(self.subject)
         self.known: set[Hashable] = set()
         """The identities of faults that have been reported already, which the check goes on past."""
+        self.most_schedules = INTRICATE.schedules
+        """Unless the settings give their number. A caller may lower it for a kernel that it knows."""
         self.waiver = FaultWaivers(self.subject).reason
 
     def is_waived(self, fault: Fault) -> bool:
@@ -104,6 +107,7 @@ class SubjectInspection:
             count=self.settings.schedules,
             ignore=ignore or self.ignores,
             progress=progress if tell else None,
+            most=self.most_schedules,
         )
 
     @functools.cached_property
@@ -156,7 +160,7 @@ class SubjectInspection:
         if stop := exploration.inconclusive:
             limit = stop.message + (f" (at {Location.of(stop.site.span)})" if stop.site else "")
         finished = not (exploration.failing or self.unfolding.exploration.failing or limit)
-        one_was_enough = len(exploration.runs) == 1 and self.settings.schedules is None
+        one_was_enough = len(exploration.runs) == 1 < self.most_schedules and self.settings.schedules is None
         forgot_stores = exploration.runs[0].has_excused_stores
         distinct = {(task.name, task.geometry): task for task in subject.kernels}
         return [

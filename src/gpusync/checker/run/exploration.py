@@ -86,15 +86,16 @@ def explore(
     count: int | None = None,
     ignore: Callable[[Fault], bool] | None = None,
     progress: Callable[[int, int, int, int], None] | None = None,
+    most: int = INTRICATE.schedules,
 ) -> Exploration:
-    """Run `first`, if given, and then `count` of the seed's schedules, or as many as the launch needs.
+    """Run `first`, if given, and then `count` of the seed's schedules, or all that are needed up to `most`.
 
     `progress` is told the schedule's number, how many are planned, the blocks ended and how many there are.
     """
     runs: list[Run] = []
     settled: set[int] = set()
     signals = Signals(subject)
-    planned = count or (1 if subject.is_simple else USUAL.schedules)
+    planned = count or (1 if subject.is_simple else min(USUAL.schedules, most))
 
     def conclusion(schedule: Schedule) -> Exploration | None:
         if runs and runs[-1].schedule.number != 1:
@@ -120,7 +121,7 @@ def explore(
         if schedule != first and (ended := conclusion(schedule)):
             return ended
         if schedule.number == 1 and not count:
-            planned = _needed(subject, runs[-1])
+            planned = min(_needed(subject, runs[-1]), most)
     return _with_signals_judged(runs, signals, ignore, subject.rules.is_strict)
 
 

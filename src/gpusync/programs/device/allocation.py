@@ -56,9 +56,7 @@ def free(device: Device, address: int, kinds: Collection[Kind], request: Request
 def free_lazily(device: Device, address: int, request: Request) -> None:
     """Free memory as a caching allocator does, which waits for nothing."""
     if address:
-        block = _to_free(device, address, DEVICE_KINDS, request)
-        device.memory.retire(block, request)
-        device.queue.executor.released.append(block)
+        device.queue.executor.released[_to_free(device, address, DEVICE_KINDS, request)] = request
 
 
 def register(device: Device, address: int, size: int, request: Request) -> None:

@@ -67,6 +67,10 @@ class History:
     is_library: bool
     depths: Counter[Depth] = field(default_factory=Counter)
     explored: Explored | None = None
+    steps: int = 0
+    """Of the first runs of all its checked launches."""
+    full_checks: Counter[str] = field(default_factory=Counter)
+    """By build, such as an autotuner's configuration. Each counts by itself while the kernel is cheap."""
     has_faults: bool = False
     has_failed: bool = False
     """Whether any fault was more than a race, and so would also stop a run that is not checked."""
@@ -91,8 +95,6 @@ class Effort:
         self._histories: dict[Hashable, History] = {}
         self._repeats: defaultdict[Launch, _Repeats] = defaultdict(_Repeats)
         self._uploads: set[tuple[int, int]] = set()
-        self._full_checks: Counter[Hashable] = Counter()
-        """Each build of a kernel counts by itself, such as each of an autotuner's configurations."""
         self.is_paused = False
 
     def history(self, launch: Launch) -> History:
@@ -120,9 +122,10 @@ class Effort:
         repeats.seen += 1
         if not self.is_chosen(launch):
             return Plan(Depth.UNCHOSEN, 1)
-        build = launch.kernel.symbol, launch.kernel.module.file, launch.program.kernel.span
-        if self._choices.every_launch or (repeats.seen == 1 and self._full_checks[build] < FULL_CHECKS):
-            self._full_checks[build] += 1
+        done, build = history.full_checks, launch.kernel.module.file
+        is_owed = (done[build] if history.steps < REPEAT_STEPS else done.total()) < FULL_CHECKS
+        if self._choices.every_launch or (repeats.seen == 1 and is_owed):
+            done[build] += 1
             return Plan(Depth.FULL, None)
         if blocks is not None and repeats.steps >= REPEAT_STEPS:
             if self._choices.samples and repeats.seen.bit_count() != 1:
@@ -145,6 +148,7 @@ class Effort:
     def charge(self, launch: Launch, steps: int, has_faults: bool) -> None:
         """The repeats of a launch that has a fault will mostly show that fault again, and slowly."""
         repeats = self._repeats[launch]
+        self.history(launch).steps += steps
         repeats.last_steps = max(LEAST_STEPS, steps)
         repeats.steps += REPEAT_STEPS if has_faults else repeats.last_steps
 

@@ -38,7 +38,7 @@ from gpusync.programs.device.work import (
     Work,
 )
 from gpusync.programs.errors import NotModelled
-from gpusync.programs.process.child import BadAddress, Ended, Process
+from gpusync.programs.process.child import BadAddress, Ended, Process, Request
 
 _MAY_RUN_AHEAD = Launch | Copy | Fill | Footprint
 BURST_SECONDS = 0.5
@@ -83,7 +83,7 @@ class Executor:
         self._new_faults: list[Fault] = []
         self._ahead: list[tuple[Work, Footprint]] = []
         """The chain of work that has run ahead, and that the host has not yet waited for."""
-        self.released: list[Block] = []
+        self.released: dict[Block, Request] = {}
         """The blocks to be freed once all the work that has been issued has run."""
 
     def add(self, work: Work) -> None:

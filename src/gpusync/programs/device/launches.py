@@ -176,16 +176,15 @@ class Launches:
 
     def _inspection(self, subject: Subject, launches: Mapping[int, Launch], plans: list[Plan]) -> _Inspection:
         """The tasks get as many schedules as the launch among them that deserves most."""
-        schedules = self._settings.schedules
+        inspection = _Inspection(subject, dataclasses.replace(self._settings, progress=self.tell))
         if all(plan.schedules for plan in plans):
             most = max((plan.schedules or 1 for plan in plans), default=1)
-            if not subject.is_simple or any(
-                self.effort.history(each).has_faults for each in launches.values()
-            ):
-                schedules = min(schedules or most, most)
-        inspection = _Inspection(
-            subject, dataclasses.replace(self._settings, schedules=schedules, progress=self.tell)
-        )
+            has_faults = any(self.effort.history(each).has_faults for each in launches.values())
+            if has_faults or not subject.is_simple:
+                asked, inspection.most_schedules = self._settings.schedules, most
+                inspection.settings = dataclasses.replace(
+                    inspection.settings, schedules=asked and min(asked, most)
+                )
         inspection.wording = ProgramWording(inspection.subject, self._wording, launches)
         inspection.known = set(self._checks.known)
         return inspection
@@ -232,7 +231,7 @@ class Launches:
             inspection.excuse = functools.partial(excuse, episode.first)
             reached = [live.layout.sites[index] for index in run.reached]
             has_choice = episode.subject.is_clustered or any(map(depends_on_schedule, reached))
-            wants_more = has_choice and inspection.settings.schedules != 1
+            wants_more = has_choice and 1 not in (inspection.settings.schedules, inspection.most_schedules)
             if live.outcome is Outcome.WAITING or not (new or has_stopped or wants_more or run.unset_sites):
                 inspection.exploration = _as_explored(episode, live, run)
             elif not (new or has_stopped) and _lacks_host_writes(inspection, episode, live):

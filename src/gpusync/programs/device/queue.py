@@ -213,9 +213,9 @@ class Queue:
             assert block.freed
             self._memory.free(block, block.freed)
         while self.executor.released and self.executor.is_idle:
-            block = self.executor.released.pop()
-            assert block.freed
-            self.release(block, block.freed)
+            block, request = self.executor.released.popitem()
+            if not block.freed:  # A reset of its GPU may have come first.
+                self.release(block, request)
         self._process.logs_accesses = self._memory.has_host_memory and bool(self._hosts.open)
         if self._is_guarding:
             self._guard.update(None if self._calls else self.executor.live, self._hosts[0].known)

@@ -15,7 +15,7 @@ from gpusync.checker.report.styled import count
 from gpusync.checker.report.wording import Wording
 from gpusync.checker.run import Subject
 from gpusync.checker.run.memory import Label, Place, place_in
-from gpusync.checker.run.results import BadAccess, Race, Step
+from gpusync.checker.run.results import BadAccess, Race, Step, UnsetUse
 from gpusync.checker.run.tasks import ScriptTask, Task, is_host_thread
 from gpusync.checker.source import Location, source_line
 from gpusync.ir.source import Span
@@ -32,6 +32,7 @@ _ALLOCATED = re.compile(r"\bcu\w*(?:Malloc|Alloc)\w*\s*\((?:[^&,]*&\s*\(?([\w.>\
 
 
 _DRIVER_CALL = re.compile(r"cu[A-Z]")
+_NEVER_WAITS = re.compile("Async|Launch|^gpusync")
 
 
 class HostWording:
@@ -136,6 +137,10 @@ class ProgramWording(Wording):
 
     def finding(self, diagnosis: Diagnosis, waiver: str = "") -> Finding:
         finding, fault = super().finding(diagnosis, waiver), diagnosis.fault
+        if isinstance(fault, UnsetUse) and finding.locations[-1].file.endswith(".py"):
+            return dataclasses.replace(
+                finding, fix=finding.fix.replace("as with `cudaMemset`", "or allocate zeros")
+            )
         if not isinstance(fault, BadAccess):
             return finding
         if block := self._host.memory.near(fault.address):
@@ -243,4 +248,4 @@ def _blocking_call(task: Task) -> Call | None:
     """The call that issued a copy, a memset or a routine, if its name suggests that it waits."""
     is_transfer = isinstance(task, ScriptTask) and not is_host_thread(task) and task.stream != THE_HOST
     call = task.origin if is_transfer and isinstance(task.origin, Call) else None
-    return call if call and call.graph_launch is None and "Async" not in call.function else None
+    return call if call and call.graph_launch is None and not _NEVER_WAITS.search(call.function) else None

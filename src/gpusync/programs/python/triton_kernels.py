@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import cloudpickle
+
 from gpusync.loading.imports import after_import
-from gpusync.loading.triton_builds import cache_key
+from gpusync.loading.triton_builds import TritonBuild, cache_key
 from gpusync.programs.process.descriptions import Description
 from gpusync.programs.python.client import Client
+from gpusync.programs.python.rebuilds import saved_with_functions
 
 _POINTEES = {
     "fp64": "double", "fp32": "float", "fp16": "half", "bf16": "nv_bfloat16",
@@ -40,13 +44,42 @@ def _load_ptx(compiler: Any) -> None:
     @functools.wraps(load)
     def load_ptx(kernel: Any) -> None:
         if kernel.module is None:
-            kernel.kernel = Description(list(_parameters(kernel))).attached_to(kernel.asm["ptx"])
+            description = Description(list(_parameters(kernel)), rebuild=_rebuild(kernel))
+            kernel.kernel = description.attached_to(kernel.asm["ptx"])
         load(kernel)
 
     compiler.CompiledKernel._init_handles = load_ptx
 
 
+def _rebuild(kernel: Any) -> str:
+    from triton.backends.nvidia.compiler import CUDAOptions
+
+    source, metadata = kernel.src, kernel.metadata
+    if not hasattr(source, "fn"):  # The kernel was compiled from Triton's IR.
+        return ""
+    names = (field.name for field in dataclasses.fields(CUDAOptions))
+    # The metadata has been through JSON, which has made lists of the options' tuples.
+    options = {name: _with_tuples(getattr(metadata, name)) for name in names if hasattr(metadata, name)}
+    build = TritonBuild(source.fn, source.signature, source.constants, source.attrs, metadata.target, options)
+    return saved_with_functions(build.ptx, cloudpickle, _reduced)
+
+
+def _with_tuples(value: object) -> object:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+
+
+def _reduced(value: Any) -> object:
+    from triton.runtime.jit import JITCallable
+
+    if not isinstance(value, JITCallable):
+        return None
+    options = {name: getattr(value, name) for name in ("debug", "noinline") if hasattr(value, name)}
+    kind: Any = type(value)
+    return functools.partial(kind, **options), (value.fn,)
+
+
 def _parameters(kernel: Any) -> Iterator[tuple[str, str]]:
+    """A descriptor that is passed as a pointer has more parameters, so those after it stay unnamed."""
     layouts = iter(getattr(kernel.metadata, "tensordesc_meta", None) or ())
 
     def flattened(name: str, type_: Any) -> Iterator[tuple[str, str]]:
