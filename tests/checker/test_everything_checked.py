@@ -179,6 +179,7 @@ def test_left_out():
     assert status == 1 and "1 failed, 1 passed, 1 xfailed" in output, output
     assert "interpreted ran unchecked, in Triton's interpreter" in output
     assert "simulated ran unchecked, in Numba's simulator" in output
+    assert "tests: 2 inconclusive, 1 left out" in output
 
 
 @gs.kernel

@@ -37,8 +37,9 @@ def verdicts(folder, *files):
     for file in files:
         shutil.copy(file, folder)
     (folder / "conftest.py").write_text(RECORDER)
-    done = run("pytest", ["--tb=line", *(file.name for file in files)], folder)
+    done = run("pytest", ["--tb=short", *(file.name for file in files)], folder)
     assert done.returncode == 1, done.stdout + done.stderr
+    (folder / "output").write_text(done.stdout)
     records = map(json.loads, (folder / "verdicts").read_text().splitlines())
     return {name: (passed, Report.from_json(report)) for name, passed, report in records}
 
@@ -52,11 +53,16 @@ def assert_judged_as_named(results):
 
     expected = {
         name: next(
-            (kind for kind in ("race", "bounds", "refused") if name.rstrip("]").endswith(kind)), "clean"
+            (
+                kind
+                for kind in ("race", "bounds", "uninitialised", "refused")
+                if name.rstrip("]").endswith(kind)
+            ),
+            "clean",
         )
         for name in results
     }
-    expected |= dict.fromkeys(results.keys() & {"test_flip", "test_roll"}, "race")
+    expected |= dict.fromkeys(results.keys() & {"test_flip", "test_roll", "test_accumulate"}, "race")
     assert {name: verdict(*result) for name, result in results.items()} == expected
 
 
@@ -64,4 +70,4 @@ def assert_case_is_judged(case, test, command, is_fixed, folder):
     (folder / case).write_text((CASES / case).read_text() + (command != "pytest") * f"\n{test}()\n")
     done = run(command, [case], folder, **{"FIXED": "1"} if is_fixed else {})
     output = done.stdout + done.stderr
-    assert (done.returncode == 0, "no barrier between" not in output) == (is_fixed, is_fixed), output
+    assert (done.returncode == 0, "error[race]" not in output) == (is_fixed, is_fixed), output

@@ -1,4 +1,4 @@
-"""A user's tests on torch and Triton. A name that starts `test_race` says that the test has one."""
+"""A user's tests on torch and Triton. A name ends in its verdict, unless that is clean."""
 
 import threading
 
@@ -9,6 +9,8 @@ import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.tools.tensor_descriptor import TensorDescriptor
+
+import gpusync as gs
 
 N = 256
 both = pytest.mark.parametrize("form", ["clean", "race"])
@@ -160,7 +162,7 @@ def test_an_empty_tensor_is_unset(form):
     assert form != "clean" or out[0].item() == 2 * N
 
 
-@pytest.mark.parametrize("form", ["clean", "out-of-bounds"])
+@pytest.mark.parametrize("form", ["clean", "bounds"])
 def test_each_tensor_has_its_own_bounds(form):
     double[(1,)](counting(), torch.empty(N - (form != "clean"), device="cuda"), N)
 
@@ -216,8 +218,23 @@ def test_autocast_and_pinned_memory():
     assert torch.mm(product, product, out_dtype=torch.float32)[0, 0].item() == 64
 
 
-@pytest.mark.parametrize("form", ["inconclusive"])
-def test_an_operator_that_is_not_covered(form):
+@gs.kernel
+def add_one(x):
+    x[gs.thread_id()] += 1
+
+
+@both
+def test_gpusyncs_own_kernels(form):
+    x, side = counting(), torch.cuda.Stream()
+    if form == "clean":
+        torch.cuda.synchronize()
+    add_one.configure(1, N, stream=side)(x)
+    torch.cuda.synchronize()
+    assert form == "race" or torch.equal(x, counting() + 1)
+    assert not gs.devices()[0].is_gpu
+
+
+def test_a_sparse_tensor_is_refused():
     counting().to_sparse()
 
 
