@@ -63,11 +63,11 @@ class Kernel(Entry):
     ) -> None:
         super().__init__(image, symbol, next(iter(description.sources.values()), None))
         self.is_library = description.is_library
-        for number, (name, type_) in enumerate(description.parameters):
+        self.name, parameters = description.kernels.get(symbol, (self.name, description.parameters))
+        for number, (name, type_) in enumerate(parameters):
             self.parameters[number] = self.parameters[number]._replace(name=name, type=type_)
         if len(self.name) > _LONGEST_NAME:
             self.name = names.identifier(symbol)
-        self.name = description.name or self.name
         self.gpu, self._modules = gpu, modules
         self.placed_program = functools.cache(self._placed_program)
         self.dynamic_limit: int | None = None

@@ -173,7 +173,7 @@ def read_arguments(launch: Launch, memory: Memory) -> Arguments:
     for number, parameter in enumerate(launch.kernel.parameters):
         if array := _CUPY_ARRAY.match(parameter.type):  # It starts with its pointer.
             parameter = parameter._replace(type=f"{array[1]}*")
-        elif not parameter.is_pointer or parameter.slot.size != 8:
+        elif not parameter.is_pointer or parameter.slot.size < 8:
             continue
         (address,) = struct.unpack_from("Q", launch.parameters, parameter.slot.offset)
         if not (block := memory.near(address)) or not block.address <= address < block.end:

@@ -134,7 +134,7 @@ class Process:
         """A static runtime that could not be redirected shows itself when it turns to the driver."""
         self._driver_callers.add(caller)
         self._note_loaded(mappings.mappings(self._pid))
-        if (mapping := self.mapping_at(caller)) and mapping.obstacle:
+        if (mapping := self.mapping_at(caller)) and mapping.obstacle and mapping.file.name != mappings.WARP:
             raise NotModelled(mapping.obstacle)
 
     def _note_loaded(self, loaded: Sequence[mappings.Mapping]) -> None:

@@ -20,8 +20,8 @@ class Description(NamedTuple):
     """The texts that are in no file, by the names that the PTX has for them."""
     is_library: bool = False
     """Whether the kernels are a library's own operators, which the user did not write."""
-    name: str = ""
-    """That of the only kernel, where its symbol says more than the user would."""
+    kernels: Mapping[str, tuple[str, Sequence[tuple[str, str]]]] = {}
+    """By symbol, the user's name for a kernel, and its `parameters`."""
     rebuild: str = ""
     """A pickled `Rebuild`, in base64. With it the server compiles a fix as the program's compiler would."""
     unoptimised: str = ""

@@ -18,6 +18,8 @@ from gpusync.programs.process.glue.objects import LIBRARY
 _CODE = re.compile(rb"(?m)^(\w+)-\w+ ..x. (\w+) \S+ \d+ +(/.*)$")
 _JUMP = struct.Struct("<HQH")
 _MOVE_TO_RAX, _JUMP_TO_RAX = 0xB848, 0xE0FF
+WARP = "warp.so"
+"""It holds NVRTC, and calls the driver itself. Its adapter keeps it from its static runtime."""
 SHARE_RUNTIME = "link it with nvcc's `-cudart shared`, or CMake's `-DCMAKE_CUDA_RUNTIME_LIBRARY=Shared`"
 
 

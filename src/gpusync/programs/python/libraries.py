@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gpusync.programs.python.client import Client
 
 ADAPTERS = {
-    "torch": ("torch_tensors", "torch_compile", "triton_kernels"),
+    "torch": ("torch_tensors", "torch_compile", "triton_kernels", "tilelang_kernels"),
     "numba.cuda": ("runtime_bindings", "numba_kernels"),
     "cupy": ("runtime_bindings", "cupy_kernels"),
     "warp": ("warp_kernels",),

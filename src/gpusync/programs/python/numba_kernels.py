@@ -52,11 +52,10 @@ def _image(client: Client, kernel: Any, options: dict[str, Any], cc: Any = None)
             client.refuse(f"links `{function.__name__}` with {part.name}, as {part.code_type} and not PTX")
     ptx = linked([os.fsdecode(part.code).rstrip("\0") for part in linker._object_codes])
     is_library = function.__module__.startswith("numba.cuda.") and ".tests." not in function.__module__
-    description = Description(is_library=is_library, name=function.__name__)
-    names = inspect.signature(function).parameters
-    if len(names) == len(kernel.argtypes):
-        passed = (each for pair in zip(names, kernel.argtypes, strict=True) for each in _parameters(*pair))
-        description = description._replace(parameters=[] if kernel.extensions else list(passed))
+    names, parameters = inspect.signature(function).parameters, []
+    if len(names) == len(kernel.argtypes) and not kernel.extensions:
+        parameters = [each for pair in zip(names, kernel.argtypes, strict=True) for each in _parameters(*pair)]
+    description = Description(is_library=is_library, kernels={kernel.entry_name: (function.__name__, parameters)})
     if not is_library and not library._linking_files:
         rebuild = functools.partial(numba_ptx, function, options, kernel.argtypes, cc[:2])
         description = description._replace(rebuild=saved_with_functions(rebuild, cloudpickle))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from gpusync.checker.fixes.edits import Edit
 from gpusync.checker.fixes.spelling.cuda import Cuda
+from gpusync.checker.fixes.spelling.generated import Generated
 from gpusync.checker.fixes.spelling.host import Host
 from gpusync.checker.fixes.spelling.language import Language, Spelling
 from gpusync.checker.fixes.spelling.numba import Numba
@@ -18,6 +20,8 @@ from gpusync.checker.source import source_lines
 from gpusync.ir.source import Span
 from gpusync.loading.cpp.functions import is_host_code
 from gpusync.loading.cpp.source import parse
+
+_GENERATORS = re.compile(r"(wp|warp|tilelang|T)\.")
 
 
 def language_at(at: Span) -> Language:
@@ -33,6 +37,8 @@ def language_at(at: Span) -> Language:
     functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
     around = (node for node in functions if node.lineno <= at.line <= (node.end_lineno or 0))
     decorators = [ast.unparse(decorator) for node in around for decorator in node.decorator_list]
+    if not at.end_column and any(map(_GENERATORS.match, decorators)):
+        return Generated(at)
     for names in (" ".join(name for name in decorators if "jit" in name), text):
         if not at.end_column and "triton" in names:
             return Triton(at)

@@ -84,8 +84,7 @@ def free_async(runtime: Runtime, address: int, stream: Stream) -> None:
 
 @covers("cudaFree cuMemFree")
 def free(runtime: Runtime, address: int) -> Blocking[None]:
-    caller = runtime.process.mapping_at(runtime.request.stack[0]) if runtime.is_python else None
-    if caller and caller.file.name == _TORCH_ALLOCATOR:
+    if runtime.is_python and runtime.caller == _TORCH_ALLOCATOR:
         allocation.free_lazily(runtime.device, address, runtime.request)
     else:
         yield from allocation.free(runtime.device, address, allocation.DEVICE_KINDS, runtime.request)

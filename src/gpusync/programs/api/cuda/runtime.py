@@ -105,6 +105,12 @@ class Runtime:
     def is_driver_call(self) -> bool:
         return self.request.function[2].isupper()
 
+    @property
+    def caller(self) -> str:
+        """The name of the file whose code makes the call."""
+        mapping = self.process.mapping_at(self.request.stack[0])
+        return mapping.file.name if mapping else ""
+
     def context(self) -> Context:
         """The calling thread's. Where it has none, the runtime gives it one, and the driver refuses."""
         if not self.is_driver_call:

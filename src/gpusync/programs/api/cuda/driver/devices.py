@@ -10,6 +10,7 @@ from gpusync.programs.api.cuda.devices import put_text
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.cuda.table import Int, covers
 from gpusync.programs.errors import Error, require
+from gpusync.programs.process.mappings import WARP
 
 
 @covers("cuInit")
@@ -67,4 +68,6 @@ def get_attribute(runtime: Runtime, out: int, attribute: Int, gpu: Int) -> None:
     runtime.device.gpus.check(gpu)
     require(runtime.header.driver.name("CUdevice_attribute_enum", attribute))
     name = runtime.header.name("cudaDeviceAttr", attribute)
-    runtime.put(out, "i", properties.attribute(runtime.rules, gpu, name) if name else 0)
+    # Told of pools, Warp would turn to its static runtime as it starts.
+    is_absent = not name or (name == "cudaDevAttrMemoryPoolsSupported" and runtime.caller == WARP)
+    runtime.put(out, "i", 0 if is_absent else properties.attribute(runtime.rules, gpu, name))

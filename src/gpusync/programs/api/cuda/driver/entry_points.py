@@ -8,6 +8,7 @@ from gpusync.programs.api.cuda.codes import CODES
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.cuda.table import Int, covers
 from gpusync.programs.errors import Error, require
+from gpusync.programs.process.mappings import WARP
 
 _FOUND, _NOT_FOUND, _TOO_NEW = range(3)
 """The values of CUdriverProcAddressQueryResult, and of the runtime's twin."""
@@ -43,7 +44,6 @@ def get_address(runtime: Runtime, symbol: int, out: int, version: Int, flags: in
 @covers("cuGetExportTable")
 def get_export_table(runtime: Runtime) -> int:
     """The tables are undocumented. NVIDIA's compilers ask for one to reach a cache, and can do without."""
-    caller = runtime.process.mapping_at(runtime.request.stack[0])
-    if not caller or not caller.file.name.startswith(("libnvrtc", "libnvJitLink")):
+    if not runtime.caller.startswith(("libnvrtc", "libnvJitLink", WARP)):
         raise runtime.not_covered("calls cuGetExportTable")
     return runtime.number(CODES[Error.NOT_SUPPORTED])
