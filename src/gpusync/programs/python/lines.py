@@ -14,7 +14,8 @@ from types import FrameType
 
 _MOST_LINES = 6
 _LIBRARIES = (
-    "torch|triton|numba|numba_cuda|cupy|cupyx|cuda|warp|tilelang|tvm_ffi|_pytest|pytest|pluggy|xdist|execnet|typer|click"
+    "torch|triton|numba|numba_cuda|cupy|cupyx|cuda|warp|tilelang|tvm_ffi"
+    "|_pytest|pytest|pluggy|xdist|execnet|typer|click"
 )
 _NOT_USERS = re.compile(
     rf"<|.*-packages/({_LIBRARIES})/|.*/bin/(pytest|gpusync)$"

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,7 +29,10 @@ def _load_ptx(client: Client, dispatcher: Any) -> None:
 
     def compile_with_lines(*args: Any, **options: Any) -> Any:
         with dispatcher.global_compiler_lock, naming_shared_arrays():
-            return compile_cuda(*args, **options | {"lineinfo": not options.get("debug")})
+            # Numba cannot describe every type, such as a tuple of empty tuples. A kernel's own error recurs.
+            with contextlib.suppress(Exception):
+                return compile_cuda(*args, **options | {"lineinfo": not options.get("debug")})
+            return compile_cuda(*args, **options)
 
     @functools.wraps(compile_kernel)
     def compile_to_ptx(kernel: Any, function: Any, types: Any, **options: Any) -> None:
@@ -51,11 +56,15 @@ def _image(client: Client, kernel: Any, options: dict[str, Any], cc: Any = None)
         if part.code_type != "ptx":
             client.refuse(f"links `{function.__name__}` with {part.name}, as {part.code_type} and not PTX")
     ptx = linked([os.fsdecode(part.code).rstrip("\0") for part in linker._object_codes])
-    is_library = function.__module__.startswith("numba.cuda.") and ".tests." not in function.__module__
+    is_library = bool(re.match(r"numba\.cuda\.(?!tests)", function.__module__ or ""))
     names, parameters = inspect.signature(function).parameters, []
     if len(names) == len(kernel.argtypes) and not kernel.extensions:
-        parameters = [each for pair in zip(names, kernel.argtypes, strict=True) for each in _parameters(*pair)]
-    description = Description(is_library=is_library, kernels={kernel.entry_name: (function.__name__, parameters)})
+        parameters = [
+            each for pair in zip(names, kernel.argtypes, strict=True) for each in _parameters(*pair)
+        ]
+    description = Description(
+        is_library=is_library, kernels={kernel.entry_name: (function.__name__, parameters)}
+    )
     if not is_library and not library._linking_files:
         rebuild = functools.partial(numba_ptx, function, options, kernel.argtypes, cc[:2])
         description = description._replace(rebuild=saved_with_functions(rebuild, cloudpickle))

@@ -89,6 +89,7 @@ def test_products_and_random_numbers():
     a = cp.random.RandomState(1).standard_normal((8, 8), cp.float32)
     assert 0.5 < a.get().std() < 1.5
     cp.testing.assert_allclose(a @ a, a.get() @ a.get(), atol=1e-5)
+    cp.testing.assert_array_equal(cp.asfortranarray(a[:3]), a.get()[:3])
 
 
 EVERYDAY = {

@@ -136,6 +136,12 @@ def test_grid_sync(is_right):
     assert not is_right or out[0] == 63
 
 
+def test_kernel_with_no_module_and_a_type_that_has_no_debug_information():
+    exec("def count(x, empties):\n    x[0] = len(empties)", scope := {})
+    cuda.jit(scope["count"])[1, 1](x := counting(), ((), ()))
+    assert x[0] == 2
+
+
 def test_machine_code_is_refused():
     with pytest.raises(Exception, match="not covered"):
         cuda.jit(link=[cuda.Cubin(b"\x7fELF", "other.cubin")])(lambda x: None)[1, 1](1)

@@ -25,7 +25,9 @@ def flip(waits):
 @tilelang.jit
 def product(is_atomic):
     @T.prim_func
-    def main(a: T.Tensor((64, 128), "float16"), b: T.Tensor((128, 64), "float16"), c: T.Tensor((64, 64), "float32")):
+    def main(
+        a: T.Tensor((64, 128), "float16"), b: T.Tensor((128, 64), "float16"), c: T.Tensor((64, 64), "float32")
+    ):
         with T.Kernel(2, threads=128) as half:
             left, right = T.alloc_shared((64, 32), "float16"), T.alloc_shared((32, 64), "float16")
             total = T.alloc_fragment((64, 64), "float32")

@@ -46,7 +46,7 @@ def is_capturing(runtime: Runtime, stream: Stream, out: int) -> None:
         runtime.put(out, "i", _NONE)
 
 
-@covers("cudaStreamGetCaptureInfo")
+@covers("cudaStreamGetCaptureInfo cuStreamGetCaptureInfo_v2 cuStreamGetCaptureInfo_v3")
 def get_capture_info(
     runtime: Runtime, stream: Stream, status: int, number: int, graph: int, nodes: int
 ) -> None:
@@ -54,7 +54,8 @@ def get_capture_info(
     branch = runtime.device.captures.status(stream)
     if not branch or not branch.capture.is_active:
         return
-    has_edges = runtime.header.version >= 13000 or "_v3" in runtime.request.function
+    is_newest = runtime.header.version >= 13000 and not runtime.is_driver_call
+    has_edges = is_newest or "_v3" in runtime.request.function
     edges, count = runtime.request.words[5:7] if has_edges else (0, runtime.request.words[5])
     handles = [runtime.handle(node) for node in branch.latest]
     scalars = (

@@ -1,4 +1,4 @@
-"""Read the arguments of gemm and gemv, in each type, and in their batched and strided forms."""
+"""Read the arguments of gemm, gemv and geam, in each type, and in their batched and strided forms."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from gpusync.programs.api.cuda.cublas.products import (
     TRANSPOSED,
     Matrix,
     Product,
+    Scale,
     Type,
     scale_at,
     scale_type,
@@ -68,13 +69,15 @@ class _Arguments:
         computation = self.number() if self._name.startswith("Gemm") else _LETTERS[self._name[0]]
         return scale_type(computation, a.type, b.type, c.type)
 
+    def scale(self, name: str, address: int, type_: Type) -> Scale:
+        return scale_at(self._runtime, name, address, type_, bool(self.handle.modes["PointerMode"]))
+
     def issue(self, alpha: int, a: Matrix, b: Matrix, beta: int, c: Matrix, batch: int) -> None:
-        type_, is_on_device = self.scale_type(a, b, c), bool(self.handle.modes["PointerMode"])
+        type_ = self.scale_type(a, b, c)
         if type_ is Type.R_32I:
             is_aligned = not any(number % 4 for each in (a, b) for number in (each.address, each.leading))
             require(is_aligned, Error.NOT_SUPPORTED, "the columns of A and B are not aligned to 4 bytes")
-        first = scale_at(self._runtime, "alpha", alpha, type_, is_on_device)
-        second = scale_at(self._runtime, "beta", beta, type_, is_on_device)
+        first, second = self.scale("alpha", alpha, type_), self.scale("beta", beta, type_)
         Product(first, a, b, second, c, c, batch).issue(self._runtime, self.handle.stream)
 
 
@@ -98,3 +101,13 @@ def gemv(runtime: Runtime) -> None:
     beta, y, batch = given.pointer(), given.vector("y", rows), given.batch()
     # Unlike gemm, this leaves y as it is if the matrix is empty.
     given.issue(alpha, a, x, beta, y, batch if columns else min(batch, 0))
+
+
+@covers(" ".join(f"cublas{letter}geam" for letter in "SDCZ"))
+def geam(runtime: Runtime) -> None:
+    given = _Arguments(runtime)
+    of_a, of_b, m, n = (given.number() for _ in range(4))
+    alpha, a = given.pointer(), given.matrix("A", m, n, of_a)
+    beta, b, c = given.pointer(), given.matrix("B", m, n, of_b), given.matrix("C", m, n)
+    first, second = given.scale("alpha", alpha, c.type), given.scale("beta", beta, c.type)
+    Product(first, a, None, second, b, c).issue(runtime, given.handle.stream)

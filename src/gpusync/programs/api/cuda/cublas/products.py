@@ -154,7 +154,8 @@ class Product(NamedTuple):
 
     alpha: Scale
     a: Matrix
-    b: Matrix
+    b: Matrix | None
+    """None stands for the identity."""
     beta: Scale
     c: Matrix
     d: Matrix
@@ -163,7 +164,7 @@ class Product(NamedTuple):
     activation: Callable[[Values], Values] | None = None
 
     def issue(self, runtime: Runtime, stream: int) -> None:
-        for matrix in (self.a, self.b, self.c, self.d):
+        for matrix in filter(None, (self.a, self.b, self.c, self.d)):
             matrix.check()
         require(self.batch >= 0, reason="the batch has a negative size")
         if self.batch and self.d.rows and self.d.columns:
@@ -180,7 +181,8 @@ def _compute(product: Product, operands: Operands) -> None:
     for index in range(product.batch):
         total = np.zeros((product.d.rows, product.d.columns))
         if alpha.any() and product.a.columns:
-            total = alpha * (product.a.read(operands, index) @ product.b.read(operands, index))
+            a = product.a.read(operands, index)
+            total = alpha * (a @ product.b.read(operands, index) if product.b else a)
         if beta.any():
             total = total + beta * product.c.read(operands, index)
         if product.bias:
