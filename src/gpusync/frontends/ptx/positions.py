@@ -20,7 +20,8 @@ _LIBRARY = re.compile(
     | /include/(cuda/std/ | cuda/__ | cooperative_groups | crt/)
     | /(sm_\d+_\w+ | device_\w*functions)\.h(pp)?$
     | /(cccl | libcudacxx | cub | thrust)/(?!.*\.cu$) | ^/usr/include/ | /lib/clang/
-    | -packages/(nvidia | triton | numba | numba_cuda | cupy | warp | tilelang)/ | /triton/language/ | /numba/cuda/""",
+    | -packages/(nvidia | triton | numba | numba_cuda | cupy | warp | tilelang)/
+    | /triton/language/ | /numba/cuda/""",
     re.VERBOSE,
 )
 
