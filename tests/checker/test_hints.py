@@ -40,6 +40,19 @@ extern "C" __global__ void reset_after_the_signal(volatile int* turn) {
   turn[own] = 0;  // reset
   if (own == 0) while (!turn[0]) {}
 }
+
+#define for_each(i, n) for (int i = 0; i < n; i++)
+extern "C" __global__ void not_parsed(int* out) {
+  if (threadIdx.x == 0) {
+    out[1] = 7;
+    __threadfence();
+    atomicExch(out, 1);
+  } else {
+    while (!atomicAdd(out, 0)) {}  // signal
+    for_each(i, 2)
+    out[2 + i] = out[1];
+  }
+}
 """
 
 
@@ -53,6 +66,12 @@ def findings(tmp_path_factory):
 def test_a_volatile_load_that_nobody_waits_on_is_no_signal(findings):
     (finding,) = findings("lockstep_scan", 1, 64)
     assert "__syncwarp()" in finding.fix and "fence" not in finding.fix, finding
+
+
+def test_a_fence_that_has_no_place_to_be_tried_in_is_still_named(findings):
+    (finding,) = findings("not_parsed", 1, 2)
+    line = next(number for number, text in enumerate(SOURCE.split("\n"), 1) if "// signal" in text)
+    assert finding.message.startswith("no acquire") and f"signal on line {line} " in finding.fix, finding
 
 
 def test_two_copies_of_one_store_need_one_writer(findings):

@@ -72,6 +72,7 @@ BODIES = [
     ("switch (a) {\ncase 1: HERE = 1;\n}", ["case SIMPLE!", "switch BRANCH"]),
     ("if (a) [[likely]] {\nHERE = 1;\n}", ["HERE SIMPLE", "if BRANCH!", "if BRANCH"]),
     ("try {\nf();\n} catch (...) {\nHERE = 1;\n}", ["HERE SIMPLE", "try BRANCH"]),
+    ("if ((a < n) and (b = c[i]) > 0)\nx = 1;\nok = (a) or not (b) and (c);\nHERE = 1;", ["HERE SIMPLE"]),
     ("HERE = int{sizeof(T)} * 8;", ["HERE SIMPLE"]),
     ("k<<<1, 2, 0, s>>>(a,\nHERE);", ["k<<<1, SIMPLE"]),
     ('asm volatile("{ ld." SCOPE ".b32 %0, [%1];"\n: "=r"(HERE) : "l"(p));', ["asm SIMPLE"]),

@@ -94,6 +94,13 @@ def test_a_stale_load_is_explained_whichever_later_write_was_the_newest(seed):
     assert finding.verified, finding
 
 
+def test_a_path_is_found_however_much_the_threads_do_afterwards(monkeypatch):
+    monkeypatch.setattr("gpusync.checker.fixes.candidates._RACE_WORK", 300)
+    (case,) = (case for case in CASES if case.kernel == "lock_that_is_taken_long_after_the_fault")
+    (finding,) = case.check(load(case.path, "-O3")).findings
+    assert finding.verified and finding.message.startswith("no release between"), finding
+
+
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_the_diffs_compile_and_mend(path, build, tmp_path):
     cases = [case for case in CASES if case.path == path and case.comment.endswith("mended")]

@@ -21,7 +21,12 @@ def test_a_relaxed_algorithm_is_clean(case, build):
 
 
 @pytest.mark.parametrize(
-    "kernel, is_noted", [("last_block_of_the_guide", True), ("volatile_message_with_block_fence", False)]
+    "kernel, is_noted",
+    [
+        ("last_block_of_the_guide", True),
+        ("two_stores_behind_a_signal", True),
+        ("volatile_message_with_block_fence", False),
+    ],
 )
 def test_volatile_data_with_no_acquire_gets_a_note(kernel, is_noted, build):
     (case,) = (case for case in CASES if case.kernel == kernel)
@@ -30,8 +35,9 @@ def test_volatile_data_with_no_acquire_gets_a_note(kernel, is_noted, build):
 
 
 @slow
-def test_the_guides_last_block_sum_is_a_race_in_a_strict_check(build):
-    (case,) = (case for case in CASES if case.kernel == "last_block_of_the_guide")
+@pytest.mark.parametrize("kernel", ["last_block_of_the_guide", "two_stores_behind_a_signal"])
+def test_volatile_data_with_no_acquire_is_a_race_in_a_strict_check(kernel, build):
+    (case,) = (case for case in CASES if case.kernel == kernel)
     (finding,) = case.check(load(case.path, build, "-DFIXED"), strict=True).findings
     assert finding.verified and "no acquire" in finding.message and "`dependent-read`" in finding.notes[0], (
         finding

@@ -227,6 +227,18 @@ KERNEL(maximum_read_again_under_a_lock) {
   atomicExch(flags, 0);
 }
 
+// grid=4 block=1 finds=race out0=4 mended
+KERNEL(maximum_read_by_adding_zero_under_a_lock) {
+  volatile int* best = out;
+  int mine = blockIdx.x + 1;
+  if (mine <= *best) return;
+  while (atomicCAS(flags, 0, 1)) {}
+  __threadfence();
+  if (mine > atomicAdd(out, 0)) *best = mine;
+  FENCE();
+  atomicExch(flags, 0);
+}
+
 // grid=1 block=64 finds=race out0=0 mended
 KERNEL(one_flag_is_raised_before_another_falls) {
   volatile int *row = data, *column = flags;
@@ -315,6 +327,52 @@ KERNEL(one_signal_for_a_near_and_a_far_reader) {
   __threadfence();
   if (blockIdx.x == 0) out[1] = *data;
   if (blockIdx.x == 1) atomicAdd(out, data[out[2]]);
+}
+
+// grid=2 block=2 finds=race out0=2 mended
+KERNEL(near_and_far_readers_that_each_lack_an_acquire) {
+  if (blockIdx.x == 0 && threadIdx.x == 0) {
+    *data = 1;
+    FENCE();
+    atomicExch(flags, 1);
+  } else if (blockIdx.x == 0) {
+    while (!atomicAdd(flags, 0)) {}
+    FENCE();
+    out[1] = *data;
+  } else {
+    while (atomicOr(flags, 0) != 1) {}
+    FENCE();
+    atomicAdd(out, data[out[2]]);
+  }
+}
+
+// grid=2 block=1 finds=race out0=2 mended
+KERNEL(narrow_store_whose_signal_is_not_acquired) {
+  if (blockIdx.x == 0) {
+    atomicExch(out, 1);
+    __threadfence();
+    atomicExch(flags, 1);
+    return;
+  }
+  while (!atomicAdd(flags, 0)) {}
+  FENCE();
+  atomicExch_block(out, 2);
+}
+
+// grid=4 block=1 finds=race out0=4 mended
+KERNEL(lock_that_is_taken_long_after_the_fault) {
+  while (atomicCAS(flags, 0, 1)) {}
+  __threadfence();
+  *out += 1;
+  FENCE();
+  atomicExch(flags, 0);
+  atomicAdd(data, 1);
+  while (atomicAdd(data, 0) < gridDim.x) {}
+#pragma unroll 1
+  for (int round = 0; round < 20; round++) {
+    __threadfence();
+    out[1 + blockIdx.x] += atomicAdd(flags + 1 + round, 1);
+  }
 }
 
 // grid=4 block=64 finds=race out0=256 mended

@@ -85,6 +85,15 @@ def _fixes_for(subject: Subject, gaps: Gaps) -> Iterator[Fix]:
         yield tuple(itertools.chain.from_iterable(choice))
 
 
+def unwritable_fence(subject: Subject, run: Run, fault: Fault) -> Gaps:
+    """The one fence that a race's likeliest path lacks, if the source has no place for it to be tried in."""
+    if not isinstance(fault, Race) or is_asynchronous(fault):
+        return ()
+    gaps = next(_explanations(subject, run, fault), ())
+    is_fence = len(gaps) == 1 and gaps[0].missing in (Missing.RELEASE, Missing.ACQUIRE)
+    return gaps if is_fence and not any(_fixes_for(subject, gaps)) else ()
+
+
 def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Fix]:
     """Fixes that no path suggests. They count only if they leave the kernel wholly clean."""
     if is_asynchronous(fault):

@@ -54,8 +54,12 @@ def excerpt(subject: Subject, schedule: Schedule, fault: Fault, watch: Collectio
 
 
 def _event_of(subject: Subject, fault: Fault, run: Run) -> int:
+    def place(each: Fault) -> object:
+        """An edit makes its instruction anew each time, so sites are compared by their numbers."""
+        return each.kind, [(step.site.index, step.thread) for step in steps_of(each)]
+
     found = (*run.faults, *(decode_conflict(subject.layout, each, Reason.UNFENCED) for each in run.conflicts))
-    again = (other for other in found if other.kind == fault.kind and steps_of(other) == steps_of(fault))
+    again = (other for other in found if place(other) == place(fault))
     return getattr(next(again, None), "event", -1)
 
 

@@ -11,7 +11,7 @@ import functools
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from operator import itemgetter
 from typing import NamedTuple
@@ -115,24 +115,30 @@ def _signature(gaps: Gaps) -> frozenset[object]:
     return frozenset((gap.missing, gap.site.index, gap.level, gap.other and gap.other.index) for gap in gaps)
 
 
-def paths(trace: Trace, ends: Iterable[tuple[int, int]], space: Space, work: int) -> Iterator[Gaps]:
+def paths(trace: Trace, ends: Sequence[tuple[int, int]], space: Space, work: int) -> Iterator[Gaps]:
     """The gaps of each path from the first event of a pair to the second, cheapest first.
 
-    Each search gives up after looking at about `work` events.
+    Each search gives up after looking at about `work` events. In a long run they may all be spent on what
+    threads do after the second event, so if no path is found, the search is made again without those.
     """
-    steps = heapq.merge(
-        *(_Search(trace, goal, space).steps(start, work) for start, goal in ends), key=itemgetter(0)
-    )
-    return (gaps for _, gaps in steps if gaps)
+    for is_bounded in (False, True):
+        searches = (_Search(trace, goal, space, is_bounded).steps(start, work) for start, goal in ends)
+        found = (gaps for _, gaps in heapq.merge(*searches, key=itemgetter(0)) if gaps)
+        if first := next(found, None):
+            yield first
+            yield from found
+            return
 
 
 class _Search:
     """Dijkstra's algorithm, which goes on to give the next best paths."""
 
-    def __init__(self, trace: Trace, goal: int, space: Space) -> None:
+    def __init__(self, trace: Trace, goal: int, space: Space, is_bounded: bool) -> None:
         self.trace, self.events = trace, trace.events
         self.goal, self.target = goal, trace.events[goal].thread
         self.space = space
+        self.end = goal if is_bounded else len(self.events)
+        """No path goes through this event or a later one."""
         self.queue: list[tuple[float, int, int, int, _Visit | _Signal | None, Gaps]] = []
         self.serial = itertools.count()
         self.work = 0
@@ -186,7 +192,7 @@ class _Search:
         if visit.thread == self.target and visit.entry < self.goal:
             self.push(None, self.leave(visit, self.goal)[0], visit.entry)
         tried: set[tuple[int, int, int]] = set()
-        for index in self.trace.between(visit.thread, visit.entry):
+        for index in self.trace.between(visit.thread, visit.entry, self.end):
             event = self.events[index]
             self.work += 1
             way = event.site.index, event.address, event.lanes
@@ -259,6 +265,8 @@ class _Search:
         release = functools.cache(lambda level: self.side(Missing.RELEASE, signal.exit, level, fences)[0])
         entered = set()
         for index in self.trace.sightings(signal.exit):
+            if index >= self.end:
+                break
             read = self.events[index]
             self.work += 1
             # The thread that issued an operation must wait for its signal like any other.

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from gpusync.checker.engine.state.codes import Cause, EventKind, Reason, SiteKind
 from gpusync.checker.faults import identity, reads_through_cache, steps_of
 from gpusync.checker.fixes.applying import edited
-from gpusync.checker.fixes.candidates import Fix, FixPart, candidate_fixes, last_resorts
+from gpusync.checker.fixes.candidates import Fix, FixPart, candidate_fixes, last_resorts, unwritable_fence
 from gpusync.checker.fixes.edits import Action, Edit, combine, weaker_strengths
 from gpusync.checker.fixes.excerpts import excerpt
 from gpusync.checker.fixes.insertion import frame_within
@@ -67,7 +67,7 @@ class Diagnosis:
     is_last_allowed: bool = False
     """Whether the search stopped here at a cap, with faults left."""
     suspected: Gaps = ()
-    """In a pipeline, what the log shows to be missing. The hint goes by this if no fix works."""
+    """What the log shows to be missing. The hint goes by this if no fix works."""
 
     @property
     def edits(self) -> tuple[Edit, ...]:
@@ -167,10 +167,11 @@ class Repair:
         return list(self.diagnoses.values())
 
     def widened_by(self, fix: Fix) -> Diagnosis | None:
-        """The fault whose fix this one only makes stronger. Threads further apart have met the same fault."""
+        """The fault whose fix this one makes stronger. Threads further apart have met the same fault."""
+        own = len(combine(part.edit for part in fix))
         for earlier in self.diagnoses.values():
             together = [*earlier.parts, *fix]
-            builds_on = len(combine(part.edit for part in together)) == len(earlier.edits)
+            builds_on = len(combine(part.edit for part in together)) < len(earlier.edits) + own
             if builds_on and not self.is_refuted(earlier.fault, together):
                 return earlier
         return None
@@ -218,6 +219,8 @@ class Repair:
             after = self.attempt([*self.parts, *fix], run)
             if after.failing is None or (len(fix) == 1 and self.helps(fix, fault, run, after)):
                 return fix, after
+        if not (narrowing or diagnosis.suspected):
+            diagnosis.suspected = unwritable_fence(subject, run, fault)
         # Threads may reach the same two accesses by several paths, each with a gap of its own.
         return min(narrowing, key=lambda tried: _cases(fault, tried[1].runs[0]), default=None)
 
@@ -291,9 +294,11 @@ def _relied_on(exploration: Exploration) -> set[Hashable]:
 
 
 def _persists(fault: Fault, again: Fault) -> bool:
-    """Two accesses that are now in order, and lack only a proxy fence, are no longer the same fault."""
-    if isinstance(fault, Race) and isinstance(again, Race) and fault.cause < Cause.PROXY <= again.cause:
-        return False
+    """It is another fault if two accesses now lack only a proxy fence, or now have scopes wide enough."""
+    if isinstance(fault, Race) and isinstance(again, Race):
+        is_widened = fault.reason is Reason.RACE and again.reason is Reason.UNFENCED
+        if is_widened or fault.cause < Cause.PROXY <= again.cause:
+            return False
     return identity(fault) == identity(again)
 
 
@@ -329,7 +334,7 @@ def _as_closed(gap: Gap, edit: Edit) -> list[Gap]:
     raised = {
         Missing.RELEASE: new.order.releases > old.order.releases,
         Missing.ACQUIRE: new.order.acquires > old.order.acquires,
-        Missing.SCOPE: new.scope > old.scope and edit.final_op is edit.op,
+        Missing.SCOPE: new.scope > old.scope and edit.action is Action.SET and edit.final_op is edit.op,
     }
     if gap.missing is Missing.ORDER and edit.op is not Op.FENCE:
         return [gap._replace(missing=missing) for missing in raised if raised[missing]]

@@ -24,7 +24,7 @@ class Row(NamedTuple):
 CONVENTIONS = {
     Convention.DEPENDENT_READ: Row(
         "dependent-read",
-        "a read of released volatile data needs no acquire if it depends on the signal",
+        "an access to released volatile data needs no acquire if it depends on the signal",
         "CUDA's programming guide",
         'the last-block sum in "Memory Fence Functions"',
     ),

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from gpusync.checker.engine.state.codes import Reason, SiteKind
 from gpusync.checker.faults import early_steps, reads_through_cache, steps_of
+from gpusync.checker.fixes.links import Gap, Missing
 from gpusync.checker.fixes.placement import between, is_polled, ragged_guard
 from gpusync.checker.fixes.spelling.language import Language
 from gpusync.checker.fixes.spelling.lookup import language_at
 from gpusync.checker.run import Subject
 from gpusync.checker.run.events import Event
 from gpusync.checker.run.results import BarrierFault, Failure, Hang, Race, Run, Waiting
-from gpusync.checker.run.sites import Site
+from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.tasks import KernelTask, Task
 from gpusync.checker.source import source_line, written_at
 from gpusync.ir.attributes import AccessKind, AtomicOp
@@ -65,6 +67,18 @@ def task_race_hint(race: Race, subject: Subject) -> str:
     if all(site.is_strong for site in sites):
         return _ATOMICS_HINT
     return _flag_hint(race)
+
+
+def fence_hint(gaps: Sequence[Gap]) -> str:
+    """Empty unless an atomic signal lacks only its release or its acquire."""
+    if len(gaps) != 1 or gaps[0].missing not in (Missing.RELEASE, Missing.ACQUIRE):
+        return ""
+    if not gaps[0].site.is_strong or is_mbarrier(gaps[0].site.instruction):
+        return ""
+    line = written_at(gaps[0].site.span).line
+    if gaps[0].missing is Missing.RELEASE:
+        return f"put a fence between the access to the data and the signal on line {line}"
+    return f"put a fence between the read of the signal on line {line} and the access to the data"
 
 
 def race_hint(race: Race, run: Run, subject: Subject) -> str:

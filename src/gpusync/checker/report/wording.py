@@ -28,6 +28,7 @@ from gpusync.checker.report.findings import Finding
 from gpusync.checker.report.hints import (
     RUN_AHEAD_HINT,
     assertion_hint,
+    fence_hint,
     is_too_narrow,
     misuse_hint,
     polling_hint,
@@ -132,7 +133,8 @@ class Wording:
         gaps, fault = diagnosis.gaps, diagnosis.fault
         draft = self._draft(diagnosis, gaps)
         links = [*draft.links, *(mark for gap in gaps for mark in self._gap_marks(gap, fault))]
-        hint = self._pipelines.hint(() if initialises(fault) else diagnosis.suspected) or draft.hint
+        suspected = () if initialises(fault) else diagnosis.suspected
+        hint = fence_hint(suspected) or self._pipelines.hint(suspected) or draft.hint
         locations = [
             *(Location.of(site.span, label) for site, label in draft.marks if self._is_shown(site, fault)),
             *(Location.of(site.span, label, "link") for site, label in links),

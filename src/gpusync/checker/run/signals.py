@@ -61,9 +61,13 @@ class Signals:
         self._reached: set[int] = set()
         self._probed: dict[Hashable, tuple[Conflict, ...]] = {}
         self._are_first = functools.cache(functools.partial(are_first, subject))
+        self._changes = functools.cache(self._find_changes)
+        self._data: dict[int, frozenset[int]] = {}
+        """For each site, those that share its data. It is emptied whenever a pair is added."""
 
     def add(self, result: Run) -> None:
         self._reached.update(result.reached)
+        self._data.clear()
         for conflict in result.conflicts:
             if conflict.pair not in self._seen or conflict.distance > self._seen[conflict.pair][0].distance:
                 self._seen[conflict.pair] = conflict, replace(result, outputs=(), defined=())
@@ -81,8 +85,8 @@ class Signals:
         unchecked = [pair for pair in self._seen if not self._is_checked(pair)]
         # The fences that a read lacks will most likely order the writes too.
         for pair in () if Reason.UNFENCED in found.values() else unchecked:
-            if pair not in found and self._judge_overwrite(pair) is Reason.UNFENCED:
-                found[pair] = Reason.UNFENCED
+            if pair not in found and (reason := self._judge_overwrite(pair)):
+                found[pair] = reason
         for pair in unchecked:
             if pair not in found and (self._is_message_test(pair) or self._is_torn_test(pair)):
                 found[pair] = Reason.UNFENCED
@@ -128,7 +132,7 @@ class Signals:
     def _judge_under_lock(self, pair: Pair) -> Reason | None:
         """That one load peeks at some data does not excuse another, which reads it again under a lock."""
         store, load = (self._sites[index] for index in pair)
-        is_read = load.kind is SiteKind.ATOMIC_LOAD and Use.POLLED not in load.use
+        is_read = Use.ONLY_READS in load.use and Use.POLLED not in load.use
         if not (is_read and only_stores(store) and self._is_handover(pair)):
             return None
 
@@ -211,8 +215,9 @@ class Signals:
         for each in dict.fromkeys((result.schedule, *PROBES, *showing, *further)):
             left = {conflict.pair for conflict in self._probe(each, _everything, is_signal, by_lanes)}
             # What only some of the signals leave unordered says nothing about other data.
-            if takes_all:
+            if takes_all and not left <= self._concurrent:
                 self._concurrent |= left
+                self._data.clear()
             if not is_guarded(self._concurrent | left):
                 return None
         return reason
@@ -313,7 +318,11 @@ class Signals:
         return [each for each in concurrent if each[0] in data and self._relies(each)]
 
     def _relies(self, pair: Pair) -> bool:
-        return any(relies_on_value(self._sites[index]) for index in pair)
+        return not self._relying.isdisjoint(pair)
+
+    @functools.cached_property
+    def _relying(self) -> set[int]:
+        return {site.index for site in self._sites if site.is_strong and relies_on_value(site)}
 
     def _is_checked(self, pair: Pair) -> bool:
         """Whether the pair is a store with a compare-and-swap, or with a load that one checks."""
@@ -325,8 +334,15 @@ class Signals:
     def _is_polled(self, pair: Pair) -> bool:
         return any(Use.POLLED in self._sites[index].use for index in pair)
 
-    def _sharing_data(self, pair: Pair) -> set[int]:
+    def _sharing_data(self, pair: Pair) -> frozenset[int]:
         """The sites that conflict with these, directly or not, and a compiler's copies of their loads."""
+        for index in pair:
+            if index not in self._data:
+                sharing = self._sharing_with(index)
+                self._data.update(dict.fromkeys(sharing, sharing))
+        return self._data[pair[0]] | self._data[pair[1]]
+
+    def _sharing_with(self, start: int) -> frozenset[int]:
         pairs = {each for each in (*self._seen, *self._concurrent) if self._relies(each)}
         edges: set[tuple[Hashable, Hashable]] = {*pairs}
         for index in {index for each in pairs for index in each}:
@@ -336,7 +352,7 @@ class Signals:
         for one, other in edges:
             links[one].append(other)
             links[other].append(one)
-        return {node for node in reachable(pair, links) if isinstance(node, int)}
+        return frozenset(node for node in reachable([start], links) if isinstance(node, int))
 
     def _ran(self, pair: Pair) -> list[Site]:
         """The sites that ran in the kernels that hold these two."""
@@ -379,6 +395,14 @@ class Signals:
 
         With `by_lanes`, shuffles and votes order memory as a warp sync does.
         """
+        changes = self._changes(releases, acquires, by_lanes)
+        key = schedule, frozenset(changes.items())
+        if key not in self._probed:
+            execution = execute(self._subject.overridden(changes), schedule, Options(), None)
+            self._probed[key] = decode_run(execution).conflicts
+        return self._probed[key]
+
+    def _find_changes(self, releases: Test, acquires: Test, by_lanes: bool) -> dict[int, tuple[Order, Scope]]:
         changes = {}
         for site in self._sites:
             if site.is_strong:
@@ -387,11 +411,7 @@ class Signals:
                     changes[site.index] = order, site.scope
             elif by_lanes and site.kind is SiteKind.LANE_OPERATION:
                 changes[site.index] = Order.SEQ_CST, site.scope
-        key = schedule, frozenset(changes.items())
-        if key not in self._probed:
-            execution = execute(self._subject.overridden(changes), schedule, Options(), None)
-            self._probed[key] = decode_run(execution).conflicts
-        return self._probed[key]
+        return changes
 
 
 def _count(conflicts: Iterable[Conflict], pair: Pair, follows_signal: bool = False) -> int:

@@ -33,7 +33,9 @@ _DECLARATION = re.compile(
 )
 """What follows a macro that is no part of a type: a type and a name, or a function's name."""
 _NEXT = re.compile(r"\s*([{}])")
-_NAME = re.compile(rf"\s*(?!(?:and|or)\b){_WORD}")
+_NAME = re.compile(rf"\s*{_WORD}")
+_OPERATORS = {"and": "&& ", "or": "||"}
+"""The grammar takes `(a) and (b)` for a cast and a call."""
 _ENDS_TYPE = re.compile(r"(?:\b(?:void|int|bool|float|double)|[*\"])$")
 
 
@@ -84,7 +86,8 @@ def mask(text: str, shown: int) -> Masked:
             for arm in (arm for arm in arms if arm != kept):
                 code[arm.start : arm.stop] = skeleton[arm.start : arm.stop] = " " * len(arm)
                 hidden.append(arm)
-    return Masked("".join(code), _without_macros("".join(skeleton)), comments, directives, hidden)
+    with_symbols = re.sub(r"\b(?:and|or)\b", lambda word: _OPERATORS[word[0]], "".join(skeleton))
+    return Masked("".join(code), _without_macros(with_symbols), comments, directives, hidden)
 
 
 def _conditionals(directives: list[Directive]) -> Iterator[list[range]]:
