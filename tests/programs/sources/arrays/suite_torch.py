@@ -226,11 +226,10 @@ def add_one(x):
 @both
 def test_gpusyncs_own_kernels(form):
     x, side = counting(), torch.cuda.Stream()
-    if form == "clean":
-        torch.cuda.synchronize()
     add_one.configure(1, N, stream=side)(x)
-    torch.cuda.synchronize()
-    assert form == "race" or torch.equal(x, counting() + 1)
+    if form == "clean":
+        side.synchronize()
+    assert torch.equal(x, counting() + 1) or form == "race"
     assert not gs.devices()[0].is_gpu
 
 
