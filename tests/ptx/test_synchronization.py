@@ -200,3 +200,23 @@ st.global.b32 [out+16], %r3;"""
 def test_orders_and_scopes(release, acquire, then, ok):
     report = checked(MESSAGE.format(release=release, acquire=acquire, then=then), threads=1, blocks=2)
     assert report.ok if ok else report.findings, str(report)
+
+
+@pytest.mark.parametrize(
+    ("name", "offset", "is_clean"),
+    [
+        ("global_smem", "shr.u32 %r2, tid, 1;", True),
+        (
+            "global_smem",
+            "mad.wide.u32 %d1, tid, 4, in; ld.global.u32 %r1, [%d1]; shr.u32 %r2, %r1, 1;",
+            False,
+        ),
+        ("tile", "shr.u32 %r2, tid, 1;", False),
+    ],
+    ids=["layout", "scatter", "a user's memory"],
+)
+def test_tritons_copies_of_one_element_may_differ(name, offset, is_clean):
+    body = f"""{offset} mov.u32 %r3, {name}; mad.lo.u32 %r3, %r2, 4, %r3; st.shared.u32 [%r3], tid;
+    bar.sync 0; ld.shared.u32 %r4, [%r3]; st.global.u32 [mine], %r4;"""
+    report = checked(body, f".shared .align 4 .b8 {name}[256];")
+    assert [each.kind for each in report.findings] == ([] if is_clean else ["race"])

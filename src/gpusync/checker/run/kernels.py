@@ -8,6 +8,7 @@ from gpusync.checker.engine.state.world import MOST_VALUES
 from gpusync.checker.run.instrument import Instrumentation
 from gpusync.checker.run.interruptions import with_interruptions
 from gpusync.checker.run.positions import positions
+from gpusync.checker.run.scratch import replicated_stores
 from gpusync.checker.run.sites import site_of
 from gpusync.checker.run.taint_code import TaintInstrumentation, with_narrow_shuffles
 from gpusync.ir.ops import Op
@@ -53,7 +54,8 @@ class CheckedKernel(KernelCode):
                 raise CompileError(message, at=instruction.span, fix="print them in several calls")
 
         entry = Instruction(Op.SUSPEND, span=program.kernel.span)
-        self.sites = tuple(site_of(each, index) for index, each in enumerate([*self._code.sites, entry]))
+        watched, replicated = [*self._code.sites, entry], replicated_stores(self.program)
+        self.sites = tuple(site_of(each, index, each in replicated) for index, each in enumerate(watched))
         """The last site is where a thread is before it starts and after it ends."""
         self.stack_bytes = instrumentation.stack_bytes
         self.shared_offsets = instrumentation.shared_offsets

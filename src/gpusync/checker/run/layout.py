@@ -20,6 +20,7 @@ from gpusync.checker.run.addresses import Range, place_among, private_ranges
 from gpusync.checker.run.kernels import CheckedKernel, checked_kernel
 from gpusync.checker.run.memory import Allocation, Place
 from gpusync.checker.run.rules import Rules
+from gpusync.checker.run.scratch import SCRATCH
 from gpusync.checker.run.site_table import SiteTable
 from gpusync.checker.run.sites import Site, site_of
 from gpusync.checker.run.tasks import KernelTask, Task
@@ -36,8 +37,6 @@ Overrides = Mapping[Instruction, tuple[Order, Scope]]
 
 TRUSTED = ("cooperative groups' scratch",)
 """Shared memory through which NVIDIA's own code passes values with no ordering that the model knows."""
-SCRATCH = ("global_smem",)
-"""Shared memory that a compiler lays out by itself: Triton's."""
 ONE_THREAD = Geometry((1, 1, 1), (1, 1, 1))
 _SCRIPT_ENTRY = Instruction(Op.SUSPEND)
 

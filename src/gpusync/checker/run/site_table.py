@@ -140,6 +140,7 @@ def _describe(site: Site, record: Any) -> None:
         record.extent = site.size * len(values)
         record.is_broadcast = instruction.attribute is AccessKind.BROADCAST
         record.is_noncoherent = instruction.attribute is AccessKind.NONCOHERENT
+        record.is_replicated = site.is_replicated
         record.update = Update.EXCHANGE
         if instruction.op is Op.ATOMIC_UPDATE:
             assert isinstance(values[0].type, Scalar)

@@ -64,6 +64,8 @@ class Site:
     is_scripted: bool = False
     """Whether the site is a host thread's or a copy's, and so is in no kernel."""
     use: Use = Use(0)  # noqa: RUF009
+    is_replicated: bool = False
+    """Whether threads that store here to one word of scratch memory hold copies of one element."""
 
     @property
     def span(self) -> Span:
@@ -96,7 +98,7 @@ def accessed_values(instruction: Instruction) -> tuple[Value, ...]:
     return instruction.results or instruction.operands[1:]
 
 
-def site_of(instruction: Instruction, index: int) -> Site:
+def site_of(instruction: Instruction, index: int, is_replicated: bool = False) -> Site:
     kind = KINDS[instruction.op]
     if kind is SiteKind.UPDATE and not instruction.results:
         kind = SiteKind.REDUCTION
@@ -114,7 +116,7 @@ def site_of(instruction: Instruction, index: int) -> Site:
     pointer = instruction.operands[0].type
     assert isinstance(pointer, Pointer)
     size = accessed_values(instruction)[0].type.size
-    return Site(index, kind, order, scope, pointer.space, size, instruction)
+    return Site(index, kind, order, scope, pointer.space, size, instruction, is_replicated=is_replicated)
 
 
 def depends_on_schedule(site: Site) -> bool:

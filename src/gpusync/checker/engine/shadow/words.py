@@ -73,8 +73,11 @@ def write_word(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32, 
     `is_same` says that the store left those bytes as they were.
     """
     write, what = cell.write, what_of(site.index, touched)
-    if is_same and not site.agent:
-        _excuse_writes(thread, site, cell, word, touched)
+    is_replica = (
+        site.is_replicated and site.region.is_scratch and (site_of(write) == site.index or cell.more != 0)
+    )
+    if is_replica or (is_same and not site.agent):
+        _excuse_writes(thread, site, cell, word, touched, is_same)
     thread.world.is_rewriting = is_same
     check_word(thread, site, True, cell, word, touched, Location.at(0))
     thread.world.is_rewriting = False
@@ -172,25 +175,25 @@ def _spill_read(thread: Thread, cell: Cell) -> None:
 
 
 @function(inline=False)
-def _excuse_writes(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32) -> None:
+def _excuse_writes(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32, is_same: Bool) -> None:
     """Void the writes that this store may replace, even though they did not happen before it."""
     write = cell.write
-    if write.what & touched and _is_excused(thread, site, write, write.thread, word):
+    if write.what & touched and _is_excused(thread, site, write, write.thread, word, is_same):
         write.what &= ~touched
     if cell.more:
         record = _existing_overflow(thread.world, cell).writes.first
         while record:
-            if record.what & touched and _is_excused(thread, site, record, _writer(record), word):
+            if record.what & touched and _is_excused(thread, site, record, _writer(record), word, is_same):
                 record.what &= ~touched
             record = record.next
 
 
 @function
-def _is_excused(thread: Thread, site: Site, write: Epoch, other: U32, word: U64) -> Bool:
+def _is_excused(thread: Thread, site: Site, write: Epoch, other: U32, word: U64, is_same: Bool) -> Bool:
     if write.tick >= ASYNCHRONOUS or covers(thread, site.space, other, write.tick):
         return False
     if site.region.is_scratch:
-        return True
+        return is_same or site_of(write) == site.index
     # Compilers store a value that a whole warp holds by letting every lane store it, so that is no race.
     is_twin = site_of(write) == site.index and (other ^ thread.number) >> LANE_BITS == 0
     if not is_twin:

@@ -77,6 +77,7 @@ class Site(Struct):
     is_aligned: Bool
     role: U8
     is_broadcast: Bool
+    is_replicated: Bool
     is_noncoherent: Bool
     """Whether this load goes through a cache that is for memory which the grid does not write."""
     is_scripted: Bool
