@@ -36,7 +36,8 @@ def skip_unless_possible(blocks):
             pytest.skip(f"needs {name}")
     if (".cu" in text or imported.intersection(NEED_NVCC)) and not shutil.which("nvcc"):
         pytest.importorskip("nvidia.cu13", reason="needs nvcc")
-    if re.search(r"""["']cuda\b""", text) and not any(device.is_gpu for device in gs.devices()):
+    unchecked = "\n".join(text for _, text in blocks if not FILE_NAME.match(text))
+    if re.search(r"""["']cuda\b""", unchecked) and not any(device.is_gpu for device in gs.devices()):
         pytest.skip("needs a GPU")
 
 
