@@ -267,3 +267,27 @@ def used_if_out_of_turn(out, fills):
 @pytest.mark.parametrize("fills, found", [(0, ["uninitialised"]), (1, [])])
 def test_an_unset_value_that_the_first_schedule_drops_may_be_used_in_another(fills, found):
     assert kinds(used_if_out_of_turn[1, 2], fills) == found
+
+
+@gs.kernel
+def chosen_by_a_branch(out, keeps, has_else):
+    tile = gs.shared_array(64, gs.int32)
+    t = gs.thread_id()
+    if t < 60:
+        tile[t] = t
+    value, chosen = tile[t], 3
+    if has_else:
+        if value == 1234:
+            chosen = t * 5
+        else:
+            chosen = t + 7
+    elif value == 1234:
+        chosen = t * 5
+    if t < keeps:
+        out[t] = chosen
+
+
+@pytest.mark.parametrize("has_else", [False, True])
+def test_a_branch_whose_arms_only_compute_is_a_select(has_else):
+    assert kinds(chosen_by_a_branch[1, 64], 60, has_else) == []
+    assert kinds(chosen_by_a_branch[1, 64], 61, has_else) == ["uninitialised"]

@@ -16,6 +16,7 @@ from gpusync.checker.engine.state.taints import Rule
 from gpusync.checker.run.conditional_updates import ConditionalUpdates
 from gpusync.checker.run.hooks import hooks
 from gpusync.checker.run.instrument import Instrumentation, parameter_offsets
+from gpusync.checker.run.selections import Selection, selections
 from gpusync.ir import rewrite
 from gpusync.ir.attributes import CallKind, Comparison
 from gpusync.ir.builder import Builder
@@ -41,18 +42,40 @@ class TaintInstrumentation(Instrumentation):
         super().__init__(program, lockstep, parameter_bytes)
         self.uses: list[Instruction] = []
         """The instructions that may use a value, by the number that a fault gives."""
-        self._taints = {register: Register(uint32) for register in _may_be_tainted(program)}
+        choices = [each for function in program.functions for each in selections(function)]
+        self._taints = {register: Register(uint32) for register in _may_be_tainted(program, choices)}
+        self._conditions: dict[Instruction, Register] = {}
+        """For the branch of each selection, the taint that its condition had there."""
+        self._ending: defaultdict[Instruction, list[Selection]] = defaultdict(list)
+        for choice in (each for each in choices if each.branch.operands[0] in self._taints):
+            self._conditions[choice.branch] = Register(uint32)
+            for exit in choice.exits:
+                self._ending[exit].append(choice)
         self._updates = ConditionalUpdates(program)
 
     def _enter(self, function: Function, builder: Builder) -> rewrite.Rule:
         rule = super()._enter(function, builder)
-        # `_lower` gets each call in this order, but with a copy of its callee that may still be empty.
-        calls = (each for each in function.instructions() if each.attribute is CallKind.MIXING)
-        self._mixers = (each.callee for each in calls if each.callee)
         if function is not self.program.kernel:
             builder.function.parameters += [self._taints[each] for each in function.parameters]
             builder.function.results += (uint32,) * len(function.results)
-        return rule
+        # The rule gets the instructions in this order, but with copies of their targets and callees.
+        originals = iter(function.instructions())
+
+        def with_selections(builder: Builder, instruction: Instruction) -> None:
+            self._original = next(originals)
+            self._follow_selections(builder, self._original)
+            rule(builder, instruction)
+
+        return with_selections
+
+    def _follow_selections(self, builder: Builder, instruction: Instruction) -> None:
+        if instruction in self._conditions:
+            builder.move(self._conditions[instruction], self._taints[instruction.operands[0]])
+        for choice in self._ending.get(instruction, ()):
+            control = self._conditions[choice.branch]
+            for taint in map(self._taints.__getitem__, choice.results):
+                mixed = self._mixed([control, taint])
+                builder.move(taint, builder.select(builder.convert(control, bool_), mixed, taint))
 
     def _taint(self, value: Value) -> Value:
         return self._taints.get(value, CLEAN)
@@ -60,8 +83,8 @@ class TaintInstrumentation(Instrumentation):
     def _lower(self, builder: Builder, instruction: Instruction) -> None:
         op, operands, results = instruction.op, instruction.operands, instruction.results
         self._instruction, self._derived = instruction, {}
-        if instruction.attribute is CallKind.MIXING:
-            self._derived = dict(zip(results, self._mixed_results(next(self._mixers), operands), strict=True))
+        if instruction.attribute is CallKind.MIXING and (mixer := self._original.callee):
+            self._derived = dict(zip(results, self._mixed_results(mixer, operands), strict=True))
             unused = (Register(uint32) for _ in results)
             instruction = replace(
                 instruction, operands=(*operands, *[CLEAN] * len(operands)), results=(*results, *unused)
@@ -76,7 +99,7 @@ class TaintInstrumentation(Instrumentation):
         elif op.effect is Effect.PURE:
             if any(operand in self._taints for operand in operands):
                 self._derived[results[0]] = self._unless_copied(instruction, self._derive(instruction))
-        elif op not in _HARMLESS:
+        elif op not in _HARMLESS and self._original not in self._conditions:
             for operand in _deciding(instruction):
                 if operand in self._taints:
                     self._hook(hooks().use, None, self._taints[operand], self._place())
@@ -263,9 +286,11 @@ def _deciding(instruction: Instruction) -> tuple[Value, ...]:
     return operands
 
 
-def _may_be_tainted(program: Program) -> set[Value]:
+def _may_be_tainted(program: Program, choices: list[Selection]) -> set[Value]:
     """The registers that a loaded value may reach, and all those through which functions exchange values."""
     flows: defaultdict[Value, list[Register]] = defaultdict(list)
+    for choice in choices:
+        flows[choice.branch.operands[0]] += choice.results
     pending = [parameter for helper in program.helpers for parameter in helper.parameters]
     for function in program.functions:
         in_parameters = parameter_offsets(function)
