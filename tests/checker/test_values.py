@@ -269,25 +269,30 @@ def test_an_unset_value_that_the_first_schedule_drops_may_be_used_in_another(fil
     assert kinds(used_if_out_of_turn[1, 2], fills) == found
 
 
+@gs.function(inline=False)
+def five_times(number):
+    return number * 5
+
+
 @gs.kernel
-def chosen_by_a_branch(out, keeps, has_else):
+def chosen_by_a_branch(out, keeps, has_else, races):
     tile = gs.shared_array(64, gs.int32)
     t = gs.thread_id()
     if t < 60:
         tile[t] = t
+    elif races:
+        tile[t ^ 1] = t
     value, chosen = tile[t], 3
-    if has_else:
-        if value == 1234:
-            chosen = t * 5
-        else:
-            chosen = t + 7
-    elif value == 1234:
-        chosen = t * 5
+    if value == 1234:
+        chosen = five_times(t)
+    elif has_else:
+        chosen = t + 7
     if t < keeps:
         out[t] = chosen
 
 
+@pytest.mark.parametrize("kind", ["race", "uninitialised"])
 @pytest.mark.parametrize("has_else", [False, True])
-def test_a_branch_whose_arms_only_compute_is_a_select(has_else):
-    assert kinds(chosen_by_a_branch[1, 64], 60, has_else) == []
-    assert kinds(chosen_by_a_branch[1, 64], 61, has_else) == ["uninitialised"]
+def test_a_branch_whose_arms_only_compute_is_a_select(has_else, kind):
+    assert kinds(chosen_by_a_branch[1, 64], 60, has_else, kind == "race") == []
+    assert kinds(chosen_by_a_branch[1, 64], 61, has_else, kind == "race") == [kind]

@@ -5,13 +5,15 @@ Such a branch is a select in another form. It does not use its condition, but pa
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from gpusync.ir.attributes import CallKind
-from gpusync.ir.flow import Liveness, predecessors
+from gpusync.ir.flow import CallGraph, Liveness, predecessors
 from gpusync.ir.ops import Effect, Op
-from gpusync.ir.program import Block, Function, Instruction, Register
+from gpusync.ir.program import Block, Function, Instruction, Program, Register
+
+_CONTROL = (Op.JUMP, Op.BRANCH, Op.CALL, Op.RETURN)
 
 
 class Selection(NamedTuple):
@@ -22,10 +24,22 @@ class Selection(NamedTuple):
     """The jumps and branches that may go to where the arms join."""
 
 
-def selections(function: Function) -> Iterator[Selection]:
+@functools.lru_cache(maxsize=64)
+def selections(program: Program) -> list[Selection]:
+    acting = CallGraph(program).reaching(_acts)
+
+    def only_computes(block: Block) -> bool:
+        return not any(
+            _acts(each) or each.op is Op.RETURN or each.callee in acting for each in block.instructions
+        )
+
+    return [each for function in program.functions for each in _selections_in(function, only_computes)]
+
+
+def _selections_in(function: Function, only_computes: Callable[[Block], bool]) -> Iterator[Selection]:
     before, liveness = predecessors(function), None
     for start in function.blocks:
-        if start.instructions[-1].op is Op.BRANCH and (found := _arms(start, before)):
+        if start.instructions[-1].op is Op.BRANCH and (found := _arms(start, before, only_computes)):
             arms, join = found
             liveness = liveness or Liveness(function)
             assigned = {result for arm in arms for each in arm.instructions for result in each.results}
@@ -34,18 +48,19 @@ def selections(function: Function) -> Iterator[Selection]:
             yield Selection(start.instructions[-1], results, exits)
 
 
-def _arms(start: Block, before: dict[Block, list[Block]]) -> tuple[list[Block], Block] | None:
+def _arms(
+    start: Block, before: dict[Block, list[Block]], only_computes: Callable[[Block], bool]
+) -> tuple[list[Block], Block] | None:
     """The arms and their join. A block is taken only after all its predecessors, so no loop is."""
     taken, ahead = {start: None}, dict.fromkeys(start.successors)
     while len(ahead) > 1:
         ready = (each for each in ahead if each not in taken and all(map(taken.__contains__, before[each])))
-        if not (block := next((each for each in ready if all(map(_computes, each.instructions))), None)):
+        if not (block := next(filter(only_computes, ready), None)):
             return None
         taken[block] = ahead.pop(block)
         ahead |= dict.fromkeys(block.successors)
     return list(taken)[1:], next(iter(ahead))
 
 
-def _computes(instruction: Instruction) -> bool:
-    is_pure = instruction.op.effect is Effect.PURE or instruction.attribute is CallKind.MIXING
-    return is_pure or instruction.op in (Op.JUMP, Op.BRANCH)
+def _acts(instruction: Instruction) -> bool:
+    return instruction.op.effect is not Effect.PURE and instruction.op not in _CONTROL

@@ -42,7 +42,7 @@ class TaintInstrumentation(Instrumentation):
         super().__init__(program, lockstep, parameter_bytes)
         self.uses: list[Instruction] = []
         """The instructions that may use a value, by the number that a fault gives."""
-        choices = [each for function in program.functions for each in selections(function)]
+        choices = selections(program)
         self._taints = {register: Register(uint32) for register in _may_be_tainted(program, choices)}
         self._conditions: dict[Instruction, Register] = {}
         """For the branch of each selection, the taint that its condition had there."""

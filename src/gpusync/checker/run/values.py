@@ -17,6 +17,7 @@ from gpusync.checker.run.driver import Execution
 from gpusync.checker.run.layout import Layout
 from gpusync.checker.run.options import Options
 from gpusync.checker.run.results import BadAccess, Fault, Inconclusive, Race, Run, Step, UnsetUse
+from gpusync.checker.run.selections import selections
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.taint_code import may_discard
 from gpusync.ir.ops import Effect, Op
@@ -165,7 +166,9 @@ def _doubtful(layout: Layout, steps: Iterator[Step]) -> Iterator[Site]:
 def _is_surely_used(program: Program, load: Instruction) -> bool:
     blocks = (block for function in program.functions for block in function.blocks)
     block = next(block for block in blocks if load in block.instructions)
-    return all(_reaches_use(result, _path_after(block, load)) for result in load.results)
+    selecting = {choice.branch for choice in selections(program)}
+    path = [each for each in _path_after(block, load) if each not in selecting]
+    return all(_reaches_use(result, path) for result in load.results)
 
 
 def _path_after(block: Block, instruction: Instruction) -> Iterator[Instruction]:
@@ -181,7 +184,7 @@ def _path_after(block: Block, instruction: Instruction) -> Iterator[Instruction]
         yield from block.instructions
 
 
-def _reaches_use(value: Value, path: Iterator[Instruction]) -> bool:
+def _reaches_use(value: Value, path: list[Instruction]) -> bool:
     holders = {value}
     for each in path:
         reads = not holders.isdisjoint(each.operands)
