@@ -296,3 +296,18 @@ def chosen_by_a_branch(out, keeps, has_else, races):
 def test_a_branch_whose_arms_only_compute_is_a_select(has_else, kind):
     assert kinds(chosen_by_a_branch[1, 64], 60, has_else, kind == "race") == []
     assert kinds(chosen_by_a_branch[1, 64], 61, has_else, kind == "race") == [kind]
+
+
+@gs.kernel
+def through_a_reduction(out, keeps):
+    tile, t = gs.shared_array(64, gs.int32), gs.thread_id()
+    if t != 40:
+        tile[t] = t
+    total = gs.lane_sum(tile[t])
+    if t == keeps:
+        out[0] = total
+
+
+def test_a_warps_reduction_passes_its_lanes_values_on():
+    assert kinds(through_a_reduction[1, 64], 0) == []
+    assert kinds(through_a_reduction[1, 64], 32) == ["uninitialised"]

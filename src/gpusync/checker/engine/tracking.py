@@ -15,10 +15,11 @@ from gpusync.checker.engine.state.log import unique_address
 from gpusync.checker.engine.state.pools import halt
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.taints import Rule, Source, Taint
-from gpusync.checker.engine.state.world import Thread, World
+from gpusync.checker.engine.state.world import Thread, Warp, World
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, u32, u64
 from gpusync.ir.layout import U8, U32, U64, Bool
+from gpusync.runtime.cpu.lanes import lowest
 
 
 @function
@@ -64,6 +65,18 @@ def _joined(world: World, first: U32, second: U32, bits: U64, moves: Bool) -> U3
     if adds_nothing and taints[left].bits == bits and taints[left].is_unset_copy == is_unset_copy:
         return left
     return _new(world, Source.DERIVED, bits, left, right, is_unset_copy)
+
+
+@function(inline=False)
+def reduce_taints(world: World, warp: Warp, group: U64) -> None:
+    """The lanes of a reduction have their values' taints as their `operand`, and each gets the result's."""
+    total, lanes = u32(0), group
+    while lanes:
+        total = _joined(world, total, warp.threads[lowest(lanes)].operand, u64(EVERY_BIT), False)
+        lanes &= lanes - 1
+    while group:
+        warp.threads[lowest(group)].operand = total
+        group &= group - 1
 
 
 @function

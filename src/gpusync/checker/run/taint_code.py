@@ -204,6 +204,10 @@ class TaintInstrumentation(Instrumentation):
 
     def request(self, instruction: Instruction, wait: Wait, **fields: Value | int) -> Value:
         """A shuffle carries the taint of a 32-bit value in the upper half of its word."""
+        if instruction.op is Op.LANE_REDUCE:
+            total = super().request(instruction, wait, operand=self._taint(instruction.operands[1]), **fields)
+            self._derived[instruction.results[0]] = self._thread.get("operand")
+            return total
         if not _carries_taint(instruction):
             return super().request(instruction, wait, **fields)
         builder, value = self.builder, instruction.operands[_SHUFFLES[instruction.op]]
@@ -278,7 +282,7 @@ def _deciding(instruction: Instruction) -> tuple[Value, ...]:
     operands = instruction.operands
     if instruction.op is Op.ATOMIC_CAS:
         return operands if len(instruction.results) == 2 else operands[:2]
-    if instruction.op in _ACCESSES:
+    if instruction.op in (*_ACCESSES, Op.LANE_REDUCE):
         return operands[:1]
     if _carries_taint(instruction):
         position = _SHUFFLES[instruction.op]
@@ -297,7 +301,7 @@ def _may_be_tainted(program: Program, choices: list[Selection]) -> set[Value]:
         for each in function.instructions():
             if each.op is Op.CALL or (each.op in _READS and each.operands[0] not in in_parameters):
                 pending += each.results
-            elif _carries_taint(each):
+            elif _carries_taint(each) or each.op is Op.LANE_REDUCE:
                 pending += each.results  # Another lane may be at another shuffle.
             elif each.op.effect is Effect.PURE:
                 for operand in each.operands:

@@ -16,6 +16,7 @@ from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Thread, Warp, World
 from gpusync.checker.engine.threads.choices import mix
 from gpusync.checker.engine.threads.warps import position, wake
+from gpusync.checker.engine.tracking import reduce_taints
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import u64
 from gpusync.ir.layout import U32, U64, Bool
@@ -69,6 +70,8 @@ def _try_to_complete(world: World, thread: Thread, has_just_come: Bool) -> None:
         _give_junk(world, warp, group)
     elif thread.wait == Wait.MATCH_ANY:
         warp.matched_at = thread.block.tick
+    elif thread.wait >= Wait.REDUCE_ADD and world.tracking.taints:
+        reduce_taints(world, warp, group)
     if group == warp.live:
         forget_paths(world, warp)
     wake(world, warp, group)
