@@ -219,6 +219,24 @@ def test_too_many_suspect_values_give_no_false_alarm(monkeypatch):
     assert report.inconclusive and not report.findings
 
 
+def test_a_race_is_found_if_the_taints_run_out_before_any_value_is_used(monkeypatch):
+    @gs.kernel
+    def long_sum(out, is_used):
+        tile, t = gs.shared_array(32, gs.int32), gs.thread_id()
+        tile[t] = t
+        total = 0
+        for step in range(4096):
+            total += tile[(t + step + 1) % 32]
+        if is_used:
+            out[t] = total
+
+    monkeypatch.setattr("gpusync.checker.run.values.MOST_TAINTS", 1024)
+    out = np.zeros(32, np.int32)
+    assert [each.kind for each in gs.check(long_sum[1, 32], out, 1).findings] == ["race"]
+    report = gs.check(long_sum[1, 32], out, 0)
+    assert report.inconclusive and not report.findings
+
+
 def test_a_long_run_is_judged_as_a_short_one_is():
     assert kinds(neighbour[400, 64], 99, 0) == []
     (finding,) = gs.check(two_rounds[400, 64], np.zeros(400 * 64, np.int32), 0).findings

@@ -185,6 +185,11 @@ def _in_memory(thread: Thread, site: Site) -> U32:
     return _joined(world, found, 0, bits, True)
 
 
+@function
+def _is_followed(world: World, site: Site) -> Bool:
+    return site.is_counted and world.tracking.loads <= world.tracking.sample
+
+
 @function(inline=False)
 def loaded(thread: Thread, index: U32) -> U32:
     """The taint of the element that a plain load has just given."""
@@ -196,7 +201,7 @@ def loaded(thread: Thread, index: U32) -> U32:
         tracking.has_strayed = False
         return _loaded_from(thread, site, Source.STRAY, whole, unique_address(thread, thread.accessed))
     found = _in_memory(thread, site)
-    if not site.is_counted:
+    if not _is_followed(world, site):
         return found
     return _joined(
         world, found, _loaded_from(thread, site, Source.RACY, whole, tracking.loads - 1), whole, False
@@ -218,7 +223,7 @@ def _with_racing_store(thread: Thread, site: Site, taint: U32) -> U32:
 def stored(thread: Thread, index: U32, taint: U32, place: U32) -> None:
     """The thread has just stored an element with this taint."""
     world, site = thread.world, thread.grid.sites[index]
-    if site.is_counted and not thread.is_stopped:
+    if _is_followed(world, site) and not thread.is_stopped:
         taint = _with_racing_store(thread, site, taint)
     if thread.is_stopped or not _bits(world, taint):
         return

@@ -124,6 +124,7 @@ class Execution:
             # Each counted load makes a taint, and the step that runs out of them may make a few more loads.
             self._used = zeros(2 * room)
             tracking.used, tracking.room = self._used.ctypes.data, room - 1
+            tracking.sample = len(self._used) if options.sample is None else options.sample
             tracking.taints = self._workspace.keep(zeros(room * Taint.layout().size))
         elif options.used_loads is not None:
             tracking.used, tracking.judged_loads = options.used_loads.ctypes.data, len(options.used_loads)

@@ -15,6 +15,8 @@ class Options:
     """For some sites, what a shuffle from an absent lane gives. The other sites give zeros."""
     most_taints: int = 0
     """If this is not 0, the pass follows suspect values, until it has made so many taints."""
+    sample: int | None = None
+    """If such a pass follows only the first accesses at the `counted` sites, how many those are."""
     straying: frozenset[int] = frozenset()
     """The sites whose loads may go just outside an array."""
     counted: frozenset[int] = frozenset()

@@ -26,6 +26,8 @@ from gpusync.ir.types import Pointer, Space
 
 MOST_TAINTS = 1 << 25
 FEW_TAINTS = 1 << 20
+SAMPLE_SHARE = 64
+"""A sample of loads may make so many taints for each load."""
 LONG_RUN = 1 << 14
 """In steps. A shorter run is followed to its end at once."""
 
@@ -107,12 +109,19 @@ def _without_unused_races(
         counting = replace(options, counted=options.counted | racing)
         if _are_soon_confirmed(execute, counting, run):
             break
-        tracked = execute(_tracking(replace(counting, most_steps=run.steps), MOST_TAINTS))
+        following = _tracking(replace(counting, most_steps=run.steps), MOST_TAINTS)
+        tracked = execute(following)
         if _is_whole(tracked) and tracked.used_loads.all():
             break
         options = replace(counting, used_loads=tracked.used_loads)
         run = decode_run(execute(options))
         if not _is_whole(tracked):
+            if racing.isdisjoint(step.site.index for step in _racing_loads(run)):
+                # A matrix product uses nothing until its end, which only a sample of its loads can reach.
+                del tracked
+                sampled = execute(replace(following, sample=MOST_TAINTS // SAMPLE_SHARE))
+                options = replace(counting, used_loads=sampled.used_loads)
+                run = decode_run(execute(options))
             return run, options, False
     return run, options, True
 

@@ -78,6 +78,8 @@ class Tracking(Struct):
     """For each access at a counted site, in the order of the run, whether its value is used."""
     loads: U64
     """How many such accesses there have been."""
+    sample: U64
+    """How many of them are followed."""
     judged_loads: U64
     """How many of them an earlier pass has judged."""
     unset: U64
