@@ -48,6 +48,7 @@ def test_tiles_that_overlap_race():
     x = matrix(27, 64)
     report = gs.check(add_one[2, 1], *(gs.tensor_map(each, (16, 64)) for each in (x, x.copy())), 8)
     assert [each.kind for each in report.findings] == ["race"] and "destination[8, 0]" in str(report)
+    assert "several threads write this element" in report.findings[0].fix and "wait" not in str(report)
 
 
 @slow

@@ -57,6 +57,13 @@ def is_asynchronous(fault: Fault) -> bool:
     return isinstance(fault, Unawaited | MbarrierFault) or is_outside_lifetime(fault)
 
 
+def is_overlap(race: Race) -> bool:
+    """Whether several threads store to one element by the same instruction."""
+    first, second = race.first, race.second
+    are_stores = first.site.instruction.op is second.site.instruction.op is Op.STORE
+    return are_stores and first.site.span == second.site.span and first.thread != second.thread
+
+
 def initialises(fault: Fault) -> bool:
     """Whether the fault is a race between the making of an mbarrier and its use."""
     steps = [step.site.instruction for step in steps_of(fault)] if isinstance(fault, Race) else []

@@ -201,7 +201,7 @@ class PipelineWording:
         message = f"threads wait on {mbarrier} for a phase that {_lacking(state)}"
         if state.pending_bytes and not state.pending:
             hint = "make the bytes that `expect_tx` counts those of the copies that signal this mbarrier"
-        elif state.pending_bytes < 0 and state.pending == state.expected:
+        elif state.pending_bytes < 0:
             hint = (
                 "have the thread that issues the copies count their bytes, with `mbarrier.arrive.expect_tx`"
             )

@@ -12,6 +12,7 @@ from gpusync.checker.faults import (
     in_elements,
     initialises,
     is_asynchronous,
+    is_overlap,
     reads_through_cache,
     steps_of,
     waits_on_mbarrier,
@@ -296,7 +297,10 @@ class Wording:
         other_name = self._subject.layout.place(race.place.address, race.first.thread)
         if race.is_between_tasks and other_name and str(other_name) != str(race.place):
             marks[1] = race.first.site, f"{marks[1][1]}, as `{self._place(other_name, race.first)}`"
-        lacks = _lacks(gaps) or LACKS.get(race.cause, Missing.ATOMIC).value
+        lacks = (
+            _lacks(gaps)
+            or (Missing.ATOMIC if is_overlap(race) else LACKS.get(race.cause, Missing.ATOMIC)).value
+        )
         if not gaps and race.is_between_tasks and is_too_narrow(race):
             lacks = Missing.SCOPE.value
         elif not gaps and early_steps(self._subject, race):
@@ -311,7 +315,7 @@ class Wording:
         if not race.is_between_tasks:
             hint = (
                 self._pipelines.race_hint(race)
-                if is_asynchronous(race) or initialises(race)
+                if (is_asynchronous(race) and not is_overlap(race)) or initialises(race)
                 else race_hint(race, run, self._subject)
             )
             return Draft(message, marks, hint, [_EQUAL_VALUES] * race.are_equal)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from gpusync.checker.engine.state.codes import Cause, EventKind, Reason
-from gpusync.checker.faults import is_asynchronous, is_outside_lifetime, steps_of
+from gpusync.checker.faults import is_asynchronous, is_outside_lifetime, is_overlap, steps_of
 from gpusync.checker.fixes import placement
 from gpusync.checker.fixes.excerpts import excerpt
 from gpusync.checker.fixes.links import Gap, Gaps, Missing
@@ -84,6 +84,8 @@ def _race_gaps(mbarriers: Mbarriers, race: Race, second: int) -> Iterator[Gaps]:
         yield fence_gaps(Handover(trace, race.place, first, second), race.cause)
         return
     handover = Handover(trace, race.place, first, second)
+    if is_overlap(race) and handover.exit is None:
+        return
     # To order the accesses as they happened to run might clear the race, and only hide the fault.
     if _reads_too_soon(handover) or _runs_ahead(handover):
         handover = Handover(trace, race.place, second, first)

@@ -62,7 +62,16 @@ class Mbarriers:
             seen = {self._events[test].source for test in phases.tests_by(at.thread)}
             if not seen.issuperset(phases.completions[-1:]):
                 yield phases.flipped(Missing.PARITY, at.site, state.parity)
-        starved = [(at, state, phases) for at, state, phases in stuck if not phases.updates]
+        if any(state.pending < state.expected and self._has_copies(phases) for _, state, phases in stuck):
+            return  # A stage that lacks only some of its arrivals starves every wait behind it.
+        # So does any other stage, for a wait that has had its arrivals in an earlier round.
+        tests = (self._events[test] for phases in self.all for test in phases.tests)
+        served = {(test.thread, test.site.span) for test in tests if test.source >= 0}
+        starved = [
+            (at, state, phases)
+            for at, state, phases in stuck
+            if not phases.updates and (at.thread, at.site.span) not in served
+        ]
         has_gone_round = any(any(map(each.passes_at_once, each.tests)) for _, _, each in starved)
         if has_gone_round and (wait := self._dead_end()):
             # Nothing shows which of the waits that starve is the first to lack the consumers' arrival.
