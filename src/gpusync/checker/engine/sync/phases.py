@@ -14,7 +14,7 @@ from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Mbarrier, Thread
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, u32
-from gpusync.ir.layout import I64, U64, Bool
+from gpusync.ir.layout import I64, U32, U64, Bool
 from gpusync.ir.mbarriers import BALANCED, BYTES, COUNTS, PENDING
 from gpusync.ir.types import Scope
 
@@ -22,6 +22,13 @@ from gpusync.ir.types import Scope
 @function
 def _pending_bytes(word: U64) -> I64:
     return i64(word % (1 << PENDING) >> BYTES) - (BALANCED >> BYTES)
+
+
+@function
+def _gcd(a: U32, b: U32) -> U32:
+    while b:
+        a, b = b, a % b
+    return a
 
 
 @function
@@ -40,8 +47,7 @@ def check_phase(thread: Thread, site: Site, mbarrier: Mbarrier, before: U64, aft
             last_site, last = mbarrier.completing_site, mbarrier.completer
             report_by_convention(thread, site, Reason.PHASE_NOT_AWAITED, excuse, last_site, last, address)
     elif site.agent and site.queue == Queue.TRACKED:
-        is_alike = not mbarrier.landed_bytes or mbarrier.piece_bytes == u32(-added)
-        mbarrier.piece_bytes = u32(-added) if is_alike else u32(0)
+        mbarrier.piece_bytes = _gcd(u32(-added), mbarrier.piece_bytes if mbarrier.landed_bytes else u32(0))
         mbarrier.landed_bytes += u32(-added)
         if mbarrier.had_bytes and not is_awaited:
             mbarrier.early_site, mbarrier.early_lander = site, thread.number
