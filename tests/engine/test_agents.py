@@ -153,6 +153,24 @@ def map_wait(is_sound):
     return script
 
 
+def init_fence(is_sound):
+    script = Pipeline()
+    script.touch(HOME, WRITE)
+    script.fence(HOME if is_sound else HELPER, ProxyFence.MBARRIER_INIT)
+    script.meet_cluster(Order.RELAXED)
+    script.touch(HELPER, READ)
+    return script
+
+
+def late_commit(is_sound):
+    script = Pipeline(blocks=1)
+    script.update(HELPER, FULL, agent=Agent.TENSOR_MMA)
+    script.update(HELPER, EMPTY, order=Order.RELEASE if is_sound else Order.RELAXED)
+    script.take(HOME, EMPTY)
+    initialise(script, HOME, count=0)
+    return script
+
+
 def outcome(subject, is_strict=False):
     run = explore(replace(subject, rules=replace(subject.rules, is_strict=is_strict)), count=3).runs[-1]
     assert run.inconclusive is None
@@ -173,6 +191,8 @@ def outcome(subject, is_strict=False):
         twin_stores,
         matched_lanes,
         map_wait,
+        init_fence,
+        late_commit,
     ],
 )
 def test_a_convention_holds_by_default_and_is_narrow(write):
@@ -236,6 +256,39 @@ def initialise(script, actor, index=0, count=1):
     with script.acting(actor):
         word = count << PENDING | count << EXPECTED | BALANCED if count else 0
         script.access(Op.STORE, 8 * index, 8, word, shared=True, attribute=AccessKind.MBARRIER)
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_the_memory_of_a_late_commit_is_free_only_after_a_wait_for_a_later_one(waits):
+    script = late_commit(True)
+    script.update(HELPER, (0, 2), agent=Agent.TENSOR_MMA)
+    if waits:
+        script.take(HOME, (0, 2))
+    initialise(script, HOME)
+    assert [fault.kind for fault in outcome(script.finish()).faults] == ["race"] * (not waits)
+
+
+@pytest.mark.parametrize("is_spent", [True, False])
+@pytest.mark.parametrize("is_map", [True, False])
+def test_a_copy_needs_no_proxy_fence_to_reuse_a_spent_object(is_map, is_spent):
+    script, offset = Pipeline(blocks=1), 56 if is_map else 40
+    if not is_map:
+        initialise(script, HOME, 5, count=0)
+    with script.acting(HOME):
+        if is_map or not is_spent:
+            script.access(Op.STORE, offset, shared=True)
+        if is_map:
+            script.access(Op.LOAD, offset, shared=True, attribute=AccessKind.MAP_SOURCE if is_spent else None)
+    hand_over(script, HOME, HELPER)
+    script.update(HELPER, FULL, size=4)
+    script.begin(HELPER, Agent.BULK_TRACKED, FULL)
+    with script.acting(HELPER):
+        script.access(Op.STORE, offset, shared=True, agent=Agent.BULK_TRACKED)
+    script.update(HELPER, FULL, 0, -4, agent=Agent.BULK_TRACKED)
+    script.take(HELPER, FULL)
+    run = outcome(script.finish())
+    assert {note.convention for note in run.notes} == ({Convention.SPENT_OBJECT} if is_spent else set())
+    assert bool(run.faults) != is_spent
 
 
 def no_mbarrier(script, is_sound):

@@ -122,6 +122,7 @@ REFILL = """@lone mbarrier.init.shared.b64 [gate], 1; bar.sync 1;
 @lone mbarrier.arrive.expect_tx.shared.b64 _, [gate], 16;
 @lone cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [base], [in], 16, [gate];\n"""
 REUSED = f"{ALLOC}bar.sync 0; {FIND}{REFILL}{AWAIT}{DEALLOC}"
+PARTED = f"{ALLOC}bar.sync 0; {FIND}@first bra last; bar.sync 0; {DEALLOC}ret; last: bar.sync 0;\n{DEALLOC}"
 RELAXED_TRIP = ROUND_TRIP.replace("bar.sync 0;", RELAXED).replace("bar.sync 1;", RELAXED)
 
 
@@ -140,6 +141,7 @@ RELAXED_TRIP = ROUND_TRIP.replace("bar.sync 0;", RELAXED).replace("bar.sync 1;",
             2,
         ),
         (Convention.ALLOCATED_WORD, REUSED, ALLOC, f"{ALLOC}@lone st.shared.b32 [base + 4], 0;", 1),
+        (Convention.LAST_BARRIER, PARTED, f"{DEALLOC}ret;", "ret;", 1),
     ],
 )
 def test_a_convention_allows_no_more_than_real_code_needs(convention, body, old, new, blocks):
@@ -257,3 +259,15 @@ def test_cancelling_is_clean_in_every_schedule_and_fails_in_a_plain_run():
 def test_a_response_is_an_asynchronous_write(old, new, kind):
     found = explore(prepare(stealing(STEALING.replace(old, new)).plan(*arrays())), count=2)
     assert found.failing.faults[0].kind == kind
+
+
+@slow
+def test_a_warp_outside_the_pipeline_is_told_to_meet_the_others_before_it_frees(monkeypatch):
+    monkeypatch.setattr("gpusync.checker.fixes.search.LARGEST_PIPELINE", 0)
+    roles = "setp.ge.u32 first, tid, 64; setp.lt.u32 %p2, tid, 32; @first bra last; @!%p2 bra again;\n"
+    fills = "@lone mbarrier.init.shared.b64 [base + 8], 1; @lone mbarrier.arrive.shared.b64 _, [base + 8];\n"
+    takes = AWAIT.replace("again", "full").replace("gate", "base + 8")
+    uses = f"{takes}{STORE}{WAIT_ST}bar.warp.sync -1; @lone mbarrier.arrive.shared.b64 _, [gate]; ret;\n"
+    body = f"{INIT}{fills}{ALLOC}bar.sync 0; {FIND}{roles}{uses}{AWAIT}ret; last: bar.sync 1, 32;\n{DEALLOC}"
+    (finding,) = gs.check(launch(body, threads=96), *arrays(), schedules=1).findings
+    assert finding.kind == "race" and "make the threads meet" in finding.fix, finding

@@ -125,6 +125,8 @@ class AccessKind(Attribute):
     """The store frees its bytes, which then count as unwritten, and race with no later access."""
     TENSOR_MAP = "tensor_map"
     """The load is a tensor copy's, of its descriptor, and goes through the tensor-map proxy."""
+    MAP_SOURCE = "map_source"
+    """The load is that of `tensormap.cp_fenceproxy`, from the map that was built in shared memory."""
     BROADCAST = "broadcast"
     """The load is one instruction's for a whole warp, and each group of four lanes makes it."""
 
@@ -183,6 +185,8 @@ class BarrierKind(Attribute):
 class Alignment(Attribute):
     ALIGNED = "aligned"
     """The lanes of a warp must all execute this same instruction."""
+    BEFORE_FREEING = "before_freeing"
+    """The block's barrier comes just before a `tcgen05.dealloc`, where by convention its warps may differ."""
 
 
 class FailureKind(Attribute):

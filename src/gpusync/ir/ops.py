@@ -172,7 +172,12 @@ class Op(Enum):
     LANE_ID = Effect.PURE, "-> uint32", "The thread's index in its warp."
     DYNAMIC_SHARED_BYTES = Effect.PURE, "-> uint32", "The size of the launch's dynamic shared memory."
 
-    BARRIER = Effect.CONVERGENT, "->", "Waits for the block's live threads here, and orders their accesses."
+    BARRIER = (
+        Effect.CONVERGENT,
+        "->",
+        "Waits for the block's live threads here, and orders their accesses.",
+        Alignment | None,
+    )
     SYNC_LANE = Effect.CONVERGENT, "mask: uint64 ->", "Waits for the mask's lanes, and orders their accesses."
     LANE_MASK = Effect.CONVERGENT, "-> uint64", "The lanes that happen to be here together."
     BALLOT = Effect.CONVERGENT, "mask: uint64, bool -> uint64", "The mask's live lanes that voted true."

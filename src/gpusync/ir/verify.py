@@ -38,6 +38,7 @@ _ACCESS_KINDS = {
     AccessKind.PAIR_ALLOCATED: (Op.STORE,),
     AccessKind.DISCARD: (Op.STORE,),
     AccessKind.TENSOR_MAP: (Op.LOAD,),
+    AccessKind.MAP_SOURCE: (Op.LOAD,),
 }
 _ON_INTEGERS = (
     *(AtomicOp.AND, AtomicOp.OR, AtomicOp.XOR, AtomicOp.INC, AtomicOp.DEC, AtomicOp.MBARRIER),

@@ -112,6 +112,12 @@ CONVENTIONS = {
         _DEEPGEMM,
         "`impls/sm100_bf16_gemm.cuh:172` and `:452`",
     ),
+    Convention.INIT_FENCE: Row(
+        "init-fence",
+        "`fence.mbarrier_init` and a relaxed cluster barrier give a thread's shared stores to its block",
+        _DEEPGEMM,
+        "the tensor maps of `impls/sm90_fp8_gemm_1d1d.cuh:130`",
+    ),
     Convention.RELATIVE_LANES: Row(
         "relative-lanes",
         "`tcgen05.ld` and `st` take lanes 0 to 31 of tensor memory for the warp's own",
@@ -135,6 +141,24 @@ CONVENTIONS = {
         "if nobody has used an mbarrier, the thread that made it may initialise it again or copy over it",
         "Triton 3.6",
         "the code for `warp_specialize=True`, for sm_90",
+    ),
+    Convention.LATE_COMMIT: Row(
+        "late-commit",
+        "an mbarrier may be invalidated, but not reused, while its block's `tcgen05.commit` is in flight",
+        "Triton 3.6",
+        "the code for `warp_specialize=True`, for sm_100",
+    ),
+    Convention.SPENT_OBJECT: Row(
+        "spent-object",
+        "a copy may reuse an invalidated mbarrier, or a tensor map that was copied out, with no proxy fence",
+        "Triton 3.6",
+        "the code for `warp_specialize=True`, for sm_100",
+    ),
+    Convention.LAST_BARRIER: Row(
+        "last-barrier",
+        "a block's warps may meet at different `bar.sync`s, if each is just before a `tcgen05.dealloc`",
+        "Triton 3.8",
+        "the code for `warp_specialize=True`, for sm_100",
     ),
     Convention.ALLOCATED_WORD: Row(
         "allocated-word",

@@ -552,7 +552,7 @@ def _gap_marks(gap: Gap, fault: Fault) -> Iterator[tuple[Site, str]]:
 
 
 def _convention(fault: Fault) -> Iterator[str]:
-    if isinstance(fault, Race | Unawaited | MbarrierFault) and fault.convention:
+    if isinstance(fault, Race | Unawaited | MbarrierFault | BarrierFault) and fault.convention:
         yield _only_strict(fault.convention)
 
 

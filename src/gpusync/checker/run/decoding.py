@@ -186,7 +186,7 @@ def decode_fault(layout: Layout, record: Any) -> Fault:
         lane = at.thread.lane if reason is Reason.NOT_IN_MASK else name(record.other_thread).lane
         return LaneFault(at, reason, record.detail % (1 << layout.rules.lanes), lane, other, record.count)
     if reason in BARRIER_REASONS:
-        return BarrierFault(at, reason, other, record.count)
+        return BarrierFault(at, reason, other, record.count, convention)
     if reason is Reason.FAILED:
         return Failure(at, message(at.site.instruction, record.detail), record.count, record.event)
     return BadAccess(at, reason, record.detail, layout.place(record.detail, at.thread), record.count)

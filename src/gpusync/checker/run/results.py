@@ -95,6 +95,7 @@ class BarrierFault:
     other: Step | None
     """An earlier arrival that `at` disagrees with, or the first of a phase at which `at` arrives twice."""
     count: int
+    convention: Convention = Convention.NONE
     kind = "barrier"
 
 

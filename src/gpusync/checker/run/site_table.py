@@ -39,6 +39,8 @@ ROLES: dict[Attribute | None, Role] = {
     FailureKind.RECURSION: Role.REFUSAL,
     AccessKind.ALLOCATED: Role.ALLOCATED,
     AccessKind.PAIR_ALLOCATED: Role.ALLOCATED,
+    AccessKind.MAP_SOURCE: Role.MAP_SOURCE,
+    Alignment.BEFORE_FREEING: Role.BEFORE_FREEING,
     BarrierKind.REDUCE: Role.REDUCTION,
     BarrierKind.WGMMA_FENCE: Role.WGMMA_FENCE,
     RegisterRule.FENCE: Role.WGMMA_FENCE,

@@ -44,10 +44,17 @@ class OutOfBounds(Exception):
 class Operation:
     """An instruction being translated. Where a method takes a type, the opcode's first is the default."""
 
-    def __init__(self, frame: Frame, form: Form) -> None:
+    def __init__(self, frame: Frame, form: Form, position: int) -> None:
+        """`position` is the instruction's among the statements of its function."""
         self.frame = frame
         self.form = form
         self.code = frame.code
+        self._position = position
+
+    def next_opcode(self) -> str:
+        statements = self.frame.body.statements
+        following = (statements[index].opcode for index in range(self._position + 1, len(statements)))
+        return next(filter(None, following), "")
 
     def read(self, operand: Operand, type_: PtxType | None = None) -> Num:
         type_ = type_ or self.form.type

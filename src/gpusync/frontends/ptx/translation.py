@@ -104,7 +104,7 @@ class _Translation:
         kind, text = statement.kind, statement.text
         if kind == "instruction":
             self.code.span = self.positions.at(statement.line)
-            self._guarded(statement)
+            self._guarded(position, statement)
         elif kind == "loc":
             self.positions.follow(self.frame.body.statements, position)
         elif kind == "label":
@@ -129,10 +129,10 @@ class _Translation:
             self.code.jump(block)
             self.code.start(block)
 
-    def _guarded(self, statement: Statement) -> None:
+    def _guarded(self, position: int, statement: Statement) -> None:
         code = self.code
         form, meanings = look_up(statement.opcode)
-        op = Operation(self.frame, form)
+        op = Operation(self.frame, form, position)
         condition = op.predicate(parser.operand(statement.guard)) if statement.guard else None
         if condition is None:
             self._instruction(op, meanings, statement)

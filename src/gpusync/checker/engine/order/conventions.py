@@ -77,6 +77,18 @@ def _has_heard_from_warp(thread: Thread, other: U32, tick: U32) -> Bool:
 
 
 @function(inline=False)
+def follows_init_fence(thread: Thread, site: Site, earlier: Site, other: U32, tick: U32) -> Bool:
+    """Whether a store in this block preceded its thread's `fence.mbarrier_init` and a cluster barrier."""
+    world, clock = thread.world, thread.clock
+    if site.agent or earlier.agent or earlier.kind != SiteKind.STORE or site.region.area != Area.SHARED:
+        return False
+    if distance(thread, other) > Scope.BLOCK or not thread.rank_bit >> site.region.rank & 1:
+        return False
+    is_fenced = trie_covers(world, view(world, clock, View.INITIALISED), other, tick)
+    return is_fenced and clock_covers(thread, view(world, clock, View.RELAXED), site.space, other, tick)
+
+
+@function(inline=False)
 def convention_for(thread: Thread, site: Site, writes: Bool, earlier: Site, other: U32, tick: U32) -> U8:
     """The convention that puts the access of the thread `other` before this one, or NONE."""
     world, clock, generic = thread.world, thread.clock, generic_part(thread, site.space)
@@ -86,6 +98,8 @@ def convention_for(thread: Thread, site: Site, writes: Bool, earlier: Site, othe
             return Convention.RELAXED_CLUSTER
         if earlier.is_mbarrier and site.is_mbarrier and _has_allocated_with(thread, other):
             return Convention.PAIR_ALLOCATION
+    if follows_init_fence(thread, site, earlier, other, tick):
+        return Convention.INIT_FENCE
     if earlier.is_mbarrier and site.is_mbarrier and site.kind == SiteKind.STORE:
         if _has_heard_from_warp(thread, other, tick):
             return Convention.MATCHED_LANES

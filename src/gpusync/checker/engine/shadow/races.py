@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpusync.checker.engine.faults import report_by_convention, report_race
 from gpusync.checker.engine.order.agents import epoch_of, in_queue
 from gpusync.checker.engine.order.clocks import covers, first_uncovered_of, generic_part, trie_covers
-from gpusync.checker.engine.order.conventions import convention_for, frees_tensor_memory
+from gpusync.checker.engine.order.conventions import convention_for, follows_init_fence, frees_tensor_memory
 from gpusync.checker.engine.order.views import MAPS, TENSOR, View, view
 from gpusync.checker.engine.regions import cell_at
 from gpusync.checker.engine.state.cells import ALL_BYTES, BYTE_BITS, Epochs
@@ -56,7 +56,8 @@ def judge(
     if earlier.is_mbarrier and earlier.kind == SiteKind.STORE and not site.is_async_proxy:
         if trie_covers(world, view(world, thread.clock, View.INITIALISED), other, tick):
             return False
-    if not site.agent and tick < ASYNCHRONOUS and earlier.role != Role.ALLOCATED and not earlier.is_mbarrier:
+    is_plain = tick < ASYNCHRONOUS and earlier.role != Role.ALLOCATED and not earlier.is_mbarrier
+    if is_plain and not site.agent and not follows_init_fence(thread, site, earlier, other, tick):
         report_race(thread, site, writes, other_site, other, other_writes, address)
         return True
     # Freeing follows what ordinary synchronization orders, and also what the fences of `tcgen05` do.
@@ -65,8 +66,8 @@ def judge(
     if site.space == TENSOR and _is_pipelined(thread, site, earlier, other, tick):
         return False
     convention = convention_for(thread, site, writes, earlier, other, tick)
-    if not convention and writes and _reuses_allocated_word(thread, site, other, tick, address):
-        convention = Convention.ALLOCATED_WORD
+    if not convention and writes and covers(thread, generic_part(thread, site.space), other, tick):
+        convention = _reuse_of(thread, site, address)
     unique = unique_address(thread, address)
     fault = report_by_convention(thread, site, Reason.RACE, convention, other_site, other, unique)
     if fault:
@@ -92,11 +93,20 @@ def _is_pipelined(thread: Thread, site: Site, earlier: Site, other: U32, tick: U
 
 
 @function
-def _reuses_allocated_word(thread: Thread, site: Site, other: U32, tick: U32, address: U64) -> Bool:
-    """Whether only a proxy fence is missing, and `tcgen05.alloc` was the last to write the word."""
-    what = cell_at(thread, site.region, address).write.what
-    is_allocated = what & ALL_BYTES != 0 and thread.world.sites[what >> BYTE_BITS].role == Role.ALLOCATED
-    return is_allocated and covers(thread, generic_part(thread, site.space), other, tick)
+def _reuse_of(thread: Thread, site: Site, address: U64) -> U8:
+    """The convention by which the word's last use lets it be overwritten with no proxy fence, or NONE."""
+    cell, sites = cell_at(thread, site.region, address), thread.world.sites
+    if not cell.write.what & ALL_BYTES:
+        return Convention.NONE
+    writer = sites[cell.write.what >> BYTE_BITS]
+    if writer.role == Role.ALLOCATED:
+        return Convention.ALLOCATED_WORD
+    # An mbarrier that is still valid is reported as overwritten.
+    is_copied_map = (
+        cell.read.what & ALL_BYTES != 0 and sites[cell.read.what >> BYTE_BITS].role == Role.MAP_SOURCE
+    )
+    is_load = site.agent == Agent.BULK_TRACKED and site.kind == SiteKind.STORE
+    return Convention.SPENT_OBJECT if is_load and (writer.is_mbarrier or is_copied_map) else Convention.NONE
 
 
 @function

@@ -186,6 +186,8 @@ class Convention(IntEnum):
     """A wait for all bulk groups also covers the reads of tensor maps by earlier loads."""
     RELAXED_CLUSTER = 11
     """A relaxed cluster barrier orders the use of tensor memory after its allocation, and before its end."""
+    INIT_FENCE = 21
+    """`fence.mbarrier_init` and the cluster's barrier also give a thread's shared stores to its own block."""
     RELATIVE_LANES = 12
     """`tcgen05.ld` and `st` take lanes 0 to 31 of tensor memory for the warp's own."""
     PAIR_ALLOCATION = 13
@@ -194,8 +196,14 @@ class Convention(IntEnum):
     """A warp may allocate for its CTA pair before it knows that the other block has started."""
     ALLOCATED_WORD = 14
     """The word in which `tcgen05.alloc` gave its address is reused by a copy, with no proxy fence."""
+    SPENT_OBJECT = 23
+    """A copy reuses an invalidated mbarrier, or a tensor map that was copied out, with no proxy fence."""
+    LAST_BARRIER = 24
+    """A block's warps may meet at different `bar.sync`s, if each is just before a `tcgen05.dealloc`."""
     MATCHED_LANES = 18
     """A `match.any` lets one lane speak for its warp's use of an mbarrier, so that it can be invalidated."""
+    LATE_COMMIT = 22
+    """An mbarrier may be invalidated while a `tcgen05.commit` is in flight, but not reused."""
     SKIPPED_PHASE = 16
     """Nobody need wait for an mbarrier's first phase, if other synchronization puts it before the second."""
     PEERS_AHEAD = 20
@@ -300,7 +308,7 @@ class Area(IntEnum):
 
 
 class Role(IntEnum):
-    """What a FAIL, a store, a barrier or a proxy fence stands for, where that matters to the engine."""
+    """What a FAIL, an access, a barrier or a proxy fence stands for, where that matters to the engine."""
 
     OTHER = 0
     ASSERTION = 1
@@ -312,6 +320,10 @@ class Role(IntEnum):
     REDUCTION = 5
     """A `barrier.red`."""
     WGMMA_FENCE = 6
+    MAP_SOURCE = 12
+    """The load copies a tensor map out of shared memory."""
+    BEFORE_FREEING = 13
+    """The block's barrier comes just before a `tcgen05.dealloc`."""
     MAP_RELEASE = 7
     """This and the roles after it are named after a `ProxyFence`."""
     MAP_ACQUIRE = 8

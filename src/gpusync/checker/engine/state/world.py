@@ -101,8 +101,11 @@ class Mbarrier(Struct):
     """The block's first tick in the second phase."""
     landed_bytes: U32
     """The bytes that operations have completed in the present phase."""
+    committer: U32
+    """The last thread to send it a `tcgen05.commit`, which it issued at the tick `committed_at`."""
+    committed_at: U32
     piece_bytes: U32
-    """The bytes of each of those operations if they are all alike, and otherwise 0."""
+    """The greatest common divisor of those operations' bytes."""
     site: U32
     """With `thread`, its initialisation."""
     thread: U32

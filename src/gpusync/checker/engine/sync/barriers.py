@@ -6,10 +6,10 @@ An exit counts as an arrival. The threads that pass a barrier join their vector 
 
 from __future__ import annotations
 
-from gpusync.checker.engine.faults import refuse, report, stop
+from gpusync.checker.engine.faults import refuse, report, report_by_convention, stop
 from gpusync.checker.engine.order.clocks import warp_snapshot
 from gpusync.checker.engine.order.tries import join
-from gpusync.checker.engine.state.codes import NOBODY, EventKind, Reason, Role
+from gpusync.checker.engine.state.codes import NOBODY, Convention, EventKind, Reason, Role
 from gpusync.checker.engine.state.log import log_collective, log_event, log_lanes, site_at
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Barrier, Block, Thread, Warp, World
@@ -139,11 +139,25 @@ def _agrees(thread: Thread, barrier: Barrier) -> Bool:
     if (thread.operand >= WARPGROUP_BARRIERS and site is not other) or _mixes_reduction(site, other):
         return _disagree(thread, Reason.DIFFERENT_BARRIERS, barrier.first, barrier.first_site)
     if site.is_aligned and other.is_aligned and not thread.mask and barrier.is_uncounted:
+        if site is not other and site.role == Role.BEFORE_FREEING and other.role == Role.BEFORE_FREEING:
+            return _differs_by_convention(thread, barrier)
         if site is not other:
             return _disagree(thread, Reason.DIFFERENT_BARRIERS, barrier.first, barrier.first_site)
         if thread.rounds != barrier.first_rounds:
             return _disagree(thread, Reason.DIFFERENT_ROUNDS, barrier.first, barrier.first_site)
     return True
+
+
+@function(inline=False)
+def _differs_by_convention(thread: Thread, barrier: Barrier) -> Bool:
+    is_strict, reason = thread.world.is_strict, Reason.DIFFERENT_BARRIERS
+    other_site = thread.grid.sites[barrier.first_site].index if is_strict else NOBODY
+    report_by_convention(
+        thread, site_at(thread), reason, Convention.LAST_BARRIER, other_site, barrier.first.number, 0
+    )
+    if is_strict:
+        stop(thread)
+    return not is_strict
 
 
 @function

@@ -6,9 +6,9 @@ test that passes acquires only what arrived before the phase completed.
 
 from __future__ import annotations
 
-from gpusync.checker.engine.faults import report, stop
+from gpusync.checker.engine.faults import report, report_by_convention, stop
 from gpusync.checker.engine.order import agents
-from gpusync.checker.engine.order.clocks import snapshot, with_generic_parts
+from gpusync.checker.engine.order.clocks import covers, distance, snapshot, with_generic_parts
 from gpusync.checker.engine.order.conventions import learn_by_convention
 from gpusync.checker.engine.order.proxies import publish
 from gpusync.checker.engine.order.releases import acquire, give, levels_within
@@ -17,10 +17,20 @@ from gpusync.checker.engine.order.views import View
 from gpusync.checker.engine.regions import WORD, cell_at, host_address, locate, peek, poke, private_region
 from gpusync.checker.engine.shadow import locations, plain, records
 from gpusync.checker.engine.shadow.atomics import location_of
-from gpusync.checker.engine.shadow.records import what_of
+from gpusync.checker.engine.shadow.records import RECORD_LANES, site_of, what_of
 from gpusync.checker.engine.shadow.words import check_word, overflow_of
-from gpusync.checker.engine.state.cells import ALL_BYTES
-from gpusync.checker.engine.state.codes import NOBODY, QUEUE_BITS, Area, EventKind, Queue, Reason, SiteKind
+from gpusync.checker.engine.state.cells import ALL_BYTES, BYTE_BITS
+from gpusync.checker.engine.state.codes import (
+    NOBODY,
+    QUEUE_BITS,
+    Area,
+    Cause,
+    Convention,
+    EventKind,
+    Queue,
+    Reason,
+    SiteKind,
+)
 from gpusync.checker.engine.state.log import log_access, log_step, unique_address
 from gpusync.checker.engine.state.pools import carve, fill
 from gpusync.checker.engine.state.tables import Site
@@ -33,7 +43,7 @@ from gpusync.frontends.python.intrinsics import size_of, u32, u64
 from gpusync.ir import mbarriers
 from gpusync.ir.layout import U32, U64, Bool
 from gpusync.ir.mbarriers import BALANCED, COUNTS, PHASE
-from gpusync.ir.types import Agent
+from gpusync.ir.types import Agent, Scope
 
 SIZE = 8
 LAST_QUEUE = (1 << QUEUE_BITS) - 1
@@ -71,11 +81,44 @@ def set_mbarrier(thread: Thread, index: U32, address: U64, offset: U64, word: U6
     if site.region.area != Area.SHARED or not (word or old):
         _refuse(thread, site, Reason.NO_MBARRIER)
         return
-    if not word:
-        old.location.mbarrier = Mbarrier.at(0)
-    plain.store(thread, index, address, offset, word)
+    cells = cell_at(thread, site.region, address)
     if word:
-        _create(thread, site, location_of(thread, site, cell_at(thread, site.region, address)))
+        plain.store(thread, index, address, offset, word)
+        _create(thread, site, location_of(thread, site, cells))
+        return
+    old.location.mbarrier = Mbarrier.at(0)
+    tick, what = _take_late_commit(thread, site, old)
+    plain.store(thread, index, address, offset, word)
+    # The commit has yet to write the memory, so whatever uses that next must follow it.
+    for each in range(SIZE // WORD if what else 0):
+        records.add(thread, overflow_of(thread.world, cells[each]).writes, old.committer, tick, what, False)
+
+
+@function
+def _take_late_commit(thread: Thread, site: Site, mbarrier: Mbarrier) -> tuple[int, int]:
+    """Excuse an invalidation from the commits of this block that are known to have been issued.
+
+    Give the `tick` and `what` of the last, or zeros if none is in flight.
+    """
+    committer, tick, what = mbarrier.committer, u32(0), u32(0)
+    if not mbarrier.committed_at or distance(thread, committer) > Scope.BLOCK:
+        return tick, what
+    lane = u32(1) << committer % RECORD_LANES
+    is_issued = covers(thread, site.space, committer, mbarrier.committed_at)
+    record = mbarrier.location.stores.first
+    while record and is_issued:
+        is_own = record.thread == committer - committer % RECORD_LANES and record.lanes & lane != 0
+        is_commit = thread.world.sites[site_of(record)].agent >= Agent.TENSOR_MMA
+        if is_own and is_commit and not covers(thread, site.space, committer, record.tick):
+            record.lanes &= ~lane
+            if record.tick > tick:
+                tick, what = record.tick, record.what
+        record = record.next
+    if what:
+        at, late = unique_address(thread, thread.accessed), Convention.LATE_COMMIT
+        if fault := report_by_convention(thread, site, Reason.RACE, late, what >> BYTE_BITS, committer, at):
+            fault.writes, fault.other_writes, fault.cause = True, True, Cause.IN_FLIGHT
+    return tick, what
 
 
 @function
@@ -177,6 +220,8 @@ def _update(thread: Thread, site: Site, mbarrier: Mbarrier, before: U64, after: 
         mbarrier.last_event = world.log.last_event
     _check_and_record(thread, site, mbarrier, True)
     note_signal(thread, site, mbarrier)
+    if site.agent >= Agent.TENSOR_MMA:
+        mbarrier.committer, mbarrier.committed_at = thread.number, thread.block.tick
     _release(thread, site, mbarrier)
     note_change(thread, site.region, before, _settled(after))
     mbarrier.is_under_way = after & COUNTS != BALANCED

@@ -16,6 +16,7 @@ from gpusync.checker.fixes.remedies import PhaseWait
 from gpusync.checker.run.events import Event
 from gpusync.checker.run.sites import is_mbarrier
 from gpusync.checker.run.threads import ThreadId
+from gpusync.ir.program import TENSOR_MEMORY
 from gpusync.ir.types import Scope
 
 
@@ -73,8 +74,17 @@ def _arrival_gaps(handover: Handover, mbarriers: Mbarriers, start: int) -> Itera
         return
     found = [*_parity_gaps(handover, phases, arrival), *_early_arrival(handover, mbarriers, start)]
     yield from found
-    if not found and not _is_for_later(handover, phases) and not _follows_barrier(handover, arrival):
+    if found or _is_for_later(handover, phases) or _follows_barrier(handover, arrival):
+        return
+    if not _frees_without_waits(handover, phases):
         yield _missing_wait(handover, phases, arrival)
+
+
+def _frees_without_waits(handover: Handover, phases: Phases) -> bool:
+    """Whether the later access frees tensor memory in a warp that is no user of the mbarrier's pipeline."""
+    later = handover.later
+    frees = handover.place.name == TENSOR_MEMORY and not later.site.instruction.agent
+    return frees and bool(phases.waiters) and all(each.warp != later.thread.warp for each in phases.waiters)
 
 
 def _has_waited_this_round(handover: Handover, phases: Phases) -> bool:

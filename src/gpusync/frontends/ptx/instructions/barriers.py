@@ -29,7 +29,8 @@ def _operands(op: Operation, name: Operand, threads: Operand | None, vote: Num) 
 def synchronize(op: Operation, name: Operand, threads: Operand | None = None) -> None:
     operands = _operands(op, name, threads, op.predicate(0))
     if _is_aligned(op) and operands[0].constant == 0 and threads is None:
-        op.code.do(Op.BARRIER)
+        frees = op.next_opcode().startswith("tcgen05.dealloc")
+        op.code.do(Op.BARRIER, attribute=Alignment.BEFORE_FREEING if frees else None)
     else:
         op.code.compute(Op.NAMED_BARRIER, uint32, *operands, attribute=BarrierKind.SYNC)
 

@@ -10,7 +10,7 @@ from gpusync.frontends.ptx.parser import integer
 from gpusync.frontends.ptx.special import lane
 from gpusync.frontends.ptx.syntax import Malformed, Operand
 from gpusync.ir import tensor_maps as fields
-from gpusync.ir.attributes import ProxyFence
+from gpusync.ir.attributes import AccessKind, ProxyFence
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import ALL_LANES, Op
 from gpusync.ir.tensor_maps import CHUNK, MAP_BYTES, MOST_AXES, Element, Field
@@ -106,6 +106,7 @@ def copy_and_release(op: Operation, destination: Operand, source: Operand, size:
     code.do(Op.SYNC_LANE, everyone)
     with code.when(lane(code).eq(0).value), code.repeat(MAP_BYTES // 8) as position:
         offset = (position * 8).to(int64).value
-        code.do(Op.STORE, code.offset(to, offset), code.load(uint64, code.offset(start, offset)))
+        word = code.value(Op.LOAD, uint64, code.offset(start, offset), attribute=AccessKind.MAP_SOURCE)
+        code.do(Op.STORE, code.offset(to, offset), word)
     code.do(Op.SYNC_LANE, everyone)
     release(op)
