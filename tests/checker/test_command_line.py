@@ -205,6 +205,9 @@ def test_racy():
 def test_swallowed():
     with pytest.raises(AssertionError):
         pick[4, 1](x)
+def test_swallowed_and_skipped():
+    test_swallowed()
+    pytest.skip()
 def test_fixture(picked):
     pass
 @pytest.mark.gpusync_unchecked
@@ -215,6 +218,6 @@ def test_left_out():
     command = [sys.executable, "-m", "pytest", "-p", "gpusync.pytest_plugin", "--disable-plugin-autoload"]
     command += ["-q", "--gpusync-check", "--gpusync-sarif", "out.sarif"]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
-    assert "2 failed, 2 passed, 1 error" in output, output
-    assert "launches checked: 4; 1 finding" in output
+    assert "3 failed, 2 passed, 1 error" in output, output
+    assert "launches checked: 5; 1 finding" in output
     assert len(json.loads((tmp_path / "out.sarif").read_text())["runs"][0]["results"]) == 1

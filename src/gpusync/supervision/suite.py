@@ -66,8 +66,13 @@ class SuiteChecks:
         try:
             with self._supervision.stretch():
                 result = yield
-        finally:
+        except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
+            # A finding may be why the test's own assertion failed, and a skip must not hide one.
             report = item.stash[_REPORT] = self._take_report()
+            if report.findings and not isinstance(error, CheckError):
+                self._fail(item, report)
+            raise
+        report = item.stash[_REPORT] = self._take_report()
         # The test may have swallowed the error, and a launch in another thread or process raises none here.
         if not report.ok:
             self._fail(item, report)
