@@ -41,6 +41,19 @@ extern "C" __global__ void reset_after_the_signal(volatile int* turn) {
   if (own == 0) while (!turn[0]) {}
 }
 
+extern "C" __global__ void plain_union_find(int* parent) {
+  int own = blockIdx.x, up = parent[own + 1];
+  parent[own] = up + 1;
+  atomicCAS(parent + own + 2, 0, own);
+}
+
+extern "C" __global__ void stray_after_a_race(int* out) {
+  out[1] = 100 * blockIdx.x;
+  int at = out[1 + out[2]] + out[3];
+  out[3] = at;
+  out[4 + at] = 1;  // stray
+}
+
 #define for_each(i, n) for (int i = 0; i < n; i++)
 extern "C" __global__ void not_parsed(int* out) {
   if (threadIdx.x == 0) {
@@ -93,3 +106,15 @@ def test_a_plain_peek_at_an_atomic_word_may_become_atomic(tmp_path):
     """
     (finding,) = check(written(tmp_path, body, 1, 64)).findings
     assert "make the read atomic" in finding.fix, finding
+
+
+def test_plain_accesses_beside_a_compare_and_swap_may_be_made_atomic(findings):
+    read, write = findings("plain_union_find", 8, 1)
+    assert "make all accesses to it atomic" in write.fix, write
+    assert "atomic read" not in read.message + write.message
+
+
+def test_a_failure_that_an_unfixed_race_hides_is_named(findings):
+    (finding,) = findings("stray_after_a_race", 2, 1)
+    line = next(number for number, text in enumerate(SOURCE.split("\n"), 1) if "// stray" in text)
+    assert f"`bounds` on line {line}," in finding.notes[-1], finding

@@ -239,3 +239,16 @@ KERNEL(rare_peek_at_a_level_that_a_lock_guards) {
     atomicAdd(data + 1, round == 99);
   }
 }
+
+// grid=3 block=1 out0=7
+KERNEL(look_back_that_falls_back_on_the_input) {
+  if (blockIdx.x) {
+    int sum = *data + 7;
+    __threadfence();
+    atomicCAS(out, 0, sum);  // This fails if the input may have been overwritten.
+    return;
+  }
+  atomicExch(out, *data + 7);
+  __threadfence();
+  *data = 100;
+}

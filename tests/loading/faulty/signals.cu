@@ -413,3 +413,16 @@ KERNEL(warp_maximum_of_zeros) {
   }
   if (t == 0) out[0] = mine;
 }
+
+// grid=3 block=1 finds=race out0=7
+KERNEL(input_overwritten_before_a_fallback_is_done_with_it) {
+  if (blockIdx.x) {
+    int sum = *data + 7;
+    FENCE();
+    atomicCAS(out, 0, sum);
+    return;
+  }
+  atomicExch(out, *data + 7);
+  __threadfence();
+  *data = 100;
+}

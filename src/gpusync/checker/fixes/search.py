@@ -38,6 +38,8 @@ _ROUNDS = 10
 _TRIES = 12
 _REFUTATIONS = 3
 """A fault gets only a hint once so many of its fixes have failed as text."""
+_UNPROVED_EDITS = 3
+"""More edits than this, if they leave a fault, have only chased it from one schedule to the next."""
 LARGEST_PIPELINE = 6_000
 """The IR instructions of the largest pipeline on which fixes are tried.
 
@@ -164,6 +166,8 @@ class Repair:
             state = self.attempt(self.parts, state.failing)
         for diagnosis in self.diagnoses.values():
             diagnosis.verified = bool(diagnosis.parts) and state.failing is None and not state.inconclusive
+            if not diagnosis.verified and len(diagnosis.edits) > _UNPROVED_EDITS:
+                diagnosis.parts = []
         return list(self.diagnoses.values())
 
     def widened_by(self, fix: Fix) -> Diagnosis | None:

@@ -96,6 +96,10 @@ def race_hint(race: Race, run: Run, subject: Subject) -> str:
         return _ATOMICS_HINT
     if hint := _flag_hint(race):
         return hint
+    if _is_updated_elsewhere(race, run):
+        return (
+            "a compare-and-swap updates this array: if either value will do, make all accesses to it atomic"
+        )
     one_statement = one_line and not _has_several_assignments(first.span.user)
     only_stores = first.kind is second.kind is SiteKind.STORE
     if (one_statement and only_stores) or (one_line and any(_overwrites_itself(site, run) for site in sites)):
@@ -130,6 +134,12 @@ def _barrier_hint(race: Race, subject: Subject) -> str:
     if warp_sync:
         return f"if only lanes of one warp share it, put {warp_sync} between them. Otherwise, {hint}"
     return hint
+
+
+def _is_updated_elsewhere(race: Race, run: Run) -> bool:
+    """Whether the race is on an array that a compare-and-swap races on, as in union-find."""
+    others = (each for each in run.faults if isinstance(each, Race) and each.place.name == race.place.name)
+    return any(step.site.kind is SiteKind.CAS for each in others for step in steps_of(each))
 
 
 def _has_several_assignments(at: Span) -> bool:

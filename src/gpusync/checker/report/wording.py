@@ -44,6 +44,7 @@ from gpusync.checker.report.styled import count
 from gpusync.checker.run import Subject
 from gpusync.checker.run.memory import Place
 from gpusync.checker.run.results import (
+    SURVIVED,
     BadAccess,
     BarrierFault,
     Fault,
@@ -161,6 +162,7 @@ class Wording:
                 *draft.notes,
                 *_convention(fault),
                 *_how_seen(diagnosis.run),
+                *(() if waiver or diagnosis.parts else _aftermath(diagnosis)),
                 *self._too_small(diagnosis),
                 *[_CAP] * diagnosis.is_last_allowed,
             ),
@@ -275,9 +277,10 @@ class Wording:
         return in_elements(place, step.site, self._subject.program)
 
     def _access(self, site: Site, verb: str) -> str:
-        return self._pipelines.access(site, verb) or one(
-            f"{_strength(site)} {verb}" if site.is_strong else verb
-        )
+        # The fix of an earlier finding may have made the access atomic, but the user's text is still plain.
+        as_written = [each for each in self._subject.sites if each.span == site.span] or [site]
+        is_strong = site.is_strong and any(each.is_strong for each in as_written)
+        return self._pipelines.access(site, verb) or one(f"{_strength(site)} {verb}" if is_strong else verb)
 
     def _race(self, race: Race, gaps: list[Gap], run: Run) -> Draft:
         steps = [(race.second, race.second_writes), (race.first, race.first_writes)]
@@ -576,6 +579,14 @@ def _strength(site: Site) -> str:
 def _position(index: int, sizes: Sizes) -> str:
     axes = 3 if sizes[2] > 1 else 2 if sizes[1] > 1 else 1
     return str(index if axes == 1 else coordinates(index, sizes)[:axes])
+
+
+def _aftermath(diagnosis: Diagnosis) -> Iterator[str]:
+    """A failure that may follow from a fault with no fix is not a finding, but it cuts the run short."""
+    failures = (each for each in diagnosis.run.faults if each.kind not in SURVIVED)
+    if diagnosis.fault.kind in SURVIVED and (failure := next(failures, None)):
+        line = written_at(steps_of(failure)[0].site.span).line
+        yield f"that run also has a fault of kind `{failure.kind}` on line {line}, which may follow from this one"
 
 
 def _how_seen(run: Run) -> Iterator[str]:

@@ -131,7 +131,7 @@ class Instrumentation(Lowering):
     def after_store(self, site: Value, value: Value) -> None:
         pass
 
-    def after_access(self, site: Value, value: Value | None, result: Register | None) -> None:
+    def after_access(self, site: Value, value: Value | None, result: Register | None, old: Value) -> None:
         pass
 
     def lower_atomic_load(self, instruction: Instruction) -> None:
@@ -151,7 +151,7 @@ class Instrumentation(Lowering):
             operand = self._bits(values[index]) if values else Constant(uint64, 0)
             old = self._hook(access, uint64, site, address, offset, operand, expected)
             result = instruction.results[index] if instruction.results else None
-            self.after_access(site, values[index] if values else None, result)
+            self.after_access(site, values[index] if values else None, result, old)
             if result:
                 self._assign(result, old)
 
@@ -163,7 +163,7 @@ class Instrumentation(Lowering):
 
         def swap(offset: int, expected: Value, new: Value) -> Value:
             old = self._hook(hooks().access, uint64, site, address, Constant(uint64, offset), new, expected)
-            self.after_access(site, None, None)
+            self.after_access(site, None, None, old)
             return old
 
         high = swap(8, expected_high, expected_high)

@@ -190,12 +190,15 @@ class TaintInstrumentation(Instrumentation):
         if value in self._taints or may_discard(self._instruction):
             self._hook(hooks().stored, None, site, self._taint(value), self._place())
 
-    def after_access(self, site: Value, value: Value | None, result: Register | None) -> None:
-        old = self._hook(
-            hooks().accessed, uint32, site, self._taint(value) if value else CLEAN, self._place()
-        )
+    def after_access(self, site: Value, value: Value | None, result: Register | None, old: Value) -> None:
+        taint = self._taint(value) if value else CLEAN
+        if self._instruction.op is Op.ATOMIC_CAS and taint != CLEAN:
+            # A compare-and-swap that fails drops its new value, as a select would.
+            swaps = self.builder.compare(Comparison.EQ, old, self._bits(self._instruction.operands[1]))
+            taint = self.builder.select(swaps, taint, CLEAN)
+        found = self._hook(hooks().accessed, uint32, site, taint, self._place())
         if result:
-            self._derived[result] = old
+            self._derived[result] = found
 
     def lower_printf(self, instruction: Instruction) -> None:
         """The arguments are in memory, so the engine is told here which instruction uses them."""
