@@ -12,6 +12,12 @@ KERNEL(between_commas) {
   }
 }
 
+KERNEL(lock_on_one_line) {
+  while (atomicCAS(out + 1, 0, 1)) {}
+  __threadfence();
+  int step = 1; *data = *data + step; atomicExch(out + 1, 0);
+}
+
 KERNEL(in_lockstep) {
   __shared__ volatile int s[64];
   int t = threadIdx.x;

@@ -15,6 +15,7 @@ SOURCE = Path(__file__).with_name("reshaped.cu")
 MENDED = {
     "on_one_line": ("= threadIdx.x; __syncthreads(); out[", list(range(63, -1, -1))),
     "between_commas": ("data[0] = 1, __threadfence(), data[32] = 1;", [1, 1]),
+    "lock_on_one_line": ("int step = 1; *data = *data + step; __threadfence(); atomicExch(", [0]),
     "in_lockstep": ("{ auto other = s[t + 16]; __syncwarp(); s[t] += other; __syncwarp(); }", [224]),
     "under_a_guard": ("+  }\n+  __syncthreads();\n+  if (t < n) {\n", [t // 2 for t in range(40)] + [0]),
 }
@@ -22,7 +23,7 @@ load = functools.cache(gs.load)
 
 
 def check(path, kernel, count=64):
-    launch = load(path)[kernel][(2, 1) if kernel == "between_commas" else (1, 64)]
+    launch = load(path)[kernel][(2, 1) if kernel in ("between_commas", "lock_on_one_line") else (1, 64)]
     return gs.check(launch, np.zeros(256, np.int32), np.zeros(256, np.int32), count)
 
 

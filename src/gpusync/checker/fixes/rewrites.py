@@ -123,12 +123,14 @@ def _fences_within_lines(first: Span, second: Span, level: Scope) -> Iterator[Sp
             nearest(Edit(Action.BEFORE, first, Op.FENCE, Strength(Order.SEQ_CST, level)))
         )
         acquires = [_before(reader, step, fence) for step in _steps(reader)]
-        for release in (_before(writer, step, fence) for step in _writing_steps(writer)[1:]):
-            yield release
-            for acquire in (each for each in acquires if each != release):
-                yield Spelling(
-                    f"{release.advice}, and {acquire.advice}", (*release.changes, *acquire.changes)
-                )
+        releases = [_before(writer, step, fence) for step in _writing_steps(writer)[1:]]
+        # Each fence is tried alone before it is paired, so that a fix has none that it does not need.
+        yield from releases
+        for acquire in (each for each in acquires if releases and each not in releases):
+            yield acquire
+            for release in releases:
+                advice = f"{release.advice}, and {acquire.advice}"
+                yield Spelling(advice, (*release.changes, *acquire.changes))
 
 
 def _read_then_write(cuda: Cuda) -> Iterator[Spelling]:

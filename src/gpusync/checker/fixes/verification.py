@@ -25,7 +25,7 @@ from gpusync.ir.source import CompileError
 from gpusync.loading.edited.files import CannotRecompileError
 
 _SEARCHES = 6
-_REWRITES = 4
+_REWRITES = 6
 """How many rewrites are compiled for one fault."""
 _NO_TEXT = (
     "this clears the fault in the compiled kernel, but the text to change was not found, so none was compiled"

@@ -586,7 +586,7 @@ def _aftermath(diagnosis: Diagnosis) -> Iterator[str]:
     failures = (each for each in diagnosis.run.faults if each.kind not in SURVIVED)
     if diagnosis.fault.kind in SURVIVED and (failure := next(failures, None)):
         line = written_at(steps_of(failure)[0].site.span).line
-        yield f"that run also has a fault of kind `{failure.kind}` on line {line}, which may follow from this one"
+        yield f"that run also has a fault of kind `{failure.kind}` on line {line}, perhaps as a result"
 
 
 def _how_seen(run: Run) -> Iterator[str]:
