@@ -68,3 +68,17 @@ def test_numbas_own_errors(cuda):
 
     with pytest.raises(gs.CompileError, match="Numba could not compile broken"):
         gs.load(broken)[1, 1](np.zeros(1))
+
+
+def test_records_and_complex_numbers_come_back_as_bytes(cuda):
+    @cuda.jit
+    def square(points, z):
+        i = cuda.grid(1)
+        z[i] = z[i] * z[i]
+        points[i].weight = points[i].key + 1
+
+    points = np.zeros(4, [("key", np.int32), ("weight", np.float32)])
+    points["key"], z = range(4), np.arange(8, dtype=np.complex64)[::2] + 1j
+    report = gs.check(square[1, 4], points, z)
+    assert report.ok and list(report.outputs[0].view(points.dtype)["weight"][:, 0]) == [1, 2, 3, 4]
+    assert (report.outputs[1].view(np.complex64)[:, 0] == z * z).all()

@@ -88,3 +88,32 @@ def test_autotuning_is_refused_by_name():
     tuned.fn, tuned.configs = total, [triton.Config({"BLOCK": 64}), triton.Config({"BLOCK": 128})]
     with pytest.raises(gs.LaunchError, match="total is autotuned"):
         gs.check(tuned[(1,)], np.zeros(1, np.float32), np.zeros(1, np.float32), 1, 1.0)
+
+
+@triton.jit
+def doubled(x, out):
+    tl.store(out + tl.arange(0, 128), 2 * tl.load(x + tl.arange(0, 128)).to(tl.float32))
+
+
+def test_float8_and_reinterpreted_arrays():
+    ml_dtypes = pytest.importorskip("ml_dtypes")
+    x = (np.arange(128) % 8).astype(ml_dtypes.float8_e4m3fn)
+    wrapped = triton.runtime.jit.TensorWrapper.__new__(triton.runtime.jit.TensorWrapper)
+    wrapped.base, wrapped.dtype = x.view(np.uint8), tl.float8e4nv
+    for given in x, wrapped:
+        report = gs.check(doubled[(1,)], given, np.zeros(128, np.float32))
+        assert report.ok and (report.outputs[1] == 2 * (np.arange(128) % 8)).all()
+
+
+@triton.jit
+def fill_each(table):
+    tl.store(tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32)) + tl.arange(0, 128), 1.0)
+
+
+def test_a_table_of_pointers_is_inconclusive_and_a_null_pointer_is_a_fault():
+    row = np.zeros(128, np.float32)
+    report = gs.check(fill_each[(1,)], np.array([row.ctypes.data]))
+    assert (
+        report.inconclusive and not report.findings and "stored in `table`" in " ".join(str(report).split())
+    )
+    assert [each.kind for each in gs.check(fill_each[(1,)], np.array([0])).findings] == ["bounds"]

@@ -27,6 +27,11 @@ def _loaded(kernel: Any) -> Any:
     return load(kernel, arch=next(gpus, DEFAULT_TARGET))
 
 
+def _triton_kernel(function: Any, /, *_: Any, grid: Any = (), warmup: bool = False, **__: Any) -> str | None:
+    """Triton launches nothing for an empty grid."""
+    return None if warmup or (isinstance(grid, tuple | list) and 0 in grid) else function.__name__
+
+
 def _triton_plan(function: Any, /, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:
     return _loaded(function)[grid].plan(*args, **keywords)
 
@@ -60,7 +65,7 @@ _LAUNCHERS = {
     "triton.runtime.jit": _Launcher(
         "JITFunction",
         "run",
-        lambda function, /, *_, warmup=False, **__: None if warmup else function.__name__,
+        _triton_kernel,
         _triton_plan,
     ),
     "numba.cuda.simulator.kernel": _Launcher(

@@ -70,9 +70,9 @@ def foreign_kernel(value: Any, build: nvcc.Build) -> Kernel | None:
     if library == "numba" and hasattr(value, "configure") and not value.targetoptions.get("device"):
         return _adapted(NumbaKernel, value, build.arch)
     if library == "cupy" and hasattr(value, "code"):
-        return _cupy_kernel(
-            value.code, value.name, dataclasses.replace(build, flags=(*build.flags, *value.options))
-        )
+        headers = Path(inspect.getfile(type(value))).with_name("include")
+        flags = *build.flags, *value.options, *([f"-I{headers}"] if "cupy/" in value.code else [])
+        return _cupy_kernel(value.code, value.name, dataclasses.replace(build, flags=flags))
     return None
 
 

@@ -16,6 +16,7 @@ from gpusync.loading.edited.files import Files, Unfolded
 from gpusync.loading.edited.ptx import edited_program
 from gpusync.loading.extents import Extent, guarded, with_extents
 from gpusync.loading.image import Image
+from gpusync.loading.opaque import is_opaque
 from gpusync.loading.packing import Packer, struct_code
 from gpusync.loading.shapes import with_shapes
 from gpusync.runtime.arrays.views import View
@@ -208,7 +209,10 @@ class ModuleKernel(LoadedKernel):
         ordered = {parameter.name: value for parameter, value in arguments}
         call, geometry = entry.call(arguments, ordered, asked.cooperative), entry.fit(asked)
         codes = [struct_code(parameter, value) for parameter, value in arguments]
-        if geometry == asked and all(codes) and all(array.view.contiguous for array in call.arrays):
+        is_plain = all(array.view.contiguous for array in call.arrays) and not any(
+            map(is_opaque, ordered.values())
+        )
+        if geometry == asked and all(codes) and is_plain:
             call.trace = functools.partial(self._trace, entry, ordered, codes, len(args), asked.cooperative)
         return call, geometry
 

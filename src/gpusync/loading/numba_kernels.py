@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from gpusync.loading.image import Image
 from gpusync.loading.kernel import Entry, LoadedKernel
 from gpusync.loading.numba_ptx import numba_ptx
 from gpusync.loading.nvcc import capability
+from gpusync.loading.opaque import as_stored, is_opaque
 from gpusync.runtime.arrays.interop import view_of
 from gpusync.runtime.arrays.views import numpy_dtype
 from gpusync.runtime.device import Geometry, LaunchError
@@ -58,15 +60,24 @@ class NumbaKernel(LoadedKernel):
 
 def _numba_type(value: Any) -> Any:
     from numba import cuda
+    from numba.cuda.np.numpy_support import from_dtype
     from numba.cuda.typing.typeof import typeof
 
     if isinstance(value, tuple):
         return cuda.types.BaseTuple.from_types(list(map(_numba_type, value)), type(value))
     if not is_array(value):
         return typeof(value)
-    view = view_of(value)
-    element = typeof(numpy_dtype(view.dtype).type(0))
-    return cuda.types.Array(element, len(view.shape), "C" if view.contiguous else "A")
+    view = view_of(as_stored(value))
+    element = from_dtype(value.dtype) if is_opaque(value) else typeof(numpy_dtype(view.dtype).type(0))
+    return cuda.types.Array(element, len(_layout(value)[1]), "C" if view.contiguous else "A")
+
+
+def _layout(array: Any) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+    """The size of an element, the shape and the strides."""
+    view = view_of(as_stored(array))
+    if is_opaque(array):
+        return array.dtype.itemsize, view.shape[: array.ndim], view.strides[: array.ndim]
+    return view.dtype.size, view.shape, view.strides
 
 
 def _parameters(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -75,16 +86,8 @@ def _parameters(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         for place, item in enumerate(value):
             yield from _parameters(f"{name}[{place}]", item)
     elif is_array(value):
-        view = view_of(value)
-        for item in (
-            None,
-            None,
-            view.nbytes // view.dtype.size,
-            view.dtype.size,
-            value,
-            *view.shape,
-            *view.strides,
-        ):
+        size, shape, strides = _layout(value)
+        for item in (None, None, math.prod(shape), size, value, *shape, *strides):
             yield name, item
     elif isinstance(value, complex | np.complexfloating):
         yield from ((name, value.real), (name, value.imag))

@@ -18,6 +18,7 @@ from gpusync.ir.program import align
 from gpusync.ir.types import Scalar
 from gpusync.loading.declarations import Declaration
 from gpusync.loading.multicast import Multicast
+from gpusync.loading.opaque import as_stored
 from gpusync.loading.tensor_maps import TensorMap
 from gpusync.runtime.arrays.interop import view_of
 from gpusync.runtime.arrays.views import numpy_dtype
@@ -66,7 +67,7 @@ class Packer:
         self.bytes[slot.offset : slot.offset + slot.size] = data
 
     def _check_array(self, parameter: Declaration, value: object) -> None:
-        dtype, given = parameter.dtype, view_of(value)
+        dtype, given = parameter.dtype, view_of(as_stored(value))
         if (
             parameter.slot.size != POINTER_BYTES
             or parameter.slot.type == "f64"
@@ -79,7 +80,7 @@ class Packer:
             )
 
     def _pointer(self, name: str, offset: int, array: object) -> bytes:
-        view, tag = view_of(_pointee(array)), array.tag if isinstance(array, Multicast) else 0
+        view, tag = view_of(as_stored(_pointee(array))), array.tag if isinstance(array, Multicast) else 0
         self.arrays.append(BoundArray(name, offset, view))
         return struct.pack("<Q", tag | view.address)
 

@@ -18,6 +18,7 @@ from gpusync.loading.edited.files import Files
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import Entry, LoadedKernel
 from gpusync.loading.nvcc import capability
+from gpusync.loading.opaque import as_stored, is_opaque
 from gpusync.loading.triton_builds import TritonBuild
 from gpusync.runtime.arrays.interop import view_of
 from gpusync.runtime.device import Geometry, LaunchError
@@ -165,10 +166,16 @@ def _for_triton(value: Any) -> Any:
     if descriptor := triton_descriptors.as_descriptor(value):
         descriptor.base = _for_triton(descriptor.base)
         return descriptor
+    if _is_reinterpreted(value):
+        return _Tensor(_for_triton(value.base).address, str(value.dtype))
     if is_array(value):
-        view = view_of(value)
-        return _Tensor(view.address, view.dtype.name)
+        view = view_of(as_stored(value))
+        return _Tensor(view.address, str(value.dtype) if is_opaque(value) else view.dtype.name)
     return value.item() if isinstance(value, np.generic) else value
+
+
+def _is_reinterpreted(value: object) -> bool:
+    return type(value).__name__ == "TensorWrapper"
 
 
 def _run_time(name: str, value: Any, type_: Any, layouts: Iterator[Any]) -> Iterator[tuple[str, Any]]:
@@ -178,5 +185,7 @@ def _run_time(name: str, value: Any, type_: Any, layouts: Iterator[Any]) -> Iter
             yield from _run_time(f"{name}[{place}]", item, item_type, layouts)
     elif type_.startswith("tensordesc"):
         yield from triton_descriptors.parameters(name, value, next(layouts, None))
+    elif _is_reinterpreted(value):
+        yield name, value.base
     elif type_ != "constexpr":
         yield name, float(value) if type_.startswith(("fp", "bf")) else value

@@ -11,6 +11,7 @@ import numpy as np
 from gpusync.checker.engine.state.codes import Junk, Limit, Outcome, Reason
 from gpusync.checker.run.decoding import decode_run
 from gpusync.checker.run.driver import Execution, Options, Progress
+from gpusync.checker.run.pointer_tables import without_stored_pointers
 from gpusync.checker.run.results import Hang, Inconclusive, LaneFault, Run, UnsetUse
 from gpusync.checker.run.schedules import Schedule
 from gpusync.checker.run.subject import Subject
@@ -67,6 +68,7 @@ def _judged(
     result = decode_run(first)
     del first  # Its memory serves the next pass.
     result, options = judge_values(subject.layout, one_pass, options, result, settled)
+    result = without_stored_pointers(result, subject.copies) if subject.copies else result
     result = replace(result, footprints=footprints) if footprints else result
     if not result.faults and not result.notes:
         return result
