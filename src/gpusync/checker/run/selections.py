@@ -41,8 +41,10 @@ def _selections_in(function: Function, only_computes: Callable[[Block], bool]) -
     for start in function.blocks:
         if start.instructions[-1].op is Op.BRANCH and (found := _arms(start, before, only_computes)):
             arms, join = found
-            liveness = liveness or Liveness(function)
             assigned = {result for arm in arms for each in arm.instructions for result in each.results}
+            if not assigned:
+                continue  # With nothing to select, it is a branch like any other.
+            liveness = liveness or Liveness(function)
             results = [each for each in liveness.before(join) if each in assigned]
             exits = [block.instructions[-1] for block in (start, *arms) if join in block.successors]
             yield Selection(start.instructions[-1], results, exits)
