@@ -88,3 +88,10 @@ def observed_then_handed_over(counter, flag, order):
 def test_a_narrow_atomic_is_ordered_by_any_update_that_observed_it(order, races):
     subject = prepare(observed_then_handed_over[2, 64].plan(*zeros(2), order))
     assert len(run(subject, Schedule()).faults) == races
+
+
+def test_a_narrow_atomic_costs_no_more_for_each_thread_of_a_larger_launch():
+    small, large = (
+        run(prepare(one_narrow[blocks, 256].plan(*zeros(1), "block")), Schedule()) for blocks in (16, 128)
+    )
+    assert large.faults and large.steps < 9 * small.steps

@@ -7,7 +7,7 @@ acquires nothing from it.
 from __future__ import annotations
 
 from gpusync.checker.engine.faults import report, report_by_convention
-from gpusync.checker.engine.order.clocks import distance
+from gpusync.checker.engine.order.clocks import distance, is_in_grid
 from gpusync.checker.engine.regions import WORD
 from gpusync.checker.engine.shadow import records
 from gpusync.checker.engine.shadow.modification_order import discard, is_morally_strong, is_ordered, shorten
@@ -20,6 +20,7 @@ from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Location, Mbarrier, Overflow, Thread, World
 from gpusync.checker.engine.threads.parking import wake_waiters
 from gpusync.frontends.python.definitions import function
+from gpusync.frontends.python.intrinsics import u32
 from gpusync.ir.layout import U8, U32, U64, Bool
 from gpusync.ir.types import Scope
 
@@ -117,6 +118,18 @@ def _report_overwritten(thread: Thread, site: Site, location: Location) -> None:
         report(thread, site, Reason.MBARRIER_OVERWRITTEN, mbarrier.site, mbarrier.thread, address)
 
 
+@function
+def _check_narrow(thread: Thread, site: Site, writes: Bool, location: Location, address: U64) -> None:
+    """The narrow write has as many readers as the launch has warps, so a known race is not sought again."""
+    write = location.narrow
+    race = records.what_of(site.index, u32(distance(thread, write.thread)) + 1)
+    is_own_launch = is_in_grid(thread.grid, write.thread)
+    if (is_own_launch and race == location.narrow_race) or is_ordered(thread, site.space, write):
+        return
+    if judge(thread, site, writes, write.site, write.thread, write.tick, True, address) and is_own_launch:
+        location.narrow_race = race
+
+
 @function(inline=False)
 def _check(thread: Thread, site: Site, writes: Bool, location: Location, reach: U8) -> None:
     address = max(thread.accessed, location.start)
@@ -129,10 +142,8 @@ def _check(thread: Thread, site: Site, writes: Bool, location: Location, reach: 
             judge(thread, site, writes, write.site, write.thread, write.tick, True, address)
         observed = observed and write.linked
         write = write.older
-    write = location.narrow
-    if write and not observed and not _is_strong_with(thread, reach, write):
-        if not is_ordered(thread, site.space, write):
-            judge(thread, site, writes, write.site, write.thread, write.tick, True, address)
+    if location.narrow and not observed and not _is_strong_with(thread, reach, location.narrow):
+        _check_narrow(thread, site, writes, location, address)
 
     races = 0
     write = location.kept

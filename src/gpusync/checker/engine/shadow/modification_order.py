@@ -132,7 +132,7 @@ def _retire_oldest(thread: Thread, location: Location) -> None:
     if location.narrow:
         _pass_narrow(thread, location, write, is_linked)
     if is_linked and is_narrower and not location.narrow:
-        location.narrow = write
+        location.narrow, location.narrow_race = write, 0
         return
 
     # A morally strong update that read the write stands for it, so a million adds to a counter leave one

@@ -61,6 +61,8 @@ class Location(Struct):
     depth: U32
     """How many writes there are from `oldest` to `newest`."""
     retired: U32
+    narrow_race: U32
+    """The site and the distance of the last access that raced with `narrow`, or 0."""
     after_writes: U32
     """The seq_cst fences that happened before its writes. `after_reads` has those before its reads."""
     after_reads: U32
