@@ -54,8 +54,8 @@ FIXES = {
 
 def runner(folder, *words):
     built = build(Recipe.parse([*map(str, words)]), cuda.HANDLERS, folder)
-    return lambda *arguments, **choices: execute(
-        built, ["program", *arguments], Settings(), Choices(**choices)
+    return lambda *arguments, seed=0, **choices: execute(
+        built, ["program", *arguments], Settings(seed=seed), Choices(**choices)
     )
 
 
