@@ -66,6 +66,17 @@ extern "C" __global__ void not_parsed(int* out) {
     out[2 + i] = out[1];
   }
 }
+
+extern "C" __global__ void stale_index(volatile int* out) {
+  for_each(i, 1)
+  if (blockIdx.x == 0) {
+    out[1] = 1000;
+    out[0] = 1;
+  } else {
+    while (!out[0]) {}
+    out[1002 - out[1]] = 1;
+  }
+}
 """
 
 
@@ -118,3 +129,8 @@ def test_a_failure_that_an_unfixed_race_hides_is_named(findings):
     (finding,) = findings("stray_after_a_race", 2, 1)
     line = next(number for number, text in enumerate(SOURCE.split("\n"), 1) if "// stray" in text)
     assert f"`bounds` on line {line}," in finding.notes[-1], finding
+
+
+def test_a_bad_index_from_an_old_value_points_to_a_fence(findings):
+    (finding,) = findings("stale_index", 2, 1)
+    assert finding.kind == "bounds" and "fence" in finding.fix, finding

@@ -26,6 +26,7 @@ _BLOCKING_CALL = re.compile(r"\b(with|sync|\w*wait\w*|acquire|send|receive)\b")
 _UPDATES = (SiteKind.UPDATE, SiteKind.REDUCTION, SiteKind.CAS)
 _ATOMICS_HINT = "give all the atomics on these bytes one size, and a scope that holds both threads"
 _UNFENCED_HINT = "put a fence between the write and its signal, and another between that signal and the read"
+STALE_HINT = "an old value may have led here, so look first for a fence that a signal or a lock lacks"
 RUN_AHEAD_HINT = (
     "an arrival does not wait, so this warp runs a round ahead of those that do: alternate between two "
     "barrier names, or have it wait for the others before it arrives again"

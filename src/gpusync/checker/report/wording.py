@@ -28,6 +28,7 @@ from gpusync.checker.report.drafts import Draft, one
 from gpusync.checker.report.findings import Finding
 from gpusync.checker.report.hints import (
     RUN_AHEAD_HINT,
+    STALE_HINT,
     assertion_hint,
     fence_hint,
     is_too_narrow,
@@ -217,10 +218,11 @@ class Wording:
             return self._barrier(fault)
         if isinstance(fault, Hang):
             return self._hang(fault, diagnosis)
-        if isinstance(fault, BadAccess):
-            return self._bad_access(fault)
-        if isinstance(fault, UnsetUse):
-            return self._unset(fault)
+        if isinstance(fault, BadAccess | UnsetUse):
+            draft = self._bad_access(fault) if isinstance(fault, BadAccess) else self._unset(fault)
+            if diagnosis.run.stale_loads and draft.hint:
+                draft.hint = f"{STALE_HINT}. Otherwise, {draft.hint}"
+            return draft
         if isinstance(fault, MbarrierFault):
             return self._pipelines.misuse(fault)
         if isinstance(fault, Unawaited):
