@@ -52,7 +52,9 @@ relayed 71
 
 @pytest.fixture(scope="module")
 def run(sources, tmp_path_factory):
-    built = build(Recipe.parse([str(sources / "ordering.cu")]), calls.NAMES, tmp_path_factory.mktemp("rules"))
+    built = build(
+        Recipe.parse([str(sources / "ordering.cu")]), calls.HANDLERS, tmp_path_factory.mktemp("rules")
+    )
     return lambda *words, **choices: execute(built, ["ordering", *words], Settings(), Choices(**choices))
 
 
@@ -88,7 +90,7 @@ def test_the_count_of_gpus_has_limits(gpus):
 
 def test_calls_fail_as_they_do_on_a_gpu(sources, tmp_path, capfd):
     """error_codes.txt was printed by an H200, with CUDA 13.0."""
-    built = build(Recipe.parse([str(sources / "error_codes.cu")]), calls.NAMES, tmp_path)
+    built = build(Recipe.parse([str(sources / "error_codes.cu")]), calls.HANDLERS, tmp_path)
     report = execute(built, ["error_codes"], Settings(), Choices(gpus=1))
     assert capfd.readouterr().out.splitlines() == (sources / "error_codes.txt").read_text().splitlines()
     assert report.ok, report

@@ -47,7 +47,8 @@ def _selections_in(function: Function, only_computes: Callable[[Block], bool]) -
             liveness = liveness or Liveness(function)
             results = [each for each in liveness.before(join) if each in assigned]
             exits = [block.instructions[-1] for block in (start, *arms) if join in block.successors]
-            yield Selection(start.instructions[-1], results, exits)
+            if results:  # An empty `if` selects nothing, and stays a use.
+                yield Selection(start.instructions[-1], results, exits)
 
 
 def _arms(
