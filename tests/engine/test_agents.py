@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 from gpusync.checker.engine.state.codes import Convention, Reason
+from gpusync.checker.fixes.pipelines.gaps import pipeline_gaps
+from gpusync.checker.fixes.remedies import Fence
 from gpusync.checker.run import explore
 from gpusync.checker.run.results import Race
 from gpusync.ir.attributes import AccessKind, BarrierKind, Completion, ProxyFence
@@ -250,6 +252,17 @@ def test_each_fence_of_a_tensor_map_must_reach_the_other_thread(release, acquire
     script.fence(taker, ProxyFence.MAP_ACQUIRE, scope=acquire)
     awaited_copy(script, taker, READ, (taker.block, 0))
     assert [fault.kind for fault in outcome(script.finish()).faults] == ["race"] * races
+
+
+def test_a_map_that_lacks_only_its_own_acquire_is_given_no_second_release():
+    script = Pipeline("map", 1)
+    script.touch(HOME, WRITE)
+    script.fence(HOME, ProxyFence.MAP_RELEASE)
+    script.fence(HOME, ProxyFence.MAP_ACQUIRE, slot=1)
+    awaited_copy(script, HOME, READ)
+    run = outcome(subject := script.finish())
+    ((gap,),) = pipeline_gaps(subject, run, run.faults[0])
+    assert gap.remedy == Fence(ProxyFence.MAP_ACQUIRE)
 
 
 def initialise(script, actor, index=0, count=1):

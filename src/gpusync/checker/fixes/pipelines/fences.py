@@ -9,6 +9,7 @@ from gpusync.checker.fixes.remedies import Fence
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.threads import ThreadId
 from gpusync.ir.attributes import ProxyFence
+from gpusync.ir.tensor_maps import MAP_BYTES
 
 _PAIRS = {
     Cause.MAP_PROXY: (Missing.MAP_FENCE, ProxyFence.MAP_RELEASE, ProxyFence.MAP_ACQUIRE),
@@ -22,8 +23,11 @@ def fence_gaps(handover: Handover, cause: Cause) -> Gaps:
     giver, taker = handover.giver, handover.later.thread
 
     def fence(kind: ProxyFence, thread: ThreadId, after: int, before: int | None) -> Site | None:
-        sites = (each.site for each in handover.trace.events_of(thread, after, before))
-        return next((site for site in sites if site.instruction.attribute is kind), None)
+        own = handover.trace.events_of(thread, after, before)
+        found = (each for each in own if each.site.instruction.attribute is kind)
+        if kind is ProxyFence.MAP_ACQUIRE:
+            found = (each for each in found if 0 <= handover.place.address - each.value < MAP_BYTES)
+        return next((each.site for each in found), None)
 
     if cause is Cause.PROXY:
         narrow = fence(ProxyFence.ASYNC, giver, first, end)

@@ -16,6 +16,7 @@ from gpusync.checker.fixes.remedies import PhaseWait
 from gpusync.checker.run.events import Event
 from gpusync.checker.run.sites import is_mbarrier
 from gpusync.checker.run.threads import ThreadId
+from gpusync.ir.attributes import AccessKind
 from gpusync.ir.program import TENSOR_MEMORY
 from gpusync.ir.types import Scope
 
@@ -76,15 +77,20 @@ def _arrival_gaps(handover: Handover, mbarriers: Mbarriers, start: int) -> Itera
     yield from found
     if found or _is_for_later(handover, phases) or _follows_barrier(handover, arrival):
         return
-    if not _frees_without_waits(handover, phases):
+    if not _is_beside_pipeline(handover, phases):
         yield _missing_wait(handover, phases, arrival)
 
 
-def _frees_without_waits(handover: Handover, phases: Phases) -> bool:
-    """Whether the later access frees tensor memory in a warp that is no user of the mbarrier's pipeline."""
+def _is_beside_pipeline(handover: Handover, phases: Phases) -> bool:
+    """Whether tensor memory is being allocated or freed, and the mbarrier is only for other warps."""
     later = handover.later
+    allocates = handover.earlier.site.instruction.attribute in (
+        AccessKind.ALLOCATED,
+        AccessKind.PAIR_ALLOCATED,
+    )
     frees = handover.place.name == TENSOR_MEMORY and not later.site.instruction.agent
-    return frees and bool(phases.waiters) and all(each.warp != later.thread.warp for each in phases.waiters)
+    is_for_others = bool(phases.waiters) and all(each.warp != later.thread.warp for each in phases.waiters)
+    return (allocates or frees) and is_for_others
 
 
 def _has_waited_this_round(handover: Handover, phases: Phases) -> bool:
@@ -159,7 +165,9 @@ def _early_arrival(handover: Handover, mbarriers: Mbarriers, start: int) -> Iter
     arrival = trace.events[last]
     backwards = reversed(trace.events_of(arrival.thread, -1, last))
     its_round = itertools.takewhile(lambda each: not is_mbarrier(each.site.instruction), backwards)
-    if not handover.is_issuer(arrival.thread) and not any(each.kind in MEETINGS for each in its_round):
+    arrives_too = any(each.site.span == arrival.site.span for each in trace.events_of(access.thread, -1))
+    speaks_for_others = not (handover.is_issuer(arrival.thread) or arrives_too)
+    if speaks_for_others and not any(each.kind in MEETINGS for each in its_round):
         level = arrival.thread.distance(access.thread)
         yield handover.with_proxy_fence((Gap(Missing.BARRIER, arrival.site, level, access.site),), start)
     elif not any(map(trace.observes, trace.events_of(arrival.thread, last, start))):
