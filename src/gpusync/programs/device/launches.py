@@ -104,10 +104,13 @@ class Launches:
         """Check a launch that is ordered with all other work, and let it take effect.
 
         With `may_be_helped`, a launch that waits for memory to change has no effect, and gives None.
-        One that `is_ahead` may yet race with later work, so its effect has its footprint.
+        One that `is_ahead` may yet race with later work, so its effect has its footprint. A library's
+        kernel would run unchecked and leave none, so it too gives None.
         """
         launch = work.action
         assert isinstance(launch, Launch)
+        if is_ahead and launch.kernel.is_library:
+            return None
         self._number += 1
         plan = self.effort.plan(launch, None if is_ahead else self._blocks(launch))
         if plan.depth in (Depth.FULL, Depth.FEW):

@@ -68,6 +68,10 @@ class Keeper:
 
     def _mark(self, newest: int) -> None:
         self._room = self._allowance
+        if discovery.has_stand_in:
+            # It frees memory only after all its work, and a query would order work that the user has not.
+            self.take_unmarked()
+            return
         if self._gpu.is_capturing(self._stream):
             # A captured launch has not run, and whoever owns the graph must keep its arrays alive.
             with self._lock:

@@ -149,7 +149,8 @@ def _fail(runtime: Runtime, refused: Refused, has_result: bool) -> int:
     """Give the error's number, and remark on it unless a failed kernel has caused it."""
     request, (code, number) = runtime.request, _code(runtime, refused.error)
     is_launch, key = "Launch" in request.function, (request.function, refused.error)
-    if (is_launch or key not in runtime.remarks) and not runtime.sticky_error:
+    is_probe = request.function.endswith("GetParamInfo")  # Its failure marks the last parameter.
+    if (is_launch or key not in runtime.remarks) and not runtime.sticky_error and not is_probe:
         what = "a launch" if is_launch else call_name(request)
         failure = f"{what}{runtime.wording.where(request)} failed with {code.name}"
         runtime.remarks.setdefault(key, f"{failure}: {refused.reason}" if refused.reason else failure)
