@@ -299,6 +299,8 @@ class Executor:
         self._advance(live, host_may_act or bool(self._due))
 
     def _add_to_world(self, live: LiveWorld, work: Work) -> None:
+        if isinstance(work.action, Footprint):  # An operator that is due as soon as it is issued.
+            work.action = as_accesses(work.action, self._memory)
         live.add(work, skips=self.failure is not None and isinstance(work.action, Launch | Copy | Fill))
         self._due.extendleft(reversed(self._behind.pop(work, [])))
 

@@ -233,6 +233,16 @@ def test_gpusyncs_own_kernels(form):
     assert not gs.devices()[0].is_gpu
 
 
+@both
+def test_operators_beside_pinned_memory(form):
+    pinned, x, side = torch.ones(4).pin_memory(), counting(), torch.cuda.Stream()
+    if form == "clean":
+        side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        double[(1,)](counting(), blank(), N)
+        assert x.sum().item() + pinned.sum() > 0
+
+
 def test_a_sparse_tensor_is_refused():
     counting().to_sparse()
 
