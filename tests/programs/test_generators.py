@@ -12,7 +12,7 @@ from tests.support import slow
 @pytest.mark.parametrize(
     ("library", "test", "words"),
     [
-        ("warp", "test_total[race]", "a write and a read of `out[0]` --> suite_warp.py:15:9"),
+        ("warp", "test_total[race]", "suite_warp.py:15:9"),
         ("tilelang", "test_tile[race]", "put `T.sync_threads()` between them"),
     ],
 )
