@@ -1,6 +1,8 @@
 """CuPy's kernels are checked as a user's tests launch them, with no GPU."""
 
 import importlib.util
+import subprocess
+import sys
 
 import pytest
 
@@ -43,3 +45,23 @@ def test_cupys_own_kernels_are_not_reported_on(results):
 @pytest.mark.parametrize("command", suites.COMMANDS)
 def test_each_command_judges_the_case(command, is_fixed, tmp_path, sources):
     suites.assert_case_is_judged("test_cupy_roll.py", "test_roll", command, is_fixed, tmp_path)
+
+
+SPINS = """
+import os, threading
+import cupy as cp, numpy as np
+
+def test_spin():
+    spin = cp.RawKernel('extern "C" __global__ void spin(volatile int* x) { while (!*x); }', "spin")
+    spin((1,), (1,), (flag := cp.asarray(np.zeros(1, np.int32)),))
+    threading.Timer(3, os.killpg, (0, 2)).start()
+    flag.get()
+"""
+
+
+@slow
+def test_ctrl_c_ends_the_wait_for_a_kernel_that_spins(tmp_path, sources):
+    (tmp_path / "test_spin.py").write_text(SPINS)
+    command = [sys.executable, "-m", *suites.COMMANDS["pytest"]]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, start_new_session=True)
+    assert "inconclusive: the run was interrupted" in done.stdout

@@ -18,6 +18,7 @@ from gpusync.programs.process.events import strong_access
 
 CASUAL_POLLS = 3
 """A thread's state is only looked at after so many polls, since counting its stores slows the host down."""
+QUIET_SECONDS = 1
 HURRY_SECONDS = 5
 """After so long, the kernels' clock leaps although the host may yet act, so that their timeouts fire."""
 GIVE_UP_SECONDS = 60
@@ -56,6 +57,8 @@ class Watchdog:
             if only_waits:
                 raise NotModelled("the program was stopped, since its threads wait for ever")
             return
+        if blocked and waited > QUIET_SECONDS:  # A Python program's server hears of Ctrl-C only as it tells.
+            self._queue.launches.tell("a kernel waits for memory to change", waited / GIVE_UP_SECONDS)
         if only_waits or (waited > HURRY_SECONDS and not self._was_stuck):
             self._run_without_host(only_waits, any_woke, polls=poll is not None)
         elif waited > GIVE_UP_SECONDS and (blocked or poll):
