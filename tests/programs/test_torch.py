@@ -47,6 +47,10 @@ def test_reports_use_the_users_names(results, test, words):
     assert words in " ".join(str(results[test][1]).split())
 
 
+def test_a_skip_does_not_hide_a_finding(results, folder):
+    assert "FAILED suite_torch.py::TestUnit::test_a_skip" in (folder / "output").read_text()
+
+
 def test_a_fault_is_described_once(results, folder):
     output = (folder / "output").read_text()
     assert output.count("as in suite_torch.py::test_a_launch_in_backward[race]") == 2

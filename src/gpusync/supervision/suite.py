@@ -93,8 +93,12 @@ class SuiteChecks:
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
         outcome = yield
         if _REPORT in item.stash:
-            outcome.gpusync_report = item.stash[_REPORT].to_json()
+            report = item.stash[_REPORT]
+            outcome.gpusync_report = report.to_json()
             del item.stash[_REPORT]
+            # pytest puts the skip of a `unittest.TestCase` in the place of our error.
+            if report.findings and outcome.skipped and not hasattr(outcome, "wasxfail"):
+                outcome.outcome, outcome.longrepr = "failed", str(report)
         return outcome
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -22,9 +22,6 @@ from gpusync.programs.device.memory import Memory
 from gpusync.programs.device.unchecked import rows_of
 from gpusync.programs.device.work import Area, Box, Computed, Copy, Fill, Footprint
 
-MOST_BOXES = 4096
-"""Of an area that is scattered over more, only these first ones are judged."""
-
 
 class Strided(NamedTuple):
     """An array's elements. The strides are in bytes, and none is negative."""
@@ -44,9 +41,14 @@ class Strided(NamedTuple):
         while axes and axes[0][0] <= width:
             stride, length = axes.pop(0)
             width += stride * (length - 1)
-        pitch, rows = axes.pop(0) if axes else (0, 1)
-        while axes and axes[0][0] == pitch * rows:
-            rows *= axes.pop(0)[1]
+        joined: list[tuple[int, int]] = []
+        for stride, length in axes:
+            if joined and stride == math.prod(joined[-1]):
+                joined[-1] = joined[-1][0], joined[-1][1] * length
+            else:
+                joined.append((stride, length))
+        # The longest axis gives the rows, so that there are as few boxes as can be.
+        *axes, (pitch, rows) = sorted(joined, key=lambda axis: axis[1]) or [(0, 1)]
         for offsets in itertools.product(*(range(0, stride * length, stride) for stride, length in axes)):
             yield Box(self.address + sum(offsets), (width, rows, 1), pitch)
 
@@ -73,7 +75,7 @@ class Scattered(NamedTuple):
         if len(pitches) and not np.ptp(widths) and not np.ptp(pitches):
             yield Box(self.address + int(starts[0]), (int(widths[0]), len(starts), 1), int(pitches[0]))
             return
-        for start, width in zip(starts[:MOST_BOXES].tolist(), widths.tolist(), strict=False):
+        for start, width in zip(starts.tolist(), widths.tolist(), strict=True):
             yield Box(self.address + start, (width, 1, 1))
 
 
@@ -122,7 +124,7 @@ def as_accesses(footprint: Footprint, memory: Memory) -> Computed:
 
     def boxes(areas: Sequence[Area]) -> Iterator[Box]:
         live = (area for area in areas if memory.stored_at(area.address))
-        return (box for area in live for box in itertools.islice(area.boxes(), MOST_BOXES))
+        return (box for area in live for box in area.boxes())
 
     writes = (Copy(box, rows_of(box, memory).flatten()) for box in boxes(footprint.writes))
     return Computed(tuple(boxes(footprint.reads)), tuple(writes), footprint.name, footprint.has_atomics)

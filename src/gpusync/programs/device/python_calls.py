@@ -27,7 +27,8 @@ _SPELLINGS = {
 
 def respelled(hint: str, file: str) -> str:
     """For the library that this file imports. Of several, the first here is likeliest to own the streams."""
-    imported = re.findall(r"(?m)^\s*(?:import|from) (\w+)", "\n".join(source_lines(file)))
+    imports = re.findall(r"(?m)^\s*(?:import ([\w., ]+)|from (\w+))", "\n".join(source_lines(file)))
+    imported = re.findall(r"(?<![\w.])\w+", " ".join(map("".join, imports)))
     spelling = next((calls for library, calls in _SPELLINGS.items() if library in imported), _CALLS)
     for call, spelled in zip(_CALLS, spelling, strict=True):
         hint = hint.replace(call, spelled)

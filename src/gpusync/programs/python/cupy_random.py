@@ -40,9 +40,10 @@ def _replace_curand(client: Client, cupy: Any) -> None:
             values = draw(generator.numbers, *map(float, parameters), size=count).astype(dtype)
             operands = [(int(Access.WRITE), address, values.nbytes, (), ())] if count else []
             message, stream = marshal.dumps(("cupy.random", operands)), cupy.cuda.get_current_stream().ptr
-            client.call("gpusyncBeginOperator", stream, message, len(message))
+            arguments = stream, message, len(message), ctypes.byref(ctypes.c_int())
+            client.call("gpusyncBeginOperator", *arguments)
             ctypes.memmove(client.reachable(address) or address, values.ctypes.data, values.nbytes)
-            client.call("gpusyncEndOperator", stream, message, len(message), 0)
+            client.call("gpusyncEndOperator", *arguments, 0)
 
         return generate
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import marshal
 import re
@@ -26,10 +27,15 @@ _ALSO_REPLACED = ("copy_", "convolution", "convolution_backward", "_index_put_im
 _GATHERS = re.compile(r"_?(index(_select)?|gather|take|embedding\w*|masked_select)(\.|$)")
 """These read only some of their first operand. To call it all read could raise a false alarm."""
 _SCATTERS = re.compile(r"_?(index_\w+|scatter\w*|put|masked_\w+)_(\.|$)")
-_WAITS = re.compile(r"_?(local_scalar_dense|equal|linalg_\w+|multinomial|histc|bincount|one_hot)(\.|$)")
+_UPDATES_STATISTICS = ("torch.native_batch_norm", "torch.batch_norm_update_stats")
+"""These may write their running mean and variance, though their schemas do not say so."""
+_WAITS = re.compile(r"_?(local_scalar_dense|equal|linalg_(eig\w*|svd|lstsq|matrix_exp)|histc|bincount)(\.|$)")
+_PRODUCTS = re.compile(r"((add|badd|b)?b?mm|(add)?mv|dot|convolution|cat)(\.|$)")
 _CPU = torch.device("cpu")
 _libraries: list[Any] = []
 """A replacement lasts as long as the library that made it."""
+_in_flight: list[Any] = []
+"""The pinned storages of unfinished copies. torch's own copy, too, keeps its pool from using them again."""
 
 
 def replace_kernels(client: Client) -> None:
@@ -70,6 +76,7 @@ class _Operator(NamedTuple):
     """The places of the arguments that may come as numbers, and that must be passed on as tensors."""
     waits: bool
     is_random: bool
+    needs_one_device: bool
 
 
 @functools.cache
@@ -96,7 +103,17 @@ def _described(name: str) -> _Operator:
         else [place for place, each in enumerate(arguments) if isinstance(each.type, torch.TensorType)],
         has_unknown_size or bool(_WAITS.match(name)),
         torch.Tag.nondeterministic_seeded in operator.tags,
+        (torch.Tag.pointwise in operator.tags and "copy" not in name) or bool(_PRODUCTS.match(name)),
     )
+
+
+def _is_told_not_to_wait(name: str, arguments: dict[str, Any]) -> bool:
+    """Whether the arguments spare the host a wait, as by giving what it would have fetched."""
+    if name == "torch.histc":
+        return bool(arguments.get("min", 0) != arguments.get("max", 0))
+    if name == "torch.repeat_interleave":
+        return arguments.get("output_size") is not None
+    return bool(arguments.get("non_blocking"))
 
 
 def _run(client: Client, name: str, /, *args: Any, **keywords: Any) -> Any:
@@ -128,6 +145,7 @@ class _Call:
         self._originals: dict[int, Any] = {}
         """The arguments, by the ids of the CPU's tensors that stand for them."""
         self._outs: list[Any] = []
+        self._pinned: list[Any] = []
         self._device: Any = None
         self._generator: Any = None
         self._waits = operator.waits
@@ -141,8 +159,9 @@ class _Call:
         if self._device is None or self._device.index is None:
             self._device = torch.device("cuda", torch.cuda.current_device())
         stream = torch._C._cuda_getCurrentRawStream(self._device.index)
-        if operator.name == "torch.copy_" and (args[2:] == (True,) or keywords.get("non_blocking")):
-            self._waits = False
+        if self._waits:
+            arguments = dict(zip(operator.parameters, args, strict=False), **keywords)
+            self._waits = not _is_told_not_to_wait(operator.name, arguments)
         self._tell("gpusyncBeginOperator", stream)
         with self._seeded() if operator.is_random else contextlib.nullcontext():
             result = operator.compute(*given, **named)
@@ -150,12 +169,17 @@ class _Call:
             self._store(out, self._originals[id(out)].resize_(out.shape))
         result = self._on_device(result)
         self._tell("gpusyncEndOperator", stream, self._waits)
+        if not self._waits:
+            _in_flight.extend(self._pinned)
         return result
 
     def _tell(self, function: str, stream: int, *more: int) -> None:
         __tracebackhide__ = True
         message = marshal.dumps((self._operator.name, self._operands))
-        self._client.call(function, stream, message, len(message), *more)
+        earlier, is_quiescent = len(_in_flight), ctypes.c_int()
+        self._client.call(function, stream, message, len(message), ctypes.byref(is_quiescent), *more)
+        if is_quiescent:
+            del _in_flight[:earlier]
 
     def _on_cpu(self, value: Any, parameter: str) -> Any:
         if isinstance(value, torch.Tensor):
@@ -172,6 +196,11 @@ class _Call:
 
     def _tensor_on_cpu(self, tensor: Any, parameter: str) -> Any:
         access = self._operator.accesses[parameter]
+        if self._operator.needs_one_device and tensor.is_cpu and tensor.dim() and tensor.numel():
+            raise RuntimeError(
+                "Expected all tensors to be on the same device, but found at least two devices, "
+                f"cuda:{torch.cuda.current_device()} and cpu!"
+            )
         # torch waits for a copy between the host and the device, and for the size that a mask selects.
         is_mask = parameter == "indices" and tensor.dtype in (torch.bool, torch.uint8)
         self._waits |= is_mask or (
@@ -179,6 +208,8 @@ class _Call:
         )
         if tensor.is_cuda:
             self._device = self._device or tensor.device
+        if self._operator.name in _UPDATES_STATISTICS and parameter.startswith("running_"):
+            self._view(tensor, Access.SCATTER)
         if parameter in self._operator.outs:
             # The device's memory cannot be resized through a view, so the result is copied there afterwards.
             self._outs.append(own := torch.empty_like(tensor, device=_CPU))
@@ -191,15 +222,17 @@ class _Call:
         """A tensor of the CPU's on the same memory."""
         storage, size = tensor.untyped_storage(), tensor.element_size()
         if not tensor.numel():
-            return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
+            return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_CPU)
         if not (address := self._client.reachable(start := storage.data_ptr())):
             return tensor
+        if tensor.is_cpu:
+            self._pinned.append(storage)
         offset, shape, strides = tensor.storage_offset(), tensor.shape, tensor.stride()
         if access is not None:
             in_bytes = [size * stride for stride in strides]
             self._operands.append((int(access), start + size * offset, size, tuple(shape), in_bytes))
         storage = torch._C._construct_storage_from_data_pointer(address, _CPU, storage.nbytes())
-        view = torch.empty(0, dtype=tensor.dtype).set_(storage, offset, shape, strides)
+        view = torch.empty(0, dtype=tensor.dtype, device=_CPU).set_(storage, offset, shape, strides)
         torch._C._set_conj(view, tensor.is_conj())
         torch._C._set_neg(view, tensor.is_neg())
         return view

@@ -1,6 +1,7 @@
 """A user's tests on torch and Triton. A name ends in its verdict, unless that is clean."""
 
 import threading
+import unittest
 
 import pytest
 import torch
@@ -231,6 +232,75 @@ def test_gpusyncs_own_kernels(form):
         side.synchronize()
     assert torch.equal(x, counting() + 1) or form == "race"
     assert not gs.devices()[0].is_gpu
+
+
+OPERATORS = {
+    "item-clean": lambda x: x[0].item(),
+    "inverse-clean": lambda x: torch.linalg.inv(x[:4].view(2, 2)),
+    "histogram-clean": lambda x: x.histc(4),
+    "repeat-clean": lambda x: x[:2].repeat_interleave(x[:2].long()),
+    "norm-race": lambda x: x.norm(),
+    "multinomial-race": lambda x: x.multinomial(1),
+    "histogram-race": lambda x: x.histc(4, 0, 9),
+    "repeat-race": lambda x: x[:2].repeat_interleave(x[:2].long(), output_size=1),
+}
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_only_some_operators_make_the_host_wait(name):
+    OPERATORS[name](x := counting())
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x.sum().item()
+
+
+@both
+def test_the_last_of_many_rows(form):
+    x = torch.zeros(4200, 5, 3, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x[:, :2, :2].zero_()
+    x[-1, 0, 2 * (form == "clean")].zero_()
+
+
+@both
+def test_training_writes_the_running_statistics(form):
+    norm, x = torch.nn.BatchNorm1d(8).cuda().train(form == "race"), counting().view(-1, 8)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        norm(x)
+    norm.running_mean.sum().item()
+
+
+class TestUnit(unittest.TestCase):
+    def test_a_skip_does_not_hide_a_race(self):
+        test_only_some_operators_make_the_host_wait("norm-race")
+        self.skipTest("after the launches")
+
+
+def test_the_default_tensor_type():
+    torch.set_default_tensor_type(torch.cuda.FloatTensor)
+    try:
+        assert (torch.ones(3) * 2).sum().item() == 6 + torch.ones(0).sum().item()
+    finally:
+        torch.set_default_tensor_type(torch.FloatTensor)
+
+
+def test_devices_do_not_mix():
+    for operator in (torch.add, torch.Tensor.mul_, torch.dot):
+        with pytest.raises(RuntimeError, match="same device"):
+            operator(counting(), torch.ones(N))
+    assert (counting() + torch.tensor(1))[torch.tensor([2])].item() == 3
+
+
+@both
+def test_pinned_memory_is_not_used_again_during_its_copy(form):
+    pinned = torch.ones(N).pin_memory()
+    x = pinned.to("cuda", non_blocking=True)
+    if form == "clean":
+        del pinned
+        pinned = torch.ones(N).pin_memory()
+    pinned.zero_()
+    assert x.sum().item() == N
 
 
 @both

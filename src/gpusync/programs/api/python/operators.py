@@ -20,16 +20,21 @@ def _read(runtime: Runtime, address: int, size: int) -> tuple[str, list[Operand]
 
 
 @covers("gpusyncBeginOperator")
-def begin(runtime: Runtime, stream: Stream, address: int, size: int) -> Blocking[None]:
+def begin(runtime: Runtime, stream: Stream, address: int, size: int, is_quiescent: int) -> Blocking[None]:
+    """Both calls tell whether the host has waited for all work."""
     yield from runtime.operators.begin(stream, _read(runtime, address, size)[1], runtime.request)
     runtime.flush()
     runtime.raise_failure()
+    runtime.put(is_quiescent, "i", runtime.queue.is_quiescent)
 
 
 @covers("gpusyncEndOperator")
-def end(runtime: Runtime, stream: Stream, address: int, size: int, waits: Int) -> Blocking[None]:
+def end(
+    runtime: Runtime, stream: Stream, address: int, size: int, is_quiescent: int, waits: Int
+) -> Blocking[None]:
     """An operator `waits` for its stream if it hands the host a value or a size."""
     name, operands = _read(runtime, address, size)
     runtime.operators.end(name, stream, operands, runtime.request)
     if waits:
         yield from runtime.device.synchronize_stream(stream, runtime.request)
+        runtime.put(is_quiescent, "i", runtime.queue.is_quiescent)
