@@ -9,6 +9,7 @@ from tests.litmus.differential import Shares, compare, minimise
 from tests.litmus.generators import GENERATORS, ONE_LAUNCH, Generated
 from tests.litmus.kernels import Translation
 from tests.litmus.support import PUBLIC, needs_public_tests, public_verdicts
+from tests.support import slow
 
 
 @pytest.mark.parametrize("generator", ONE_LAUNCH)
@@ -73,6 +74,7 @@ def test_a_model_that_forbids_too_much_is_noticed(monkeypatch):
 
 
 @needs_public_tests
+@slow
 def test_hangs_agree_with_the_public_liveness_verdicts():
     kinds = {}
     for path in public_verdicts("liveness"):

@@ -69,7 +69,9 @@ def test_calls_that_promise_no_order_give_none(tmp_path, capfd):
     assert run("props", multiprocessors=3).ok and " SMs 3 " in capfd.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["volatile_partials", "atomic_totals", "message_test"])
+@pytest.mark.parametrize(
+    "name", ["volatile_partials", "atomic_totals", pytest.param("message_test", marks=slow)]
+)
 def test_volatile_or_atomic_data_needs_its_fences_with_no_assert(tmp_path, name):
     for flags, kinds in ([], ["race"]), (["-DFIXED"], []):
         (folder := tmp_path / str(len(flags))).mkdir()
