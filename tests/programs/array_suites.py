@@ -28,7 +28,8 @@ def pytest_runtest_logreport(report):
 
 def run(command, arguments, folder, **environment):
     words = [sys.executable, "-m", *COMMANDS[command], *arguments]
-    environment |= {"PYTHONPATH": str(Path(gpusync.__file__).parents[1])}
+    inherited = filter(None, [os.environ.get("PYTHONPATH")])
+    environment |= {"PYTHONPATH": os.pathsep.join([str(Path(gpusync.__file__).parents[1]), *inherited])}
     return subprocess.run(words, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
 
 

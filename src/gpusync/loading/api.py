@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import importlib.resources
 import inspect
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -70,8 +71,9 @@ def foreign_kernel(value: Any, build: nvcc.Build) -> Kernel | None:
     if library == "numba" and hasattr(value, "configure") and not value.targetoptions.get("device"):
         return _adapted(NumbaKernel, value, build.arch)
     if library == "cupy" and hasattr(value, "code"):
-        headers = Path(inspect.getfile(type(value))).with_name("include")
-        flags = *build.flags, *value.options, *([f"-I{headers}"] if "cupy/" in value.code else [])
+        flags = *build.flags, *value.options
+        if "cupy/" in value.code:
+            flags += (f"-I{importlib.resources.files('cupy._core') / 'include'}",)
         return _cupy_kernel(value.code, value.name, dataclasses.replace(build, flags=flags))
     return None
 

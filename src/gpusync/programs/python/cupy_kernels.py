@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -57,10 +58,12 @@ def _tell_kernels_apart(cupy: Any) -> None:
         if not (kind := _kind_of(source, options)):
             return compile_module(_OWN + source, options, arch, *args, **keywords)
         name = name_for(source, kind)
+        given = inspect.signature(compile_module).bind(
+            with_name(name, source), options, arch, *args, **keywords
+        )
         # CuPy's disk cache does not notice a change in the user's headers.
-        given = *args[:4], True, *args[5:]
-        text = with_name(name, source)
-        return _with(_compiling, {name: source}, compile_module, text, options, arch, *given, **keywords)
+        given.arguments["cache_in_memory"] = True
+        return _with(_compiling, {name: source}, compile_module, **given.arguments)
 
     raw._get_raw_module, compiler._compile_with_cache_cuda = compile_raw_for_caller, compile_named
     cupy.ElementwiseKernel = _noting_names(cupy.ElementwiseKernel)

@@ -45,5 +45,5 @@ def get_address(runtime: Runtime, symbol: int, out: int, version: Int, flags: in
 def get_export_table(runtime: Runtime) -> int:
     """The tables are undocumented. NVIDIA's compilers ask for one to reach a cache, and can do without."""
     if not runtime.caller.startswith(("libnvrtc", "libnvJitLink", WARP)):
-        raise runtime.not_covered("calls cuGetExportTable")
+        raise runtime.not_covered(f"calls cuGetExportTable from {runtime.caller}")
     return runtime.number(CODES[Error.NOT_SUPPORTED])
