@@ -18,6 +18,9 @@ COMMANDS = {
 }
 RECORDER = """
 import json
+import numpy
+
+numpy.row_stack = numpy.vstack  # numba-cuda 0.30 needs it, and NumPy 2.5 has dropped it.
 
 def pytest_runtest_logreport(report):
     if report.when == "call":

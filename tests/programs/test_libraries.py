@@ -66,10 +66,11 @@ def test_a_gpu_prints_the_same(gpu, folder, tmp_path, part):
     Build("sm_75").run([*words, "-o", str(tmp_path / "program")], tmp_path, "the program")
     printed = subprocess.run([tmp_path / "program", part], capture_output=True, text=True).stdout
     lines = [line for line in printed.splitlines() if "** On entry to" not in line]
-    # A GPU may give a freed address out again, and cuBLAS 13 takes an increment of 0 that its manual forbids.
+    # A GPU may give a freed address out again, and cuBLAS 13 takes two arguments that its manual forbids.
     unpromised = (
         "cuMemGetAddressRange(nullptr, nullptr, (CUdeviceptr)from_runtime)",
         "LD, x, 0, &ONE, x, 1)",
+        "Workspace_v2(handle, x + 4",
     )
     pairs = zip(lines, (folder / f"{part}.txt").read_text().splitlines(), strict=True)
     assert not [(got, ours) for got, ours in pairs if got != ours and not any(map(ours.count, unpromised))]

@@ -34,6 +34,8 @@ def _adapt_operators(client: Client, torch: ModuleType) -> None:
     if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < OLDEST:
         oldest = ".".join(map(str, OLDEST))
         raise CompileError(f"gpusync cannot run torch {torch.__version__}", fix=f"install {oldest} or later")
+    # NVML would count the machine's own GPUs. torch asks the runtime if it fails.
+    torch.cuda._device_count_nvml = lambda: -1
     # These choose kernels for which the CPU has no twin.
     torch.backends.cudnn.enabled = False
     importlib.import_module("gpusync.programs.python.torch_operators").replace_kernels(client)

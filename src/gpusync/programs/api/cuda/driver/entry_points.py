@@ -43,7 +43,7 @@ def get_address(runtime: Runtime, symbol: int, out: int, version: Int, flags: in
 
 @covers("cuGetExportTable")
 def get_export_table(runtime: Runtime) -> int:
-    """The tables are undocumented. NVIDIA's compilers ask for one to reach a cache, and can do without."""
-    if not runtime.caller.startswith(("libnvrtc", "libnvJitLink", WARP)):
+    """The tables are undocumented. NVIDIA's compilers and NVML ask for one, and can do without."""
+    if not runtime.caller.startswith(("libnvrtc", "libnvJitLink", "libnvidia-ml", WARP)):
         raise runtime.not_covered(f"calls cuGetExportTable from {runtime.caller}")
     return runtime.number(CODES[Error.NOT_SUPPORTED])
