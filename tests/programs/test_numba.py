@@ -1,9 +1,12 @@
 """Numba's kernels are checked as a user's tests launch them, with no GPU."""
 
 import importlib.util
+import operator
 
 import pytest
 
+from gpusync.programs.process.descriptions import CannotRecompileError, rebuilt
+from gpusync.programs.python.rebuilds import saved
 from tests.programs import array_suites as suites
 from tests.support import slow
 
@@ -48,3 +51,8 @@ def test_nothing_goes_into_numbas_disk_cache(results, folder):
 @pytest.mark.parametrize("command", suites.COMMANDS)
 def test_each_command_judges_the_case(command, is_fixed, tmp_path, sources):
     suites.assert_case_is_judged("test_numba_flip.py", "test_flip", command, is_fixed, tmp_path)
+
+
+def test_a_compiler_that_fails_outside_the_program_leaves_a_fix_uncompiled():
+    with pytest.raises(CannotRecompileError, match="works only inside the program"):
+        rebuilt(saved(operator.attrgetter("row_stack")), ())

@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -79,6 +80,10 @@ def main() -> None:
             serve_parent(parent.greet, settings, Choices(gpus=1), mailbox if options["is_child"] else None)
         except (CompileError, OSError, ValueError) as error:
             print(json.dumps({"error": str(error)}))
+        except Exception:
+            # The program ends with its server, and pytest would then lose the stderr that it has captured.
+            os.write(options["progress"] or 2, traceback.format_exc().encode())
+            sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import pickle
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from gpusync.ir.source import CompileError
 from gpusync.loading.edited.files import CannotRecompileError, Files, Rebuild
 
 _MARK = "\n// gpusync: "
@@ -40,9 +41,11 @@ def rebuilt(saved: str, files: Files) -> str:
         raise CannotRecompileError("gpusync was given only the PTX")
     try:
         rebuild: Rebuild = pickle.loads(base64.b64decode(saved))
-    except Exception as error:  # Loading the program's objects runs their code, which may raise anything.
+        return rebuild(files)
+    except (CompileError, CannotRecompileError):
+        raise
+    except Exception as error:  # The program's objects and its compiler may raise anything outside it.
         raise CannotRecompileError(f"its compiler works only inside the program ({error})") from None
-    return rebuild(files)
 
 
 def detached(image: str) -> tuple[str, Description]:
