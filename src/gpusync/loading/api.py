@@ -13,6 +13,7 @@ from typing import Any
 
 from gpusync.ir.source import remembered
 from gpusync.loading import nvcc
+from gpusync.loading.builds import Defines, Folders
 from gpusync.loading.edited.cpp import name_for, text_ptx, with_name
 from gpusync.loading.module import Module
 from gpusync.loading.numba_kernels import NumbaKernel
@@ -26,8 +27,8 @@ CUDA_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".h", ".hpp")
 
 def load(
     source: Any,
-    defines: nvcc.Defines = (),
-    includes: nvcc.Folders = (),
+    defines: Defines = (),
+    includes: Folders = (),
     arch: str = "sm_90",
     flags: Iterable[str] | str = (),
 ) -> Any:
@@ -35,7 +36,7 @@ def load(
 
     `defines` is a dict or a list of `NAME=VALUE`, `includes` lists folders, and `flags` go to nvcc.
     """
-    build = nvcc.build_of(arch, defines, includes, flags)
+    build = nvcc.Build.of(arch, defines, includes, flags)
     if isinstance(source, str | os.PathLike):
         return module_in(Path(source), build)
     if kernel := foreign_kernel(source, build):

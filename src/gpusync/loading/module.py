@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.loading import names, nvcc
+from gpusync.loading.builds import INSTANCE
 from gpusync.loading.folded import SecondModule
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import Entry, ModuleKernel
@@ -93,7 +94,7 @@ class Module:
         self._image = new
 
     def _variables(self) -> list[str]:
-        return [symbol for symbol in self._image.module.variables if nvcc.INSTANCE not in symbol]
+        return [symbol for symbol in self._image.module.variables if INSTANCE not in symbol]
 
     def _variable(self, name: str) -> str:
         return names.the_one(name, self._variables(), "variable", self.file)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import importlib.util
 import itertools
 import os
@@ -10,20 +9,17 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from gpusync.ir.source import CompileError
-from gpusync.runtime.native import cached
-
-Defines = Mapping[str, object] | Iterable[str] | str
-Folders = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
+from gpusync.loading.builds import INSTANCE, Options, complaint
 
 PASSED_ON = re.compile(r"-X\w+|--\w+-options|--?(pre-)?include")
 """The options whose next word is not nvcc's own to read."""
 _ARCHITECTURE = re.compile(r"--?(arch|gencode|code|gpu-architecture|generate-code|gpu-code)(=|$)")
-_TYPE_HEADERS = {"half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h", r"int\d+_t": "stdint.h"}
 
 
 def find_nvcc() -> str:
@@ -39,15 +35,20 @@ def find_nvcc() -> str:
 
 
 @dataclass(frozen=True)
-class Build:
+class Build(Options):
     """What nvcc needs besides the source."""
 
     arch: str = "sm_90"
     """This yields to the flags, if they name architectures and none is of this GPU."""
-    defines: Sequence[str] = ()
-    """Each is NAME or NAME=VALUE."""
-    includes: Sequence[str | os.PathLike[str]] = ()
-    flags: Sequence[str] = ()
+
+    TYPE_HEADERS: ClassVar[Mapping[str, str]] = {
+        "half": "cuda_fp16.h",
+        "bfloat16": "cuda_bf16.h",
+        r"int\d+_t": "stdint.h",
+    }
+
+    def identity(self) -> object:
+        return find_nvcc(), {name: value for name, value in os.environ.items() if name.startswith("NVCC_")}
 
     @property
     def is_debug(self) -> bool:
@@ -56,10 +57,9 @@ class Build:
     def run(self, arguments: Sequence[str], scratch: Path, what: object) -> None:
         """Run nvcc with these arguments too. A failure raises CompileError with nvcc's own words."""
         # nvcc splits -D and -I at commas and hands them to a shell. A response file keeps them text.
-        options = [f"-D{define}" for define in self.defines]
-        options += [f"-I{os.path.abspath(folder)}" for folder in self.includes]
         response = scratch / "options"
-        response.write_bytes(os.fsencode("\n".join(re.sub(r"(\W)", r"\\\1", each) for each in options)))
+        options = (re.sub(r"(\W)", r"\\\1", each) for each in self.preprocessor_options)
+        response.write_bytes(os.fsencode("\n".join(options)))
         flags, named = without_architectures(self.flags)
         is_for_this_gpu = not named or capability(self.arch) in map(capability, named)
         # Only PTX is wanted. `-arch=sm_90a` would also compile for plain sm_90, which rejects `wgmma`.
@@ -68,27 +68,17 @@ class Build:
         command += [f"-gencode=arch={virtual},code={virtual}"] + ["-lineinfo"] * (not self.is_debug)
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:
-            output = (done.stderr + done.stdout).strip().splitlines()
-            own = (line for line in output if not line.startswith(f"In file included from {scratch}"))
-            raise CompileError(f"nvcc could not compile {what}:\n" + "\n".join(own))
+            words = complaint(done.stderr + done.stdout, scratch)
+            raise CompileError(f"nvcc could not compile {what}:\n{words}")
 
     def ptx(self, source: str, what: object, instances: Sequence[str] = ()) -> str:
         """Compile C++. `instance_symbol` finds in the result each template that `instances` names."""
         return self.ptx_and_includes(source, what, instances)[0]
 
     def ptx_and_includes(self, source: str, what: object, instances: Sequence[str]) -> tuple[str, list[Path]]:
-        lines = [source]
-        for number, name in enumerate(instances):
-            lines += [
-                f"#include <{header}>" for word, header in _TYPE_HEADERS.items() if re.search(word, name)
-            ]
-            lines += [
-                '#line 1 "the kernel\'s name"',
-                f"__device__ void* {INSTANCE}{number} = (void*)&{name};",
-            ]
         with tempfile.TemporaryDirectory() as folder:
             scratch = Path(folder)
-            (scratch / "kernels.cu").write_bytes(os.fsencode("\n".join([*lines, ""])))
+            (scratch / "kernels.cu").write_bytes(self.with_instances(source, instances))
             ptx, listing = scratch / "kernels.ptx", scratch / "files"
             arguments = ["-ptx", str(scratch / "kernels.cu"), "-o", str(ptx), "-MD", "-MF", str(listing)]
             self.run(arguments, scratch, what)
@@ -102,45 +92,9 @@ def listed_includes(listing: Path) -> list[Path]:
     return [Path(name) for name in names if name]
 
 
-def cached_for(name: str, files: Sequence[Path], compile_: Callable[[], bytes]) -> bytes:
-    """What `compile_` gives, from the cache if neither nvcc nor any of these files has changed."""
-    if not all(file.is_file() for file in files):  # A name that the listing cannot spell.
-        return compile_()
-    settings = {name: value for name, value in os.environ.items() if name.startswith("NVCC_")}
-    key = hashlib.sha256(ascii((find_nvcc(), settings, files)).encode())
-    for file in files:
-        key.update(file.read_bytes())
-    return cached(name, key.digest(), compile_)
-
-
-INSTANCE = "gpusync_instance_"
-
-
 def instance_symbol(ptx: str, number: int) -> str | None:
     found = re.search(rf"\b{INSTANCE}{number} = ([\w$]+);", ptx)
     return found[1] if found else None
-
-
-def including(path: Path) -> str:
-    """Source that is the file at `path`, whose name then never passes through nvcc's shell."""
-    name = str(path.absolute())
-    return f"#include <{name}>" if '"' in name else f'#include "{name}"'
-
-
-def build_of(arch: str, defines: Defines, includes: Folders, flags: Iterable[str] | str) -> Build:
-    """From the forms in which users give these."""
-    if isinstance(defines, Mapping):
-        defines = [name if value is None else f"{name}={_in_c(value)}" for name, value in defines.items()]
-    return Build(
-        arch,
-        (defines,) if isinstance(defines, str) else tuple(defines),
-        (includes,) if isinstance(includes, str | os.PathLike) else tuple(includes),
-        tuple(flags.split() if isinstance(flags, str) else flags),
-    )
-
-
-def _in_c(value: object) -> object:
-    return int(value) if isinstance(value, bool) else value
 
 
 def without_architectures(words: Iterable[str]) -> tuple[list[str], list[str]]:

@@ -15,9 +15,10 @@ from pathlib import Path
 
 from gpusync.frontends.ptx.positions import source_file
 from gpusync.ir.source import CompileError
+from gpusync.loading.builds import including
 from gpusync.loading.edited.cpp import FileSource
 from gpusync.loading.edited.files import CannotRecompileError, Files
-from gpusync.loading.nvcc import Build, cached_for, including
+from gpusync.loading.nvcc import Build
 
 FLAGS = ("-Xcicc", "-O0")
 """Unlike -G, this keeps local scalars in registers, and records where code was inlined."""
@@ -82,7 +83,7 @@ class CudaSource:
             return build.ptx(self._text, self._what, instances).encode(errors="surrogateescape")
 
         try:
-            ptx = cached_for(ascii((self._text, instances, build)), self._included, compile_)
+            ptx = build.cached((self._text, instances), self._included, compile_)
         except CompileError:
             return CannotRecompileError(f"nvcc cannot compile it with {' '.join(FLAGS)}")
         return ptx.decode(errors="surrogateescape")

@@ -12,12 +12,11 @@ from pathlib import Path
 
 from gpusync.checker.inspection import Progress
 from gpusync.ir.source import CompileError
+from gpusync.loading.builds import including
 from gpusync.loading.nvcc import (
     PASSED_ON,
     Build,
     architecture,
-    cached_for,
-    including,
     listed_includes,
     without_architectures,
 )
@@ -193,7 +192,7 @@ def _compile(
         if device:
             device.note_includes(files)
             beside.submit(device.second)  # A failure is raised again if a check asks for this build.
-        output.write_bytes(cached_for(ascii((source.absolute(), unit.name, nvcc)), files, compile_))
+        output.write_bytes(nvcc.cached((source.absolute(), unit.name), files, compile_))
     return files, bool(added)
 
 

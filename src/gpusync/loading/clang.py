@@ -1,0 +1,188 @@
+"""Compile HIP C++ with clang, which needs neither a GPU nor ROCm."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import itertools
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from llvmlite import binding as llvm
+
+from gpusync.ir.source import CompileError
+from gpusync.loading.builds import Options, complaint
+from gpusync.targets.amdgpu.chips import CHIPS
+from gpusync.targets.amdgpu.rocm import rocm_root
+
+NEWEST: int = llvm.llvm_version_info[0]
+"""LLVM cannot read the bitcode of a later release."""
+OLDEST = 17
+"""The release in ROCm 6.0."""
+UNOPTIMISED = ("-O1", "-Xclang", "-disable-llvm-passes", "-Xclang", "-disable-lifetime-markers")
+"""No pass runs, so every access stays. Unlike -O0, this leaves functions free to be inlined."""
+OWN_HEADERS = Path(__file__).with_name("include")
+"""Small forms of the headers that only a whole ROCm has."""
+
+PASSED_ON = re.compile(r"-X\w+|-mllvm|-include|-imacros|-isystem|-idirafter|-iquote|-[DUILlx]")
+"""The options whose next word is their value."""
+_ARCHITECTURE = re.compile(r"--(offload-arch|amdgpu-target|cuda-gpu-arch)(=|$)")
+_LANES = {chip.name: chip.lanes for chip in CHIPS}
+_SEARCH_PATHS = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
+
+
+class _Clang(NamedTuple):
+    path: str
+    resources: Path
+    """The folder of its own headers, whose name starts with its major release."""
+
+
+def find_clang() -> str:
+    """That of HIP_CLANG_PATH or of an installed ROCm, or else the newest on the PATH that we can read."""
+    return _clang().path
+
+
+def _clang() -> _Clang:
+    folders = filter(None, (os.environ.get("HIP_CLANG_PATH"), str(rocm_root() / "llvm/bin")))
+    names = (f"clang-{NEWEST}", "clang", *(f"clang-{each}" for each in range(NEWEST - 1, OLDEST - 1, -1)))
+    paths = itertools.chain((shutil.which("clang", path=each) for each in folders), map(shutil.which, names))
+    others = []
+    for path in filter(None, paths):
+        resources = _resources(path)
+        release = re.match(r"\d+", resources.name)
+        if release and OLDEST <= int(release[0]) <= NEWEST:
+            return _Clang(path, resources)
+        others.append(f"{path} is release {release[0]}" if release else f"{path} does not run")
+    raise CompileError(
+        f"HIP and OpenCL C need clang {OLDEST} to {NEWEST}, "
+        + (f"and {others[0]}" if others else "which was not found"),
+        fix=f"apt install clang-{NEWEST}, or conda install -c conda-forge clangxx={NEWEST}",
+    )
+
+
+@functools.cache
+def _resources(clang: str) -> Path:
+    done = subprocess.run([clang, "-print-resource-dir"], capture_output=True, check=False)
+    return Path(os.fsdecode(done.stdout.strip()))
+
+
+def find_headers() -> Path:
+    """The folder with hip/hip_runtime.h: an installed ROCm's, or else the one in Triton's wheel."""
+    triton = importlib.util.find_spec("triton")
+    wheels = (triton and triton.submodule_search_locations) or ()
+    for folder in (rocm_root() / "include", *(Path(each, "backends/amd/include") for each in wheels)):
+        if (folder / "hip/hip_runtime.h").is_file():
+            return folder
+    fix = 'install gpusync with its extra: pip install ".[hip]"; or set ROCM_PATH to a ROCm installation'
+    raise CompileError("HIP C++ needs HIP's headers, which were not found", fix=fix)
+
+
+def run_clang(arguments: Sequence[str], scratch: Path, what: object) -> None:
+    """A failure raises CompileError with clang's own words."""
+    command = [find_clang(), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        raise CompileError(
+            f"clang could not compile {what}:\n{complaint(done.stderr + done.stdout, scratch)}"
+        )
+
+
+@dataclass(frozen=True)
+class HipBuild(Options):
+    """What clang needs besides the source. The flags are hipcc's, and their architectures yield to `arch`."""
+
+    arch: str = "gfx942"
+
+    TYPE_HEADERS: ClassVar[Mapping[str, str]] = {
+        "half": "hip/hip_fp16.h",
+        "bfloat16": "hip/hip_bf16.h",
+        r"int\d+_t": "stdint.h",
+    }
+
+    def identity(self) -> object:
+        clang = Path(find_clang()).resolve()
+        return clang, clang.stat().st_mtime_ns, os.getcwd(), [os.environ.get(each) for each in _SEARCH_PATHS]
+
+    def run(self, arguments: Sequence[str], scratch: Path, what: object, language: str = "hip") -> None:
+        """Run clang with these arguments too, whose files are in `language`. That is "none" for a link."""
+        flags = without_architectures(self.flags)[0]
+        options = [*self.preprocessor_options, *flags, "-Qunused-arguments", "-D__HIP_PLATFORM_AMD__"]
+        options += [f"-isystem{find_headers()}", f"-isystem{OWN_HEADERS}"]
+        if language == "hip":
+            options = [*self._hip_options(flags), *options]
+        run_clang([*options, "-x", language, *arguments], scratch, what)
+
+    def _hip_options(self, flags: Sequence[str]) -> list[str]:
+        if not (lanes := _LANES.get(self.arch)):
+            raise ValueError(f"HIP C++ needs one of the AMD targets {', '.join(_LANES)}, not {self.arch}")
+        if (flag := "-mwavefrontsize64" if lanes == 32 else "-mno-wavefrontsize64") in flags:
+            raise ValueError(f"{flag} cannot be used: gpusync's {self.arch} has waves of {lanes} lanes")
+        resources = _clang().resources
+        return [
+            f"--offload-arch={self.arch}",
+            # The front end gives the device library's functions their meaning by name.
+            "-nogpulib",
+            # These are what clang adds by itself where it finds ROCm.
+            "-nogpuinc",
+            f"-isystem{resources / 'include/cuda_wrappers'}",
+            f"-idirafter{resources}",
+            *("-include", "__clang_hip_runtime_wrapper.h"),
+            # Headers before ROCm 7 need these, which later compilers do not define.
+            f"-D__AMDGCN_WAVEFRONT_SIZE={lanes}",
+            f"-D__AMDGCN_WAVEFRONT_SIZE__={lanes}",
+        ]
+
+    def bitcode(
+        self, source: str, what: object, instances: Sequence[str] = (), optimised: bool = False
+    ) -> tuple[bytes, list[Path]]:
+        """The device code, with its lines and its values' names, and the files that the source includes.
+
+        The variable `INSTANCE` with a number points at each template that `instances` names.
+        """
+        with tempfile.TemporaryDirectory() as folder:
+            scratch = Path(folder)
+            unit, output = scratch / "kernels.hip", scratch / "kernels.bc"
+            unit.write_bytes(self.with_instances(source, instances))
+            files = self.included(unit, what, ["--offload-device-only", "-O1"])
+            options = [*(("-O3",) if optimised else UNOPTIMISED), "-gline-tables-only", "-emit-llvm", "-c"]
+            options += ["--offload-device-only", "--no-gpu-bundle-output", "-fno-discard-value-names"]
+
+            def compile_() -> bytes:
+                self.run([*options, str(unit), "-o", str(output)], scratch, what)
+                return output.read_bytes()
+
+            return self.cached((source, tuple(instances), options), files, compile_), files
+
+    def included(self, unit: Path, what: object, options: Sequence[str], language: str = "hip") -> list[Path]:
+        """The files that the file `unit` includes when it is compiled with these options."""
+        listing = unit.with_name("files")
+        # The driver's -M does nothing for device code.
+        listing_options = ("-dependency-file", str(listing), "-MT", "unit", "-sys-header-deps", "-Eonly")
+        words = (word for option in listing_options for word in ("-Xclang", option))
+        self.run([*options, "-fsyntax-only", *words, str(unit)], unit.parent, what, language)
+        names = re.findall(r"(?:\\[ #]|\\(?!\n)|[^\s\\])+", os.fsdecode(listing.read_bytes()))[1:]
+        files = (Path(re.sub(r"\\([ #])|\$(\$)", r"\1\2", name)).absolute() for name in names)
+        return [file for file in files if file != unit]
+
+
+def is_amd(arch: str | None) -> bool:
+    return bool(arch and arch.startswith("gfx"))
+
+
+def without_architectures(words: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The words that choose no architecture, and the chips that the others name, as in gfx90a."""
+    kept, named, remaining = [], [], iter(words)
+    for word in remaining:
+        if _ARCHITECTURE.match(word):
+            value = word.partition("=")[2] or next(remaining, "")
+            named += [each.partition(":")[0] for each in value.split(",")]  # As in gfx90a:xnack+.
+        else:
+            kept += [word, *itertools.islice(remaining, bool(PASSED_ON.fullmatch(word)))]
+    return kept, named
