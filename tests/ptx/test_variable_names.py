@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpusync.frontends.ptx.variables import readable
+from gpusync.frontends.sources import readable
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from gpusync.frontends.ptx.module import PtxModule
-from gpusync.frontends.ptx.variables import readable
+from gpusync.frontends.sources import readable
 from gpusync.ir.program import Program
 from gpusync.ir.source import CompileError
 from gpusync.loading.edited.files import CannotRecompileError, Rebuild, Unfolded

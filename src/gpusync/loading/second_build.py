@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpusync.frontends.ptx.positions import source_file
+from gpusync.frontends.sources import source_file
 from gpusync.ir.source import CompileError
 from gpusync.loading.builds import including
 from gpusync.loading.edited.cpp import FileSource

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from gpusync.frontends.ptx.addresses import window
+from gpusync.frontends.addresses import window
 from gpusync.ir import tensor_maps as fields
 from gpusync.ir.attributes import AccessKind, FailureKind
 from gpusync.ir.numbers import Num

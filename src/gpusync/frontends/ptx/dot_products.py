@@ -10,8 +10,9 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpusync.frontends.ptx.rounding import exponent_of, narrow, power_of_two, widen
-from gpusync.frontends.ptx.types import F32, UE8M0, Format, PtxType
+from gpusync.frontends.formats import F32, UE8M0, Format
+from gpusync.frontends.ptx.types import PtxType
+from gpusync.frontends.rounding import exponent_of, narrow, power_of_two, widen
 from gpusync.ir.attributes import MathFunction
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import Op

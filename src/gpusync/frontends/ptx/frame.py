@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 from gpusync.frontends.ptx import variables
 from gpusync.frontends.ptx.linker import Instance, Linker
-from gpusync.frontends.ptx.syntax import Declaration, Malformed, Name, Unsupported, Vector
+from gpusync.frontends.ptx.syntax import Declaration, Name, Vector
 from gpusync.frontends.ptx.types import PtxType
+from gpusync.frontends.refusals import Malformed, Unsupported
 from gpusync.ir.numbers import Code, Num, Place
 from gpusync.ir.program import Block, Register, Variable
 from gpusync.ir.source import Span

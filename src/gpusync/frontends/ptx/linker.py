@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from gpusync.frontends.ptx.positions import Positions
 from gpusync.frontends.ptx.symbols import Symbols
-from gpusync.frontends.ptx.syntax import Declaration, Malformed
+from gpusync.frontends.ptx.syntax import Declaration
 from gpusync.frontends.ptx.variables import layout
+from gpusync.frontends.refusals import Malformed
 from gpusync.ir.program import Function, Register
 from gpusync.ir.source import Span
 from gpusync.ir.types import Pointer, Space, uint64

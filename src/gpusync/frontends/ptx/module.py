@@ -8,12 +8,11 @@ import threading
 from gpusync.frontends.module import Signature
 from gpusync.frontends.ptx import scanner
 from gpusync.frontends.ptx.linker import Linker
-from gpusync.frontends.ptx.refusals import name_all_in_each
 from gpusync.frontends.ptx.signatures import signature
 from gpusync.frontends.ptx.symbols import Symbols
-from gpusync.frontends.ptx.syntax import Malformed, Unsupported
 from gpusync.frontends.ptx.tensor_memory import with_leak_check
 from gpusync.frontends.ptx.translation import translate
+from gpusync.frontends.refusals import Malformed, Unsupported, name_all_in_each
 from gpusync.ir.program import Program, Traits, Variable
 from gpusync.ir.types import SCALARS, Scalar
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpusync.frontends.ptx.addresses import (
+from gpusync.frontends.addresses import (
     SHARED_SPACES,
     place_address,
     place_pointer,
@@ -14,20 +14,10 @@ from gpusync.frontends.ptx.addresses import (
 from gpusync.frontends.ptx.forms import Form
 from gpusync.frontends.ptx.frame import Frame, Parameter, Slot, Wide
 from gpusync.frontends.ptx.special import special_register
-from gpusync.frontends.ptx.syntax import (
-    SINK,
-    Address,
-    Element,
-    Malformed,
-    Name,
-    Not,
-    Operand,
-    Pair,
-    Unsupported,
-    Vector,
-)
+from gpusync.frontends.ptx.syntax import SINK, Address, Element, Name, Not, Operand, Pair, Vector
 from gpusync.frontends.ptx.types import TYPES, PtxType
 from gpusync.frontends.ptx.variables import literal_bits
+from gpusync.frontends.refusals import Malformed, Unsupported
 from gpusync.ir.numbers import Num, Place
 from gpusync.ir.program import Value, Variable
 from gpusync.ir.types import UNSIGNED, Space, int32, uint32, uint64

@@ -18,7 +18,6 @@ from gpusync.frontends.ptx.syntax import (
     FloatBits,
     Group,
     Header,
-    Malformed,
     Name,
     Not,
     Operand,
@@ -26,6 +25,7 @@ from gpusync.frontends.ptx.syntax import (
     TensorAddress,
     Vector,
 )
+from gpusync.frontends.refusals import Malformed
 from gpusync.ir.types import int64, uint64
 
 WARP_SIZE = 32

@@ -2,35 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-import os
 import re
 from collections.abc import Sequence
 
 from gpusync.frontends.ptx.scanner import Index
 from gpusync.frontends.ptx.syntax import Statement
+from gpusync.frontends.sources import source_file
 from gpusync.ir.source import Span
 
 _LOOK_AHEAD = 200
 _POSITION = r"(\d{1,9})\s+(\d{1,9})\s+(\d{1,9})"
 _LOC = re.compile(rf"\s*{_POSITION}\s*(?:,\s*function_name[^,]*,\s*inlined_at\s+{_POSITION})?\s*$", re.ASCII)
 _CALL = re.compile(r"/?(.+?):(\d{1,9})(?::(\d{1,9}))?(?: @\[ | \])", re.ASCII)
-_LIBRARY = re.compile(
-    r"""/targets/[\w-]+/include/ | (^/usr/local/cuda | ^/opt/cuda | /(cuda[-/] | CUDA/v)\d[\d.]*)/include/
-    | /include/(cuda/std/ | cuda/__ | cooperative_groups | crt/)
-    | /(sm_\d+_\w+ | device_\w*functions)\.h(pp)?$
-    | /(cccl | libcudacxx | cub | thrust)/(?!.*\.cu$) | ^/usr/include/ | /lib/clang/
-    | -packages/(nvidia | triton | numba | numba_cuda | cupy | warp | tilelang)/
-    | /triton/language/ | /numba/cuda/""",
-    re.VERBOSE,
-)
-
-
-@functools.lru_cache(maxsize=1024)
-def source_file(path: str) -> tuple[str, bool]:
-    """A file's path, tidied, and whether it belongs to a toolkit or a compiler rather than to its user."""
-    path = os.path.normpath(path)
-    return path, _LIBRARY.search(re.sub(r"\\+", "/", path)) is not None
 
 
 class Positions:

@@ -6,8 +6,8 @@ import math
 
 from gpusync.frontends.module import Parameter, Signature, Sizes
 from gpusync.frontends.ptx.symbols import Symbols, reading
-from gpusync.frontends.ptx.syntax import Malformed, Unsupported
 from gpusync.frontends.ptx.variables import layout
+from gpusync.frontends.refusals import Malformed, Unsupported
 from gpusync.ir.program import align
 
 MOST_PARAMETER_BYTES = 32764

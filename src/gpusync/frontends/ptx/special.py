@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gpusync.frontends.ptx.addresses import place_address
+from gpusync.frontends.addresses import place_address
 from gpusync.frontends.ptx.frame import Frame
 from gpusync.ir.attributes import Axis
 from gpusync.ir.numbers import Code, Num, Place

@@ -11,7 +11,8 @@ from contextlib import contextmanager
 
 from gpusync.frontends.ptx import parser, variables
 from gpusync.frontends.ptx.scanner import NAME, Excerpt, Index, statements
-from gpusync.frontends.ptx.syntax import Declaration, Header, Malformed, Unsupported
+from gpusync.frontends.ptx.syntax import Declaration, Header
+from gpusync.frontends.refusals import Malformed, Unsupported
 from gpusync.ir.program import Variable
 from gpusync.ir.source import Span
 from gpusync.ir.types import Space

@@ -1,17 +1,9 @@
-"""What PTX text is parsed into, and the two ways in which a statement can be refused."""
+"""What PTX text is parsed into."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import NamedTuple
-
-
-class Malformed(Exception):
-    """The text is not valid PTX. Whoever knows the line turns this into a CompileError."""
-
-
-class Unsupported(Exception):
-    """Valid PTX that is not modelled. It stops a launch only if a thread reaches it."""
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from gpusync.frontends.ptx.addresses import in_block
+from gpusync.frontends.addresses import in_block
 from gpusync.frontends.ptx.block_state import ALLOCATED, EXITED_THREADS
 from gpusync.frontends.ptx.forms import Form
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.shared_matrices import SharedMatrix
 from gpusync.frontends.ptx.special import cluster_blocks, cluster_rank, threads
-from gpusync.frontends.ptx.syntax import Address, Malformed, Operand
+from gpusync.frontends.ptx.syntax import Address, Operand
+from gpusync.frontends.refusals import Malformed
 from gpusync.ir.attributes import Axis, FailureKind
 from gpusync.ir.builder import Builder
 from gpusync.ir.numbers import Code, Num

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpusync.frontends.formats import F16
 from gpusync.frontends.ptx.dot_products import Factor, Product, dot, factors
-from gpusync.frontends.ptx.rounding import narrow, widen
 from gpusync.frontends.ptx.tensor_memory import refuse
-from gpusync.frontends.ptx.types import F16, TYPES, PtxType
+from gpusync.frontends.ptx.types import TYPES, PtxType
+from gpusync.frontends.rounding import narrow, widen
 from gpusync.ir.numbers import Num, join, join_each
 from gpusync.ir.program import Register
 from gpusync.ir.types import UNSIGNED, float32, float64, int32, uint8, uint32

@@ -12,14 +12,14 @@ from gpusync.frontends.ptx.frame import Frame, Parameter, Scope, Slot
 from gpusync.frontends.ptx.linker import LOCAL, Instance, Linker, passed_size
 from gpusync.frontends.ptx.operation import Operation, OutOfBounds
 from gpusync.frontends.ptx.positions import Positions
-from gpusync.frontends.ptx.refusals import NOT_MODELLED
 from gpusync.frontends.ptx.repeated_calls import share_out
 from gpusync.frontends.ptx.scanner import NAME
 from gpusync.frontends.ptx.signatures import signature
 from gpusync.frontends.ptx.symbols import reading
-from gpusync.frontends.ptx.syntax import Declaration, Malformed, Operand, Statement, Unsupported
-from gpusync.frontends.ptx.tidying import tidy
+from gpusync.frontends.ptx.syntax import Declaration, Operand, Statement
 from gpusync.frontends.ptx.wgmma_registers import RegisterWatch, is_watched
+from gpusync.frontends.refusals import NOT_MODELLED, Malformed, Unsupported
+from gpusync.frontends.tidying import tidy
 from gpusync.ir.attributes import FailureKind
 from gpusync.ir.layout import RAW
 from gpusync.ir.numbers import Num, Place, join

@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from gpusync.frontends.ptx.syntax import (
-    AddressByte,
-    Declaration,
-    FloatBits,
-    Malformed,
-    Name,
-    Operand,
-    Unsupported,
-    Vector,
-)
+from gpusync.frontends.ptx.syntax import AddressByte, Declaration, FloatBits, Name, Operand, Vector
 from gpusync.frontends.ptx.types import TYPES, PtxType
+from gpusync.frontends.refusals import Malformed, Unsupported
+from gpusync.frontends.sources import readable
 from gpusync.ir.program import Variable
 from gpusync.ir.source import Span
 from gpusync.ir.types import Space
@@ -134,15 +126,3 @@ def literal_bits(literal: Operand, type_: PtxType) -> int:
         raise Malformed(f"expected a .{type_.name} operand")
     with np.errstate(over="ignore"):
         return int(np.array(literal, f"f{type_.size}").view(f"u{type_.size}"))
-
-
-def readable(symbol: str) -> str:
-    """The last identifier of a mangled C++ variable: `tile` for `_ZZ6kernelPiE4tile`."""
-    if symbol.startswith("_Z"):
-        # A function's own variable follows the E that ends the function, whose name may have digits too.
-        start = "(?<=E)" if symbol.startswith("_ZZ") else ""
-        for match in re.finditer(start + r"(?=([1-9]\d{0,2})([A-Za-z_]\w*))", symbol):
-            length, rest = int(match[1]), match[2]
-            if len(rest) >= length and re.fullmatch(r"E?|_\d+", rest[length:]):
-                return rest[:length]
-    return symbol

@@ -9,7 +9,7 @@ import re
 import subprocess
 from collections.abc import Callable
 
-from gpusync.frontends.ptx.positions import source_file
+from gpusync.frontends.sources import source_file
 from gpusync.ir.source import Span
 from gpusync.programs.process.mappings import Mapping
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpusync.frontends.ptx.addresses import SHARED_SPACES
+from gpusync.frontends.addresses import SHARED_SPACES
+from gpusync.frontends.formats import F32
 from gpusync.frontends.ptx.forms import Form, means
 from gpusync.frontends.ptx.instructions.floats import format_of
 from gpusync.frontends.ptx.instructions.memory import ORDERS, SCOPE, SCOPES, SHARED, SPACES
 from gpusync.frontends.ptx.operation import Operation
-from gpusync.frontends.ptx.rounding import NATIVE_HALVES, flush, narrow, widen
 from gpusync.frontends.ptx.syntax import SINK, Operand
-from gpusync.frontends.ptx.types import F32
 from gpusync.frontends.ptx.variables import VECTORS
+from gpusync.frontends.rounding import NATIVE_HALVES, flush, narrow, widen
 from gpusync.ir.attributes import AtomicOp, ProxyFence
 from gpusync.ir.numbers import Num, join_each
 from gpusync.ir.ops import Op

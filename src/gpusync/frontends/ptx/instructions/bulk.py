@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from gpusync.frontends.ptx.addresses import in_block, rank_of, window
+from gpusync.frontends.addresses import in_block, rank_of, window
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.instructions.atomics import UPDATES
 from gpusync.frontends.ptx.instructions.mbarriers import tracked
 from gpusync.frontends.ptx.instructions.memory import SHARED, load_vector
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.parser import integer
-from gpusync.frontends.ptx.rounding import NATIVE_HALVES, flush, narrow, widen
 from gpusync.frontends.ptx.special import cluster_blocks, cluster_rank
-from gpusync.frontends.ptx.syntax import Malformed, Operand
+from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.types import TYPES, PtxType
+from gpusync.frontends.refusals import Malformed
+from gpusync.frontends.rounding import NATIVE_HALVES, flush, narrow, widen
 from gpusync.ir.attributes import Completion, FailureKind
 from gpusync.ir.numbers import Code, Num
 from gpusync.ir.ops import Op

@@ -8,8 +8,9 @@ from gpusync.frontends.ptx.forms import Form, computes, means
 from gpusync.frontends.ptx.instructions.bits import LOGIC
 from gpusync.frontends.ptx.instructions.floats import BRAINS, HALVES, source
 from gpusync.frontends.ptx.operation import Operation
-from gpusync.frontends.ptx.syntax import Malformed, Operand
+from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.types import TYPES
+from gpusync.frontends.refusals import Malformed
 from gpusync.ir.numbers import Num, join
 from gpusync.ir.types import UNSIGNED
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from gpusync.frontends.ptx.addresses import place_pointer
+from gpusync.frontends.addresses import place_pointer
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.frame import Frame, Parameter, Slot
 from gpusync.frontends.ptx.operation import U64, Operation
-from gpusync.frontends.ptx.syntax import FloatBits, Group, Malformed, Name, Operand, Unsupported
-from gpusync.frontends.ptx.variables import readable
+from gpusync.frontends.ptx.syntax import FloatBits, Group, Name, Operand
+from gpusync.frontends.refusals import Malformed, Unsupported
+from gpusync.frontends.sources import readable
 from gpusync.ir.attributes import FailureKind
 from gpusync.ir.numbers import Num, Place
 from gpusync.ir.ops import Op

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
+from gpusync.frontends.formats import BF16, F16, F32, F64, TF32
 from gpusync.frontends.ptx.forms import Form, computes
 from gpusync.frontends.ptx.instructions.floats import ROUNDINGS, clamp, format_of, outlined
 from gpusync.frontends.ptx.instructions.integers import saturate
-from gpusync.frontends.ptx.rounding import (
+from gpusync.frontends.rounding import (
     TO_INTEGER,
     directed,
     flush,
@@ -16,7 +17,6 @@ from gpusync.frontends.ptx.rounding import (
     sum_to_odd,
     widen,
 )
-from gpusync.frontends.ptx.types import BF16, F16, F32, F64, TF32
 from gpusync.ir.numbers import Num, join
 from gpusync.ir.types import float64, uint32
 

@@ -12,8 +12,9 @@ from gpusync.frontends.ptx.instructions.mbarriers import arrivals, mbarrier_at, 
 from gpusync.frontends.ptx.instructions.memory import PREFETCH_HINTS, SPACES, load_vector
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.parser import integer
-from gpusync.frontends.ptx.syntax import Malformed, Name, Operand
+from gpusync.frontends.ptx.syntax import Name, Operand
 from gpusync.frontends.ptx.variables import VECTORS
+from gpusync.frontends.refusals import Malformed
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import Op
 from gpusync.ir.types import Agent, Scope, Space, bool_, int64, uint8, uint32

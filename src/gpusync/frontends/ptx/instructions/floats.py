@@ -9,8 +9,9 @@ import functools
 import math
 from collections.abc import Callable
 
+from gpusync.frontends.formats import F32, F64, Format
 from gpusync.frontends.ptx.forms import Form, computes
-from gpusync.frontends.ptx.rounding import (
+from gpusync.frontends.rounding import (
     TO_INTEGER,
     directed,
     flush,
@@ -19,7 +20,6 @@ from gpusync.frontends.ptx.rounding import (
     sum_to_odd,
     widen,
 )
-from gpusync.frontends.ptx.types import F32, F64, Format
 from gpusync.ir.attributes import MathFunction
 from gpusync.ir.numbers import Num
 from gpusync.ir.types import float64

@@ -6,7 +6,7 @@ block, and whether there is one.
 
 from __future__ import annotations
 
-from gpusync.frontends.ptx.addresses import in_block
+from gpusync.frontends.addresses import in_block
 from gpusync.frontends.ptx.block_state import HAS_SEEN_CANCEL_FAIL
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.instructions.mbarriers import mbarrier_at, tracked

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gpusync.frontends.ptx.addresses import SHARED_SPACES
+from gpusync.frontends.addresses import SHARED_SPACES
 from gpusync.frontends.ptx.forms import Form, means
 from gpusync.frontends.ptx.frame import Parameter, Slot
 from gpusync.frontends.ptx.operation import U32, U64, Operation, OutOfBounds
-from gpusync.frontends.ptx.syntax import SINK, Address, Malformed, Name, Operand, Unsupported
+from gpusync.frontends.ptx.syntax import SINK, Address, Name, Operand
 from gpusync.frontends.ptx.variables import VECTORS
+from gpusync.frontends.refusals import Malformed, Unsupported
 from gpusync.ir.attributes import AccessKind
 from gpusync.ir.numbers import Code, Num, join
 from gpusync.ir.ops import Op

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpusync.frontends.ptx.addresses import (
+from gpusync.frontends.addresses import (
     SHARED_SPACES,
     shared_address,
     shared_pointer,
@@ -13,9 +13,10 @@ from gpusync.frontends.ptx.forms import Form, computes, means
 from gpusync.frontends.ptx.instructions.memory import SHARED
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.special import cluster_blocks, cluster_rank
-from gpusync.frontends.ptx.syntax import Malformed, Operand
+from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.types import TYPES, PtxType
 from gpusync.frontends.ptx.variables import VECTORS
+from gpusync.frontends.refusals import Malformed
 from gpusync.ir.layout import RAW
 from gpusync.ir.numbers import Num, join_each
 from gpusync.ir.ops import RANK_SHIFT, Op

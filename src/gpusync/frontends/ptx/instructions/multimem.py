@@ -9,9 +9,9 @@ from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.instructions.atomics import update
 from gpusync.frontends.ptx.instructions.memory import SCOPE, load_elements, store_elements
 from gpusync.frontends.ptx.operation import Operation
-from gpusync.frontends.ptx.rounding import narrow, widen
 from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.variables import VECTORS
+from gpusync.frontends.rounding import narrow, widen
 from gpusync.ir.multicast import COUNT_BITS, LAYOUTS, TAG_SHIFT
 from gpusync.ir.numbers import Num, join_each
 from gpusync.ir.ops import Op

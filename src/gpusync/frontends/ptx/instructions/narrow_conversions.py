@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gpusync.frontends.formats import BF16, F16, F32, UE8M0
 from gpusync.frontends.ptx.forms import Form, computes, means
 from gpusync.frontends.ptx.instructions.conversions import float_to_float
 from gpusync.frontends.ptx.instructions.floats import clamp, format_of, outlined
 from gpusync.frontends.ptx.operation import Operation
-from gpusync.frontends.ptx.rounding import exponent_of, narrow, power_of_two, widen
 from gpusync.frontends.ptx.syntax import Operand
-from gpusync.frontends.ptx.types import BF16, F16, F32, TYPES, UE8M0
+from gpusync.frontends.ptx.types import TYPES
+from gpusync.frontends.rounding import exponent_of, narrow, power_of_two, widen
 from gpusync.ir.attributes import MathFunction
 from gpusync.ir.numbers import Num, join
 from gpusync.ir.ops import Op

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from gpusync.frontends.formats import F16, F32
 from gpusync.frontends.ptx.dot_products import Factor, Product, dot, factors
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.instructions.matrices import (
@@ -18,10 +19,10 @@ from gpusync.frontends.ptx.instructions.matrices import (
 )
 from gpusync.frontends.ptx.instructions.warps import from_lane
 from gpusync.frontends.ptx.operation import B32, Operation
-from gpusync.frontends.ptx.rounding import narrow, widen
 from gpusync.frontends.ptx.special import lane
 from gpusync.frontends.ptx.syntax import Operand
-from gpusync.frontends.ptx.types import F16, F32, TYPES, PtxType
+from gpusync.frontends.ptx.types import TYPES, PtxType
+from gpusync.frontends.rounding import narrow, widen
 from gpusync.ir.numbers import Num, join, join_each
 from gpusync.ir.ops import Op
 from gpusync.ir.types import uint8, uint32

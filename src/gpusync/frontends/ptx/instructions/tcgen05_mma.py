@@ -18,7 +18,7 @@ from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.instructions.tcgen05_moves import decompress, shift_rows
 from gpusync.frontends.ptx.operation import U64, Operation
 from gpusync.frontends.ptx.parser import integer
-from gpusync.frontends.ptx.syntax import Address, Malformed, Operand, Vector
+from gpusync.frontends.ptx.syntax import Address, Operand, Vector
 from gpusync.frontends.ptx.tensor_memory import (
     CTA_GROUP,
     LANES,
@@ -32,6 +32,7 @@ from gpusync.frontends.ptx.tensor_memory import (
     tensor_address,
 )
 from gpusync.frontends.ptx.tensor_products import KINDS, Descriptor, Kind, accumulate, decode, select_sparse
+from gpusync.frontends.refusals import Malformed
 from gpusync.ir.numbers import Num, join_each
 from gpusync.ir.ops import Op
 from gpusync.ir.types import Agent, uint32

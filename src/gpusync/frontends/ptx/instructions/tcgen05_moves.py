@@ -9,14 +9,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gpusync.frontends.ptx.addresses import in_block, shared_pointer
+from gpusync.frontends.addresses import in_block, shared_pointer
 from gpusync.frontends.ptx.forms import Form, means
 from gpusync.frontends.ptx.instructions.floats import extreme
 from gpusync.frontends.ptx.instructions.mbarriers import arrivals, mbarrier_at, signal
 from gpusync.frontends.ptx.operation import B32, U64, Operation
 from gpusync.frontends.ptx.parser import integer
 from gpusync.frontends.ptx.special import cluster_blocks, lane, warp
-from gpusync.frontends.ptx.syntax import Malformed, Operand
+from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.tensor_memory import (
     COLUMNS,
     CTA_GROUP,
@@ -31,6 +31,7 @@ from gpusync.frontends.ptx.tensor_memory import (
     tensor_address,
 )
 from gpusync.frontends.ptx.types import TYPES
+from gpusync.frontends.refusals import Malformed
 from gpusync.ir.attributes import FailureKind, ProxyFence
 from gpusync.ir.numbers import Num, join, join_each
 from gpusync.ir.ops import Op

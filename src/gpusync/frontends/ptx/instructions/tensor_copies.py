@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gpusync.frontends.formats import F32
 from gpusync.frontends.ptx.boxes import Box, Chunk, TensorMap
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.instructions.atomics import UPDATES
@@ -23,8 +24,9 @@ from gpusync.frontends.ptx.instructions.bulk import (
 from gpusync.frontends.ptx.instructions.memory import load_vector
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.signatures import MOST_PARAMETER_BYTES
-from gpusync.frontends.ptx.syntax import Address, Malformed, Operand, TensorAddress
-from gpusync.frontends.ptx.types import F32, TYPES
+from gpusync.frontends.ptx.syntax import Address, Operand, TensorAddress
+from gpusync.frontends.ptx.types import TYPES
+from gpusync.frontends.refusals import Malformed
 from gpusync.ir import tensor_maps as fields
 from gpusync.ir.layout import RAW
 from gpusync.ir.numbers import Code, Num, join

@@ -8,7 +8,8 @@ from gpusync.frontends.ptx.instructions.memory import SCOPE, SCOPES, SPACES
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.parser import integer
 from gpusync.frontends.ptx.special import lane
-from gpusync.frontends.ptx.syntax import Malformed, Operand
+from gpusync.frontends.ptx.syntax import Operand
+from gpusync.frontends.refusals import Malformed
 from gpusync.ir import tensor_maps as fields
 from gpusync.ir.attributes import AccessKind, ProxyFence
 from gpusync.ir.numbers import Num

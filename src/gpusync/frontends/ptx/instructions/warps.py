@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from gpusync.frontends.formats import F32
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.operation import B32, PRED, Operation
 from gpusync.frontends.ptx.special import lane
-from gpusync.frontends.ptx.syntax import Malformed, Operand
-from gpusync.frontends.ptx.types import F32
+from gpusync.frontends.ptx.syntax import Operand
+from gpusync.frontends.refusals import Malformed
 from gpusync.ir.attributes import Reduction
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import ALL_LANES, Op

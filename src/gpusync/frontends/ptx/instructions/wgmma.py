@@ -18,8 +18,9 @@ from gpusync.frontends.ptx.operation import B32, U64, Operation
 from gpusync.frontends.ptx.parser import integer
 from gpusync.frontends.ptx.shared_matrices import SharedMatrix
 from gpusync.frontends.ptx.special import lane, thread_rank
-from gpusync.frontends.ptx.syntax import Malformed, Operand
+from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.types import PtxType
+from gpusync.frontends.refusals import Malformed
 from gpusync.ir.attributes import AccessKind, BarrierKind
 from gpusync.ir.numbers import Num, join, join_each
 from gpusync.ir.ops import WARPGROUP, WARPGROUP_BARRIERS, Op

@@ -1,4 +1,4 @@
-"""Round to any of PTX's float formats in any direction, using only the host's round-to-nearest.
+"""Round to any float format in any direction, using only the host's round-to-nearest.
 
 Formats narrower than float64 are rounded from a float64 that is exact, or was rounded to odd and so still
 tells on which side of every narrower number the exact value lies. Float64 results are rounded to nearest and
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 
-from gpusync.frontends.ptx.types import BF16, F16, F32, F64, TF32, UE8M0, Format
+from gpusync.frontends.formats import BF16, F16, F32, F64, TF32, UE8M0, Format
 from gpusync.ir.attributes import MathFunction
 from gpusync.ir.numbers import Num
 from gpusync.ir.types import UNSIGNED, bfloat16, float16, float32, float64, int64, uint8, uint16, uint32

@@ -1,4 +1,4 @@
-"""How PTX's addresses, which are integers, stand for the IR's pointers.
+"""How the addresses of compiled code, which are integers, stand for the IR's pointers.
 
 A generic, global, constant, local or parameter address is the host's address. A shared address is an offset
 from the start of the cluster's shared memory, and has the rank of its block above the offset in that block's

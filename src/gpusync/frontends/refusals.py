@@ -1,4 +1,4 @@
-"""Word the failures that stand for whatever is not modelled, so that each names all that its kernel has."""
+"""The two ways in which compiled code is refused, and the words for whatever is not modelled."""
 
 from __future__ import annotations
 
@@ -8,6 +8,14 @@ from gpusync.ir.attributes import FailureKind
 from gpusync.ir.program import Program
 
 NOT_MODELLED = " is not modelled"
+
+
+class Malformed(Exception):
+    """The text is not valid. Whoever knows the line turns this into a CompileError."""
+
+
+class Unsupported(Exception):
+    """Valid code that is not modelled. It stops a launch only if a thread reaches it."""
 
 
 def name_all_in_each(program: Program, unmodelled: Collection[str]) -> None:
