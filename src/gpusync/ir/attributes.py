@@ -106,10 +106,10 @@ _EXACT = frozenset(map(MathFunction, ["fabs", "copysign", "sqrt", "fma", "floor"
 
 
 class AccessKind(Attribute):
-    """What sets a load or store from PTX apart from an ordinary one."""
+    """What sets a compiled load or store apart from an ordinary one."""
 
     VOLATILE = "volatile"
-    """The atomic access was written as `ld.volatile` or `st.volatile`."""
+    """The atomic access was written as volatile. In lockstep, those of one wave are made in their order."""
     NONCOHERENT = "noncoherent"
     """The load is `ld.global.nc`, which need not see any write that is made during the launch."""
     MBARRIER = "mbarrier"
@@ -182,11 +182,30 @@ class BarrierKind(Attribute):
     """As MEET, at a `wgmma.fence`."""
 
 
+class BarrierHalf(Attribute):
+    """One of the two instructions into which gfx12 splits its barrier."""
+
+    SIGNAL = "signal"
+    """The wave arrives, and goes on at once."""
+    WAIT = "wait"
+    """The wave waits until all the others have arrived too."""
+
+
 class Alignment(Attribute):
+    """Which threads execute an instruction together."""
+
     ALIGNED = "aligned"
     """The lanes of a warp must all execute this same instruction."""
     BEFORE_FREEING = "before_freeing"
     """The block's barrier comes just before a `tcgen05.dealloc`, where by convention its warps may differ."""
+    EVERY_THREAD = "every_thread"
+    """As in OpenCL, every thread of the block must come to the barrier, so none may have exited."""
+    BY_WAVE = "by_wave"
+    """A wave in lockstep executes the instruction as one.
+
+    At a barrier, the block's waves may be at different instructions. At a fence, the lanes that execute it
+    together are ordered with each other, after its acquire and before its release.
+    """
 
 
 class FailureKind(Attribute):
@@ -201,6 +220,8 @@ class FailureKind(Attribute):
     """A variable is read before it is assigned."""
     VALUE = "value"
     """An operand has a value that the operation does not allow."""
+    MASK = "mask"
+    """A mask names a lane that is not active, where HIP forbids that."""
     RECURSION = "recursion"
     """Calls are nested deeper than the CPU's limit."""
     UNSUPPORTED = "unsupported"

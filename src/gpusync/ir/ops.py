@@ -24,6 +24,7 @@ from gpusync.ir.attributes import (
     Alignment,
     AtomicOp,
     Axis,
+    BarrierHalf,
     BarrierKind,
     CallKind,
     Comparison,
@@ -139,30 +140,35 @@ class Op(Enum):
     ATOMIC_LOAD = (
         Effect.MEMORY,
         "pointer -> integer+ | pointer, parity: uint64 -> uint64",
-        "A load with {order} and {scope}.",
+        "A load with {order}, {scope} and {is_one_space}.",
         AccessKind | None,
     )
     ATOMIC_STORE = (
         Effect.MEMORY,
         "pointer, integer+ ->",
-        "A store with {order} and {scope}.",
+        "A store with {order}, {scope} and {is_one_space}.",
         AccessKind | None,
     )
     ATOMIC_UPDATE = (
         Effect.MEMORY,
         "pointer, scalar -> scalar | pointer, scalar ->",
-        "A read-modify-write with {order} and {scope}, by any {agent}, which gives the old value. "
-        "With no result it is PTX's `red`, whose read never acquires.",
+        "A read-modify-write with {order}, {scope} and {is_one_space}, by any {agent}, which gives the old "
+        "value. With no result it is PTX's `red`, whose read never acquires.",
         AtomicOp,
     )
     ATOMIC_CAS = (
         Effect.MEMORY,
         "pointer, expected: integer, new: integer -> integer"
         " | pointer, expected: uint64, uint64, new: uint64, uint64 -> uint64, uint64",
-        "A compare-and-swap with {order} and {scope}, by any {agent}, which gives the old value. "
-        "A failure only acquires.",
+        "A compare-and-swap with {order}, {scope} and {is_one_space}, by any {agent}, which gives the old "
+        "value. A failure only acquires.",
     )
-    FENCE = Effect.MEMORY, "->", "Orders accesses to {space}, with {scope} and an {order} above relaxed."
+    FENCE = (
+        Effect.MEMORY,
+        "->",
+        "Orders accesses to {space}, with {scope}, {is_one_space} and an {order} above relaxed.",
+        Alignment | None,
+    )
     MEMORY_FENCE = Effect.MEMORY, "->", "Waits for every pending access, and is an acq_rel system fence."
 
     THREAD_ID = Effect.PURE, "-> uint32", "The thread's index in its block, along {attribute}.", Axis
@@ -175,7 +181,7 @@ class Op(Enum):
     BARRIER = (
         Effect.CONVERGENT,
         "->",
-        "Waits for the block's live threads here, and orders their accesses.",
+        "Waits for the block's live threads here, and orders their accesses to {space}.",
         Alignment | None,
     )
     SYNC_LANE = Effect.CONVERGENT, "mask: uint64 ->", "Waits for the mask's lanes, and orders their accesses."
@@ -319,6 +325,28 @@ class Op(Enum):
         "May keep one of the grid's clusters from ever starting. Gives one more than its index, or else 0.",
     )
     PRINTF = Effect.MEMORY, "format: ptr.generic, arguments: ptr.generic ->", "C's `vprintf`."
+
+    # Only the LLVM front end emits this group, for waves in lockstep, and only the CPU target and the checker
+    # lower it. The same holds for a barrier on one space, and for `is_one_space`.
+    ACTIVE_LANES = (
+        Effect.CONVERGENT,
+        "-> uint64 | position: uint32 -> uint64",
+        "The lanes that the wave executes this with. They come together where branches join, and in each round "
+        "of a loop. Only code for the CPU gives the position, from `ir/lockstep.py`.",
+    )
+    SYNC_WAVE = (
+        Effect.CONVERGENT,
+        "->",
+        "The active lanes meet. With the {order} acq_rel this orders their accesses to {space}. "
+        "With a relaxed one it is bare, as the next operation is.",
+    )
+    BARE_BARRIER = (
+        Effect.CONVERGENT,
+        "->",
+        "The block's live waves meet, at this barrier or any other. That orders no access, but it lets "
+        "each release fence before it synchronize with each acquire fence after it.",
+        BarrierHalf | None,
+    )
 
     # These three exist only in code for the CPU.
     CALL_ADDRESS = Effect.MEMORY, "pointer, ... -> ...", "Calls the C function there."

@@ -112,6 +112,8 @@ class FunctionPrinter:
             is_named = field in instruction.op.fields and field != "agent"
             if is_named or member is not getattr(_DEFAULTS, field):
                 parts.append(f"{field}={member.name.lower()}")
+        if instruction.is_one_space:
+            parts.append("one_space")
         if instruction.text:
             parts.append(f"text={json.dumps(instruction.text, ensure_ascii=False)}")
         return parts

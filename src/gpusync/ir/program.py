@@ -76,6 +76,11 @@ class Instruction:
     variable: Variable | None = None
     text: tuple[str, ...] = ()
     symbol: str = ""
+    is_one_space: bool = False
+    """Whether a release or an acquire orders only the space of the atomic that it goes through.
+
+    This is OpenCL's rule, and that of LLVM's `-one-as` scopes. Such a fence does not pair with a barrier.
+    """
 
     def attribute_as(self, family: type[Family]) -> Family:
         """The attribute, for an operation that always has one of this type."""

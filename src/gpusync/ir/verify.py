@@ -21,13 +21,17 @@ from gpusync.ir.types import Order, Pointer, Scalar, Type, float32
 
 Types = tuple[Type, ...]
 
-_OPTIONAL_FIELDS = ("order", "scope", "space", "agent", "targets", "callee", "variable", "text", "symbol")
+_OPTIONAL_FIELDS = (
+    *("order", "scope", "space", "is_one_space", "agent"),
+    *("targets", "callee", "variable", "text", "symbol"),
+)
 _optional_values = attrgetter(*_OPTIONAL_FIELDS)
 _UNSET = _optional_values(Instruction(Op.MOVE))
 _ORDERS = VALID_ORDERS | {
     # The kernel language allows a relaxed fence, but emits nothing for it.
     Op.FENCE: tuple(order for order in Order if order is not Order.RELAXED),
     Op.CLUSTER_ARRIVE: (Order.RELAXED, Order.RELEASE),
+    Op.SYNC_WAVE: (Order.RELAXED, Order.ACQ_REL),
 }
 _ACCESS_KINDS = {
     AccessKind.VOLATILE: (Op.ATOMIC_LOAD, Op.ATOMIC_STORE),
