@@ -28,9 +28,9 @@ GENERATORS = {
 LOADS_AND_STORES = (SiteKind.ATOMIC_LOAD, SiteKind.ATOMIC_STORE)
 
 
-def assert_agree(subject, schedule):
+def assert_agree(subject, schedule, twin_type=Twin):
     run = replay(subject, schedule, watch=EVERYTHING)
-    twin = Twin(subject, run)
+    twin = twin_type(subject, run)
     assert run.inconclusive is None and not run.log.truncated
     assert all(isinstance(fault, Race) for fault in run.faults), run.faults
 

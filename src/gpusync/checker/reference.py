@@ -1,8 +1,9 @@
 """The memory model, as definitions over the log of one run. The tests, the fixes and `tune` all ask it.
 
-The names and sections are those of chapter 8 of the PTX ISA. To those rules it adds warp scope, fences on one
-address space, and the order among a world's tasks. It shares no logic with the engine, so each tests the
-other: there are no clocks here, and a set of events is an integer with a bit for each index in the log.
+The names and sections are those of chapter 8 of the PTX ISA. To those rules it adds warp scope, the order
+among a world's tasks, and from LLVM's AMDGPUUsage the bare barriers and the orders on one address space. It
+shares no logic with the engine, so each tests the other: there are no clocks here, and a set of events is an
+integer with a bit for each index in the log.
 """
 
 from __future__ import annotations
@@ -14,11 +15,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpusync.checker.engine.state.codes import SHARED_TAG, EventKind, SiteKind
+from gpusync.checker.engine.state.codes import ABSENT, SHARED_TAG, EventKind, SiteKind
 from gpusync.checker.run.events import Event
 from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.tasks import KernelTask, ScriptTask, Task, predecessors
 from gpusync.checker.run.threads import ThreadId
+from gpusync.ir.attributes import AccessKind
 from gpusync.ir.types import Agent, Order, Scope, Space
 
 Events = int
@@ -65,9 +67,20 @@ def is_release(site: Site) -> bool:
     return site.order.releases and site.kind not in _NEVER_RELEASE
 
 
-def orders_space(site: Site, space: Space) -> bool:
-    """A fence may order just one address space. GENERIC stands for any space."""
-    return site.kind is not SiteKind.FENCE or Space.GENERIC in (site.space, space) or site.space is space
+def orders_space(site: Site, space: Space, signal: Space = Space.GENERIC) -> bool:
+    """A fence or a barrier may order just one address space. GENERIC stands for any space.
+
+    With a `-one-as` scope, a release or an acquire orders only the space of the atomic that is its `signal`.
+    """
+    named = Space.GENERIC if site.is_access else site.space
+    through = signal if site.instruction.is_one_space else Space.GENERIC
+    return space is Space.GENERIC or {named, through} <= {Space.GENERIC, space}
+
+
+def in_wave_order(a: Event, b: Event) -> bool:
+    """In lockstep, the volatile accesses of one wave take effect in the order in which it makes them."""
+    are_volatile = all(each.site.instruction.attribute is AccessKind.VOLATILE for each in (a, b))
+    return are_volatile and a.thread.distance(b.thread) <= Scope.WARP
 
 
 def scope_includes(site: Site, distance: Scope) -> bool:
@@ -181,6 +194,8 @@ class _Thread:
     """The writes that the thread has observed at each location, and under None at all of them."""
     acquired: dict[object, int] = field(default_factory=dict)
     """How many of those writes each kind of acquire has already dealt with."""
+    passed: list[int] = field(default_factory=list)
+    """The uses of barriers at which the thread has waited, for its later acquire fences."""
 
 
 class BaseCausalityOrder:
@@ -213,8 +228,10 @@ class BaseCausalityOrder:
         self._patterns: dict[int, Events] = {}
         """For each write, the first operations of the release patterns that end in it."""
         self._observed: dict[int, int | None] = {}
-        self._arrivals: dict[int, _Known] = defaultdict(_Known)
+        self._arrivals: dict[int, dict[Group, _Known]] = defaultdict(lambda: defaultdict(_Known))
+        """For each use of a barrier, what each warp has released by arriving."""
         self._fenced_arrivals: dict[int, list[Events]] = defaultdict(list)
+        self._from_fences: dict[tuple[int, Events], _Known] = {}
         self._seq_cst_fences: list[int] = []
         self._before_writes: dict[tuple[Location, Group], Events] = defaultdict(int)
         self._before_reads: dict[tuple[Location, Group], Events] = defaultdict(int)
@@ -254,7 +271,7 @@ class BaseCausalityOrder:
         if name in self._threads:
             return self._threads[name]
         block, task = name.group(Scope.BLOCK), self._tasks[name.task]
-        thread = _Thread(self._at_barrier.get(block) or self._at_start.get(name.task, _NOTHING))
+        thread = _Thread(self._at_first_event(name))
         if isinstance(task, ScriptTask) and task.previous is not None:
             earlier = self._thread(name._replace(task=task.previous))
             thread.release_fences = earlier.release_fences
@@ -262,6 +279,9 @@ class BaseCausalityOrder:
         self._threads[name] = self._blocks[block][name] = thread
         self._task_threads[name.task].append(thread)
         return thread
+
+    def _at_first_event(self, name: ThreadId) -> _Known:
+        return self._at_barrier.get(name.group(Scope.BLOCK)) or self._at_start.get(name.task, _NOTHING)
 
     def _step(self, index: int, thread: _Thread) -> _Known:
         """Put an event in its thread's program order, and give what precedes it."""
@@ -304,6 +324,11 @@ class BaseCausalityOrder:
         thread = self._thread(fence.thread)
         if is_acquire(fence.site):
             self._acquire_pattern(fence, thread)
+            if not fence.site.instruction.is_one_space:
+                kind = "barriers", fence.site.scope, fence.site.space
+                for collective in thread.passed[thread.acquired.get(kind, 0) :]:
+                    self._acquire_arrivals(fence, collective, thread)
+                thread.acquired[kind] = len(thread.passed)
         if fence.site.order is Order.SEQ_CST:
             self._fence_sc_order(index, thread)
         if is_release(fence.site):
@@ -339,7 +364,8 @@ class BaseCausalityOrder:
         The host follows C++, in which an acquire read ends no pattern but the one that starts in itself.
         """
         site, key = acquire.site, None if acquire.kind is EventKind.FENCE else location(acquire)
-        writes, kind = thread.observed.get(key, []), (key, site.scope, orders_space(site, self._space))
+        writes = thread.observed.get(key, [])
+        kind = key, site.scope, orders_space(site, self._space), site.instruction.is_one_space
         unacquired = writes[thread.acquired.get(kind, 0) :]
         if key and site.is_scripted:
             unacquired = [write for write in writes[-1:] if write == acquire.source]
@@ -347,7 +373,7 @@ class BaseCausalityOrder:
         for write in unacquired:
             released = self._synchronizes_with(write, self._in_scope.of(acquire))
             hidden = self._hidden.get(self._events[write].address, 0)
-            thread.known |= self._through(site, released).without(hidden)
+            thread.known |= self._through(site, released, space_of(self._events[write])).without(hidden)
 
     def _synchronizes_with(self, write: int, in_scope: Events) -> _Known:
         """8.9.4: what precedes the releases `in_scope` whose patterns end in a write or one it observes."""
@@ -358,22 +384,23 @@ class BaseCausalityOrder:
             link = self._observed.get(link)
         known = _NOTHING if link is None else found[link]
         for link in reversed(chain):
-            known = found[link] = known | self._released_by(self._patterns[link] & in_scope)
+            released = self._released_by(self._patterns[link] & in_scope, space_of(self._events[link]))
+            known = found[link] = known | released
         return known
 
-    def _released_by(self, releases: Events) -> _Known:
+    def _released_by(self, releases: Events, signal: Space = Space.GENERIC) -> _Known:
         """The releases are one thread's, so the last that orders this space stands for those before it."""
         known = _NOTHING
         while releases:
             last = releases.bit_length() - 1
             site = self._events[last].site
-            known = self._through(site, self._at_release[last]) | known
-            releases = 0 if orders_space(site, self._space) else releases ^ 1 << last
+            known = self._through(site, self._at_release[last], signal) | known
+            releases = 0 if orders_space(site, self._space, signal) else releases ^ 1 << last
         return known
 
-    def _through(self, site: Site, known: _Known) -> _Known:
+    def _through(self, site: Site, known: _Known, signal: Space = Space.GENERIC) -> _Known:
         """A fence on another space orders no access to this one, though it passes on the order of fences."""
-        return known if orders_space(site, self._space) else known._replace(before=0)
+        return known if orders_space(site, self._space, signal) else known._replace(before=0)
 
     def _is_in_forced_order(self, site: Site) -> bool:
         forced = self._fence_order.forced
@@ -426,28 +453,48 @@ class BaseCausalityOrder:
             members = [self._thread(name) for name in names]
         else:
             members = [self._thread(first), *self._blocks[block].values()]
-        known = _union(member.known for member in members)
+        known = self._through(collective.site, _union(member.known for member in members))
+        is_whole = orders_space(collective.site, self._space)
         for member in members:
-            member.known = known
+            member.known = known if is_whole else member.known | known
         if not collective.lanes:
-            self._at_barrier[block] = known
+            self._at_barrier[block] = self._at_first_event(first) | known
 
     def _arrive(self, arrival: Event) -> None:
         """An arrival releases or, if it is relaxed, ends a release pattern. An exit counts as a release."""
-        thread = self._thread(arrival.thread)
-        if arrival.site.kind is SiteKind.LOOP:
-            self._arrivals[arrival.collective] |= thread.at_last_operation
-        elif is_release(arrival.site):
-            self._arrivals[arrival.collective] |= thread.known
-        elif thread.release_fences:
-            self._fenced_arrivals[arrival.collective].append(thread.release_fences)
+        thread, site = self._thread(arrival.thread), arrival.site
+        released, warp = self._arrivals[arrival.collective], arrival.thread.group(Scope.WARP)
+        if site.kind is SiteKind.LOOP:
+            released[warp] |= thread.at_last_operation
+        elif arrival.value == ABSENT:
+            released[warp] |= thread.known
+        else:
+            if is_release(site):
+                released[warp] |= self._through(site, thread.known)
+            if fences := thread.release_fences & ~self._in_scope.one_space:
+                self._fenced_arrivals[arrival.collective].append(fences)
 
     def _pass(self, wait: Event) -> None:
-        """8.9.4: each arrival at a counted or cluster barrier synchronizes with each wait for it."""
+        """8.9.4: each arrival at a counted or cluster barrier synchronizes with each wait for it.
+
+        At a bare barrier, it does so only with an acquire fence after the wait.
+        """
         thread = self._thread(wait.thread)
-        thread.known |= self._arrivals[wait.collective]
-        for fences in self._fenced_arrivals[wait.collective]:
-            thread.known |= self._released_by(fences & self._in_scope.of(wait))
+        thread.passed.append(wait.collective)
+        if is_acquire(wait.site):
+            self._acquire_arrivals(wait, wait.collective, thread)
+
+    def _acquire_arrivals(self, acquire: Event, collective: int, thread: _Thread) -> None:
+        """AMDGPUUsage, "Execution Barriers": the scopes and the spaces are those of the fences."""
+        scope, in_scope = acquire.site.scope, self._in_scope.of(acquire)
+        if (collective, in_scope) not in self._from_fences:
+            fences = (self._released_by(each & in_scope) for each in self._fenced_arrivals[collective])
+            self._from_fences[collective, in_scope] = _union(fences)
+        own = acquire.thread.group(scope)
+        arrivals = (known for warp, known in self._arrivals[collective].items() if warp[: len(own)] == own)
+        thread.known |= self._through(
+            acquire.site, _union(arrivals) | self._from_fences[collective, in_scope]
+        )
 
     def _task_order(self, event: Event) -> None:
         """A task starts after its predecessors end. A dependent follows its primary only once it has waited.
@@ -480,8 +527,11 @@ class _Scopes:
         self._by_scope: dict[Scope, dict[Group, Events]] = defaultdict(lambda: defaultdict(int))
         """The releases of each scope, by the group that their scope includes."""
         self._by_thread: dict[ThreadId, Events] = defaultdict(int)
+        self.one_space = 0
+        """The releases that have a `-one-as` scope."""
         for index, event in enumerate(events):
             if event.kind <= EventKind.FENCE and is_release(event.site):
+                self.one_space |= event.site.instruction.is_one_space << index
                 self._by_scope[event.site.scope][event.thread.group(event.site.scope)] |= 1 << index
                 self._by_thread[event.thread] |= 1 << index
         self._made_in: dict[Scope, dict[Group, Events]] = {}

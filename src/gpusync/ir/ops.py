@@ -330,9 +330,9 @@ class Op(Enum):
     # lower it. The same holds for a barrier on one space, and for `is_one_space`.
     ACTIVE_LANES = (
         Effect.CONVERGENT,
-        "-> uint64 | position: uint32 -> uint64",
-        "The lanes that the wave executes this with. They come together where branches join, and in each round "
-        "of a loop. Only code for the CPU gives the position, from `ir/lockstep.py`.",
+        "-> uint64 | -> | position: uint32 -> uint64",
+        "The lanes that the wave executes this with, which wait here for each other. They come together "
+        "where branches join, and in each round of a loop. Only code for the CPU gives a position.",
     )
     SYNC_WAVE = (
         Effect.CONVERGENT,

@@ -169,6 +169,8 @@ def _overwrites_itself(site: Site, run: Run) -> bool:
 def misuse_hint(fault: BarrierFault) -> str:
     if fault.at.site.instruction.op in (Op.CLUSTER_ARRIVE, Op.CLUSTER_WAIT):
         return "have every thread arrive at the cluster's barrier and wait for it, in turn"
+    if fault.at.site.is_bare:
+        return "have every wave signal the barrier and wait for it, in turn"
     return "use a name below 16, and a count of whole warps"
 
 

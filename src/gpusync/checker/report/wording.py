@@ -372,6 +372,10 @@ class Wording:
                     f"a warp on {rules.name} has {rules.lanes} lanes, and this mask names only 32"
                 )
             return draft
+        if fault.reason is Reason.HALF_WAVE:
+            marks = [(fault.at.site, f"{who} reads lane 16 here, and never a lane above 31")]
+            hint = "start at half the wave's size instead of 16, or use the results of both halves"
+            return Draft("a reduction for 32 lanes loses the data of lanes 32 to 63", marks, hint)
         if fault.other is None:
             marks = [(fault.at.site, f"with mask {mask}, {who} reads a value that is undefined")]
             message = f"a shuffle reads lane {fault.lane}, which takes no part, and the value is used"
@@ -407,6 +411,11 @@ class Wording:
                 return Draft("a barrier that reduces meets one that does not", marks, hint)
             hint = "move the barrier out of the branch or loop, so that every thread reaches it equally often"
             return Draft("the threads of a block wait at different barriers", marks, hint)
+        if fault.absent:
+            hint = "have every work-item reach the barrier, and guard only the work around it"
+            return Draft(
+                f"{self._thread(fault.absent)} never comes to a barrier that is for all", marks, hint
+            )
         if fault.reason is Reason.DIFFERENT_ROUNDS:
             hint = "make the condition the same for the whole block, or move the barrier out of the branch"
             return Draft("the threads of a block reach a barrier in different rounds of a loop", marks, hint)

@@ -36,12 +36,13 @@ from gpusync.ir.attributes import FailureKind
 from gpusync.ir.types import Scope
 from gpusync.targets.cpu.messages import message
 
-LANE_REASONS = (Reason.NOT_IN_MASK, Reason.LANE_ELSEWHERE, Reason.ABSENT_SOURCE)
+LANE_REASONS = (Reason.NOT_IN_MASK, Reason.LANE_ELSEWHERE, Reason.ABSENT_SOURCE, Reason.HALF_WAVE)
 BARRIER_REASONS = (
     Reason.DIFFERENT_BARRIERS,
     Reason.DIFFERENT_ROUNDS,
     Reason.DIFFERENT_COUNTS,
     Reason.BAD_BARRIER,
+    Reason.SKIPPED_BARRIER,
 )
 MBARRIER_REASONS = (
     Reason.NO_MBARRIER,
@@ -52,7 +53,7 @@ MBARRIER_REASONS = (
     Reason.EXPECTED_LATE,
     Reason.BYTES_TOO_EARLY,
 )
-NOTES = (Reason.SAME_VALUE, Reason.ABSENT_SOURCE, Reason.CONVENTION)
+NOTES = (Reason.SAME_VALUE, Reason.ABSENT_SOURCE, Reason.HALF_WAVE, Reason.CONVENTION)
 CONFLICTS = (Reason.CONCURRENT, Reason.AFTER_SIGNAL)
 NOT_MODELLED = (FailureKind.UNSUPPORTED, FailureKind.RECURSION)
 """Kinds of failure that say nothing against the kernel."""
@@ -67,7 +68,7 @@ def decode_run(execution: Execution) -> Run:
     notes: list[Note] = []
     diverged = state.outcome in (Outcome.STUCK, Outcome.OUT_OF_STEPS) and _host_awaits_value(execution)
     inconclusive = None if diverged else _limit_hit(execution)
-    records = list(fault_records(execution))
+    records = [r for r in fault_records(execution) if r.reason != Reason.HALF_WAVE or not state.joins_halves]
     decoded = [decode_fault(execution.layout, record) for record in records if record.reason not in CONFLICTS]
     for fault in _merged(decoded):
         if isinstance(fault, Note) and fault.reason in NOTES:
@@ -183,10 +184,11 @@ def decode_fault(layout: Layout, record: Any) -> Fault:
             convention,
         )
     if reason in LANE_REASONS:
-        lane = at.thread.lane if reason is Reason.NOT_IN_MASK else name(record.other_thread).lane
+        lane = at.thread.lane if record.other_thread == NOBODY else name(record.other_thread).lane
         return LaneFault(at, reason, record.detail % (1 << layout.rules.lanes), lane, other, record.count)
     if reason in BARRIER_REASONS:
-        return BarrierFault(at, reason, other, record.count, convention)
+        absent = name(record.other_thread) if reason is Reason.SKIPPED_BARRIER else None
+        return BarrierFault(at, reason, other, record.count, convention, absent)
     if reason is Reason.FAILED:
         return Failure(at, message(at.site.instruction, record.detail), record.count, record.event)
     return BadAccess(at, reason, record.detail, layout.place(record.detail, at.thread), record.count)

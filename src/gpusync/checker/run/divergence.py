@@ -29,7 +29,7 @@ _NOTHING = Constant(uint64, 0)
 def _is_aligned(instruction: Instruction) -> bool:
     """Whether this is a barrier that all the lanes of a warp must reach together."""
     if instruction.op is not Op.NAMED_BARRIER:
-        return instruction.op is Op.BARRIER
+        return instruction.op in (Op.BARRIER, Op.BARE_BARRIER)
     return instruction.operands[3] != Constant(bool_, False)
 
 
@@ -188,7 +188,7 @@ def _ways_out(function: Function, may_sync: Test, may_access: Test) -> set[Block
 
 def with_ways_out(program: Program) -> Program:
     """Have the lanes of a wave in lockstep pause where they skip a barrier or a warp sync."""
-    may_sync = _or_call(program, lambda each: each.op in (Op.BARRIER, Op.SYNC_LANE))
+    may_sync = _or_call(program, lambda each: each.op in (Op.BARRIER, Op.BARE_BARRIER, Op.SYNC_LANE))
     may_access = _or_call(program, lambda each: each.op.effect is Effect.MEMORY)
 
     def rule_for(function: Function, _entry: Builder) -> Rule:

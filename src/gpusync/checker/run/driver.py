@@ -91,7 +91,7 @@ class Execution:
     def _describe_run(self) -> None:
         state, schedule, options = self.world, self.schedule, self.options
         state.is_live, state.prints, state.least_credit = options.is_live, options.prints, LEAST_CREDIT
-        state.is_strict = self.layout.rules.is_strict
+        state.is_strict, state.junked_lanes = self.layout.rules.is_strict, options.junked_lanes
         state.number_bits = whole_digits(32 if options.is_live else bits_for(self.layout.numbers))
         state.device_bits = DEVICE_BITS if self.layout.widest is Scope.SYSTEM else 0
 

@@ -9,7 +9,7 @@ from gpusync.checker.engine import faults, registers, tensor_memory, tracking
 from gpusync.checker.engine.order import agents, fences, proxies
 from gpusync.checker.engine.schedule import cancelling, scheduler, watchdogs
 from gpusync.checker.engine.shadow import definedness, plain
-from gpusync.checker.engine.sync import barriers, mbarriers
+from gpusync.checker.engine.sync import barriers, mbarriers, waves
 from gpusync.checker.engine.threads import timer, warps
 from gpusync.runtime import native
 
@@ -23,6 +23,8 @@ class Hooks(NamedTuple):
     access: int
     forget_locals: int
     fence: int
+    fence_wave: int
+    sync_wave: int
     set_mbarrier: int
     use_mbarrier: int
     begin: int
@@ -59,6 +61,8 @@ def hooks() -> Hooks:
         definedness.access,
         definedness.forget_locals,
         fences.fence,
+        waves.fence_wave,
+        waves.sync_wave,
         mbarriers.set_mbarrier,
         mbarriers.use_mbarrier,
         mbarriers.begin,

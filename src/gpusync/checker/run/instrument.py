@@ -13,7 +13,7 @@ from gpusync.checker.engine.state import world
 from gpusync.checker.engine.state.codes import LOCALS_AT, PARAMETERS_AT, SHARED_STRIDE, Stop
 from gpusync.checker.run.hooks import hooks
 from gpusync.checker.run.sites import accessed_values, is_mbarrier
-from gpusync.ir.attributes import AccessKind, Attribute, Comparison, Invariance, SuspendKind
+from gpusync.ir.attributes import AccessKind, Alignment, Attribute, Comparison, Invariance, SuspendKind
 from gpusync.ir.builder import Builder
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import Op
@@ -178,10 +178,22 @@ class Instrumentation(Lowering):
 
     def lower_fence(self, instruction: Instruction) -> None:
         site = self.site(instruction)
-        self._pause(site, Wait.YIELD)
-        self._hook(hooks().fence, None, site)
+        if instruction.attribute is Alignment.BY_WAVE:
+            self._pause(site, Wait.LANE_MASK)
+            self._hook(hooks().fence_wave, None)
+        else:
+            self._pause(site, Wait.YIELD)
+            self._hook(hooks().fence, None, site)
 
     lower_memory_fence = lower_fence
+
+    def lower_active_lanes(self, instruction: Instruction) -> Value | None:
+        """The engine keeps the lanes in step at every event, so only the mask needs a stop of its own."""
+        return self.lower_lane_mask(instruction) if instruction.results else None
+
+    def lower_sync_wave(self, instruction: Instruction) -> None:
+        self._pause(self.site(instruction), Wait.LANE_MASK)
+        self._hook(hooks().sync_wave, None)
 
     def lower_async_begin(self, instruction: Instruction) -> None:
         self._hook(hooks().begin, None, self.site(instruction), self._address_if_any(instruction))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from gpusync.checker.run.divergence import with_rounds, with_ways_out
 from gpusync.checker.run.try_counters import with_stoppable_counts
 from gpusync.ir.attributes import SuspendKind
-from gpusync.ir.flow import CallGraph, Edge, loops
 from gpusync.ir.fuel import unbounded_edges, with_pauses
+from gpusync.ir.lockstep import rounds_with
 from gpusync.ir.ops import Effect, Op
-from gpusync.ir.program import Block, Function, Instruction, Program
+from gpusync.ir.program import Instruction, Program
 
 STRONG = (Op.ATOMIC_LOAD, Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS, Op.FENCE, Op.MEMORY_FENCE)
 
@@ -25,20 +25,8 @@ def with_interruptions(program: Program, lockstep: bool) -> Program:
     """
     program = with_stoppable_counts(program)
     program = with_rounds(with_ways_out(program) if lockstep else program)
-    eventful = CallGraph(program).reaching(is_event) if lockstep else set()
-    kinds: dict[Edge, SuspendKind] = {}
-    for function in program.functions:
-        with_events = _loops_with_events(function, eventful) if function in eventful else set()
-        for tail, head in unbounded_edges(function):
-            kinds[tail, head] = SuspendKind.EVERY_ROUND if head in with_events else SuspendKind.OUT_OF_FUEL
+    edges = (edge for function in program.functions for edge in unbounded_edges(function))
+    kinds = dict.fromkeys(edges, SuspendKind.OUT_OF_FUEL)
+    if lockstep:
+        kinds |= dict.fromkeys(rounds_with(program, is_event), SuspendKind.EVERY_ROUND)
     return with_pauses(program, kinds)
-
-
-def _loops_with_events(function: Function, eventful: set[Function]) -> set[Block]:
-    """The first block of each loop that holds an event, or calls one of the `eventful` functions."""
-    blocks = {
-        block
-        for block in function.blocks
-        if any(is_event(each) or each.callee in eventful for each in block.instructions)
-    }
-    return {head for head, body in loops(function).items() if not blocks.isdisjoint(body)}

@@ -7,10 +7,10 @@ import functools
 from gpusync.checker.engine.state.world import MOST_VALUES
 from gpusync.checker.run.instrument import Instrumentation
 from gpusync.checker.run.interruptions import with_interruptions
-from gpusync.checker.run.positions import positions
 from gpusync.checker.run.scratch import replicated_stores
 from gpusync.checker.run.sites import site_of
 from gpusync.checker.run.taint_code import TaintInstrumentation, with_narrow_shuffles
+from gpusync.ir.lockstep import positions
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Instruction, Program
 from gpusync.ir.source import CompileError

@@ -13,6 +13,8 @@ from gpusync.checker.run.memory import Bytes
 class Options:
     junk: Mapping[int, Junk] = field(default_factory=dict)
     """For some sites, what a shuffle from an absent lane gives. The other sites give zeros."""
+    junked_lanes: int = 0
+    """At those sites, a mask of the lanes that get junk from any lane."""
     most_taints: int = 0
     """If this is not 0, the pass follows suspect values, until it has made so many taints."""
     sample: int | None = None

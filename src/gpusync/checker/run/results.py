@@ -77,7 +77,7 @@ class Conflict(NamedTuple):
 class LaneFault:
     at: Step
     reason: Reason
-    """NOT_IN_MASK, LANE_ELSEWHERE or ABSENT_SOURCE."""
+    """One of `decoding.LANE_REASONS`."""
     mask: int
     lane: int
     """The lane to blame: the caller, the one that waits elsewhere, or the shuffle's source."""
@@ -91,11 +91,13 @@ class LaneFault:
 class BarrierFault:
     at: Step
     reason: Reason
-    """DIFFERENT_BARRIERS, DIFFERENT_ROUNDS, DIFFERENT_COUNTS or BAD_BARRIER."""
+    """One of `decoding.BARRIER_REASONS`."""
     other: Step | None
     """An earlier arrival that `at` disagrees with, or the first of a phase at which `at` arrives twice."""
     count: int
     convention: Convention = Convention.NONE
+    absent: ThreadId | None = None
+    """For SKIPPED_BARRIER, a thread that has exited or gone past it."""
     kind = "barrier"
 
 
@@ -208,7 +210,8 @@ class Failure:
 
     @property
     def kind(self) -> str:
-        return "bounds" if self.at.site.instruction.attribute is FailureKind.BOUNDS else "assert"
+        why = self.at.site.instruction.attribute
+        return "bounds" if why is FailureKind.BOUNDS else "lane" if why is FailureKind.MASK else "assert"
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,12 @@ import functools
 from collections.abc import Collection
 from dataclasses import replace
 
-import numpy as np
-
-from gpusync.checker.engine.state.codes import Junk, Limit, Outcome, Reason
+from gpusync.checker.engine.state.codes import Limit, Outcome
 from gpusync.checker.run.decoding import decode_run
 from gpusync.checker.run.driver import Execution, Options, Progress
+from gpusync.checker.run.junk import judge_shuffles
 from gpusync.checker.run.pointer_tables import without_stored_pointers
-from gpusync.checker.run.results import Hang, Inconclusive, LaneFault, Run, UnsetUse
+from gpusync.checker.run.results import Hang, Inconclusive, Run
 from gpusync.checker.run.schedules import Schedule
 from gpusync.checker.run.subject import Subject
 from gpusync.checker.run.values import judge_values
@@ -84,27 +83,4 @@ def _judged(
         else:
             result = replace(result, faults=(*result.faults[:-1], hang))
 
-    absent = [
-        note for note in result.notes if isinstance(note, LaneFault) and note.reason is Reason.ABSENT_SOURCE
-    ]
-
-    def junk_matters(shuffles: list[LaneFault]) -> bool:
-        for kind in (Junk.HIGH, Junk.LOW, Junk.RANDOM):
-            junk = {shuffle.at.site.index: kind for shuffle in shuffles}
-            if _differ(result, decode_run(execute(subject, schedule, replace(quiet, junk=junk), progress))):
-                return True
-        return False
-
-    if not absent or not junk_matters(absent):
-        return result
-    guilty = [shuffle for shuffle in absent if len(absent) == 1 or junk_matters([shuffle])] or absent
-    notes = tuple(note for note in result.notes if note not in guilty)
-    return replace(result, faults=(*guilty, *result.faults), notes=notes)
-
-
-def _differ(one: Run, other: Run) -> bool:
-    def verdict(run: Run) -> object:
-        kinds = [fault.kind for fault in run.faults if not isinstance(fault, UnsetUse)]
-        return sorted(kinds), run.inconclusive is None, run.printed
-
-    return verdict(one) != verdict(other) or not all(map(np.array_equal, one.outputs, other.outputs))
+    return judge_shuffles(one_pass, quiet, result)

@@ -289,8 +289,6 @@ class Signals:
         if any(Use.POLLED in site.use for site in sharing):
             return False
         race = decode_conflict(self._subject.layout, self._seen[pair][0], Reason.VOLATILE)
-        if race.distance is Scope.WARP and self._subject.rules.lockstep:
-            return False
         is_written_back = any(self._feeds(load, site) for site in sharing if site.may_write)
         if race.distance is Scope.WARP:
             # The last step of a warp's reduction stores to a word that no other lane reads.

@@ -41,6 +41,9 @@ ROLES: dict[Attribute | None, Role] = {
     AccessKind.PAIR_ALLOCATED: Role.ALLOCATED,
     AccessKind.MAP_SOURCE: Role.MAP_SOURCE,
     Alignment.BEFORE_FREEING: Role.BEFORE_FREEING,
+    Alignment.EVERY_THREAD: Role.EVERY_THREAD,
+    Alignment.BY_WAVE: Role.BY_WAVE,
+    AccessKind.VOLATILE: Role.VOLATILE,
     BarrierKind.REDUCE: Role.REDUCTION,
     BarrierKind.WGMMA_FENCE: Role.WGMMA_FENCE,
     RegisterRule.FENCE: Role.WGMMA_FENCE,
@@ -82,7 +85,11 @@ class SiteTable:
         strong = [site for site in sites if site.is_strong]
         self.levels = self._levels(site for site in sites if _acquires(site) or _releases(site))
         self.seq_cst_levels = self._levels(site for site in fences if site.order is Order.SEQ_CST)
-        self.splits_spaces = any(site.space is not Space.GENERIC for site in fences)
+        barriers = [site for site in sites if site.kind in (SiteKind.BARRIER, SiteKind.SYNC_LANE)]
+        has_one_space = any(site.instruction.is_one_space for site in sites)
+        self.splits_spaces = has_one_space or any(s.space is not Space.GENERIC for s in (*fences, *barriers))
+        if any(s.kind is SiteKind.BARRIER and (s.is_bare or s.space is not Space.GENERIC) for s in barriers):
+            self.levels |= 1 << Scope.BLOCK
         self.has_acquire_fences = any(map(_acquires, fences))
         if any(site.instruction.attribute is ProxyFence.TENSOR_AFTER for site in sites):
             self.levels |= 1 << Scope.BLOCK | 1 << Scope.CLUSTER | 1 << Scope.DEVICE
@@ -95,12 +102,16 @@ class SiteTable:
 
         widest_acquire = max(map(self._acquire_reach, strong), default=0)
         narrowest_release = min((self._release_reach(site) for site in strong if site.may_write), default=0)
+        mixes_spaces = len({site.instruction.is_one_space for site in strong}) > 1
         records = (tables.Site.ctype() * len(sites))()
         for site, record in zip(sites, records, strict=True):
             _describe(site, record)
             record.scope = self._scope(site)
             record.remembers = self._acquire_reach(site) < widest_acquire
             record.leaves_release = self._release_reach(site) > narrowest_release
+            if mixes_spaces:
+                record.remembers |= record.is_one_space
+                record.leaves_release |= not record.is_one_space
         self.records = bytes(records)
 
     def _scope(self, site: Site) -> Scope:
@@ -124,6 +135,7 @@ def _describe(site: Site, record: Any) -> None:
     record.is_seq_cst = site.order is Order.SEQ_CST
     record.operands = len(instruction.operands) if site.kind in (SiteKind.PRINT, SiteKind.FAIL) else 0
     record.role = ROLES.get(instruction.attribute, Role.OTHER)
+    record.is_bare, record.is_one_space = site.is_bare, instruction.is_one_space
     is_named = instruction.op is Op.NAMED_BARRIER
     record.is_aligned = not is_named or instruction.operands[3] != Constant(bool_, False)
     if site.kind in (SiteKind.CLUSTER_ARRIVE, SiteKind.CLUSTER_WAIT):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from gpusync.checker.engine.state.codes import SiteKind, Use
-from gpusync.ir.attributes import AccessKind, AtomicOp, BarrierKind
+from gpusync.ir.attributes import AccessKind, AtomicOp, BarrierHalf, BarrierKind
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Constant, Instruction, Value
 from gpusync.ir.source import Span
@@ -25,10 +25,13 @@ KINDS = {
     Op.MEMORY_FENCE: SiteKind.FENCE,
     Op.BARRIER: SiteKind.BARRIER,
     Op.NAMED_BARRIER: SiteKind.BARRIER,
+    Op.BARE_BARRIER: SiteKind.BARRIER,
     Op.CLUSTER_ARRIVE: SiteKind.CLUSTER_ARRIVE,
     Op.CLUSTER_WAIT: SiteKind.CLUSTER_WAIT,
     Op.SYNC_LANE: SiteKind.SYNC_LANE,
+    Op.SYNC_WAVE: SiteKind.SYNC_LANE,
     Op.LANE_MASK: SiteKind.LANE_MASK,
+    Op.ACTIVE_LANES: SiteKind.LANE_MASK,
     Op.GRID_WAIT: SiteKind.GRID_WAIT,
     Op.LAUNCH_DEPENDENTS: SiteKind.LAUNCH_DEPENDENTS,
     **{op: SiteKind[op.name] for op in (Op.ASYNC_BEGIN, Op.ASYNC_COMMIT, Op.ASYNC_WAIT, Op.PROXY_FENCE)},
@@ -41,6 +44,7 @@ IMPLIED = {
     Op.MEMORY_FENCE: (Order.ACQ_REL, Scope.SYSTEM),
     Op.BARRIER: (Order.ACQ_REL, Scope.BLOCK),
     Op.NAMED_BARRIER: (Order.ACQ_REL, Scope.BLOCK),
+    Op.BARE_BARRIER: (Order.RELAXED, Scope.BLOCK),
     Op.SYNC_LANE: (Order.ACQ_REL, Scope.WARP),
     Op.CLUSTER_WAIT: (Order.ACQUIRE, Scope.CLUSTER),
 }
@@ -57,7 +61,7 @@ class Site:
     order: Order
     scope: Scope
     space: Space
-    """The space that a fence orders, or into which an access's pointer is known to point."""
+    """The space that a fence or a barrier orders, or into which an access's pointer is known to point."""
     size: int
     """The bytes of an access or, for a vector, of one element."""
     instruction: Instruction = field(repr=False)
@@ -81,6 +85,11 @@ class Site:
         return SiteKind.ATOMIC_LOAD <= self.kind <= SiteKind.CAS
 
     @property
+    def is_bare(self) -> bool:
+        """Whether threads meet here, and only their fences order their accesses."""
+        return self.instruction.op in (Op.BARE_BARRIER, Op.SYNC_WAVE) and self.order is Order.RELAXED
+
+    @property
     def may_write(self) -> bool:
         return self.is_access and self.kind not in (SiteKind.LOAD, SiteKind.ATOMIC_LOAD)
 
@@ -102,7 +111,7 @@ def site_of(instruction: Instruction, index: int, is_replicated: bool = False) -
     kind = KINDS[instruction.op]
     if kind is SiteKind.UPDATE and not instruction.results:
         kind = SiteKind.REDUCTION
-    elif kind is SiteKind.BARRIER and instruction.attribute is BarrierKind.ARRIVE:
+    elif kind is SiteKind.BARRIER and instruction.attribute in (BarrierKind.ARRIVE, BarrierHalf.SIGNAL):
         kind = SiteKind.BARRIER_ARRIVE
     elif instruction.attribute in (BarrierKind.MEET, BarrierKind.WGMMA_FENCE):
         return Site(
@@ -111,6 +120,8 @@ def site_of(instruction: Instruction, index: int, is_replicated: bool = False) -
     order, scope = IMPLIED.get(instruction.op, (instruction.order, instruction.scope))
     if kind is SiteKind.CLUSTER_ARRIVE:
         scope = Scope.CLUSTER
+    elif instruction.op is Op.SYNC_WAVE:
+        scope = Scope.WARP
     if kind > SiteKind.CAS:
         return Site(index, kind, order, scope, instruction.space, 0, instruction)
     pointer = instruction.operands[0].type
@@ -126,6 +137,6 @@ def depends_on_schedule(site: Site) -> bool:
         return site.kind is SiteKind.BARRIER_ARRIVE or count != Constant(count.type, 0)
     return (
         site.is_strong
-        or site.kind is SiteKind.LANE_MASK
+        or site.instruction.op is Op.LANE_MASK
         or (site.kind is SiteKind.FENCE and site.order is Order.SEQ_CST)
     )

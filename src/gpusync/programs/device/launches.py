@@ -51,6 +51,7 @@ def failure_among(faults: list[Fault] | tuple[Fault, ...]) -> KernelFailure | No
 _FAILURES: dict[object, KernelFailure] = {
     FailureKind.ASSERT: KernelFailure.ASSERT,
     FailureKind.TRAP: KernelFailure.TRAP,
+    FailureKind.MASK: KernelFailure.TRAP,
 }
 
 

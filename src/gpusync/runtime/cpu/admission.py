@@ -151,7 +151,7 @@ def _restart(job: Job, cluster: Cluster) -> None:
             warp.live = warp.ready = u64(ALL_LANES) >> (
                 64 - min(job.lanes, job.block_threads - index * job.lanes)
             )
-            warp.yielded = warp.at_collective = warp.at_lane_mask = warp.at_barrier = 0
+            warp.yielded = warp.at_collective = warp.at_lane_mask = warp.in_step = warp.at_barrier = 0
             warp.at_cluster = warp.named = warp.cluster_arrived = 0
             warp.barrier = -1
     states, stride = Ptr[U32].at(cluster.address + u64(job.frames_at)), job.frame_bytes >> 2

@@ -75,6 +75,8 @@ def _run_warp(worker: Worker, block: ResidentBlock, index: int) -> None:
             _complete_collectives(worker, warp)
         if warp.at_lane_mask and not warp.ready:
             _complete_lane_masks(warp)
+        if warp.in_step and not warp.ready | warp.yielded:
+            _step_wave(warp)
     if not warp.live:
         block.live_warps &= ~(1 << index)
         for name in range(BARRIERS if block.open_barriers else 0):
@@ -97,11 +99,13 @@ def _note_wait(worker: Worker, block: ResidentBlock, warp: Warp, lanes: U64, wai
     elif wait <= Wait.SPIN:
         warp.yielded |= lanes
         worker.busy |= wait == Wait.YIELD
-    elif wait <= Wait.NAMED_ARRIVE:
+    elif wait <= Wait.BARRIER_WAIT:
         warp.at_barrier |= lanes
         warp.named |= lanes
     elif wait == Wait.LANE_MASK:
         warp.at_lane_mask |= lanes
+    elif wait == Wait.ACTIVE_LANES:
+        warp.in_step |= lanes
     elif wait == Wait.CLUSTER_ARRIVE:
         warp.cluster_arrived |= lanes
         warp.ready |= lanes
@@ -139,6 +143,19 @@ def _complete_lane_masks(warp: Warp) -> None:
         warp.ready |= group
 
 
+@function(inline=False)
+def _step_wave(warp: Warp) -> None:
+    """Answer the lanes at the lowest position. They may yet come to where the others wait."""
+    earliest, lanes = warp.threads[lowest(warp.in_step)].operand, warp.in_step
+    while lanes:
+        earliest = min(earliest, warp.threads[lowest(lanes)].operand)
+        lanes &= lanes - 1
+    group = select(warp.threads, warp.in_step, lambda thread: thread.operand == earliest)
+    answer(warp.threads, group, group)
+    warp.in_step &= ~group
+    warp.ready = group
+
+
 @function
 def _arrive(worker: Worker, block: ResidentBlock, index: int) -> None:
     """Count a warp's arrival at a barrier, once all its live lanes have stopped at the same one."""
@@ -149,6 +166,9 @@ def _arrive(worker: Worker, block: ResidentBlock, index: int) -> None:
     waits = True
     if warp.named:
         first = warp.threads[lowest(warp.named)]
+        if first.wait == Wait.BARRIER_WAIT:
+            _await_others(block, index)
+            return
         name, threads, waits = i64(first.operand), i64(first.mask), first.wait == Wait.NAMED_SYNC
         if name >= BARRIERS:
             notify(worker, Notice.BAD_BARRIER, first.address)
@@ -167,6 +187,14 @@ def _arrive(worker: Worker, block: ResidentBlock, index: int) -> None:
     else:
         _leave_barrier(warp)
     _pass_barrier(worker, block, name)
+
+
+@function
+def _await_others(block: ResidentBlock, index: int) -> None:
+    if block.open_barriers & 1 and block.barriers[0].arrived >> index & 1:
+        block.warps[index].barrier = 0
+    else:
+        _leave_barrier(block.warps[index])
 
 
 @function

@@ -25,11 +25,12 @@ FAILURES: dict[FailureKind, type[Exception]] = {
     FailureKind.BOUNDS: IndexError,
     FailureKind.UNBOUND: UnboundLocalError,
     FailureKind.VALUE: ValueError,
+    FailureKind.MASK: ValueError,
     FailureKind.RECURSION: RecursionError,
     FailureKind.UNSUPPORTED: NotImplementedError,
 }
 WAITING_AT = {
-    **dict.fromkeys([Wait.BARRIER, Wait.NAMED_SYNC, Wait.NAMED_ARRIVE], "at a barrier"),
+    **dict.fromkeys([Wait.BARRIER, Wait.NAMED_SYNC, Wait.NAMED_ARRIVE, Wait.BARRIER_WAIT], "at a barrier"),
     Wait.CLUSTER_WAIT: "at the cluster's barrier",
 }
 

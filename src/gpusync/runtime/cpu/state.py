@@ -87,6 +87,8 @@ class Warp(Struct):
     """The lanes that wait at a lane operation that has a mask."""
     at_lane_mask: U64
     """The lanes that wait at a LANE_MASK."""
+    in_step: U64
+    """The lanes that wait at an ACTIVE_LANES."""
     at_barrier: U64
     at_cluster: U64
     named: U64

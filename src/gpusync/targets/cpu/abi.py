@@ -37,23 +37,27 @@ class Wait(IntEnum):
     NAMED_SYNC = 5
     """`operand` is the name, `mask` the thread count (0 for the block) and `value` the vote."""
     NAMED_ARRIVE = 6
-    CLUSTER_ARRIVE = 7
-    CLUSTER_WAIT = 8
-    LANE_MASK = 9
-    SYNC_LANE = 10
-    BALLOT = 11
-    SHUFFLE = 12
+    BARRIER_WAIT = 7
+    """The thread's warp has arrived at barrier 0 before, and now waits for the others."""
+    CLUSTER_ARRIVE = 8
+    CLUSTER_WAIT = 9
+    LANE_MASK = 10
+    ACTIVE_LANES = 11
+    """`operand` is the position. Only the lanes at a wave's lowest one are answered."""
+    SYNC_LANE = 12
+    BALLOT = 13
+    SHUFFLE = 14
     """`operand` is the source lane."""
-    READ_FIRST_LANE = 13
-    MATCH_ANY = 14
-    MATCH_ALL = 15
-    REDUCE_ADD = 16
+    READ_FIRST_LANE = 15
+    MATCH_ANY = 16
+    MATCH_ALL = 17
+    REDUCE_ADD = 18
     """This and the other reductions have a `value` that `lane_values.reduced` has prepared."""
-    REDUCE_MIN = 17
-    REDUCE_MAX = 18
-    REDUCE_AND = 19
-    REDUCE_OR = 20
-    REDUCE_XOR = 21
+    REDUCE_MIN = 19
+    REDUCE_MAX = 20
+    REDUCE_AND = 21
+    REDUCE_OR = 22
+    REDUCE_XOR = 23
 
 
 class Launch(Struct):

@@ -17,6 +17,7 @@ from gpusync.targets.cpu.arithmetic import with_arithmetic_apart
 from gpusync.targets.cpu.coroutines import Resumable, make_resumable
 from gpusync.targets.cpu.emitter import HostEmitter
 from gpusync.targets.cpu.fused_lanes.phases import fuse_lanes
+from gpusync.targets.cpu.lockstep import in_lockstep
 from gpusync.targets.cpu.loops import Loops, lower_pause
 from gpusync.targets.cpu.operations import Lowering, vector_bytes
 from gpusync.targets.cpu.ranges import with_row_checks
@@ -120,6 +121,7 @@ class CpuTarget(Target):
         self.traits = Traits(lanes, FEATURES, checks=True)
 
     def compile(self, program: Program) -> HostKernel:
+        program = in_lockstep(program)
         loops = Loops(program)
         fused = None if loops.polls else fuse_lanes(program, self.traits.lanes)
         if fused:

@@ -31,12 +31,13 @@ class Loops:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._edges = {function: unbounded_edges(function) for function in program.functions}
-        self._polling: set[Edge] = set()
+        self.polling: set[Edge] = set()
+        """The back edges of those that may."""
         self._reads: set[Register] = set()
         """The results of atomics that the program uses, if it has a polling loop."""
         if any(self._edges.values()):
             self._find_polling()
-        self.polls = bool(self._polling)
+        self.polls = bool(self.polling)
 
     def _find_polling(self) -> None:
         program = self._program
@@ -60,14 +61,14 @@ class Loops:
             }
             for tail, head in self._edges[function]:
                 if not polling.isdisjoint(reachable([tail], before, stops=[head])):
-                    self._polling.add((tail, head))
-        if self._polling:
+                    self.polling.add((tail, head))
+        if self.polling:
             self._reads = reads
 
     def with_pauses(self) -> Program:
         """The program with a SUSPEND in each loop and recursion, for `lower_pause`."""
         kinds = {
-            edge: SuspendKind.POLLING if edge in self._polling else SuspendKind.OUT_OF_FUEL
+            edge: SuspendKind.POLLING if edge in self.polling else SuspendKind.OUT_OF_FUEL
             for edges in self._edges.values()
             for edge in edges
         }

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from gpusync.ir.attributes import (
     Axis,
+    BarrierHalf,
     BarrierKind,
     Comparison,
     FailureKind,
@@ -276,6 +277,13 @@ class Lowering:
     def lower_barrier(self, instruction: Instruction) -> None:
         self.request(instruction, Wait.BARRIER)
 
+    def lower_bare_barrier(self, instruction: Instruction) -> None:
+        if instruction.attribute is None:
+            self.lower_barrier(instruction)
+            return
+        wait = Wait.NAMED_ARRIVE if instruction.attribute is BarrierHalf.SIGNAL else Wait.BARRIER_WAIT
+        self.request(instruction, wait, operand=0, mask=0, value=0)
+
     def lower_named_barrier(self, instruction: Instruction) -> Value:
         name, threads, vote, _ = instruction.operands
         wait = Wait.NAMED_ARRIVE if instruction.attribute is BarrierKind.ARRIVE else Wait.NAMED_SYNC
@@ -289,6 +297,9 @@ class Lowering:
 
     def lower_lane_mask(self, instruction: Instruction) -> Value:
         return self.request(instruction, Wait.LANE_MASK)
+
+    def lower_active_lanes(self, instruction: Instruction) -> Value | None:
+        return self.request(instruction, Wait.ACTIVE_LANES, operand=instruction.operands[0])
 
     def lower_sync_lane(self, instruction: Instruction) -> None:
         self.request(instruction, Wait.SYNC_LANE, mask=instruction.operands[0])

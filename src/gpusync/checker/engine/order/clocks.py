@@ -19,6 +19,7 @@ from gpusync.checker.engine.order.tries import (
     child,
     draft,
     join,
+    join_at,
     lookup,
     node,
     with_child,
@@ -46,12 +47,14 @@ from gpusync.checker.engine.state.codes import (
     PLACE_BITS,
     QUEUE_BITS,
     Area,
+    Role,
 )
+from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Grid, Thread, Warp, World
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, u32
 from gpusync.frontends.python.primitives import trailing_zeros
-from gpusync.ir.layout import I64, U8, U32, U64, Bool
+from gpusync.ir.layout import I64, U8, U32, U64, Bool, Ptr
 from gpusync.ir.types import Scope
 from gpusync.runtime.cpu.lanes import lowest
 
@@ -102,9 +105,9 @@ def covers(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
 def _covers_plainly(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
     differing = thread.number ^ other
     if differing >> thread.grid.shifts[Scope.BLOCK] == 0:
-        if tick <= thread.block.floor or (differing == 0 and tick < ASYNCHRONOUS):
+        if tick <= thread.block.floors[space] or (differing == 0 and tick < ASYNCHRONOUS):
             return True
-        if differing >> LANE_BITS == 0 and tick <= thread.warp.floor:
+        if differing >> LANE_BITS == 0 and tick <= thread.warp.floors[space]:
             return True
     return thread.clock != 0 and trie_covers(
         thread.world, child(thread.world, thread.clock, space), other, tick
@@ -148,6 +151,12 @@ def generic_part(thread: Thread, space: U8) -> U8:
 def map_key(thread: Thread, address: U64) -> U32:
     """Each block acquires each tensor map for itself. A map is aligned to 64 bytes."""
     return u32(address >> 6) + (thread.number >> thread.grid.shifts[Scope.BLOCK]) * 0x9E37_79B1
+
+
+@function
+def in_wave_order(thread: Thread, site: Site, other: U32) -> Bool:
+    """Whether the site is volatile, and so follows the volatile accesses of the thread `other`."""
+    return site.role == Role.VOLATILE and thread.grid.lockstep and (thread.number ^ other) >> LANE_BITS == 0
 
 
 @function
@@ -208,14 +217,14 @@ def block_covers(thread: Thread, space: U8, epochs: Epochs) -> Bool:
     if space > SHARED:
         return False
     if _is_in_block(thread, epochs):
-        return epochs.tick <= thread.block.floor
+        return epochs.tick <= thread.block.floors[space]
     return _covers_warp(thread.world, thread.block.clock, space, epochs.thread, epochs.tick)
 
 
 @function
 def first_uncovered(thread: Thread, space: U8, epochs: Epochs) -> U32:
     """One of the threads whose epoch did not happen before the present of `thread`, or NOBODY."""
-    if _is_in_block(thread, epochs) and epochs.tick <= thread.block.floor and space <= SHARED:
+    if _is_in_block(thread, epochs) and space <= SHARED and epochs.tick <= thread.block.floors[space]:
         return NOBODY
     return first_uncovered_of(thread, space, epochs, epochs.lanes)
 
@@ -262,6 +271,32 @@ def warp_snapshot(warp: Warp) -> U32:
     return _with_own_epoch(warp.threads, lanes_clock(warp, warp.present), LANE_BITS)
 
 
+@function(inline=False)
+def lanes_snapshot(warp: Warp, lanes: U64) -> U32:
+    """What some lanes know and have done, for others of their warp, which have its floors already."""
+    world, block = warp.threads.world, warp.threads.block
+    done, own = with_floor(world, block.tick), draft(world, 0)
+    block.tick += 1
+    left = lanes
+    while left:
+        high, low = lowest(left) // FANOUT, lowest(left) % FANOUT
+        if not child(world, own, high):
+            node(world, own).children[high] = draft(world, 0)
+        node(world, child(world, own, high)).children[low] = done
+        left &= left - 1
+    own = join_at(world, 0, warp.threads.number >> LANE_BITS, world.number_bits - LANE_BITS, own)
+    return join(world, lanes_clock(warp, lanes), with_generic_parts(world, 0, own))
+
+
+@function
+def set_floors(floors: Ptr[U32], area: U8, tick: U32) -> None:
+    """Set a block's or a warp's floors in the spaces that a barrier on this area orders."""
+    if area != Area.SHARED:
+        floors[GLOBAL] = tick
+    if area != Area.GLOBAL:
+        floors[SHARED] = tick
+
+
 @function
 def lanes_clock(warp: Warp, lanes: U64) -> U32:
     world = warp.threads.world
@@ -291,13 +326,13 @@ def _with_own_epoch(thread: Thread, clock: U32, last_shift: I64) -> U32:
     clock = draft(world, clock)
     parts = node(world, clock).children
     for space in range(_spaces(world)):
-        parts[space] = _raise_floors(thread, parts[space], last_shift)
+        parts[space] = _raise_floors(thread, space, parts[space], last_shift)
     thread.block.tick += 1
     return clock
 
 
 @function(inline=False)
-def _raise_floors(thread: Thread, trie: U32, last_shift: I64) -> U32:
+def _raise_floors(thread: Thread, space: I64, trie: U32, last_shift: I64) -> U32:
     """Copy the path to the thread's lane or warp, with the floors on it brought up to date."""
     world, block = thread.world, thread.block
     trie = draft(world, trie)
@@ -305,9 +340,9 @@ def _raise_floors(thread: Thread, trie: U32, last_shift: I64) -> U32:
     shift, block_shift = world.number_bits, i64(thread.grid.shifts[Scope.BLOCK])
     while True:
         if shift == block_shift:
-            here.floor = max(here.floor, block.floor)
+            here.floor = max(here.floor, block.floors[space])
         if shift == LANE_BITS:
-            here.floor = max(here.floor, thread.warp.floor)
+            here.floor = max(here.floor, thread.warp.floors[space])
         if shift == last_shift:
             here.floor = block.tick
             return trie

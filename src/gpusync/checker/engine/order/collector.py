@@ -8,7 +8,7 @@ from __future__ import annotations
 from gpusync.checker.engine.order.tries import FANOUT, REMEMBERED_JOINS, node
 from gpusync.checker.engine.state.cells import Joined, Node
 from gpusync.checker.engine.state.pools import fill, free, index_in
-from gpusync.checker.engine.state.world import Arrivals, Cluster, Grid, Location, World
+from gpusync.checker.engine.state.world import SPACES, Arrivals, Cluster, Grid, Location, World
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, size_of
 from gpusync.ir.layout import U32
@@ -67,13 +67,18 @@ def _mark_cluster(world: World, cluster: Cluster) -> None:
     for rank in range(cluster.grid.cluster_blocks):
         block = cluster.blocks[rank]
         _mark(world, block.clock)
+        _mark(world, block.passed)
         for name in range(BARRIERS):
             _mark(world, block.barriers[name].clock)
+        _mark(world, block.barriers[0].released)
         for index in range(cluster.grid.block_threads):
             thread = block.threads[index]
             _mark(world, thread.clock)
             _mark(world, thread.fenced)
             _mark(world, thread.pending)
+            for space in range(SPACES if cluster.grid.splits_spaces else 0):
+                _mark(world, thread.fenced_in[space])
+                _mark(world, thread.pending_in[space])
             _mark(world, thread.released)
             _mark(world, thread.observed)
             _mark(world, thread.tensor_known)

@@ -17,10 +17,10 @@ from gpusync.checker.engine.order.clocks import learn, limited_to, snapshot
 from gpusync.checker.engine.order.releases import acquire, give, group_of, levels_within, release, take
 from gpusync.checker.engine.order.tries import child, join, join_at, lookup, with_child
 from gpusync.checker.engine.order.views import DUE, PAST
-from gpusync.checker.engine.state.codes import EventKind
+from gpusync.checker.engine.state.codes import Area, EventKind
 from gpusync.checker.engine.state.log import log_event
 from gpusync.checker.engine.state.tables import Site
-from gpusync.checker.engine.state.world import Location, Thread
+from gpusync.checker.engine.state.world import SPACES, Location, Thread
 from gpusync.frontends.python.definitions import function
 from gpusync.ir.layout import I64, U32, Bool
 
@@ -32,12 +32,33 @@ def fence(thread: Thread, index: U32) -> None:
     site = thread.grid.sites[index]
     site.reached = True
     log_event(thread, site, EventKind.FENCE)
-    if site.acquires:
+    if site.acquires and site.is_one_space:
+        _acquire_by_space(thread, site)
+    elif site.acquires:
         acquire(thread, site, thread.pending)
     if site.is_seq_cst:
         _take_place_in_order(thread, site)
-    if site.releases:
+    if site.releases and site.is_one_space:
+        _release_by_space(thread, site)
+    elif site.releases:
         thread.fenced = release(thread, site, thread.fenced)
+
+
+@function(inline=False)
+def _acquire_by_space(thread: Thread, site: Site) -> None:
+    levels = levels_within(thread.grid.levels, site.scope)
+    for space in range(SPACES):
+        if site.area == Area.ANY or site.area == Area.GLOBAL + space:
+            take(thread, thread.pending_in[space], Area.GLOBAL + space, levels)
+
+
+@function(inline=False)
+def _release_by_space(thread: Thread, site: Site) -> None:
+    known, levels = snapshot(thread), levels_within(thread.grid.levels, site.scope)
+    for space in range(SPACES):
+        if site.area == Area.ANY or site.area == Area.GLOBAL + space:
+            clock = limited_to(thread.world, known, Area.GLOBAL + space)
+            thread.fenced_in[space] = give(thread, thread.fenced_in[space], clock, levels)
 
 
 @function

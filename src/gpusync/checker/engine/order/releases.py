@@ -34,8 +34,10 @@ def acquire(thread: Thread, site: Site, release_clock: U32) -> None:
 
 @function
 def _area_ordered(site: Site) -> U8:
-    """A fence may order one address space. An access orders them all, whichever it is in itself."""
-    return Area.ANY if site.size else site.area
+    """A fence may name an address space. An access orders them all, or else just the one that it is in."""
+    if not site.size:
+        return site.area
+    return site.region.area if site.is_one_space else Area.ANY
 
 
 @function

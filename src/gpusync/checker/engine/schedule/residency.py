@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gpusync.checker.engine.order.clocks import set_floors
 from gpusync.checker.engine.regions import WORD
 from gpusync.checker.engine.shadow.words import wipe
 from gpusync.checker.engine.state.cells import Cell
@@ -10,6 +11,7 @@ from gpusync.checker.engine.state.codes import (
     LOCALS_AT,
     SHARED_AT,
     SHARED_STRIDE,
+    Area,
     ChoiceKind,
     Outcome,
     Stop,
@@ -153,7 +155,8 @@ def _place(grid: Grid, block: Block, cluster: I64, rank: I64) -> None:
 
 @function
 def _start_block(grid: Grid, block: Block, number: U32) -> None:
-    block.launch, block.tick, block.floor, block.clock = grid, 1, 0, grid.start_clock
+    block.launch, block.tick, block.clock, block.passed = grid, 1, grid.start_clock, 0
+    set_floors(block.floors, Area.ANY, 0)
     block.has_learnt = block.has_started = block.has_waited = block.has_launched_dependents = False
     block.cluster_passes = 0
     block.state = 0
@@ -163,8 +166,9 @@ def _start_block(grid: Grid, block: Block, number: U32) -> None:
     for index in range(grid.block_warps):
         warp = block.warps[index]
         warp.live = warp.running = warp.present
-        warp.has_allocated = False
-        warp.floor = warp.fenced_at = warp.matched_at = 0
+        warp.has_allocated = warp.has_signalled = False
+        warp.fenced_at = warp.matched_at = 0
+        set_floors(warp.floors, Area.ANY, 0)
     for index in range(grid.block_threads):
         thread = block.threads[index]
         thread.grid, thread.number = grid, number | thread.warp.index << LANE_BITS | thread.lane

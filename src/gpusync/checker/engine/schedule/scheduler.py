@@ -127,7 +127,7 @@ def _serve(world: World, thread: Thread) -> None:
         return
     if wait == Stop.ACCESS or wait == Wait.YIELD:
         ready(world, thread)
-    elif wait == Wait.BARRIER or wait == Wait.NAMED_SYNC or wait == Wait.NAMED_ARRIVE:
+    elif Wait.BARRIER <= wait <= Wait.BARRIER_WAIT:
         barriers.arrive(world, thread)
     elif wait >= Wait.SYNC_LANE and wait < Stop.STARTING:
         lanes.arrive(world, thread)

@@ -11,19 +11,21 @@ from gpusync.checker.engine.order.clocks import (
     covers,
     distance,
     first_uncovered,
+    generic_part,
     has_block_signal,
+    in_wave_order,
     is_in_grid,
 )
 from gpusync.checker.engine.shadow.modification_order import MOST_READERS_ASKED, is_ordered
 from gpusync.checker.engine.shadow.records import site_of, what_of
 from gpusync.checker.engine.state.cells import ALL_BYTES, Epoch, Write
-from gpusync.checker.engine.state.codes import NOBODY, Area, Change, Reason, SiteKind
+from gpusync.checker.engine.state.codes import NOBODY, Area, Change, Reason, Role, SiteKind
 from gpusync.checker.engine.state.log import unique_address
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Location, Thread
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import u64
-from gpusync.ir.layout import U32, U64, Bool
+from gpusync.ir.layout import U8, U32, U64, Bool
 from gpusync.ir.types import Scope
 from gpusync.runtime.cpu.lanes import lowest, select
 
@@ -89,10 +91,14 @@ def _check_update(thread: Thread, site: Site, writes: Bool, update: Epoch) -> No
 
 @function(inline=False)
 def _record(thread: Thread, site: Site, writes: Bool, other: Site, number: U32, other_writes: Bool) -> None:
-    if site.region.is_trusted:
+    if site.region.is_trusted or (other.role == Role.VOLATILE and in_wave_order(thread, site, number)):
         return
     reason: U32 = Reason.AFTER_SIGNAL
-    if site.is_polled or other.is_polled or not _may_follow_signal(thread, number):
+    if (
+        site.is_polled
+        or other.is_polled
+        or not _may_follow_signal(thread, generic_part(thread, site.space), number)
+    ):
         reason = Reason.CONCURRENT
         if _says_all(thread, site, other, number):
             site.settled |= _bit(other)
@@ -112,12 +118,14 @@ def _says_all(thread: Thread, site: Site, other: Site, number: U32) -> Bool:
 
 
 @function
-def _may_follow_signal(thread: Thread, other: U32) -> Bool:
+def _may_follow_signal(thread: Thread, space: U8, other: U32) -> Bool:
     """If this is false, no choice of orders for the atomics would put the other thread's access first."""
     block, grid = thread.block, thread.grid
     if thread.has_signal or thread.is_told or thread.clock != grid.start_clock or not is_in_grid(grid, other):
         return True
-    return has_block_signal(thread) and block.signalled_at <= max(block.floor, thread.warp.floor)
+    return has_block_signal(thread) and block.signalled_at <= max(
+        block.floors[space], thread.warp.floors[space]
+    )
 
 
 @function

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from gpusync.checker.engine.order.clocks import covers, covers_any, distance
+from gpusync.checker.engine.order.clocks import covers, covers_any, distance, in_wave_order
 from gpusync.checker.engine.shadow import records
 from gpusync.checker.engine.shadow.records import what_of
 from gpusync.checker.engine.state.cells import ALL_BYTES, Write
-from gpusync.checker.engine.state.codes import NOBODY
+from gpusync.checker.engine.state.codes import NOBODY, Role
 from gpusync.checker.engine.state.pools import free, new
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Location, Thread, World
@@ -15,6 +15,8 @@ from gpusync.ir.layout import I64, U8, U32, U64, Bool
 
 # In place of bytes, a reader's record says whether the read was morally strong with the write.
 MORALLY_STRONG, DISTANT = 1, 2
+BY_WAVE = 4
+"""The read was volatile and in lockstep, so the later volatile accesses of its wave know of the write."""
 MOST_READERS_ASKED = 8
 KEPT_IN_FULL = 16
 
@@ -71,7 +73,19 @@ def _is_known(thread: Thread, site: Site, write: Write) -> Bool:
         return True
     if write.readers.count > MOST_READERS_ASKED or covers(thread, site.space, write.thread, write.tick):
         return True
+    if in_wave_order(thread, site, thread.number) and _is_known_to_wave(thread, site, write):
+        return True
     return has_covered_reader(thread, site.space, write, MORALLY_STRONG | DISTANT)
+
+
+@function(inline=False)
+def _is_known_to_wave(thread: Thread, site: Site, write: Write) -> Bool:
+    if thread.world.sites[write.site].role == Role.VOLATILE and in_wave_order(thread, site, write.thread):
+        return True
+    reader = write.readers.first
+    while reader and not (reader.what & BY_WAVE and in_wave_order(thread, site, reader.thread)):
+        reader = reader.next
+    return reader.address != 0
 
 
 @function
@@ -80,9 +94,10 @@ def add_reader(thread: Thread, site: Site, write: Write, morally_strong: Bool) -
 
     The record is not needed if the write already happened before the read.
     """
-    if write.site == NOBODY or covers(thread, site.space, write.thread, write.tick):
+    by_wave = thread.world.strategy.is_stale and in_wave_order(thread, site, thread.number)
+    if write.site == NOBODY or (not by_wave and covers(thread, site.space, write.thread, write.tick)):
         return
-    what = what_of(0, MORALLY_STRONG if morally_strong else DISTANT)
+    what = what_of(0, (MORALLY_STRONG if morally_strong else DISTANT) | (BY_WAVE if by_wave else 0))
     records.add(thread, write.readers, thread.number, thread.block.tick, what, True)
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from gpusync.checker.engine.order.releases import acquire, release
 from gpusync.checker.engine.order.tries import join, join_at, lookup
+from gpusync.checker.engine.order.views import GLOBAL, SHARED
 from gpusync.checker.engine.shadow.locations import LOCATION_BITS, key_of
+from gpusync.checker.engine.state.codes import Area
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Location, Thread
 from gpusync.frontends.python.definitions import function
@@ -23,7 +25,14 @@ def compose(thread: Thread, site: Site, location: Location) -> U32:
         released = release(thread, site, released)
         if site.leaves_release:
             thread.released = join_at(world, thread.released, key, LOCATION_BITS, released)
+    if thread.grid.splits_spaces:
+        released = join(world, released, thread.fenced_in[_space_of(site)])
     return join(world, thread.fenced, released)
+
+
+@function
+def _space_of(site: Site) -> U32:
+    return SHARED if site.region.area == Area.SHARED else GLOBAL
 
 
 @function
@@ -35,6 +44,9 @@ def receive(thread: Thread, site: Site, location: Location, release_clock: U32) 
     world, key = thread.world, key_of(thread.world, location)
     if thread.grid.has_acquire_fences:
         thread.pending = join(world, thread.pending, release_clock)
+        if thread.grid.splits_spaces:
+            space = _space_of(site)
+            thread.pending_in[space] = join(world, thread.pending_in[space], release_clock)
     if site.acquires:
         acquire(thread, site, release_clock)
         acquire(thread, site, lookup(world, thread.observed, key, LOCATION_BITS))

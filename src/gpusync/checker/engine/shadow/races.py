@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from gpusync.checker.engine.faults import report_by_convention, report_race
 from gpusync.checker.engine.order.agents import epoch_of, in_queue
-from gpusync.checker.engine.order.clocks import covers, first_uncovered_of, generic_part, trie_covers
+from gpusync.checker.engine.order.clocks import (
+    covers,
+    first_uncovered_of,
+    generic_part,
+    in_wave_order,
+    trie_covers,
+)
 from gpusync.checker.engine.order.conventions import convention_for, follows_init_fence, frees_tensor_memory
 from gpusync.checker.engine.order.views import MAPS, TENSOR, View, view
 from gpusync.checker.engine.regions import cell_at
@@ -53,6 +59,8 @@ def judge(
 ) -> Bool:
     """Say whether the access races with what the thread `other` did at `tick`, which it does not cover."""
     world, earlier = thread.world, thread.world.sites[other_site]
+    if earlier.role == Role.VOLATILE and in_wave_order(thread, site, other):
+        return False
     if earlier.is_mbarrier and earlier.kind == SiteKind.STORE and not site.is_async_proxy:
         if trie_covers(world, view(world, thread.clock, View.INITIALISED), other, tick):
             return False

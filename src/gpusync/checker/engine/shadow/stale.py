@@ -6,6 +6,7 @@ earlier.
 
 from __future__ import annotations
 
+from gpusync.checker.engine.order.views import GLOBAL, SHARED
 from gpusync.checker.engine.shadow.locations import key_of
 from gpusync.checker.engine.shadow.modification_order import count_allowed, is_morally_strong
 from gpusync.checker.engine.shadow.updates import has_result, updated, would_write
@@ -55,6 +56,7 @@ def _fits_after(thread: Thread, site: Site, write: Write, operand: U64, expected
     if not write.newer.is_update or not would_write(site, write.value, expected):
         return True
     carries_release = site.releases or thread.fenced != 0 or thread.released != 0
+    carries_release |= thread.fenced_in[GLOBAL] | thread.fenced_in[SHARED] != 0
     keeps_value = site.kind != SiteKind.ATOMIC_STORE and updated(site, write.value, operand) == write.value
     stays_linked = (write.newer.linked or write.site == NOBODY) and is_morally_strong(
         thread, site.scope, write.newer

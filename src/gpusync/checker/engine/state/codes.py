@@ -53,7 +53,10 @@ class EventKind(IntEnum):
     COLLECTIVE = 4
     """Threads order their memory with each other, all at once: a whole-block barrier or a warp sync."""
     ARRIVE = 5
-    """A thread arrives at a counted or cluster barrier. It precedes each PASS of the same `collective`."""
+    """A thread arrives at a counted, cluster or bare barrier, before each PASS of the same `collective`.
+
+    At a bare one, the event's value is ABSENT if the thread has exited or skipped the barrier.
+    """
     PASS = 6
     START = 7
     """One of several tasks starts, after all that it depends on. The event's thread is the task's first."""
@@ -91,6 +94,8 @@ class Reason(IntEnum):
     """A name or a count that no barrier has, or a cluster's barrier not used as arrive, wait, arrive, ..."""
     DIFFERENT_ROUNDS = 16
     """Threads reach one barrier in different rounds of a loop."""
+    SKIPPED_BARRIER = 26
+    """A thread has exited or gone past a barrier that is for every thread, as OpenCL's are."""
 
     OUT_OF_RANGE = 9
     MISALIGNED = 10
@@ -140,6 +145,8 @@ class Reason(IntEnum):
     """Volatile accesses are used as plain ones, and would race if they were. PTX calls this no race."""
     DEPENDENT = 36
     """Only a note: volatile data is released, and its reader depends on the signal but does not acquire."""
+    HALF_WAVE = 37
+    """No fault yet: shuffles on 64 lanes span only 32. See run/junk.py."""
     CONVENTION = 48
     """Only a note: a `Convention` allows what would be a fault. The engine adds the convention to this."""
 
@@ -324,6 +331,10 @@ class Role(IntEnum):
     """The load copies a tensor map out of shared memory."""
     BEFORE_FREEING = 13
     """The block's barrier comes just before a `tcgen05.dealloc`."""
+    EVERY_THREAD = 14
+    """This and the next role are named after an `Alignment`."""
+    BY_WAVE = 15
+    VOLATILE = 16
     MAP_RELEASE = 7
     """This and the roles after it are named after a `ProxyFence`."""
     MAP_ACQUIRE = 8
@@ -441,6 +452,8 @@ ASYNCHRONOUS, IN_ASYNC_PROXY = 1 << 31, 3 << 30
 QUEUE_BITS, PLACE_BITS = 9, 21
 NOBODY = 0xFFFF_FFFF
 """Stands for a thread's or a site's number where there is none."""
+ABSENT = 1
+"""See `EventKind.ARRIVE`."""
 MOST_GPUS = 8
 HOST = MOST_GPUS
 """The host's number among the devices. To the memory model it is one more device in the system."""

@@ -92,9 +92,10 @@ def log_collective(thread: Thread, lanes: U64) -> None:
 
 
 @function(inline=False)
-def log_lanes(warp: Warp, lanes: U64, site: Site, kind: U32, collective: U32) -> None:
+def log_lanes(warp: Warp, lanes: U64, site: Site, kind: U32, collective: U32, value: U64 = 0) -> None:
     """Log an ARRIVE or a PASS for each of the lanes."""
     world = warp.threads.world
     while lanes and world.log.entries:
-        log_entry(world, warp.threads[lowest(lanes)].number, site.index, kind).collective = collective
+        entry = log_entry(world, warp.threads[lowest(lanes)].number, site.index, kind)
+        entry.collective, entry.value = collective, value
         lanes &= lanes - 1

@@ -75,6 +75,9 @@ class Site(Struct):
     relies_on_value: Bool
     """Whether the outcome depends on the value that the access finds, and no compare-and-swap checks it."""
     is_aligned: Bool
+    is_bare: Bool
+    """Whether threads meet at this barrier, and only their fences order their accesses."""
+    is_one_space: Bool
     role: U8
     is_broadcast: Bool
     is_replicated: Bool

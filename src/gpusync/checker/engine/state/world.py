@@ -21,6 +21,8 @@ from gpusync.ir.layout import I32, I64, U8, U32, U64, Bool, Inline, Ptr, Struct
 from gpusync.runtime.cpu import barriers
 from gpusync.targets.cpu import abi
 
+SPACES = 2
+"""Global and shared memory, as order/views.py numbers them."""
 POLLS = 4
 EDITIONS = 4
 START_CLOCKS = 64
@@ -232,6 +234,9 @@ class Thread(abi.Thread):
     """The release clock of the thread's fences so far, which each of its later strong writes carries."""
     pending: U32
     """The release clocks of all the writes that the thread has read, for a later fence to acquire."""
+    fenced_in: Annotated[Ptr[U32], Inline(SPACES)]
+    """With `pending_in`, the same for the fences that go through only one space, by that space."""
+    pending_in: Annotated[Ptr[U32], Inline(SPACES)]
     released: U32
     """A map from a location to the release clock of the thread's own writes there."""
     observed: U32
@@ -296,8 +301,12 @@ class Warp(Struct):
 
     threads: Thread
     index: U32
-    floor: U32
-    """Each thread of the warp knows all that the others did up to this tick."""
+    floors: Annotated[Ptr[U32], Inline(SPACES)]
+    """In each space, each thread of the warp knows all that the others did up to this tick."""
+    has_signalled: Bool
+    """Whether the wave has arrived at a split barrier, and has yet to wait there."""
+    has_met: Bool
+    """In lockstep, whether lanes have been given their mask, and none of them has ordered their accesses."""
     has_allocated: Bool
     """Whether the warp has allocated tensor memory."""
     fenced_at: U32
@@ -334,6 +343,10 @@ class Barrier(barriers.Barrier):
     is_uncounted: Bool
     clock: U32
     """What the warps that arrived without waiting knew."""
+    needs_fences: Bool
+    """Whether some wave has come to a bare barrier, or the waves' barriers differ in their spaces."""
+    released: U32
+    """The release clock of the waves that have signalled."""
     collective: U32
     """The number that the log gives to this use of the barrier."""
 
@@ -350,8 +363,11 @@ class Block(abi.Block):
     """The names of the barriers at which some warp has arrived."""
     tick: U32
     """The logical time of all the block's threads."""
-    floor: U32
-    """Each thread of the block knows all that the others did up to this tick."""
+    floors: Annotated[Ptr[U32], Inline(SPACES)]
+    """In each space, each thread of the block knows all that the others did up to this tick."""
+    passed: U32
+    """What the last bare barrier released, and `passed_collective` is its number in the log."""
+    passed_collective: U32
     clock: U32
     """What all the block's threads knew after its last barrier."""
     cluster_passes: U32
@@ -668,6 +684,10 @@ class World(Struct):
     editions: U32
     stale_accesses: I64
     junk_drawn: U64
+    junked_lanes: U64
+    """The lanes that get junk from any lane, at the shuffles that have a kind of `junk`."""
+    joins_halves: Bool
+    """Whether a shuffle has given lane 0 a value from the upper half of 64 lanes."""
     has_mapped_atomics: Bool
     """Whether a kernel that can release or acquire has made a strong access to the host's memory."""
     is_rewriting: Bool

@@ -1,24 +1,25 @@
 """Run a block's barriers. A warp's lanes gather first, and then the whole warp arrives.
 
 An exit counts as an arrival. The threads that pass a barrier join their vector clocks, but each keeps its own
-`fenced` and `pending` release clocks.
+`fenced` and `pending` release clocks. At a bare barrier, bare.py passes those on instead.
 """
 
 from __future__ import annotations
 
 from gpusync.checker.engine.faults import refuse, report, report_by_convention, stop
-from gpusync.checker.engine.order.clocks import warp_snapshot
+from gpusync.checker.engine.order.clocks import limited_to, set_floors, warp_snapshot
 from gpusync.checker.engine.order.tries import join
-from gpusync.checker.engine.state.codes import NOBODY, Convention, EventKind, Reason, Role
+from gpusync.checker.engine.state.codes import NOBODY, Area, Convention, EventKind, Reason, Role
 from gpusync.checker.engine.state.log import log_collective, log_event, log_lanes, site_at
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Barrier, Block, Thread, Warp, World
+from gpusync.checker.engine.sync import bare
 from gpusync.checker.engine.sync.lanes import forget_paths, teach
 from gpusync.checker.engine.threads.warps import wake
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import i64, u64
 from gpusync.frontends.python.primitives import leading_zeros, popcount
-from gpusync.ir.layout import I64, U32, U64, Bool
+from gpusync.ir.layout import I64, U8, U32, U64, Bool
 from gpusync.ir.ops import WARPGROUP_BARRIERS
 from gpusync.runtime.cpu.barriers import BARRIERS
 from gpusync.runtime.cpu.lanes import answer, lowest, select
@@ -66,6 +67,12 @@ def _arrive_warp(world: World, block: Block, warp: Warp) -> None:
         refuse(first, site_at(first), Reason.BAD_BARRIER, 0)
         return
     barrier = block.barriers[name]
+    if warp.has_signalled != (first.wait == Wait.BARRIER_WAIT):
+        refuse(first, site_at(first), Reason.BAD_BARRIER, 0)
+        return
+    if warp.has_signalled:
+        _await_others(world, block, warp, first)
+        return
     if barrier.arrived >> warp.index & 1:
         _disagree(first, Reason.BAD_BARRIER, barrier.first, barrier.first_site)
         return
@@ -76,6 +83,8 @@ def _arrive_warp(world: World, block: Block, warp: Warp) -> None:
         barrier.first, barrier.first_site, barrier.collective = first, first.site, world.log.collectives
         barrier.is_uncounted, barrier.first_rounds = not first.mask, first.rounds
         block.open_barriers |= 1 << name
+    site = site_at(first)
+    barrier.needs_fences |= site.is_bare or site.area != first.grid.sites[barrier.first_site].area
 
     votes, leaving = 0, u64(0)
     if first.wait != Wait.BARRIER:
@@ -87,9 +96,27 @@ def _arrive_warp(world: World, block: Block, warp: Warp) -> None:
     if warp.asleep:
         barrier.sleepers |= u64(1) << warp.index
     if leaving:
-        _give(world, barrier, warp)
+        if site.is_bare:
+            warp.has_signalled = True
+            _release(world, barrier, warp, leaving)
+        else:
+            _give(world, barrier, warp)
         wake(world, warp, leaving)
     _try_to_open(world, block, name)
+
+
+@function(inline=False)
+def _await_others(world: World, block: Block, warp: Warp, first: Thread) -> None:
+    """The wave is at the second half of a split barrier, which cannot open again without it."""
+    if not _lanes_agree(warp, first):
+        return
+    warp.at_barrier, warp.overtaken, warp.has_signalled = 0, 0, False
+    if block.barriers[0].arrived >> warp.index & 1:
+        warp.asleep = warp.live
+        block.barriers[0].sleepers |= u64(1) << warp.index
+    else:
+        bare.pass_barrier(world, warp, warp.live, block.passed, block.passed_collective)
+        wake(world, warp, warp.live)
 
 
 @function
@@ -138,7 +165,7 @@ def _agrees(thread: Thread, barrier: Barrier) -> Bool:
     site, other = site_at(thread), thread.grid.sites[barrier.first_site]
     if (thread.operand >= WARPGROUP_BARRIERS and site is not other) or _mixes_reduction(site, other):
         return _disagree(thread, Reason.DIFFERENT_BARRIERS, barrier.first, barrier.first_site)
-    if site.is_aligned and other.is_aligned and not thread.mask and barrier.is_uncounted:
+    if _holds_block(site) and _holds_block(other) and not thread.mask and barrier.is_uncounted:
         if site is not other and site.role == Role.BEFORE_FREEING and other.role == Role.BEFORE_FREEING:
             return _differs_by_convention(thread, barrier)
         if site is not other:
@@ -146,6 +173,12 @@ def _agrees(thread: Thread, barrier: Barrier) -> Bool:
         if thread.rounds != barrier.first_rounds:
             return _disagree(thread, Reason.DIFFERENT_ROUNDS, barrier.first, barrier.first_site)
     return True
+
+
+@function
+def _holds_block(site: Site) -> Bool:
+    """AMD's own instruction counts waves, wherever they are."""
+    return site.is_aligned and not site.is_bare and site.role != Role.BY_WAVE
 
 
 @function(inline=False)
@@ -188,16 +221,21 @@ def _try_to_open(world: World, block: Block, name: I64) -> None:
     if is_too_large or not barrier.is_complete(block.live_warps, grid.lanes):
         return
     is_for_all = not barrier.threads or i64(popcount(barrier.arrived)) * grid.lanes < barrier.threads
+    site = grid.sites[barrier.first_site]
+    if site.role == Role.EVERY_THREAD:
+        _require_everyone(block, barrier, site)
     if name >= WARPGROUP_BARRIERS:
         _meet(block, barrier)
+    elif barrier.needs_fences or (barrier.clock and site.area != Area.ANY):
+        _order_by_fences(world, block, barrier)
     elif is_for_all and not barrier.clock:
-        _order_block(world, block, barrier)
+        _order_block(world, block, barrier, site.area)
     else:
         _order_warps(world, block, barrier, is_for_all)
 
     warps, votes = barrier.sleepers, u64(barrier.votes)
     barrier.reset()
-    barrier.sleepers, barrier.clock = 0, 0
+    barrier.sleepers, barrier.clock, barrier.released, barrier.needs_fences = 0, 0, 0, False
     block.open_barriers &= ~(1 << name)
     while warps:
         index = 63 - i64(leading_zeros(warps)) if world.strategy.wakes_last_first else lowest(warps)
@@ -221,18 +259,67 @@ def _meet(block: Block, barrier: Barrier) -> None:
         block.tick += 1
 
 
+@function(inline=False)
+def _require_everyone(block: Block, barrier: Barrier, site: Site) -> None:
+    for index in range(block.launch.block_warps):
+        warp = block.warps[index]
+        if absent := warp.present & ~warp.asleep:
+            fault = report(barrier.first, site, Reason.SKIPPED_BARRIER, NOBODY, NOBODY, 0)
+            if fault:
+                fault.other_thread = warp.threads[lowest(absent)].number
+            return
+
+
 @function
-def _order_block(world: World, block: Block, barrier: Barrier) -> None:
+def _order_block(world: World, block: Block, barrier: Barrier, area: U8) -> None:
     log_collective(barrier.first, 0)
-    block.floor = block.tick
+    set_floors(block.floors, area, block.tick)
     block.tick += 1
     if block.has_learnt:
         clock: U32 = 0
         for index in range(block.launch.block_threads):
             clock = join(world, clock, block.threads[index].clock)
-        for index in range(block.launch.block_threads):
-            block.threads[index].clock = clock
-        block.clock, block.has_learnt = clock, False
+        if area == Area.ANY:
+            for index in range(block.launch.block_threads):
+                block.threads[index].clock = clock
+            block.clock, block.has_learnt = clock, False
+        else:
+            _teach_block(world, block, limited_to(world, clock, area))
+
+
+@function(inline=False)
+def _teach_block(world: World, block: Block, clock: U32) -> None:
+    """After a barrier on one space, the threads' clocks may still differ in the other."""
+    block.clock, block.has_learnt = join(world, block.clock, clock), False
+    for index in range(block.launch.block_threads):
+        thread = block.threads[index]
+        thread.clock = join(world, thread.clock, clock)
+        block.has_learnt |= thread.clock != block.clock
+
+
+@function
+def _release(world: World, barrier: Barrier, warp: Warp, lanes: U64) -> None:
+    """Add the arrival of a wave, of which only these lanes have come."""
+    site = warp.threads.grid.sites[barrier.first_site]
+    released = bare.released_by_absent(warp, warp.present & ~lanes, site, barrier.collective)
+    if lanes:
+        released = join(world, released, bare.released_by(world, warp, lanes, barrier.collective))
+    barrier.released = join(world, barrier.released, released)
+
+
+@function(inline=False)
+def _order_by_fences(world: World, block: Block, barrier: Barrier) -> None:
+    for index in range(block.launch.block_warps):
+        warp = block.warps[index]
+        is_here = warp.asleep != 0 and warp.threads[lowest(warp.asleep)].wait != Wait.BARRIER_WAIT
+        if is_here or not barrier.arrived >> index & 1:
+            _release(world, barrier, warp, warp.asleep)
+    block.passed, block.passed_collective = barrier.released, barrier.collective
+    warps = barrier.sleepers
+    while warps:
+        warp = block.warps[lowest(warps)]
+        bare.pass_barrier(world, warp, warp.asleep, barrier.released, barrier.collective)
+        warps &= warps - 1
 
 
 @function

@@ -7,10 +7,9 @@ sync orders memory.
 from __future__ import annotations
 
 from gpusync.checker.engine.faults import refuse, report, stop
-from gpusync.checker.engine.order.clocks import lanes_clock, snapshot
-from gpusync.checker.engine.order.tries import join
+from gpusync.checker.engine.order.clocks import lanes_clock, lanes_snapshot, learn, limited_to, set_floors
 from gpusync.checker.engine.shadow.conflicts import pass_on_signal
-from gpusync.checker.engine.state.codes import NOBODY, Junk, Reason
+from gpusync.checker.engine.state.codes import NOBODY, Area, Junk, Reason
 from gpusync.checker.engine.state.log import log_collective, site_at
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Thread, Warp, World
@@ -19,11 +18,13 @@ from gpusync.checker.engine.threads.warps import position, wake
 from gpusync.checker.engine.tracking import reduce_taints
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import u64
-from gpusync.ir.layout import U32, U64, Bool
+from gpusync.ir.layout import U8, U32, U64, Bool
 from gpusync.runtime.cpu.lanes import exchange, lowest, partners, select
 from gpusync.targets.cpu.abi import Wait
 
 HIGH, LOW = 0x7B7B_7B7B_7B7B_7B7B, 0xFBFB_FBFB_FBFB_FBFB
+HALF = 32
+"""The lanes in half a wave of 64."""
 
 
 @function
@@ -60,14 +61,16 @@ def _try_to_complete(world: World, thread: Thread, has_just_come: Bool) -> None:
     warp.overtaken &= ~group
     exchange(warp.threads, group, 0)
     if thread.wait == Wait.SYNC_LANE:
-        _order_memory(world, warp, thread.mask & warp.present)
+        order_memory(world, warp, thread.mask & warp.present, Area.ANY)
     elif site_at(thread).is_seq_cst:
         # run/signals.py asks what would be ordered if this passed on the order with the value.
-        _order_memory(world, warp, group)
+        order_memory(world, warp, group, Area.ANY)
     else:
         pass_on_signal(thread, group)
     if thread.wait == Wait.SHUFFLE:
         _give_junk(world, warp, group)
+        if group & 1 and group >> HALF:
+            _watch_halves(world, warp, group)
     elif thread.wait == Wait.MATCH_ANY:
         warp.matched_at = thread.block.tick
     elif thread.wait >= Wait.REDUCE_ADD and world.tracking.taints:
@@ -96,25 +99,27 @@ def _is_in_step(thread: Thread, group: U64, has_just_come: Bool) -> Bool:
     return not apart
 
 
-@function
-def _order_memory(world: World, warp: Warp, members: U64) -> None:
+@function(inline=False)
+def order_memory(world: World, warp: Warp, members: U64, area: U8) -> None:
     """Join the clocks of a warp sync's lanes.
 
     As at a barrier, a lane that has exited gives but does not take.
     """
-    first = warp.threads[lowest(members & warp.live)]
+    first, lanes = warp.threads[lowest(members & warp.live)], members & warp.live
     log_collective(first, members)
-    clock: U32 = 0
-    lanes = members
     if members == warp.present and not warp.leaving:
         clock = lanes_clock(warp, members)
-        warp.floor = first.block.tick
+        set_floors(warp.floors, area, first.block.tick)
         first.block.tick += 1
     else:
-        while lanes:
-            clock = join(world, clock, snapshot(warp.threads[lowest(lanes)]))
-            lanes &= lanes - 1
-    teach(warp, members & warp.live, clock)
+        clock = lanes_snapshot(warp, members)
+    if area == Area.ANY:
+        teach(warp, lanes, clock)
+        return
+    clock = limited_to(world, clock, area)
+    while lanes and clock:
+        learn(warp.threads[lowest(lanes)], clock)
+        lanes &= lanes - 1
 
 
 @function(inline=False)
@@ -133,6 +138,8 @@ def _give_junk(world: World, warp: Warp, group: U64) -> None:
     Python reruns with other junk to see if it matters.
     """
     lanes = select(warp.threads, group, lambda thread: group >> (thread.operand & 63) & 1 == 0)
+    if world.junked_lanes and site_at(warp.threads[lowest(group)]).junk:
+        lanes |= group & world.junked_lanes
     while lanes:
         thread = warp.threads[lowest(lanes)]
         site = site_at(thread)
@@ -141,6 +148,29 @@ def _give_junk(world: World, warp: Warp, group: U64) -> None:
             fault.other_thread = thread.number - thread.lane + (thread.operand & 63)
         thread.result = _junk(world, site)
         lanes &= lanes - 1
+
+
+@function(inline=False)
+def _watch_halves(world: World, warp: Warp, group: U64) -> None:
+    """Note a shuffle that may be the widest step of a reduction for 32 lanes, if the rest hold data too.
+
+    A constant in the upper half is padding, and so is a copy of the lower half.
+    """
+    threads = warp.threads
+    world.joins_halves |= threads.operand >= HALF
+    if (
+        world.joins_halves
+        or threads.operand != HALF // 2
+        or not group & 2
+        or threads[1].operand != HALF // 2 + 1
+    ):
+        return
+    upper = group >> HALF << HALF
+    padding = threads[lowest(upper)].value
+    if select(
+        threads, upper, lambda each: each.value != padding and each.value != threads[each.lane - HALF].value
+    ):
+        report(threads, site_at(threads), Reason.HALF_WAVE, NOBODY, NOBODY, group)
 
 
 @function

@@ -62,7 +62,7 @@ def release(warp: Warp) -> None:
 def meets_again(thread: Thread, site: Site) -> Bool:
     """Report and stop a lane that has skipped a barrier or a warp sync, if it now waits for the others."""
     skipped, other = thread.grid.sites[thread.skipped], thread.warp.threads[lowest(thread.skipped_by)]
-    thread.asked_for_mask |= site.kind == SiteKind.LANE_MASK
+    thread.asked_for_mask |= thread.wait == Wait.LANE_MASK
     is_collective = site.kind == SiteKind.SYNC_LANE or site.kind == SiteKind.LANE_OPERATION
     names_them = is_collective and thread.mask & thread.skipped_by != 0 and not thread.asked_for_mask
     if site.kind != SiteKind.BARRIER and not names_them:

@@ -2,7 +2,8 @@
 
 NVIDIA's lanes are independent. They gather only at a LANE_MASK, which waits until no lane can run. AMD's
 lanes move in lockstep: of the lanes that are ready, only those at the earliest position take a step. A lane
-that spins thus holds back the rest of its wave. Lockstep decides progress and masks, but orders no memory.
+that spins thus holds back the rest of its wave. Lockstep decides progress and masks, and of all accesses
+it orders only the volatile ones.
 """
 
 from __future__ import annotations
@@ -111,6 +112,7 @@ def _step_wave(world: World, warp: Warp) -> None:
     warp.overtaken |= _before(warp, warp.at_collective or warp.at_barrier, earliest)
     if warp.threads[lowest(group)].wait == Wait.LANE_MASK:
         answer(warp.threads, group, group)
+        warp.has_met = True
     _start(world, warp, group)
 
 

@@ -46,7 +46,7 @@ LAST_LIVE, LAST_TOTAL, LAST_POSTED = Register(uint64), Register(uint64), Registe
 WARP_STATE = frozenset([LANE, FIRST_THREAD, LIVE, TOTAL, POSTING, LAST_LIVE, LAST_TOTAL, LAST_POSTED])
 
 COLLECTIVES = frozenset(
-    {Op.BARRIER, Op.SYNC_LANE, Op.LANE_MASK, Op.BALLOT, Op.LANE_REDUCE}
+    {Op.BARRIER, Op.SYNC_LANE, Op.LANE_MASK, Op.ACTIVE_LANES, Op.BALLOT, Op.LANE_REDUCE}
     | {Op.SHUFFLE, Op.SHUFFLE_RELATIVE, Op.READ_FIRST_LANE}
 )
 
@@ -148,7 +148,7 @@ class _Cutter:
         if op is Op.READ_FIRST_LANE:
             is_first = builder.compare(Comparison.EQ, lane, builder.value(Op.TRAILING_ZEROS, uint64, LIVE))
             return self._fold(Op.OR, builder.select(is_first, builder.convert(operands[0], uint64), 0))
-        if op is not Op.LANE_MASK:
+        if op not in (Op.LANE_MASK, Op.ACTIVE_LANES):
             self._check_mask(operands[0], lane)
         if op is Op.BALLOT:
             return self._fold(Op.OR, builder.binary(Op.SHL, builder.convert(operands[1], uint64), lane))

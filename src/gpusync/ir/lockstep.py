@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gpusync.ir.attributes import SuspendKind
-from gpusync.ir.flow import loops
+from gpusync.ir.flow import CallGraph, Edge, Test, loops
+from gpusync.ir.fuel import unbounded_edges
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Block, Function, Instruction, Program
 
@@ -35,6 +36,20 @@ def positions(program: Program, reverse: bool) -> dict[Instruction, int]:
 
     length(program.kernel)
     return found
+
+
+def rounds_with(program: Program, test: Test) -> set[Edge]:
+    """The back edges of the loops in which an instruction passes `test`, or calls one that does."""
+    callees, edges = CallGraph(program).reaching(test), set[Edge]()
+    for function in callees:
+        holders = {
+            block
+            for block in function.blocks
+            if any(test(each) or each.callee in callees for each in block.instructions)
+        }
+        heads = {head for head, body in loops(function).items() if not holders.isdisjoint(body)}
+        edges.update(edge for edge in unbounded_edges(function) if edge[1] in heads)
+    return edges
 
 
 def _is_way_out(block: Block) -> bool:

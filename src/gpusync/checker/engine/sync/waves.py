@@ -1,0 +1,55 @@
+"""Order the active lanes of a wave in lockstep, at a wave sync or at a fence that they execute together.
+
+The lanes have all stopped at the site and been given their mask. The first to go on acts for them all.
+"""
+
+from __future__ import annotations
+
+from gpusync.checker.engine.order.fences import fence
+from gpusync.checker.engine.state.log import site_at
+from gpusync.checker.engine.state.world import Thread
+from gpusync.checker.engine.sync.bare import pass_barrier, released_by
+from gpusync.checker.engine.sync.lanes import order_memory
+from gpusync.frontends.python.definitions import function
+from gpusync.ir.layout import U64
+from gpusync.ir.types import Scope
+from gpusync.runtime.cpu.lanes import lowest
+
+
+@function
+def _unordered_lanes(thread: Thread) -> U64:
+    """The active lanes, or none if the thread is alone or is not the first of them."""
+    is_first, thread.warp.has_met = thread.warp.has_met, False
+    return thread.result if is_first and thread.result != thread.bit and not thread.is_stopped else 0
+
+
+@function(inline=False)
+def sync_wave(thread: Thread) -> None:
+    world, warp, site, lanes = thread.world, thread.warp, site_at(thread), _unordered_lanes(thread)
+    if lanes and site.is_bare:
+        world.log.collectives += 1
+        collective = world.log.collectives
+        pass_barrier(world, warp, lanes, released_by(world, warp, lanes, collective), collective)
+    elif lanes:
+        order_memory(world, warp, lanes, site.area)
+
+
+@function(inline=False)
+def fence_wave(thread: Thread) -> None:
+    """A fence waits for the whole wave's accesses, and stops the compiler from moving any across it.
+
+    LLVM's model does not promise that, so strict rules leave it out. A fence for the wave alone does it only
+    if it both releases and acquires, since either half is meant for a bare wave sync.
+    """
+    world, warp, site, lanes = thread.world, thread.warp, site_at(thread), _unordered_lanes(thread)
+    is_whole = site.acquires and site.releases and site.scope == Scope.WARP
+    is_wide = (site.acquires or site.releases) and site.scope >= Scope.BLOCK
+    if lanes and (is_whole or is_wide) and not world.is_strict:
+        readers = lanes
+        while readers and site.acquires:
+            reader = warp.threads[lowest(readers)]
+            if reader.pending:
+                fence(reader, thread.site)
+            readers &= readers - 1
+        order_memory(world, warp, lanes, site.area)
+    fence(thread, thread.site)
