@@ -200,7 +200,8 @@ class Diversion:
             return self._settings
         device = max((member.plan.device for member in members), key=lambda device: device.is_gpu)
         target = device.target.name if device.is_gpu else _TARGET_FOR_LANES[device.lanes]
-        return dataclasses.replace(self._settings, target=target)
+        own = (member.plan.call.variant.own_target for member in members)
+        return dataclasses.replace(self._settings, target=next(filter(None, own), target))
 
     def _settle(self, members: list[Member], inspection: JointInspection, replaced: list[Group]) -> None:
         """Judge these launches, or hold them as a group in place of the groups that they came from."""

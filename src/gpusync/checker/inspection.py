@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpusync.checker.engine.state.codes import Reason, SiteKind
@@ -29,6 +29,7 @@ from gpusync.checker.run.tasks import KernelTask
 from gpusync.checker.source import Location, written_at
 from gpusync.checker.unfolding import Unfolding
 from gpusync.checker.waivers import FaultWaivers
+from gpusync.runtime.device import LaunchError
 from gpusync.runtime.launch.launch import Plan
 
 DEFAULT_TARGET = "sm_90"
@@ -216,6 +217,19 @@ class SubjectInspection:
         return ()
 
 
+def _target_for(plans: Sequence[Plan], asked: str) -> str:
+    """Code that was compiled for an AMD chip is checked for it, whichever NVIDIA GPU is the default."""
+    for plan in plans:
+        if own := plan.call.variant.own_target:
+            if asked != own and "lockstep" in rules_for(asked).traits.features:
+                name = plan.launch.kernel.name
+                raise LaunchError(
+                    f"{name} was compiled for {own}; to check it for {asked}, load it with arch={asked!r}"
+                )
+            asked = own
+    return asked
+
+
 class JointInspection(SubjectInspection):
     """Launches from Python that run at the same time, with their arguments."""
 
@@ -223,6 +237,7 @@ class JointInspection(SubjectInspection):
         self, launches: Sequence[PlacedLaunch], settings: Settings, earlier: Iterable[Copies] = ()
     ) -> None:
         """Memory that is in any of the `earlier` copies starts as it did there, and not as it is now."""
+        settings = replace(settings, target=_target_for([each.plan for each in launches], settings.target))
         subject = prepare_together(launches, settings.target, settings.resident, settings.is_strict)
         assert subject.copies
         self.copies, self.plans = subject.copies, [launch.plan for launch in launches]

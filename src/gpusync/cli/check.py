@@ -24,7 +24,10 @@ def check(
     file: Annotated[
         Path | None,
         typer.Argument(
-            help="A Python, CUDA C++ or PTX file.", exists=True, dir_okay=False, show_default=False
+            help="A Python, CUDA C++, HIP, OpenCL C, PTX or LLVM IR file.",
+            exists=True,
+            dir_okay=False,
+            show_default=False,
         ),
     ] = None,
     rest: options.Rest = None,

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gpusync.cli.scripts import as_program
 from gpusync.frontends.python.definitions import Definition
 from gpusync.ir.source import CompileError
-from gpusync.loading.nvcc import Build
+from gpusync.loading.builds import Options
 from gpusync.runtime.launch.kernel import Kernel, PythonKernel
 from gpusync.runtime.launch.launch import Plan, diverted
 
@@ -47,14 +47,13 @@ class Kernels(NamedTuple):
     """Takes what the user gave as `--kernel`, and raises LookupError if that is not exactly one kernel."""
 
 
-def kernels_in(path: Path, build: Build, wanted: str | None = None) -> Kernels:
+def kernels_in(path: Path, build: Options, wanted: str | None = None) -> Kernels:
     """`wanted` is the name that will be asked for, which spares compiling a template's file twice."""
     if path.suffix == ".py":
         return _python_kernels(path, build)
-    from gpusync.loading import api, names, nvcc
+    from gpusync.loading import api, names
 
-    nvcc.capability(build.arch)
-    is_template = wanted and names.is_instance(wanted) and path.suffix != ".ptx"
+    is_template = wanted and names.is_instance(wanted) and path.suffix not in (".ptx", ".ll")
     try:
         module = api.module_in(path, build, [wanted] if wanted and is_template else [])
     except CompileError:
@@ -63,10 +62,10 @@ def kernels_in(path: Path, build: Build, wanted: str | None = None) -> Kernels:
         # The file may launch this template itself, under a longer name than was given.
         module = api.module_in(path, build)
 
-    return Kernels(module.kernels, lambda name: _ptx_entry(module[name]))
+    return Kernels(module.kernels, lambda name: _module_entry(module[name]))
 
 
-def _ptx_entry(kernel: ModuleKernel) -> FoundKernel:
+def _module_entry(kernel: ModuleKernel) -> FoundKernel:
     from gpusync.loading.examples import example
 
     entry, block = kernel.entry, kernel.entry.signature.block
@@ -74,9 +73,9 @@ def _ptx_entry(kernel: ModuleKernel) -> FoundKernel:
     return FoundKernel(kernel, parameters, ",".join(map(str, block)) if block else None)
 
 
-def _python_kernels(path: Path, build: Build) -> Kernels:
+def _python_kernels(path: Path, build: Options) -> Kernels:
     if build.defines or build.includes or build.flags:
-        raise ValueError(f"-D, -I and compiler flags are for CUDA C++, and {path} is Python")
+        raise ValueError(f"-D, -I and compiler flags are for C++, and {path} is Python")
 
     defined = _definitions(path)
     found: dict[str, Kernel] = {
@@ -90,7 +89,7 @@ def _python_kernels(path: Path, build: Build) -> Kernels:
     def find(name: str) -> FoundKernel:
         kernel: Any = found[name]
         if hasattr(kernel, "entry"):
-            return _ptx_entry(kernel)
+            return _module_entry(kernel)
         block = getattr(kernel, "any_block", None)
         return FoundKernel(
             kernel, list(_python_parameters(kernel.definition)), block, _TRITON_OPTIONS if block else ()

@@ -17,7 +17,9 @@ Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1; by defa
 Rest = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="ARGS", help="After --: a script's own arguments, or flags for nvcc.", show_default=False
+        metavar="ARGS",
+        help="After --: a script's own arguments, or the compiler's flags.",
+        show_default=False,
     ),
 ]
 KernelName = Annotated[
@@ -49,7 +51,12 @@ Cooperative = Annotated[
 ]
 Target = Annotated[
     str | None,
-    typer.Option(help="Whose rules apply: sm_90 by default, or such as gfx942.", rich_help_panel=_CHECKER),
+    typer.Option(
+        "--target",
+        "--offload-arch",
+        help="Whose rules apply: by default sm_90, or gfx942 for HIP and OpenCL.",
+        rich_help_panel=_CHECKER,
+    ),
 ]
 Resident = Annotated[
     int | None, typer.Option(help="How many blocks can run at once.", min=1, rich_help_panel=_CHECKER)

@@ -18,8 +18,8 @@ from gpusync.cli import process
 from gpusync.cli.array_specs import FORMS, parse_value
 from gpusync.cli.kernel_files import FoundKernel, kernels_in
 from gpusync.cli.scripts import ScriptError, as_program, run_as_main, users_code
+from gpusync.loading.builds import Options
 from gpusync.loading.names import NameNotFound
-from gpusync.loading.nvcc import Build
 from gpusync.runtime.launch.launch import Plan
 from gpusync.supervision.supervision import Supervision, forbid_later_launches
 
@@ -92,7 +92,7 @@ class Request:
             raise
 
     def plan(self, settings: Settings) -> Plan:
-        name, entry = self._entry(Build(settings.target, self.defines, self.includes, self.rest))
+        name, entry = self._entry(self._build(settings))
         given = self._match_arguments(name, entry)
         missing = [each.name for each in entry.parameters if each.example and each.name not in given]
         sizes = {"--grid": self.grid, "--block": self.block or entry.block}
@@ -119,7 +119,14 @@ class Request:
             in_order.append(values.pop(each.name))
         return launch.plan(*in_order, **values)
 
-    def _entry(self, build: Build) -> tuple[str, FoundKernel]:
+    def _build(self, settings: Settings) -> Options:
+        if self.path.suffix == ".py":
+            return Options(settings.target, self.defines, self.includes, self.rest)
+        from gpusync.loading.api import build_for  # Slow to import, and Python kernels do without it.
+
+        return build_for(self.path, self.target, self.defines, self.includes, self.rest)
+
+    def _entry(self, build: Options) -> tuple[str, FoundKernel]:
         with users_code(self.path) if self.path.suffix == ".py" else contextlib.nullcontext():
             kernels = kernels_in(self.path, build, self.kernel)
         listed = ", ".join(kernels.names)

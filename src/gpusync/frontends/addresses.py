@@ -8,12 +8,23 @@ lowest bit of the rank leads to the even block of a CTA pair.
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable, Mapping
+
+from gpusync.frontends.refusals import OutOfBounds
 from gpusync.ir.numbers import Code, Num, Place
 from gpusync.ir.ops import RANK_SHIFT, Op
 from gpusync.ir.program import Constant, Value, Variable
 from gpusync.ir.types import Pointer, Space, int32, int64, uint32, uint64
 
 SHARED_SPACES = ("shared", "shared::cta", "shared::cluster")
+_FUNCTIONS = 0x7000_0000
+
+
+def function_addresses(functions: Iterable[str], known: Mapping[str, int]) -> dict[str, int]:
+    """Numbers that stand for functions in pointers. Those that another build has numbered keep theirs."""
+    unused = itertools.count(_FUNCTIONS + 16 * len(known), 16)
+    return {name: known.get(name) or next(unused) for name in functions}
 
 
 def window(code: Code, rank: int = 0) -> Value:
@@ -54,6 +65,16 @@ def whole_address(address: Num, near: Value) -> Num:
 def place_pointer(code: Code, place: Place) -> Value:
     base = code.address_of(place.base) if isinstance(place.base, Variable) else place.base
     return code.offset(base, place.offset)
+
+
+def known_pointer(code: Code, place: Place, size: int) -> Value:
+    """For an access of so many bytes. Only local memory has no test when the access runs."""
+    # A compiler may widen a load past the end of its array.
+    is_tested = isinstance(place.base, Variable) and place.base.space is not Space.LOCAL
+    if place.size is not None and not 0 <= place.offset <= place.size - (1 if is_tested else size):
+        name = place.base.name if isinstance(place.base, Variable) else "the parameters"
+        raise OutOfBounds(f"{size} bytes at offset {place.offset} are outside the {place.size} of {name}")
+    return place_pointer(code, place)
 
 
 def place_address(code: Code, place: Place) -> Num:

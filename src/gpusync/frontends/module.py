@@ -8,9 +8,11 @@ from __future__ import annotations
 from typing import NamedTuple, Protocol
 
 from gpusync.ir.program import Program, Traits, Variable
-from gpusync.ir.types import Scalar
+from gpusync.ir.types import Scalar, Space
 
 Sizes = tuple[int, int, int]
+LARGEST = {Space.GLOBAL: 1 << 32, Space.SHARED: 1 << 18, Space.LOCAL: 1 << 19}
+"""The most bytes that a variable may have."""
 
 
 class Parameter(NamedTuple):
@@ -51,6 +53,10 @@ class Module(Protocol):
     @property
     def target(self) -> str:
         """The architecture that the module was compiled for, such as sm_90."""
+
+    @property
+    def lanes(self) -> int:
+        """The size of that architecture's warp or wave."""
 
     @property
     def kernels(self) -> list[str]: ...

@@ -1,4 +1,4 @@
-"""The two ways in which compiled code is refused, and the words for whatever is not modelled."""
+"""The ways in which compiled code is refused, and the words for whatever is not modelled."""
 
 from __future__ import annotations
 
@@ -16,6 +16,10 @@ class Malformed(Exception):
 
 class Unsupported(Exception):
     """Valid code that is not modelled. It stops a launch only if a thread reaches it."""
+
+
+class OutOfBounds(Exception):
+    """An access that is outside its variable whenever it runs."""
 
 
 def name_all_in_each(program: Program, unmodelled: Collection[str]) -> None:

@@ -11,34 +11,41 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from gpusync.frontends.llvm.module import LlvmModule
+from gpusync.frontends.ptx.module import PtxModule
 from gpusync.ir.source import remembered
-from gpusync.loading import nvcc
-from gpusync.loading.builds import Defines, Folders
+from gpusync.loading import clang, nvcc
+from gpusync.loading.builds import Defines, Folders, Options, including
 from gpusync.loading.edited.cpp import name_for, text_ptx, with_name
-from gpusync.loading.module import Module
+from gpusync.loading.hip import HipSource
+from gpusync.loading.image import Image
+from gpusync.loading.module import Module, Source
 from gpusync.loading.numba_kernels import NumbaKernel
 from gpusync.loading.second_build import CudaSource, cuda_file
 from gpusync.loading.triton_kernels import TritonKernel
 from gpusync.runtime.launch.kernel import Kernel
 from gpusync.runtime.launch.launch import Launch
 
-CUDA_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".h", ".hpp")
+_CPP = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".h", ".hpp")
+_FOR_AMD = (".hip", ".ll")
 
 
 def load(
     source: Any,
     defines: Defines = (),
     includes: Folders = (),
-    arch: str = "sm_90",
+    arch: str | None = None,
     flags: Iterable[str] | str = (),
 ) -> Any:
-    """The module in a `.cu` or `.ptx` file; or the kernel for a Triton, Numba or CuPy kernel.
+    """The module in a `.cu`, `.hip`, `.ptx` or `.ll` file; or the kernel for a Triton, Numba or CuPy kernel.
 
-    `defines` is a dict or a list of `NAME=VALUE`, `includes` lists folders, and `flags` go to nvcc.
+    `defines` is a dict or a list of `NAME=VALUE`, `includes` lists folders, and `flags` go to the compiler.
+    `arch` is sm_90 by default, or gfx942 for HIP. With an AMD one, any C++ file is HIP.
     """
-    build = nvcc.Build.of(arch, defines, includes, flags)
-    if isinstance(source, str | os.PathLike):
-        return module_in(Path(source), build)
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    build = build_for(path, arch, defines, includes, flags)
+    if path:
+        return module_in(path, build)
     if kernel := foreign_kernel(source, build):
         return kernel
     raise TypeError(f"gs.load takes a path, or a Triton, Numba or CuPy kernel; it was given {source!r}")
@@ -47,25 +54,50 @@ def load(
 def loads(ptx: str | bytes) -> Module:
     """The module in a text of PTX."""
     text = os.fsdecode(ptx)
-    return Module(text, remembered(text, "PTX"))
+    file = remembered(text, "PTX")
+    return Module(Image(PtxModule(text, file)), file)
 
 
-def module_in(path: Path, build: nvcc.Build, instances: Sequence[str] = ()) -> Module:
-    if path.suffix.lower() not in (".ptx", *CUDA_SUFFIXES):
-        raise ValueError(f"cannot tell what {path} holds: CUDA C++ ends in .cu, and PTX in .ptx")
-    text = path.read_text("utf-8", errors="replace")
-    if path.suffix.lower() != ".ptx":
-        return Module(cuda_file(build, path), str(path), instances=instances)
+def build_for(
+    path: Path | None, arch: str | None, defines: Defines, includes: Folders, flags: Iterable[str] | str
+) -> Options:
+    """The compiler and its options. Without `arch`, the flags or the file's suffix may ask for AMD."""
+    hip = clang.HipBuild.of(arch or clang.HipBuild.arch, defines, includes, flags)
+    named = clang.without_architectures(hip.flags)[1]
+    if clang.is_amd(arch) or (path and path.suffix.lower() in _FOR_AMD) or named:
+        return dataclasses.replace(hip, arch=named[0]) if named and not arch else hip
+    return nvcc.Build(arch or nvcc.Build.arch, hip.defines, hip.includes, hip.flags)
+
+
+def module_in(path: Path, build: Options, instances: Sequence[str] = ()) -> Module:
+    suffix = path.suffix.lower()
+    if suffix not in (".ptx", *_FOR_AMD, *_CPP):
+        known = "CUDA C++ ends in .cu, HIP in .hip, PTX in .ptx and LLVM IR in .ll"
+        raise ValueError(f"cannot tell what {path} holds: {known}")
+    text, file = path.read_text("utf-8", errors="replace"), str(path)
+    if suffix not in (".ptx", ".ll"):
+        return Module(_source(path, build), file, instances=instances)
     if build.defines or build.includes or build.flags:
-        raise ValueError(f"defines, includes and compiler flags are for CUDA C++, and {path} is PTX")
-    return Module(text, str(path))
+        language = "PTX" if suffix == ".ptx" else "LLVM IR"
+        raise ValueError(f"defines, includes and compiler flags are for C++, and {path} is {language}")
+    if suffix == ".ll":
+        return Module(Image(LlvmModule(text, file, target=build.arch)), file)
+    nvcc.capability(build.arch)
+    return Module(Image(PtxModule(text, file)), file)
+
+
+def _source(path: Path, build: Options) -> Source:
+    if isinstance(build, clang.HipBuild):
+        return HipSource(build, including(path), path)
+    assert isinstance(build, nvcc.Build)
+    return cuda_file(build, path)
 
 
 def _library_of(value: object) -> str:
     return type(value).__module__.partition(".")[0]
 
 
-def foreign_kernel(value: Any, build: nvcc.Build) -> Kernel | None:
+def foreign_kernel(value: Any, build: Options) -> Kernel | None:
     library = _library_of(value)
     if library == "triton" and hasattr(value, "run"):
         return _adapted(TritonKernel, value, build.arch)
@@ -75,7 +107,9 @@ def foreign_kernel(value: Any, build: nvcc.Build) -> Kernel | None:
         flags = *build.flags, *value.options
         if "cupy/" in value.code:
             flags += (f"-I{importlib.resources.files('cupy._core') / 'include'}",)
-        return _cupy_kernel(value.code, value.name, dataclasses.replace(build, flags=flags))
+        return _cupy_kernel(
+            value.code, value.name, nvcc.Build(build.arch, build.defines, build.includes, flags)
+        )
     return None
 
 

@@ -79,6 +79,12 @@ def _in_c(value: object) -> object:
     return int(value) if isinstance(value, bool) else value
 
 
+def instance_symbol(code: str, number: int) -> str | None:
+    """The kernel that the variable with this number points at, in PTX or in LLVM IR."""
+    found = re.search(rf"\b{INSTANCE}{number} = (?:[^@;\n]*@)?([\w$.]+)", code)
+    return found[1] if found else None
+
+
 def including(path: Path) -> str:
     """Source that is the file at `path`, whose name then never passes through a compiler's shell."""
     name = str(path.absolute())

@@ -11,6 +11,7 @@ from typing import Any
 from gpusync.frontends.python.signature import ArrayUse, Compilation, is_array
 from gpusync.ir.program import Function, Program, Traits
 from gpusync.loading import names
+from gpusync.loading.clang import is_amd
 from gpusync.loading.declarations import Declaration, declarations
 from gpusync.loading.edited.files import Files, Unfolded
 from gpusync.loading.edited.ptx import edited_program
@@ -107,6 +108,7 @@ class ModuleVariant(Variant):
         self._uses = [ArrayUse(name) for name in arrays]
         self._addresses = addresses
         self._cooperative = cooperative
+        self.own_target = entry.module.target if is_amd(entry.module.target) else None
 
     def compilation(self, traits: Traits) -> Compilation:
         name = self._entry.name
@@ -129,13 +131,13 @@ class ModuleVariant(Variant):
         return self._entry.unfolded(self._cooperative)
 
     def compile(self, target: Target) -> Code:
-        if target.traits.checks or "lockstep" in target.traits.features:
+        if self.own_target or target.traits.checks or "lockstep" in target.traits.features:
             return super().compile(target)
         return Ptx(self._entry.symbol, 0, self._entry.module.text)
 
     def load(self, device: Device) -> Executable:
         entry, size = self._entry, self._entry.signature.size
-        if not device.is_gpu:
+        if not device.is_gpu or self.own_target:
             return device.load(guarded(self.compilation(device.target.traits).program, size, len(self._uses)))
         gpu, handle = entry.image.loaded(device)
         offsets = [parameter.offset for parameter in entry.signature.parameters]
@@ -149,7 +151,11 @@ class ModuleVariant(Variant):
 class LoadedKernel(Kernel):
     """A kernel from another compiler, which has a say in the launch's sizes, given the arguments."""
 
+    lanes: int | None = None
+    """The size of a wave, if the kernel has been compiled for AMD."""
+
     def configure(self, grid: Size, block: Size, **options: Any) -> Launch:
+        options.setdefault("lanes", self.lanes)
         launch = super().configure(grid, block, **options)
         return LoadedLaunch(self, launch)
 
@@ -186,6 +192,7 @@ class ModuleKernel(LoadedKernel):
         super().__init__(self.entry.name)
         # Each `module[name]` is a new object.
         self._shortcuts = self.entry.shortcuts
+        self.lanes = self.entry.module.lanes if is_amd(self.entry.module.target) else None
 
     @property
     def entry(self) -> Entry:

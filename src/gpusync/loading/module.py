@@ -1,50 +1,47 @@
-"""The kernels and variables of a CUDA C++ or PTX source, by name."""
+"""The kernels and variables of a source or of compiled code, by name."""
 
 from __future__ import annotations
 
 import functools
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from gpusync.frontends.ptx.module import PtxModule
-from gpusync.loading import names, nvcc
-from gpusync.loading.builds import INSTANCE
-from gpusync.loading.folded import SecondModule
+from gpusync.loading import names
+from gpusync.loading.builds import INSTANCE, instance_symbol
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import Entry, ModuleKernel
-from gpusync.loading.second_build import CudaSource
 from gpusync.runtime.device import Device
 from gpusync.runtime.discovery import find_device
+
+
+@runtime_checkable
+class Source(Protocol):
+    def image(self, file: str, instances: Sequence[str]) -> Image:
+        """Compile, with these templates instantiated. `file` names the source in messages."""
 
 
 class Module:
     """`module["name"]` is a kernel: any part of a C++ name will do, or a template with its arguments."""
 
     def __init__(
-        self, ptx: str | CudaSource, file: str, source: str | None = None, instances: Sequence[str] = ()
+        self, code: Source | Image, file: str, source: str | None = None, instances: Sequence[str] = ()
     ) -> None:
         self.file = file
-        self._cuda = None if isinstance(ptx, str) else ptx
+        self._compiler = code if isinstance(code, Source) else None
         self._source = source
         self._instances = list(instances)
-        self._image = Image(PtxModule(ptx, file)) if isinstance(ptx, str) else self._compiled(ptx, instances)
+        self._image = code.image(file, instances) if isinstance(code, Source) else code
         self._entries: dict[tuple[Image, str], Entry] = {}
         self._last_device = find_device("cpu")
         self._lock = threading.RLock()
 
-    def _compiled(self, cuda: CudaSource, instances: Sequence[str]) -> Image:
-        module, named = PtxModule(cuda.first(instances), f"<PTX of {self.file}>"), tuple(instances)
-        second = SecondModule(
-            module, lambda files: cuda.second(files, named), lambda: cuda.may_lose_variables
-        )
-        return Image(module, lambda files: cuda.edited(files, named), second)
-
     @property
     def ptx(self) -> str:
+        """The compiled code, which for an AMD target is LLVM IR."""
         return self._image.module.text
 
     @property
@@ -62,10 +59,11 @@ class Module:
 
     def __getitem__(self, name: str) -> ModuleKernel:
         with self._lock:
-            if self._cuda and names.is_instance(name) and name not in self._instances and name not in self:
-                self._instantiate(self._cuda, name)
-            symbol = name in self._instances and nvcc.instance_symbol(self.ptx, self._instances.index(name))
-            hint = "\nName a template with its arguments, as in k<float, 2>." if self._cuda else ""
+            is_new = names.is_instance(name) and name not in self._instances and name not in self
+            if self._compiler and is_new:
+                self._instantiate(self._compiler, name)
+            symbol = name in self._instances and instance_symbol(self.ptx, self._instances.index(name))
+            hint = "\nName a template with its arguments, as in k<float, 2>." if self._compiler else ""
             symbol = symbol or names.the_one(name, self._image.module.kernels, "kernel", self.file, hint)
             return ModuleKernel(functools.partial(self._entry, names.readable(symbol)))
 
@@ -77,9 +75,9 @@ class Module:
                 entry.ran_on = functools.partial(setattr, self, "_last_device")
             return self._entries[self._image, name]
 
-    def _instantiate(self, cuda: CudaSource, name: str) -> None:
+    def _instantiate(self, compiler: Source, name: str) -> None:
         """Compile again with one more kernel, and carry the variables over."""
-        old, new = self._image, self._compiled(cuda, [*self._instances, name])
+        old, new = self._image, compiler.image(self.file, [*self._instances, name])
         self._instances.append(name)
         renamed = {names.readable(symbol): symbol for symbol in new.module.variables}
         for symbol in self._variables():

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from gpusync.ir.source import CompileError
-from gpusync.loading.builds import INSTANCE, Options, complaint
+from gpusync.loading.builds import Options, complaint
 
 PASSED_ON = re.compile(r"-X\w+|--\w+-options|--?(pre-)?include")
 """The options whose next word is not nvcc's own to read."""
@@ -90,11 +90,6 @@ def listed_includes(listing: Path) -> list[Path]:
     lines = os.fsdecode(listing.read_bytes()).splitlines()[1:]
     names = (re.sub(r"\\([ #])", r"\1", line.strip().removesuffix(" \\")) for line in lines)
     return [Path(name) for name in names if name]
-
-
-def instance_symbol(ptx: str, number: int) -> str | None:
-    found = re.search(rf"\b{INSTANCE}{number} = ([\w$]+);", ptx)
-    return found[1] if found else None
 
 
 def without_architectures(words: Iterable[str]) -> tuple[list[str], list[str]]:

@@ -13,11 +13,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gpusync.frontends.ptx.module import PtxModule
 from gpusync.frontends.sources import source_file
 from gpusync.ir.source import CompileError
 from gpusync.loading.builds import including
 from gpusync.loading.edited.cpp import FileSource
 from gpusync.loading.edited.files import CannotRecompileError, Files
+from gpusync.loading.folded import SecondModule
+from gpusync.loading.image import Image
 from gpusync.loading.nvcc import Build
 
 FLAGS = ("-Xcicc", "-O0")
@@ -46,6 +49,13 @@ class CudaSource:
         self._included: Sequence[Path] = ()
         self._users_texts: dict[Path, str] = {}
         self._second = functools.cache(self._compile_second)
+
+    def image(self, file: str, instances: Sequence[str]) -> Image:
+        module, named = PtxModule(self.first(instances), f"<PTX of {file}>"), tuple(instances)
+        second = SecondModule(
+            module, lambda files: self.second(files, named), lambda: self.may_lose_variables
+        )
+        return Image(module, lambda files: self.edited(files, named), second)
 
     def first(self, instances: Sequence[str] = ()) -> str:
         ptx, included = self._build.ptx_and_includes(self._text, self._what, instances)

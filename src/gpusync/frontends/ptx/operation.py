@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from gpusync.frontends.addresses import (
     SHARED_SPACES,
+    known_pointer,
     place_address,
-    place_pointer,
     shared_pointer,
     whole_local_address,
 )
@@ -25,10 +25,6 @@ from gpusync.ir.types import UNSIGNED, Space, int32, uint32, uint64
 PRED, B32, U32, U64 = (TYPES[name] for name in ("pred", "b32", "u32", "u64"))
 _WIDER_REGISTERS = ("ld", "ldu", "st", "cvt")
 """These instructions may name a register that is wider than their type (PTX ISA 9.4.1)."""
-
-
-class OutOfBounds(Exception):
-    """An access that is outside its variable whenever it runs."""
 
 
 class Operation:
@@ -157,7 +153,7 @@ class Operation:
         elif isinstance(target, Name) and isinstance(self.frame.find(target.text), Slot):
             address, _ = self._named(target)
         else:
-            return self._known_pointer(self._place(target), size)
+            return known_pointer(self.code, self._place(target), size)
         if space in ("local", "const", "param") and address.type in (int32, uint32):
             if space != "local" or not self.frame.locals:
                 raise Unsupported(f"this 32-bit address of .{space} memory")
@@ -167,16 +163,8 @@ class Operation:
         if space in SHARED_SPACES:
             return shared_pointer(address)
         if address.place:
-            return self._known_pointer(address.place, size)
+            return known_pointer(self.code, address.place, size)
         return self.code.pointer(address, Space.GLOBAL if space in ("global", "const") else Space.GENERIC)
-
-    def _known_pointer(self, place: Place, size: int) -> Value:
-        # nvcc widens a load past the end of its array. Only local memory has no test when the access runs.
-        is_tested = isinstance(place.base, Variable) and place.base.space is not Space.LOCAL
-        if place.size is not None and not 0 <= place.offset <= place.size - (1 if is_tested else size):
-            name = place.base.name if isinstance(place.base, Variable) else "the parameters"
-            raise OutOfBounds(f"{size} bytes at offset {place.offset} are outside the {place.size} of {name}")
-        return place_pointer(self.code, place)
 
 
 def _unbraced(operand: Operand) -> Operand:

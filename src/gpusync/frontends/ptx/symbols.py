@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from gpusync.frontends.addresses import function_addresses
 from gpusync.frontends.ptx import parser, variables
 from gpusync.frontends.ptx.scanner import NAME, Excerpt, Index, statements
 from gpusync.frontends.ptx.syntax import Declaration, Header
@@ -20,7 +20,6 @@ from gpusync.ir.types import Space
 _NAMES = re.compile(NAME)
 _FIRST_OPERAND = re.compile(r"\{[^}]*|\([^)]*|[^,\[]*")
 _CALLEE = re.compile(rf"(?:\([^)]*\)\s*,\s*)?({NAME})")
-_FUNCTION_ADDRESSES = 0x7000_0000
 
 
 @contextmanager
@@ -78,8 +77,7 @@ class Symbols:
         """Those declared inside functions, by function, line and name."""
         self._variables: dict[str, Variable] = {}
         functions = [*index.functions, *sorted(index.declared - index.functions.keys())]
-        unused = itertools.count(_FUNCTION_ADDRESSES + 16 * len(known_addresses), 16)
-        self.function_addresses = {name: known_addresses.get(name) or next(unused) for name in functions}
+        self.function_addresses = function_addresses(functions, known_addresses)
 
     def _header(self, function: str) -> Header:
         text, line = self.index.functions[function].header

@@ -10,7 +10,7 @@ from gpusync.frontends.ptx import instructions, parser
 from gpusync.frontends.ptx.forms import Meaning, look_up
 from gpusync.frontends.ptx.frame import Frame, Parameter, Scope, Slot
 from gpusync.frontends.ptx.linker import LOCAL, Instance, Linker, passed_size
-from gpusync.frontends.ptx.operation import Operation, OutOfBounds
+from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.positions import Positions
 from gpusync.frontends.ptx.repeated_calls import share_out
 from gpusync.frontends.ptx.scanner import NAME
@@ -18,7 +18,7 @@ from gpusync.frontends.ptx.signatures import signature
 from gpusync.frontends.ptx.symbols import reading
 from gpusync.frontends.ptx.syntax import Declaration, Operand, Statement
 from gpusync.frontends.ptx.wgmma_registers import RegisterWatch, is_watched
-from gpusync.frontends.refusals import NOT_MODELLED, Malformed, Unsupported
+from gpusync.frontends.refusals import NOT_MODELLED, Malformed, OutOfBounds, Unsupported
 from gpusync.frontends.tidying import tidy
 from gpusync.ir.attributes import FailureKind
 from gpusync.ir.layout import RAW

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpusync.frontends.module import LARGEST
 from gpusync.frontends.ptx.syntax import AddressByte, Declaration, FloatBits, Name, Operand, Vector
 from gpusync.frontends.ptx.types import TYPES, PtxType
 from gpusync.frontends.refusals import Malformed, Unsupported
@@ -23,7 +24,6 @@ SPACES = {
     "local": Space.LOCAL,
     "param": Space.LOCAL,
 }
-LARGEST = {Space.GLOBAL: 1 << 32, Space.SHARED: 1 << 18, Space.LOCAL: 1 << 19}
 VECTORS = {"v2": 2, "v4": 4, "v8": 8}
 OPAQUE = ("tex", "texref", "samplerref", "surfref")
 OTHER_QUALIFIERS = {"reg", "align", "ptr", "extern", "visible", "weak", "common", "managed", "unified"}

@@ -28,6 +28,9 @@ class Loaded(NamedTuple):
 class Variant(ABC):
     """A kernel for one signature."""
 
+    own_target: str | None = None
+    """The AMD chip that the kernel has been compiled for, if it suits no other."""
+
     def __init__(self) -> None:
         self._loaded: dict[Device, Loaded] = {}
 

@@ -8,10 +8,10 @@ from typing import Any
 from gpusync.frontends.addresses import SHARED_SPACES
 from gpusync.frontends.ptx.forms import Form, means
 from gpusync.frontends.ptx.frame import Parameter, Slot
-from gpusync.frontends.ptx.operation import U32, U64, Operation, OutOfBounds
+from gpusync.frontends.ptx.operation import U32, U64, Operation
 from gpusync.frontends.ptx.syntax import SINK, Address, Name, Operand
 from gpusync.frontends.ptx.variables import VECTORS
-from gpusync.frontends.refusals import Malformed, Unsupported
+from gpusync.frontends.refusals import Malformed, OutOfBounds, Unsupported
 from gpusync.ir.attributes import AccessKind
 from gpusync.ir.numbers import Code, Num, join
 from gpusync.ir.ops import Op

@@ -1,0 +1,279 @@
+"""Functions of floats: LLVM's intrinsics, and AMD's maths library, which is never linked.
+
+They are computed by the host's maths library, or from its functions in float64, so their last bits may differ
+from a GPU's.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+
+from gpusync.frontends.formats import F32
+from gpusync.frontends.llvm import accesses
+from gpusync.frontends.llvm.arithmetic import float_remainder
+from gpusync.frontends.llvm.calls.table import Call, builtin, each_element, elementwise
+from gpusync.frontends.llvm.types import I32, Kind
+from gpusync.frontends.llvm.values import Typed, as_float, from_float
+from gpusync.frontends.refusals import Unsupported
+from gpusync.frontends.rounding import directed, exponent_of, narrow, power_of_two
+from gpusync.ir.attributes import MathFunction
+from gpusync.ir.numbers import Num
+from gpusync.ir.types import float32, float64, int32, int64
+
+Function = Callable[..., Num]
+_ROUNDINGS = {"rte": "rn", "rtz": "rz", "rtn": "rm", "rtp": "rp"}
+
+
+def _host(name: str) -> Function:
+    return lambda a, *others: a.math(MathFunction(name), *others)
+
+
+_copysign, _floor, _trunc, _rint, _sqrt = map(_host, ["copysign", "floor", "trunc", "rint", "sqrt"])
+
+
+def _in_float64(function: Function) -> Function:
+    return lambda *numbers: function(*(each.to(float64) for each in numbers)).to(numbers[0].type)
+
+
+def _reciprocal(a: Num) -> Num:
+    return a.like(1) / a
+
+
+def _round(a: Num) -> Num:
+    whole = _trunc(a)
+    return (abs(a - whole) >= 0.5).pick(whole + _copysign(a.like(1), a), whole)
+
+
+def _sine_of_half_turns(a: Num, quarter_turns: int) -> Num:
+    """The whole quarter turns are taken off exactly, so that the zeros are exact."""
+    steps = _rint(a * 2)
+    angle = (a - steps * 0.5) * math.pi
+    quadrant = ((steps - _floor(steps * 0.25) * 4).to(int32) + quarter_turns) & 3
+    value = (quadrant & 1).eq(0).pick(_host("sin")(angle), _host("cos")(angle))
+    return (quadrant < 2).pick(value, -value) + 0
+
+
+def _remainder(a: Num, b: Num) -> Num:
+    """IEEE's, whose quotient is rounded to the nearest even number."""
+    divisor = abs(b)
+    left = float_remainder(abs(a), divisor * 2)
+    once = left - divisor
+    left = (left * 2 > divisor).pick((once * 2 >= divisor).pick(once - divisor, once), left)
+    return left * _copysign(a.like(1), a)
+
+
+def _next_after(a: Num, b: Num) -> Num:
+    outwards = (b > a).eq(a > 0)
+    moved = (a.signed + outwards.pick(a.signed.like(1), -1)).view(a.type)
+    smallest = _copysign(a.signed.like(1).view(a.type), b)
+    return a.eq(b).pick(b, a.eq(0).pick(smallest, moved))
+
+
+def _with_nans(function: Function) -> Function:
+    return lambda a, b: (a.is_nan | b.is_nan).pick(a + b, function(a, b))
+
+
+def _is_finite(a: Num) -> Num:
+    return abs(a) < math.inf
+
+
+def fraction_and_exponent(a: Num) -> tuple[Num, Num]:
+    """C's `frexp`."""
+    wide = a.to(float64)
+    is_tiny = abs(wide) < 2.0**-900
+    exponent = is_tiny.pick(exponent_of(wide * 2.0**200) - 199, exponent_of(wide) + 1)
+    exponent = (a.ne(0) & _is_finite(a)).pick(exponent, 0)
+    return scaled(a, -exponent), exponent.to(int32)
+
+
+def scaled(a: Num, exponent: Num) -> Num:
+    """C's `ldexp`. Only the last of the three steps can round, unless the result is far below a subnormal."""
+    exponent = exponent.to(int64).max(-3000).min(3000)
+    last = exponent.max(-1000).min(1000)
+    middle = (exponent - last).max(-1000).min(1000)
+    return (
+        a.to(float64) * power_of_two(exponent - last - middle) * power_of_two(middle) * power_of_two(last)
+    ).to(a.type)
+
+
+def _integer_logarithm(a: Num) -> Num:
+    exponent = fraction_and_exponent(a)[1] - 1
+    return a.eq(0).pick(-int32.max, _is_finite(a).pick(exponent, int32.max))
+
+
+FUNCTIONS: dict[str, tuple[Function, str]] = {
+    **{each.value: (_host(each.value), "float " * each.arity) for each in MathFunction},
+    **{
+        name: (function, "float")
+        for names, function in {
+            "nearbyint roundeven": _rint,
+            "round": _round,
+            "recip rcp": _reciprocal,
+            "canonicalize": lambda a: a,
+            "rsqrt rsq": _in_float64(lambda a: _reciprocal(_sqrt(a))),
+            "rcbrt": _in_float64(lambda a: _reciprocal(_host("cbrt")(a))),
+            "exp10": _in_float64(lambda a: _host("pow")(a.like(10), a)),
+            "sinpi": _in_float64(lambda a: _sine_of_half_turns(a, 0)),
+            "cospi": _in_float64(lambda a: _sine_of_half_turns(a, 1)),
+            "tanpi": _in_float64(lambda a: _sine_of_half_turns(a, 0) / _sine_of_half_turns(a, 1)),
+            "ncdf": _in_float64(lambda a: _host("erfc")(a * -math.sqrt(0.5)) * 0.5),
+            "ilogb": _integer_logarithm,
+            "logb": lambda a: (a.ne(0) & _is_finite(a)).pick(
+                _integer_logarithm(a).to(a.type), _host("log")(abs(a))
+            ),
+            "isnan": lambda a: a.is_nan,
+            "isinf": lambda a: abs(a).eq(math.inf),
+            "isfinite": _is_finite,
+            "signbit": lambda a: a.signed < 0,
+        }.items()
+        for name in names.split()
+    },
+    **{
+        name: (function, "float float")
+        for names, function in {
+            "fmin minnum minimumnum": Num.min,
+            "fmax maxnum maximumnum": Num.max,
+            "minimum": _with_nans(Num.min),
+            "maximum": _with_nans(Num.max),
+            "fdim": lambda a, b: (a <= b).pick(0, a - b),
+            "fmod": float_remainder,
+            "remainder": _remainder,
+            "nextafter": _with_nans(_next_after),
+            "powr": lambda a, b: (a < 0).pick(math.nan, _host("pow")(a, b)),
+            "rhypot": _in_float64(lambda a, b: _reciprocal(_host("hypot")(a, b))),
+            "divide": operator.truediv,
+        }.items()
+        for name in names.split()
+    },
+    **dict.fromkeys(["fmuladd", "mad"], (_host("fma"), "float float float")),
+    "fmed3": (lambda a, b, c: a.min(b).max(a.max(b).min(c)), "float float float"),
+    "len3": (_in_float64(lambda *all_: functools.reduce(_host("hypot"), all_)), "float float float"),
+    "len4": (_in_float64(lambda *all_: functools.reduce(_host("hypot"), all_)), "float float float float"),
+    **dict.fromkeys(["ldexp", "scalbn"], (scaled, "float signed")),
+    **dict.fromkeys(["powi", "pown"], (_in_float64(_host("pow")), "float signed")),
+}
+"""By its name in LLVM or in AMD's library, each function and its parameters, as `elementwise` has them."""
+_NAMES = "|".join(FUNCTIONS)
+
+
+@builtin(rf"llvm.(?:amdgcn.(?=rcp|rsq|sqrt|exp2|fmed3))?({_NAMES})", "...")
+@builtin(rf"__ocml_(?:native_)?({_NAMES})_2?f\d\d", "...")
+def function_of_floats(call: Call, name: str, *arguments: Typed) -> Typed:
+    function, parameters = FUNCTIONS[name]
+    is_half = bool(arguments) and arguments[0].type.element.bits == 16
+    if is_half and name == "nextafter":
+        raise Unsupported(call.name)
+    # A fused product of 16-bit floats must be rounded only once.
+    wide = is_half and name in ("fma", "fmuladd", "mad")
+    return each_element(
+        call, (lambda *all_: function(*(x.to(float64) for x in all_))) if wide else function, parameters
+    )
+
+
+@elementwise("llvm.amdgcn.log", "float")
+def binary_logarithm(a: Num) -> Num:
+    return _host("log2")(a)
+
+
+@elementwise("llvm.amdgcn.(sin|cos)", "float")
+def sine_of_turns(name: str, a: Num) -> Num:
+    return FUNCTIONS[f"{name}pi"][0](a * 2)
+
+
+@elementwise("llvm.amdgcn.fract", "float")
+def fraction(a: Num) -> Num:
+    return (a - _floor(a)).min((a.like(1).signed - 1).view(a.type))
+
+
+@elementwise("llvm.frexp", "float")
+def split_exponent(a: Num) -> tuple[Num, Num]:
+    return fraction_and_exponent(a)
+
+
+@elementwise("llvm.amdgcn.frexp.(mant|exp)", "float")
+def part_of_float(part: str, a: Num) -> Num:
+    return fraction_and_exponent(a)[part == "exp"]
+
+
+@elementwise("llvm.l?l(round|rint)", "float")
+def nearest_integer(name: str, a: Num) -> Num:
+    return FUNCTIONS[name][0](a).to(int64)
+
+
+def fraction_and_whole(a: Num) -> tuple[Num, Num]:
+    """C's `modf`."""
+    return _copysign(abs(a).eq(math.inf).pick(0, a - _trunc(a)), a), _trunc(a)
+
+
+PAIRS: dict[str, Callable[[Num], tuple[Num, Num]]] = {
+    "frexp": fraction_and_exponent,
+    "modf": fraction_and_whole,
+    "sincos": lambda a: (_host("sin")(a), _host("cos")(a)),
+    "sincospi": lambda a: (FUNCTIONS["sinpi"][0](a), FUNCTIONS["cospi"][0](a)),
+}
+"""The functions that give a second result through a pointer."""
+
+
+@elementwise("llvm.(modf|sincos|sincospi)", "float")
+def two_results(name: str, a: Num) -> tuple[Num, Num]:
+    return PAIRS[name](a)
+
+
+@builtin(rf"__ocml_({'|'.join(PAIRS)})_f\d\d", "any ptr")
+def second_result_in_memory(call: Call, name: str, a: Typed, address: Typed) -> Num:
+    first, second = PAIRS[name](as_float(a.require(Kind.FLOAT).one, a.type.element))
+    stored = (
+        Typed(a.type.element, [from_float(second, a.type.element)])
+        if second.type.is_float
+        else Typed(I32, [second.unsigned])
+    )
+    accesses.store(address, stored, stored.type.alignment)
+    return first
+
+
+@builtin(rf"__ocml_(add|sub|mul|div|sqrt|fma)_({'|'.join(_ROUNDINGS)})_f(?:32|64)", "...")
+def rounded(call: Call, operation: str, rounding: str, *arguments: Typed) -> Typed:
+    count = {"sqrt": 1, "fma": 3}.get(operation, 2)
+    return each_element(call, functools.partial(_rounded, operation, _ROUNDINGS[rounding]), "float " * count)
+
+
+def _rounded(operation: str, mode: str, *operands: Num) -> Num:
+    """A float32 is rounded twice in one direction, which is the same as rounding it once."""
+    a, b = operands[0], operands[-1]
+    if operation in ("add", "sub"):
+        operation, operands = "fma", (a, a.like(1), b if operation == "add" else -b)
+    elif operation == "mul":
+        operation, operands = "fma", (a, b, a.like(0.0 if mode == "rm" else -0.0))
+    if mode == "rn":
+        return a / b if operation == "div" else _host(operation)(*operands)
+    result = directed(operation, mode, *(each.to(float64) for each in operands))
+    return narrow(result, F32, mode) if a.type is float32 else result
+
+
+@builtin("llvm.is.fpclass", "any constant")
+def is_of_class(call: Call, value: Typed, classes: int) -> list[Num]:
+    """The classes are the two kinds of NaN, and then those of numbers from minus to plus infinity."""
+    smallest_normal = {"half": 2.0**-14, "double": 2.0**-1022}.get(value.type.element.name, 2.0**-126)
+
+    def test(part: Num) -> Num:
+        a = as_float(part, value.type.element)
+        size = sum(
+            (each.to(int32) for each in (abs(a) >= smallest_normal, ~_is_finite(a))), a.ne(0).to(int32)
+        )
+        is_quiet = ((a.signed >> (22 if a.type is float32 else 51)) & 1).to(int32)
+        position = a.is_nan.pick(is_quiet, (a.signed < 0).pick(5 - size, size + 6))
+        return (position.like(classes) >> position & 1).ne(0)
+
+    return [*map(test, value.require(Kind.FLOAT).parts)]
+
+
+@builtin("(?:__ockl_|llvm.amdgcn.)fdot2(?:.f32.bf16)?", "any any float i1")
+def dot_product(call: Call, a: Typed, b: Typed, start: Num, clamps: Num) -> Num:
+    leaf = a.require(Kind.FLOAT).type.element
+    if a.type is not b.type or leaf.bits != 16:
+        raise call.mismatch()
+    total = sum((as_float(x, leaf) * as_float(y, leaf) for x, y in zip(a.parts, b.parts, strict=True)), start)
+    return clamps.pick(total.max(0).min(1), total)

@@ -1,0 +1,70 @@
+"""Decide which copies of a module's functions one kernel's program needs.
+
+Nearly all of clang's calls are inlined by now. A span's `caller` is fixed when a function is translated,
+so any other function has a copy for each of its calls.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from gpusync.frontends.llvm.positions import DEEPEST, Positions
+from gpusync.frontends.llvm.symbols import Symbols
+from gpusync.ir.program import Function, Register
+from gpusync.ir.source import Span
+
+MOST_COPIED_STATEMENTS = 50_000
+"""Past this, calls share their callees, and findings in those lack the path of calls."""
+
+
+class Instance(NamedTuple):
+    """One copy of a function, whose body may still have to be translated."""
+
+    name: str
+    function: Function
+    caller: Span | None
+    parent: Instance | None
+
+
+class Linker:
+    def __init__(
+        self, symbols: Symbols, positions: Positions, kernel: str, target: str, lanes: int, cooperative: bool
+    ) -> None:
+        self.symbols = symbols
+        self.index = symbols.index
+        self.positions = positions
+        self.target = target
+        self.lanes = lanes
+        self.cooperative = cooperative
+        self.routines: dict[Hashable, Function] = {}
+        self.kernel = Instance(kernel, Function(kernel, span=self.start(kernel, None)), None, None)
+        self.untranslated = [self.kernel]
+        self.instances: dict[tuple[str, Span | None], Instance] = {}
+        self.unmodelled: set[str] = set()
+        """What the functions have that is not modelled, even where no thread can get to it."""
+        self._copied = 0
+
+    def callee(self, name: str, call: Span, parent: Instance) -> Function:
+        """Its parameters and results are the leaves of LLVM's."""
+        ancestor: Instance | None = parent
+        while ancestor and ancestor.name != name:
+            ancestor = ancestor.parent
+        if ancestor:
+            return ancestor.function
+        is_shallow = sum(1 for _ in call.stack()) < DEEPEST
+        key = name, call if is_shallow and self._copied < MOST_COPIED_STATEMENTS else None
+        if key not in self.instances:
+            header = self.index.header(name)
+            parameters = [Register(leaf.held) for each in header.parameters for _, leaf in each.type.leaves]
+            results = tuple(leaf.held for _, leaf in header.result.leaves)
+            function = Function(name[:64], parameters, results, span=self.start(*key))
+            self.instances[key] = Instance(name, function, key[1], parent)
+            self.untranslated.append(self.instances[key])
+            self._copied += len(self.index.functions[name].body)
+        return self.instances[key].function
+
+    def start(self, name: str, caller: Span | None) -> Span:
+        subprogram = self.index.header(name).metadata.get("!dbg", "")
+        own = Span(self.index.file, self.index.functions[name].header.number, caller=caller)
+        return self.positions.own_span(subprogram, caller) or own

@@ -1,0 +1,177 @@
+"""Read the operands of a statement: registers, symbols, constants and constant expressions."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from gpusync.frontends.addresses import window
+from gpusync.frontends.llvm.arithmetic import binary
+from gpusync.frontends.llvm.casts import CASTS, cast, element_pointer
+from gpusync.frontends.llvm.tokens import Tokens, name_of, unquoted
+from gpusync.frontends.llvm.types import HALF, I1, I8, LIMB, VOID, AddressSpace, Kind, Type
+from gpusync.frontends.llvm.values import Typed, gathered, zero
+from gpusync.frontends.refusals import Malformed, Unsupported
+from gpusync.ir.numbers import Code, Num, Place
+from gpusync.ir.program import Register, Variable
+from gpusync.ir.types import uint8, uint16, uint64
+
+FLAGS = frozenset(
+    "nuw nsw nusw exact disjoint nneg samesign inbounds fast nnan ninf nsz arcp contract afn reassoc".split()
+)
+"""These words promise things to an optimiser, and change no result that is defined."""
+UNSET = ("zeroinitializer", "undef", "poison")
+_BRACKETS = {Kind.VECTOR: ("<", ">"), Kind.ARRAY: ("[", "]"), Kind.STRUCT: ("{", "}")}
+_FLOAT = re.compile(
+    r"0x([HR][0-9A-F]{4})|0x([0-9A-F]{1,16})|[-+]?\d+\.\d*(e[-+]?\d+)?", re.ASCII | re.IGNORECASE
+)
+
+UNREACHED = Typed(VOID, ())
+"""The result of an instruction that always fails. Its uses are translated, to learn what else is refused."""
+
+Symbol = Callable[[str], Variable | int]
+"""Gives the variable that a global name stands for, or a function's address."""
+
+
+class Operands:
+    def __init__(self, tokens: Tokens, code: Code, symbol: Symbol, registers: Mapping[str, Typed]) -> None:
+        self.tokens = tokens
+        self.code = code
+        self._symbol = symbol
+        self._registers = registers
+
+    def typed(self) -> Typed:
+        return self.value(self.tokens.type())
+
+    def after_comma(self) -> Typed:
+        self.tokens.expect(",")
+        return self.typed()
+
+    def value(self, type_: Type) -> Typed:
+        token = self.tokens.peek()
+        if token.startswith("%"):
+            value = self._register(name_of(self.tokens.next()), type_)
+        elif token[:1].isalpha() and not token.endswith('"'):
+            value = self._word(self.tokens.next(), type_)
+        elif type_.kind in _BRACKETS:
+            value = self._aggregate(type_)
+        else:
+            value = Typed(type_, self._literal(type_))
+        if value.type is not type_:
+            raise Malformed(f"{token} is {value.type}, but is used as {type_}")
+        return value
+
+    def _register(self, name: str, type_: Type) -> Typed:
+        value = self._registers.get(name)
+        if value is None:
+            raise Malformed(f"%{name} is used where it has not been defined")
+        if value is UNREACHED:
+            return Typed(type_, [Num(self.code, Register(leaf.held)) for _, leaf in type_.leaves])
+        return value
+
+    def _word(self, word: str, type_: Type) -> Typed:
+        code, tokens = self.code, self.tokens
+        if word == "null" and type_.space is AddressSpace.SHARED:
+            # The first byte of shared memory has address 0. A compiler casts a flat null to get a null here.
+            return Typed(type_, [code.address(window(code))])
+        if word in UNSET or (word == "null" and type_.kind is Kind.POINTER):
+            return zero(code, type_)
+        if word in ("true", "false"):
+            return Typed(I1, [code.constant(I1.held, word == "true")])
+        self.skip_flags()
+        tokens.expect("(")
+        if word == "splat":
+            tokens.type()
+            parts = self.value(type_.element).parts
+            value = Typed(type_, [parts[position % len(parts)] for position in range(len(type_.leaves))])
+        elif word == "getelementptr":
+            value = self.element_pointer()
+        elif word in CASTS:
+            value = self.cast(word)
+        elif word in ("add", "sub", "xor"):
+            value = binary(word, self.typed(), self.after_comma())
+        else:
+            raise Unsupported(f"the constant expression `{word}`")
+        tokens.expect(")")
+        return value
+
+    def skip_flags(self) -> None:
+        self.tokens.accept_any(FLAGS)
+        if self.tokens.accept("inrange"):
+            self.tokens.skip_parentheses()
+
+    def cast(self, opcode: str) -> Typed:
+        value = self.typed()
+        self.tokens.expect("to")
+        return cast(opcode, value, self.tokens.type())
+
+    def element_pointer(self) -> Typed:
+        pointee, base, indices = self.tokens.type(), self.after_comma(), []
+        while self.tokens.accept(","):
+            indices.append(self.typed())
+        return element_pointer(pointee, base, indices)
+
+    def members(self, type_: Type) -> Iterator[tuple[int, Type]]:
+        """The offset and type of each member of a constant in brackets, whose value the caller reads."""
+        tokens, (opening, closing), count = self.tokens, _BRACKETS[type_.kind], 0
+        is_packed = type_.kind is Kind.STRUCT and tokens.accept("<")
+        tokens.expect(opening)
+        for count, _ in enumerate(tokens.items(closing), 1):
+            offset, member = type_.member(count - 1)
+            if tokens.type() is not member:
+                raise Malformed(f"member {count - 1} of {type_} must be {member}")
+            yield offset, member
+        if count != type_.count or (is_packed and not tokens.accept(">")):
+            raise Malformed(f"expected the {type_.count} members of {type_}")
+
+    def string(self, type_: Type) -> bytes | None:
+        """The bytes of an array that is written as `c"..."`, if it is."""
+        if not self.tokens.peek().startswith('c"'):
+            return None
+        data = unquoted(self.tokens.next())
+        if type_.kind is not Kind.ARRAY or type_.members != (I8,) or len(data) != type_.count:
+            raise Malformed(f"a string of {len(data)} bytes is no {type_}")
+        return data
+
+    def _aggregate(self, type_: Type) -> Typed:
+        if (data := self.string(type_)) is not None:
+            return Typed(type_, [self.code.constant(uint8, byte) for byte in data])
+        return gathered(type_, (self.value(member).parts for _, member in self.members(type_)))
+
+    def _literal(self, type_: Type) -> list[Num]:
+        code = self.code
+        if type_.kind is Kind.INTEGER:
+            number = self.tokens.integer() % (1 << type_.bits)
+            return [code.constant(leaf.held, number >> 8 * offset) for offset, leaf in type_.leaves]
+        if type_.kind is Kind.FLOAT:
+            return [self._float(type_)]
+        if type_.kind is not Kind.POINTER or type_.bits > LIMB:
+            raise self.tokens.unexpected(f"a value of {type_}")
+        named = self._symbol(self.tokens.name("@"))
+        if isinstance(named, int):
+            return [code.constant(uint64, named)]
+        return [address_of(code, named)]
+
+    def _float(self, type_: Type) -> Num:
+        if not (match := _FLOAT.fullmatch(self.tokens.peek())):
+            raise self.tokens.unexpected(f"a {type_}")
+        self.tokens.next()
+        if match[1]:
+            if type_.bits != 16:
+                raise Malformed(f"{match[0]} is no {type_}")
+            return self.code.constant(uint16, int(match[1][1:], 16))
+        number = struct.unpack("<d", struct.pack("<Q", int(match[2], 16)))[0] if match[2] else float(match[0])
+        # LLVM takes only those constants that the type holds exactly.
+        with np.errstate(all="ignore"):
+            if type_.bits > 16:
+                return self.code.constant(type_.held, float(np.array(number, type_.held.name)))
+            if type_ is HALF:
+                return self.code.constant(uint16, int(np.array(number, "f2").view("u2")))
+            return self.code.constant(uint16, int(np.array(number, "f4").view("u4")) >> 16)
+
+
+def address_of(code: Code, variable: Variable) -> Num:
+    return Num(code, code.address(code.address_of(variable)).value, Place(variable, variable.size))

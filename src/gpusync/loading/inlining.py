@@ -1,0 +1,29 @@
+"""Turn clang's bitcode into the text that the front end reads, with calls inlined and locals in registers.
+
+Nothing else is optimised: LLVM would merge, move and delete the accesses that the checker has to see.
+"""
+
+from __future__ import annotations
+
+import re
+
+from gpusync.frontends.llvm.calls import builtin_named
+from gpusync.targets import llvm
+
+_PASSES = ("sroa", "always_inliner", "sroa", "sccp", "sroa", "global_dead_code_eliminate")
+"""Constants are propagated so that a loop's or a builtin's argument, once known, frees more locals."""
+_GROUP = re.compile(r"(?m)^attributes #\d+ = .*")
+_INLINING = re.compile(r" (alwaysinline|noinline|optnone)\b")
+
+
+def inlined(bitcode: bytes) -> str:
+    """A function that has a meaning by name, or that is marked `noinline`, stays a call."""
+    machine, text = llvm.Machine("amdgcn-amd-amdhsa", ""), llvm.disassemble(bitcode)
+    groups = "|".join(group.split()[1] for group in _GROUP.findall(text) if " noinline" in group) or "#none"
+    marked = set(re.findall(rf'(?m)^define [^@]*@"?([^"(]+)"?\(.*\s(?:{groups})\s', text))
+    module = machine.parse(_GROUP.sub(lambda group: _INLINING.sub("", group[0]), text))
+    for function in module.functions:
+        if not (function.is_declaration or function.name in marked or builtin_named(function.name)):
+            function.add_function_attribute("alwaysinline")
+    machine.run_passes(module, _PASSES)
+    return str(module)
