@@ -149,6 +149,16 @@ def test_a_convention_allows_no_more_than_real_code_needs(convention, body, old,
     assert explored(body.replace(old, new), blocks)[0]
 
 
+def test_only_an_allocation_for_the_pair_gives_it_the_other_s_mbarriers():
+    alone = gs.loads(module_text(START + PAIRED + DEALLOC))["k"].configure(2, 64, cluster=2)
+    (fault,) = explore(prepare(alone.plan(*arrays())), count=2).failing.faults
+    assert fault.kind == "race" and not fault.convention
+
+
+def test_a_relaxed_barrier_is_not_named_for_the_reuse_of_the_allocated_word():
+    assert explored(REUSED.replace(FIND, RELAXED + FIND)) == (set(), {Convention.ALLOCATED_WORD})
+
+
 @slow
 def test_the_fences_order_a_use_before_freeing_with_no_convention():
     assert explored(ROUND_TRIP.replace("bar.sync 1;", BEFORE + RELAXED + AFTER)) == (set(), set())

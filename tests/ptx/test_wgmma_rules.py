@@ -35,6 +35,7 @@ def copies(to, source):
 
 
 A, B, WIDE = product(), product("b0, b1, b2, b3"), product("a0, a1, a2, a3, c4, c5, c6, c7")
+REVERSED = product("x0, x1, x2, x3", "b0, b1, b2, b3")
 READ, AGAIN = "st.global.f32 [mine], a1;", "add.u32 %r2, %r2, 1; setp.lt.u32 %p1, %r2, 3; @%p1 bra again;"
 DONE = COMMIT + wait(0)
 # Each is a kernel's steps, then the one whose removal is a fault, and the words that must report it.
@@ -75,6 +76,8 @@ CASES = {
         3,
         "is read",
     ),
+    "operand as accumulator": ([FENCE, A, COMMIT, wait(0), FENCE, REVERSED, DONE], 3, "is written"),
+    "fence after an operand": ([FENCE, A, DONE, FENCE, REVERSED, DONE], 3, "after the last `wgmma.fence`"),
     "first fence": ([FENCE, A, A, DONE], 0, "first `wgmma` has no `wgmma.fence`"),
     "fence after a write": (
         [FENCE, A, DONE, "add.f32 a0, a0, a0;", FENCE, A, DONE],

@@ -15,15 +15,10 @@ from gpusync.ir.layout import U32, U64
 
 
 @function(inline=False)
-def store_allocated(thread: Thread, index: U32, vector: U64, offset: U64, value: U64) -> None:
-    store(thread, index, vector, offset, value)
-    thread.warp.has_allocated = True
-
-
-@function(inline=False)
 def store_pair_allocated(thread: Thread, index: U32, vector: U64, offset: U64, value: U64) -> None:
     """The warp must know that the other block of its pair has started (PTX ISA 9.7.16.7.1)."""
-    store_allocated(thread, index, vector, offset, value)
+    store(thread, index, vector, offset, value)
+    thread.warp.has_allocated = True
     if may_be_alone(thread):
         site, address = thread.grid.sites[index], unique_address(thread, vector)
         report_by_convention(

@@ -7,7 +7,7 @@ Only the order of execution matters here, so a relaxed barrier or a narrow scope
 from __future__ import annotations
 
 from gpusync.checker.engine.faults import report, report_by_convention
-from gpusync.checker.engine.order.clocks import clock_covers, has_block_signal, shared_part
+from gpusync.checker.engine.order.clocks import clock_covers, shared_part
 from gpusync.checker.engine.order.tries import join
 from gpusync.checker.engine.order.views import View, view
 from gpusync.checker.engine.state.codes import NOBODY, Convention, Queue, Reason
@@ -29,7 +29,8 @@ def is_remote(thread: Thread, region: Region) -> bool:
 def may_be_alone(thread: Thread) -> bool:
     """Whether nothing has shown the thread that the other blocks of its cluster have started."""
     # Only a run with fresh loads notes signals, which may be how the thread knows.
-    return not (thread.block.cluster_passes or has_block_signal(thread) or thread.world.strategy.is_stale)
+    block = thread.block
+    return not (block.cluster_passes or block.has_heard_of_others or thread.world.strategy.is_stale)
 
 
 @function(inline=False)

@@ -34,7 +34,6 @@ class Hooks(NamedTuple):
     mark_register: int
     test_register: int
     read_timer: int
-    store_allocated: int
     store_pair_allocated: int
     discard: int
     allows_relative_lanes: int
@@ -72,7 +71,6 @@ def hooks() -> Hooks:
         registers.mark_register,
         registers.test_register,
         timer.read_timer,
-        tensor_memory.store_allocated,
         tensor_memory.store_pair_allocated,
         tensor_memory.discard,
         tensor_memory.allows_relative_lanes,

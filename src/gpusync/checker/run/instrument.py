@@ -40,7 +40,6 @@ DYNAMIC_SHARED_ROOM = 256 * 1024
 DESCRIPTOR_REACH = 1 << 18
 _STORES: dict[Attribute | None, str] = {
     AccessKind.MBARRIER: "set_mbarrier",
-    AccessKind.ALLOCATED: "store_allocated",
     AccessKind.PAIR_ALLOCATED: "store_pair_allocated",
     AccessKind.DISCARD: "discard",
 }

@@ -136,6 +136,9 @@ def _describe(site: Site, record: Any) -> None:
     record.operands = len(instruction.operands) if site.kind in (SiteKind.PRINT, SiteKind.FAIL) else 0
     record.role = ROLES.get(instruction.attribute, Role.OTHER)
     record.is_bare, record.is_one_space = site.is_bare, instruction.is_one_space
+    if site.kind is SiteKind.STORE and is_mbarrier(instruction):
+        word = instruction.operands[1]
+        record.role = Role.OTHER if word == Constant(word.type, 0) else Role.INITIALISATION
     is_named = instruction.op is Op.NAMED_BARRIER
     record.is_aligned = not is_named or instruction.operands[3] != Constant(bool_, False)
     if site.kind in (SiteKind.CLUSTER_ARRIVE, SiteKind.CLUSTER_WAIT):

@@ -36,10 +36,12 @@ _SHAPE = re.compile(r"m64n\w+")
 class _Rule(NamedTuple):
     kind: RegisterRule
     shape: str = ""
-    """For a fence, the shape of the `wgmma` that made the access, if one did."""
+    """For a fence, the shape of the `wgmma` that accumulated in the register, if one did."""
 
 
 _READ, _WRITE, _FENCE = map(_Rule, RegisterRule)
+_AS_FACTOR = [_WRITE._replace(shape="A"), _FENCE._replace(shape="A")]
+"""What a register of A waits for before another `wgmma` accumulates in it."""
 _Mark = tuple[_Rule, Slot | None]
 _FIRST_FENCE: _Mark = _FENCE, None
 _Outstanding = dict[_Mark, int]
@@ -95,9 +97,9 @@ class RegisterWatch:
             own = next(rule for rule in self._fences if rule.shape in form)
             sums = _slots(op, operands[:1])
             factors = _slots(op, operands[1:2]) if len(op.items(operands[1])) > 1 else []
-            others = [rule for rule in self._fences if rule != own]
+            others = [rule for rule in (*self._fences, *_AS_FACTOR) if rule != own]
             step.tests = [_FIRST_FENCE, *_each(others, sums), *_each(self._passed_on, factors)]
-            step.sets = _each([_READ, _WRITE, own], sums) + _each([_WRITE], factors)
+            step.sets = _each([_READ, _WRITE, own], sums) + _each([_WRITE, *_AS_FACTOR], factors)
         elif form.mnemonic == "wgmma":
             step.is_fence, step.is_commit = "fence" in form, "commit_group" in form
             step.leaves = integer(operands[0]) if operands else None
@@ -198,7 +200,7 @@ class RegisterWatch:
 
 def _released(step: _Step) -> list[_Mark]:
     """Once a value has been copied, either of its registers may be given to another value."""
-    return _each([_WRITE], [*step.written, *step.copied])
+    return _each([_WRITE, *_AS_FACTOR], [*step.written, *step.copied])
 
 
 def _is_for_fence(mark: _Mark) -> bool:

@@ -59,7 +59,7 @@ def frees_tensor_memory(site: Site) -> Bool:
 
 @function
 def _has_allocated_with(thread: Thread, other: U32) -> Bool:
-    """Whether the thread's warp has allocated, and `other` is in the same warp of the pair's other block."""
+    """Whether the thread's warp has allocated for its pair, and `other` is in the peer's same warp."""
     is_opposite = (thread.number ^ other ^ u32(1) << thread.grid.shifts[Scope.BLOCK]) >> LANE_BITS == 0
     return is_opposite and thread.warp.has_allocated
 
@@ -94,7 +94,8 @@ def convention_for(thread: Thread, site: Site, writes: Bool, earlier: Site, othe
     world, clock, generic = thread.world, thread.clock, generic_part(thread, site.space)
     space = generic if site.space >= TENSOR else site.space
     if clock_covers(thread, view(world, clock, View.RELAXED), generic, other, tick):
-        if earlier.role == Role.ALLOCATED or frees_tensor_memory(site):
+        needs_barrier = earlier.role == Role.ALLOCATED and not covers(thread, generic, other, tick)
+        if needs_barrier or frees_tensor_memory(site):
             return Convention.RELAXED_CLUSTER
         if earlier.is_mbarrier and site.is_mbarrier and _has_allocated_with(thread, other):
             return Convention.PAIR_ALLOCATION
@@ -119,7 +120,7 @@ def convention_for(thread: Thread, site: Site, writes: Bool, earlier: Site, othe
     if not (site.is_async_proxy or frees_tensor_memory(site)) or site.region.area != Area.SHARED:
         return Convention.NONE
 
-    if writes and earlier.is_mbarrier and earlier.kind == SiteKind.STORE and other == thread.number:
+    if writes and earlier.role == Role.INITIALISATION and other == thread.number:
         return Convention.UNUSED_MBARRIER  # One that has been used is still reported as overwritten.
     if writes and tick < ASYNCHRONOUS and earlier.kind == SiteKind.LOAD:
         if trie_covers(world, view(world, clock, View.LOADS), other, tick):

@@ -158,7 +158,7 @@ def _start_block(grid: Grid, block: Block, number: U32) -> None:
     block.launch, block.tick, block.clock, block.passed = grid, 1, grid.start_clock, 0
     set_floors(block.floors, Area.ANY, 0)
     block.has_learnt = block.has_started = block.has_waited = block.has_launched_dependents = False
-    block.cluster_passes = 0
+    block.cluster_passes, block.has_heard_of_others = 0, False
     block.state = 0
     for slot in static_range(EDITIONS):
         block.cleared[slot] = 0

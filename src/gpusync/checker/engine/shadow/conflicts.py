@@ -41,9 +41,12 @@ def check(thread: Thread, site: Site, writes: Bool, location: Location) -> None:
         reader = first_uncovered(thread, site.space, read)
         if reader != NOBODY:
             _record(thread, site, True, sites[site_of(read)], reader, False)
+    if newest and not location.links_blocks and distance(thread, newest.thread) > Scope.BLOCK:
+        location.links_blocks = True
     # Having seen another thread's write, this thread may take what it does next to be ordered after it.
     if site.is_used and newest and (newest.thread != thread.number or newest.linked):
         thread.has_signal = True
+        thread.block.has_heard_of_others |= location.links_blocks
         if not has_block_signal(thread):
             thread.block.signalled, thread.block.signalled_at = thread.number + 1, thread.block.tick
 

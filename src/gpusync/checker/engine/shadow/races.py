@@ -61,7 +61,7 @@ def judge(
     world, earlier = thread.world, thread.world.sites[other_site]
     if earlier.role == Role.VOLATILE and in_wave_order(thread, site, other):
         return False
-    if earlier.is_mbarrier and earlier.kind == SiteKind.STORE and not site.is_async_proxy:
+    if earlier.role == Role.INITIALISATION and not site.is_async_proxy:
         if trie_covers(world, view(world, thread.clock, View.INITIALISED), other, tick):
             return False
     is_plain = tick < ASYNCHRONOUS and earlier.role != Role.ALLOCATED and not earlier.is_mbarrier

@@ -335,6 +335,8 @@ class Role(IntEnum):
     """This and the next role are named after an `Alignment`."""
     BY_WAVE = 15
     VOLATILE = 16
+    INITIALISATION = 17
+    """The store is an `mbarrier.init`, and no `mbarrier.inval`."""
     MAP_RELEASE = 7
     """This and the roles after it are named after a `ProxyFence`."""
     MAP_ACQUIRE = 8

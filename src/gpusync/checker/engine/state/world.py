@@ -71,6 +71,8 @@ class Location(Struct):
     first_user: U32
     size: U8
     is_async_proxy: Bool
+    links_blocks: Bool
+    """Whether it may bring one block news of another."""
     spread: U8
     """The narrowest scope that holds all the threads that have used this location."""
     narrowest: U8
@@ -308,7 +310,7 @@ class Warp(Struct):
     has_met: Bool
     """In lockstep, whether lanes have been given their mask, and none of them has ordered their accesses."""
     has_allocated: Bool
-    """Whether the warp has allocated tensor memory."""
+    """Whether the warp has allocated tensor memory for its CTA pair."""
     fenced_at: U32
     """The tick of the warp's last `wgmma.fence`, and `matched_at` that of its last `match.any`."""
     matched_at: U32
@@ -380,6 +382,8 @@ class Block(abi.Block):
     cleared: Annotated[Ptr[U32], Inline(EDITIONS)]
     """The editions of long lists whose accesses all happened before a barrier of this block."""
     has_started: Bool
+    has_heard_of_others: Bool
+    """Whether a thread of the block has had a signal that may come from another block."""
     has_waited: Bool
     """Whether a thread of the block has passed a GRID_WAIT."""
     has_launched_dependents: Bool

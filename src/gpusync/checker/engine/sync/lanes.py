@@ -72,7 +72,10 @@ def _try_to_complete(world: World, thread: Thread, has_just_come: Bool) -> None:
         if group & 1 and group >> HALF:
             _watch_halves(world, warp, group)
     elif thread.wait == Wait.MATCH_ANY:
+        # A lane's use of an mbarrier after the match gets a later tick, so that the match does not cover it.
         warp.matched_at = thread.block.tick
+        if thread.block.cluster.mbarriers:
+            thread.block.tick += 1
     elif thread.wait >= Wait.REDUCE_ADD and world.tracking.taints:
         reduce_taints(world, warp, group)
     if group == warp.live:

@@ -89,6 +89,8 @@ def set_mbarrier(thread: Thread, index: U32, address: U64, offset: U64, word: U6
     old.location.mbarrier = Mbarrier.at(0)
     tick, what = _take_late_commit(thread, site, old)
     plain.store(thread, index, address, offset, word)
+    if what:
+        _report_late_commit(thread, site, old.committer, what)
     # The commit has yet to write the memory, so whatever uses that next must follow it.
     for each in range(SIZE // WORD if what else 0):
         records.add(thread, overflow_of(thread.world, cells[each]).writes, old.committer, tick, what, False)
@@ -114,11 +116,15 @@ def _take_late_commit(thread: Thread, site: Site, mbarrier: Mbarrier) -> tuple[i
             if record.tick > tick:
                 tick, what = record.tick, record.what
         record = record.next
-    if what:
-        at, late = unique_address(thread, thread.accessed), Convention.LATE_COMMIT
-        if fault := report_by_convention(thread, site, Reason.RACE, late, what >> BYTE_BITS, committer, at):
-            fault.writes, fault.other_writes, fault.cause = True, True, Cause.IN_FLIGHT
     return tick, what
+
+
+@function
+def _report_late_commit(thread: Thread, site: Site, committer: U32, what: U32) -> None:
+    """The invalidation must be in the log already, since the race names its event."""
+    at, late = unique_address(thread, thread.accessed), Convention.LATE_COMMIT
+    if fault := report_by_convention(thread, site, Reason.RACE, late, what >> BYTE_BITS, committer, at):
+        fault.writes, fault.other_writes, fault.cause = True, True, Cause.IN_FLIGHT
 
 
 @function
@@ -198,6 +204,7 @@ def _test(thread: Thread, site: Site, mbarrier: Mbarrier, word: U64, passes: Boo
 def _pass(thread: Thread, site: Site, mbarrier: Mbarrier) -> None:
     world, arrived = thread.world, mbarrier.arrived
     thread.has_signal |= mbarrier.phases != 0
+    thread.block.has_heard_of_others |= mbarrier.phases != 0 and mbarrier.location.links_blocks
     mbarrier.awaited = mbarrier.phases
     if not mbarrier.is_under_way:
         # This test has observed every update, so it stands for them.
@@ -220,6 +227,7 @@ def _update(thread: Thread, site: Site, mbarrier: Mbarrier, before: U64, after: 
         mbarrier.last_event = world.log.last_event
     _check_and_record(thread, site, mbarrier, True)
     note_signal(thread, site, mbarrier)
+    mbarrier.location.links_blocks |= is_remote(thread, site.region)
     if site.agent >= Agent.TENSOR_MMA:
         mbarrier.committer, mbarrier.committed_at = thread.number, thread.block.tick
     _release(thread, site, mbarrier)
