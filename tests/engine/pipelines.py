@@ -17,6 +17,8 @@ CORE = (Agent.TENSOR_MMA, Agent.TENSOR_COPY, Agent.TENSOR_SHIFT)
 TRACKED = (Agent.REMOTE, Agent.BULK_TRACKED)
 MBARRIERS = 6
 """In each block. Each expects one arrival."""
+MATCHED = 248
+"""The word of global memory whose reads stand in the log for a `match.any`."""
 READ, WRITE, REDUCE = Op.LOAD, Op.STORE, Op.ATOMIC_UPDATE
 OPERATIONS = {
     "shared": [
@@ -59,17 +61,26 @@ class Actor(NamedTuple):
 class Pipeline(Script):
     """One cluster, whose slots are in its first block, and whose blocks end with a warp of two lanes."""
 
-    def __init__(self, memory="shared", blocks=2, threads=34):
+    def __init__(self, memory="shared", blocks=2, threads=34, is_set_up=True):
         super().__init__(blocks, threads, blocks)
         self.kind, self.threads = memory, threads
         self.slots = Variable(TENSOR_MEMORY if memory == "tensor" else "slots", Space.SHARED, 8, 8)
         self.slots.counts_as_set = True
         self._phases = {}
-        with self.only(*range(0, blocks * threads, threads)):
-            for index in range(MBARRIERS):
-                word = 1 << PENDING | 1 << EXPECTED | BALANCED
-                self.access(Op.STORE, 8 * index, 8, word, shared=True, attribute=AccessKind.MBARRIER)
-        self.meet_cluster(Order.RELEASE)
+        if is_set_up:
+            with self.only(*range(0, blocks * threads, threads)):
+                for index in range(MBARRIERS):
+                    self._set_mbarrier(index, 1)
+            self.meet_cluster(Order.RELEASE)
+
+    def _set_mbarrier(self, index, count):
+        word = count << PENDING | count << EXPECTED | BALANCED if count else 0
+        self.access(Op.STORE, 8 * index, 8, word, shared=True, attribute=AccessKind.MBARRIER)
+
+    def initialise(self, actor, index=0, count=1):
+        """A count of 0 invalidates the mbarrier."""
+        with self.acting(actor):
+            self._set_mbarrier(index, count)
 
     def meet_cluster(self, order):
         self.builder.emit(Op.CLUSTER_ARRIVE, order=order)
@@ -124,6 +135,12 @@ class Pipeline(Script):
             elif actor.size > 1:
                 self.builder.value(Op.BALLOT, uint64, Constant(uint64, ALL_LANES), Constant(bool_, True))
 
+    def match(self, actor, op=Op.MATCH_ANY):
+        with self.acting(actor):
+            self.builder.value(op, uint64, Constant(uint64, ALL_LANES), Constant(uint32, 0))
+            if op is Op.MATCH_ANY:
+                self.access(Op.LOAD, MATCHED)
+
     def commit(self, actor, agent):
         self.gather(actor)
         self.do(actor, Op.ASYNC_COMMIT, agent=agent)
@@ -139,6 +156,11 @@ class Pipeline(Script):
     def _mbarrier(self, mbarrier):
         block, index = mbarrier
         return self._in_block(self.tile, 8 * index, block)
+
+    def peek(self, actor, mbarrier):
+        """Read an mbarrier's memory as ordinary data."""
+        with self.acting(actor):
+            self.use(self.builder.value(READ, uint32, self._mbarrier(mbarrier)))
 
     def update(self, actor, mbarrier, arrivals=1, size=0, order=Order.RELEASE, scope=Scope.CLUSTER, **fields):
         change = Constant(uint64, uint64.wrap((size << BYTES) - (arrivals << PENDING)))

@@ -7,17 +7,16 @@ import pytest
 from gpusync.checker.engine.state.codes import Convention, Reason
 from gpusync.checker.fixes.pipelines.gaps import pipeline_gaps
 from gpusync.checker.fixes.remedies import Fence
-from gpusync.checker.run import explore
+from gpusync.checker.run import explore, replay
 from gpusync.checker.run.results import Race
 from gpusync.ir.attributes import AccessKind, BarrierKind, Completion, ProxyFence
-from gpusync.ir.mbarriers import BALANCED, EXPECTED, PENDING
-from gpusync.ir.ops import ALL_LANES, WARPGROUP, Op
+from gpusync.ir.ops import WARPGROUP, Op
 from gpusync.ir.program import Constant
-from gpusync.ir.types import Agent, Order, Scope, uint32, uint64
+from gpusync.ir.types import Agent, Order, Scope, uint32
+from tests.engine.lifetimes import HELPER, HOME, NEIGHBOUR, PEER, WARP
 from tests.engine.pipelines import READ, REDUCE, WRITE, Actor, Pipeline
 
-HOME, HELPER, PEER = Actor(0, 0), Actor(0, 32), Actor(1, 0)
-WARP, GROUP = Actor(0, 32, 2), Actor(0, 0, WARPGROUP)
+GROUP = Actor(0, 0, WARPGROUP)
 FULL, EMPTY = (0, 0), (0, 1)
 
 
@@ -136,11 +135,9 @@ def twin_stores(is_sound):
 def matched_lanes(is_sound):
     script = Pipeline(blocks=1)
     script.update(Actor(0, 33), FULL)
-    with script.acting(WARP):
-        operands = Constant(uint64, ALL_LANES), Constant(uint32, 0)
-        script.builder.value(Op.MATCH_ANY if is_sound else Op.MATCH_ALL, uint64, *operands)
+    script.match(WARP, Op.MATCH_ANY if is_sound else Op.MATCH_ALL)
     hand_over(script, HELPER, HOME)
-    initialise(script, HOME, count=0)
+    script.initialise(HOME, count=0)
     return script
 
 
@@ -169,7 +166,7 @@ def late_commit(is_sound):
     script.update(HELPER, FULL, agent=Agent.TENSOR_MMA)
     script.update(HELPER, EMPTY, order=Order.RELEASE if is_sound else Order.RELAXED)
     script.take(HOME, EMPTY)
-    initialise(script, HOME, count=0)
+    script.initialise(HOME, count=0)
     return script
 
 
@@ -265,55 +262,57 @@ def test_a_map_that_lacks_only_its_own_acquire_is_given_no_second_release():
     assert gap.remedy == Fence(ProxyFence.MAP_ACQUIRE)
 
 
-def initialise(script, actor, index=0, count=1):
-    with script.acting(actor):
-        word = count << PENDING | count << EXPECTED | BALANCED if count else 0
-        script.access(Op.STORE, 8 * index, 8, word, shared=True, attribute=AccessKind.MBARRIER)
-
-
 @pytest.mark.parametrize("waits", [True, False])
 def test_the_memory_of_a_late_commit_is_free_only_after_a_wait_for_a_later_one(waits):
     script = late_commit(True)
     script.update(HELPER, (0, 2), agent=Agent.TENSOR_MMA)
     if waits:
         script.take(HOME, (0, 2))
-    initialise(script, HOME)
+    script.initialise(HOME)
     assert [fault.kind for fault in outcome(script.finish()).faults] == ["race"] * (not waits)
 
 
 @pytest.mark.parametrize("is_spent", [True, False])
 @pytest.mark.parametrize("is_map", [True, False])
-def test_a_copy_needs_no_proxy_fence_to_reuse_a_spent_object(is_map, is_spent):
+@pytest.mark.parametrize("copier", [HOME, HELPER])
+def test_a_copy_needs_no_proxy_fence_to_reuse_a_spent_object(copier, is_map, is_spent):
     script, offset = Pipeline(blocks=1), 56 if is_map else 40
     if not is_map:
-        initialise(script, HOME, 5, count=0)
+        script.initialise(HOME, 5, count=0)
     with script.acting(HOME):
         if is_map or not is_spent:
             script.access(Op.STORE, offset, shared=True)
         if is_map:
             script.access(Op.LOAD, offset, shared=True, attribute=AccessKind.MAP_SOURCE if is_spent else None)
-    hand_over(script, HOME, HELPER)
-    script.update(HELPER, FULL, size=4)
-    script.begin(HELPER, Agent.BULK_TRACKED, FULL)
-    with script.acting(HELPER):
+    hand_over(script, HOME, copier)
+    script.update(copier, FULL, size=4)
+    script.begin(copier, Agent.BULK_TRACKED, FULL)
+    with script.acting(copier):
         script.access(Op.STORE, offset, shared=True, agent=Agent.BULK_TRACKED)
-    script.update(HELPER, FULL, 0, -4, agent=Agent.BULK_TRACKED)
-    script.take(HELPER, FULL)
+    script.update(copier, FULL, 0, -4, agent=Agent.BULK_TRACKED)
+    script.take(copier, FULL)
     run = outcome(script.finish())
     assert {note.convention for note in run.notes} == ({Convention.SPENT_OBJECT} if is_spent else set())
     assert bool(run.faults) != is_spent
 
 
+def test_a_late_commit_s_race_names_the_invalidation_s_event():
+    subject = late_commit(True).finish()
+    run = replay(subject, outcome(subject).schedule)
+    (note,) = run.notes
+    assert run.log[note.event].site == note.second.site
+
+
 def no_mbarrier(script, is_sound):
-    initialise(script, HOME, count=0)
+    script.initialise(HOME, count=0)
     if is_sound:
-        initialise(script, HOME)
+        script.initialise(HOME)
     script.update(HOME, FULL)
 
 
 def mbarrier_overwritten(script, is_sound):
     if is_sound:
-        initialise(script, HOME, count=0)
+        script.initialise(HOME, count=0)
     with script.acting(HOME):
         script.access(Op.STORE, 4, shared=True)
 
@@ -323,7 +322,7 @@ def test_only_an_unused_mbarrier_may_be_initialised_again(is_used):
     script = Pipeline()
     if is_used:
         script.update(HOME, FULL)
-    initialise(script, HOME)
+    script.initialise(HOME)
     subject = script.finish()
     lenient, strict = outcome(subject), outcome(subject, is_strict=True)
     assert [note.convention for note in lenient.notes] == [Convention.UNUSED_MBARRIER] * (not is_used)
@@ -360,8 +359,8 @@ def test_a_first_phase_may_be_skipped_if_it_is_ordered_and_nobody_waits_for_it(i
 @pytest.mark.parametrize(("early", "arrivals"), [(PEER, 1), (PEER, 2), (HOME, 1)])
 def test_a_peer_may_start_a_phase_before_the_last_is_awaited_but_not_complete_it(early, arrivals):
     script = Pipeline()
-    initialise(script, HOME, count=0)
-    initialise(script, HOME, count=2)
+    script.initialise(HOME, count=0)
+    script.initialise(HOME, count=2)
     script.meet_cluster(Order.RELEASE)
     script.update(early, FULL, 2)
     script.take(HOME, FULL)
@@ -433,7 +432,7 @@ def test_the_rules_of_an_mbarrier(write, is_sound):
 )
 def test_the_fence_for_initialisation_orders_nothing_else(is_fenced, reads, races):
     script = Pipeline()
-    initialise(script, HOME, 7)
+    script.initialise(HOME, 7)
     script.touch(HOME, WRITE)
     script.fence(HOME if is_fenced else HELPER, ProxyFence.MBARRIER_INIT)
     script.meet_cluster(Order.RELAXED)
@@ -441,6 +440,56 @@ def test_the_fence_for_initialisation_orders_nothing_else(is_fenced, reads, race
     if reads:
         script.touch(PEER, READ)
     assert [fault.kind for fault in outcome(script.finish()).faults] == ["race"] * races
+
+
+@pytest.mark.parametrize("is_relaxed", [False, True])
+def test_the_fence_for_initialisation_does_not_release_an_invalidation(is_relaxed):
+    script = Pipeline()
+    script.initialise(HOME, count=0)
+    script.fence(HOME, ProxyFence.MBARRIER_INIT)
+    script.meet_cluster(Order.RELAXED if is_relaxed else Order.RELEASE)
+    script.peek(PEER, FULL)
+    assert [fault.kind for fault in outcome(script.finish()).faults] == ["race"] * is_relaxed
+
+
+def test_a_match_does_not_speak_for_a_later_use():
+    script = Pipeline(blocks=1)
+    script.match(WARP)
+    script.update(NEIGHBOUR, FULL)
+    with script.acting(NEIGHBOUR):
+        script.access(Op.ATOMIC_STORE, 0, value=1)
+    with script.acting(HELPER):
+        script.until(1, Op.ATOMIC_LOAD, 0)
+    hand_over(script, HELPER, HOME)
+    script.initialise(HOME, count=0)
+    assert [fault.kind for fault in outcome(script.finish()).faults] == ["race"]
+
+
+@pytest.mark.parametrize("giver", [HOME, PEER])
+def test_only_another_block_s_signal_shows_that_it_has_started(giver):
+    script = Pipeline(is_set_up=False)
+    with script.acting(giver):
+        script.access(Op.ATOMIC_STORE, 0, value=1)
+    with script.acting(Actor(1, 32)):
+        script.until(1, Op.ATOMIC_LOAD, 0)
+    script.touch(Actor(1, 32), READ)
+    reasons = [fault.reason for fault in outcome(script.finish()).faults]
+    assert reasons == [Reason.BLOCK_NOT_STARTED] * (giver is PEER)
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_peer_s_arrival_shows_that_it_has_started(waits):
+    script = Pipeline(is_set_up=False)
+    script.initialise(PEER)
+    script.builder.emit(Op.CLUSTER_ARRIVE, order=Order.RELEASE)
+    script.do(Actor(0, 0, script.threads), Op.CLUSTER_WAIT)
+    script.update(HOME, (1, 0))
+    if waits:
+        script.take(PEER, (1, 0))
+    script.touch(PEER, READ)
+    script.do(Actor(1, 0, script.threads), Op.CLUSTER_WAIT)
+    reasons = [fault.reason for fault in outcome(script.finish()).faults]
+    assert reasons == [Reason.BLOCK_NOT_STARTED] * (not waits)
 
 
 def test_a_wait_acquires_nothing_from_the_next_phase():

@@ -1,13 +1,14 @@
-"""The twin's rules for asynchronous operations, proxies and conventions, as searches of a run's log.
+"""The twin's rules for asynchronous operations and proxies, as searches of a run's log.
 
 The reference's base causality order puts waits, signals and proxy fences in order. An access precedes another
 if the right ones of those lie between the two. The section numbers are those of the PTX ISA.
 """
 
 import functools
+from collections import defaultdict
 from dataclasses import replace
 
-from gpusync.checker.engine.state.codes import Convention, EventKind, SiteKind
+from gpusync.checker.engine.state.codes import EventKind, SiteKind
 from gpusync.checker.reference import (
     BaseCausalityOrder,
     FenceOrder,
@@ -21,7 +22,7 @@ from gpusync.checker.reference import (
     space_of,
 )
 from gpusync.checker.run.sites import is_mbarrier
-from gpusync.ir.attributes import AccessKind, BarrierKind, Completion, ProxyFence
+from gpusync.ir.attributes import AccessKind, Completion, ProxyFence
 from gpusync.ir.ops import WARPGROUP
 from gpusync.ir.program import TENSOR_MEMORY
 from gpusync.ir.types import Agent, Order, Scope, Space
@@ -51,6 +52,14 @@ def is_signal(event):
     return bool(agent_of(event)) and is_mbarrier(event.site.instruction)
 
 
+def is_initialisation(event):
+    return attribute_of(event) is AccessKind.MBARRIER and is_write(event) and event.value != 0
+
+
+def is_invalidation(event):
+    return attribute_of(event) is AccessKind.MBARRIER and is_write(event) and event.value == 0
+
+
 def owner_of(event, agent=None):
     """The first of the threads that share the event's groups."""
     thread, size = event.thread, SHARERS.get(agent or agent_of(event), 1)
@@ -61,34 +70,45 @@ def as_set(indices):
     return sum(1 << index for index in set(indices))
 
 
+def remembered(method):
+    """Keep a method's results for as long as its object lasts."""
+    return functools.cached_property(lambda self: functools.cache(functools.partial(method, self)))
+
+
 class AgentTwin:
     """Events are named by their indices in the log, which must be of fresh loads and no seq_cst fence."""
 
     def __init__(self, subject, run):
         self.events = events = list(run.log)
         self._subject = subject
-        self._before = {space: self._order(events, space) for space in (Space.GLOBAL, Space.SHARED)}
-        accesses = [index for index, event in enumerate(events) if is_read(event) or is_write(event)]
-        self.pairs = [
-            (first, second)
-            for position, second in enumerate(accesses)
-            if not self._is_failed_test(second)
-            for first in accesses[:position]
-            if overlap(events[first], events[second]) and not morally_strong(events[first], events[second])
-        ]
+        self._before = self._orders(events)
+        self._signals = self._where(is_signal)
+        self._waits = self._where(lambda event: event.kind is EventKind.ASYNC_WAIT)
+        self._all_commits = self._where(lambda event: event.kind is EventKind.ASYNC_COMMIT)
+        self.pairs, near = [], defaultdict(list)
         """The accesses that overlap and are not morally strong, in the order of the later one."""
-
-    def _is_failed_test(self, index):
-        event = self.events[index]
-        return attribute_of(event) is AccessKind.MBARRIER and is_read(event) and event.source < 0
+        for second, later in enumerate(events):
+            if not (is_read(later) or is_write(later)):
+                continue
+            firsts = near[later.address // 8]
+            self.pairs += [
+                (first, second)
+                for first in firsts
+                if overlap(events[first], later) and not morally_strong(events[first], later)
+            ]
+            # 9.7.16.7: columns are allocated again only once they are free, so they start anew.
+            firsts[:] = [] if attribute_of(later) is AccessKind.DISCARD else [*firsts, second]
 
     def _order(self, events, space):
         return list(BaseCausalityOrder(events, self._subject.tasks, FenceOrder(), space).follow())
 
+    def _orders(self, events):
+        return {space: self._order(events, space) for space in (Space.GLOBAL, Space.SHARED)}
+
     def _where(self, test):
         return [index for index, event in enumerate(self.events) if test(event)]
 
-    @functools.cache  # noqa: B019
+    @remembered
     def _fences(self, kind):
         return self._where(lambda event: attribute_of(event) is kind)
 
@@ -100,8 +120,19 @@ class AgentTwin:
             is_narrow = is_mbarrier(event.site.instruction)
             return event._replace(site=replace(event.site, scope=Scope.CLUSTER)) if is_narrow else event
 
-        events = [widened(event) for event in self.events]
-        return {space: self._order(events, space) for space in self._before}
+        return self._orders([widened(event) for event in self.events])
+
+    @remembered
+    def _with_init_fences(self, thread):
+        """9.7.13.4: the order if this thread's `fence.mbarrier_init`s were ordinary releases."""
+
+        def ordinary(event):
+            if event.thread != thread or attribute_of(event) is not ProxyFence.MBARRIER_INIT:
+                return event
+            site = replace(event.site, kind=SiteKind.FENCE, order=Order.RELEASE, scope=Scope.CLUSTER)
+            return event._replace(kind=EventKind.FENCE, site=site)
+
+        return self._orders([ordinary(event) for event in self.events])
 
     @functools.cached_property
     def _in_execution(self):
@@ -125,14 +156,14 @@ class AgentTwin:
         return precedes
 
     def _commits(self, thread, agent, end):
-        commits = (each for each in self.events[:end] if each.kind is EventKind.ASYNC_COMMIT)
+        commits = (self.events[each] for each in self._all_commits if each < end)
         return sum(each.thread == thread and agent_of(each) is agent for each in commits)
 
     def _waits_for(self, index, agent):
         """The waits for the group that the event's thread was filling, by any thread that shares it."""
         event = self.events[index]
         group = self._commits(event.thread, agent, index)
-        waits = self._where(lambda each: each.kind is EventKind.ASYNC_WAIT and agent_of(each) is agent)
+        waits = (each for each in self._waits if agent_of(self.events[each]) is agent)
         return [
             wait
             for wait in waits
@@ -141,7 +172,7 @@ class AgentTwin:
             and not (is_write(event) and attribute_of(each) is Completion.READS)
         ]
 
-    @functools.cache  # noqa: B019
+    @remembered
     def ends(self, index):
         """The events after which an access is over: itself, or the waits and signals that complete it."""
         access = self.events[index]
@@ -149,7 +180,7 @@ class AgentTwin:
         if not agent:
             return [index]
         alike = CORE if agent in CORE else (agent,)
-        own = self._where(lambda each: is_signal(each) and each.thread == access.thread)
+        own = (each for each in self._signals if self.events[each].thread == access.thread)
         signals = [each for each in own if each >= index and agent_of(self.events[each]) in alike]
         return signals[:1] if agent in TRACKED else signals + self._waits_for(index, agent)
 
@@ -168,6 +199,8 @@ class AgentTwin:
 
     def precedes(self, first, second, orders=None, with_fences=True):
         """8.9.5, "Causality order"."""
+        if not orders and is_initialisation(earlier := self.events[first]):
+            orders = self._with_init_fences(earlier.thread)
         before = (orders or self._before)[space_of(self.events[second])]
         return any(self._precedes(each, second, before, with_fences) for each in self._observers(first))
 
@@ -194,6 +227,8 @@ class AgentTwin:
                 spaces = (Space.GENERIC, space_of(later))
                 fences = (f for f in passed(ProxyFence.ASYNC, second) if self.events[f].site.space in spaces)
                 return any(before[fence] & ends for fence in fences)
+        if attribute_of(later) is AccessKind.DISCARD and self._precedes_in_tensor_memory(first, second):
+            return True
         return bool(before[second] & ends)
 
     def _precedes_in_tensor_memory(self, first, second):
@@ -206,9 +241,8 @@ class AgentTwin:
 
         if any(is_own(end) and not is_signal(self.events[end]) for end in ends):
             return True
-        givers = self._fences(ProxyFence.TENSOR_BEFORE) + self._where(
-            lambda event: is_signal(event) and agent_of(event) in CORE
-        )
+        commits = [each for each in self._signals if agent_of(self.events[each]) in CORE]
+        givers = self._fences(ProxyFence.TENSOR_BEFORE) + commits
         takers = list(filter(is_own, self._fences(ProxyFence.TENSOR_AFTER)))
         given = [giver for giver in givers if any(precedes(giver, taker) for taker in takers)]
         if any(end == giver or precedes(end, giver) for end in ends for giver in given):
@@ -226,67 +260,7 @@ class AgentTwin:
         overwrites_operand = pair == (Agent.TENSOR_MMA,) * 2 and not is_write(earlier)
         return is_issued and pair in PIPELINED and not overwrites_operand
 
-    def conventions(self, first, second):
-        """The conventions that may order two accesses."""
-        earlier, later = self.events[first], self.events[second]
-        in_tensor_memory, wide = self.is_in_tensor_memory(second), self._at_any_scope
-        is_complete = self.precedes(first, second, with_fences=False)
-        needs_no_fence = in_tensor_memory or attribute_of(later) is AccessKind.TENSOR_MAP
-        at_any_scope = self.precedes(first, second, wide, with_fences=not needs_no_fence)
-        is_shared = in_async_proxy(later) and space_of(later) is Space.SHARED
-        is_operand = is_shared and agent_of(later) >= Agent.WGMMA and not is_write(later)
-        reduces = is_read(later) and is_write(earlier)
-        holds = {
-            Convention.PEER_FREES: is_shared and is_write(later) and not reduces and at_any_scope,
-            Convention.PAIR_FILLS: is_operand
-            and agent_of(later) >= Agent.TENSOR_MMA
-            and agent_of(earlier) is not Agent.COPY
-            and at_any_scope,
-            Convention.DEFAULT_WAIT: agent_of(earlier) and at_any_scope,
-            Convention.WGMMA_WAIT: is_shared and is_write(later) and self._is_behind_wgmma(first, second),
-            Convention.COPY_OPERANDS: is_operand and agent_of(earlier) is Agent.COPY and is_complete,
-            Convention.TENSOR_FENCES: in_tensor_memory and is_complete,
-            Convention.TENSOR_ORDER: in_tensor_memory
-            and earlier.thread == later.thread
-            and {agent_of(earlier), agent_of(later)} <= set(CORE),
-            Convention.TWIN_STORES: agent_of(later) is Agent.BULK_GROUPED
-            and later.site.kind is SiteKind.STORE
-            and (earlier.site, earlier.value) == (later.site, later.value)
-            and earlier.thread != later.thread
-            and owner_of(earlier, Agent.TENSOR_LOAD) == owner_of(later, Agent.TENSOR_LOAD),
-            Convention.MAP_WAIT: attribute_of(earlier) is AccessKind.TENSOR_MAP
-            and self._before[Space.GLOBAL][second] & as_set(self._waits_for(first, Agent.BULK_GROUPED)),
-        }
-        return {convention for convention, does in holds.items() if does}
-
-    def _is_behind_wgmma(self, first, second):
-        load = self.events[first]
-        fences = (
-            fence
-            for fence in self._fences(BarrierKind.WGMMA_FENCE)
-            if fence > first and owner_of(self.events[fence], Agent.WGMMA) == owner_of(load, Agent.WGMMA)
-        )
-        waits = as_set(wait for fence in fences for wait in self._waits_for(fence, Agent.WGMMA))
-        is_plain_load = load.site.kind is SiteKind.LOAD and not agent_of(load)
-        return is_plain_load and self._at_any_scope[Space.SHARED][second] & waits
-
     def races(self):
         """8.7.1, by the ISA alone."""
         conflicts = (pair for pair in self.pairs if conflict(*map(self.events.__getitem__, pair)))
         return [pair for pair in conflicts if not self.precedes(*pair)]
-
-    def first_races(self, is_strict):
-        """The races of the first access that has any.
-
-        Two accesses to a word do not race if a third lies between them, whatever its signal releases.
-        """
-        before, found = {}, []
-        for first, second in self.pairs:
-            if found and found[0][1] != second:
-                break
-            if self.precedes(first, second) or (not is_strict and self.conventions(first, second)):
-                before[second] = before.get(second, 0) | before.get(first, 0) | 1 << first
-                found = [pair for pair in found if not before[second] >> pair[0] & 1]
-            elif conflict(self.events[first], self.events[second]):
-                found.append((first, second))
-        return found

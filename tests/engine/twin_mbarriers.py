@@ -1,4 +1,4 @@
-"""The twin's rules for an mbarrier's phases (PTX ISA 9.7.13.15) and a block's lifetime, by the ISA alone.
+"""The twin's rules for an mbarrier's phases (PTX ISA 9.7.13.15), and the conventions that relax them.
 
 It keeps each mbarrier's counts itself, so the operands in the program must be constants.
 """
@@ -6,12 +6,19 @@ It keeps each mbarrier's counts itself, so the operands in the program must be c
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from gpusync.checker.engine.state.codes import CLUSTER_SHIFT, SHARED_STRIDE, EventKind, Reason, SiteKind
-from gpusync.checker.reference import is_read, is_write
+from gpusync.checker.engine.state.codes import (
+    CLUSTER_SHIFT,
+    SHARED_STRIDE,
+    Convention,
+    EventKind,
+    Reason,
+    SiteKind,
+)
+from gpusync.checker.reference import is_write
 from gpusync.checker.run.sites import is_mbarrier
 from gpusync.ir.mbarriers import BYTES, PENDING, MbarrierState
-from gpusync.ir.types import Space
-from tests.engine.twin_agents import TRACKED, AgentTwin, agent_of
+from tests.engine.twin_agents import agent_of, is_initialisation, is_invalidation
+from tests.engine.twin_conventions import ConventionTwin, is_copy
 
 
 def block_of(address):
@@ -38,6 +45,7 @@ class Phase:
     """The bytes of each copy that has signalled."""
     updates: list = field(default_factory=list)
     is_awaited: bool = False
+    is_skipped: bool = False
     has_early_bytes: bool = False
 
     def could_be_complete(self):
@@ -46,37 +54,66 @@ class Phase:
         return not self.pending and self.expected_bytes in map(sum, some)
 
 
-class MbarrierTwin(AgentTwin):
+class MbarrierTwin(ConventionTwin):
     def __init__(self, subject, run):
         super().__init__(subject, run)
-        self.reasons = set()
-        self._valid, self._phases, self._history = {}, [], [{}]
+        self.misuses = set()
+        """Each is a reason, with the convention that allows it or NONE."""
+        self._valid, self._made, self._phases, self._history = {}, {}, [], [{}]
         for index, event in enumerate(self.events):
-            if event.kind <= EventKind.UPDATE and is_mbarrier(event.site.instruction):
-                if event.kind is EventKind.WRITE:
-                    self._set(event)
-                else:
+            if event.kind <= EventKind.UPDATE:
+                if is_mbarrier(event.site.instruction) and event.kind is not EventKind.WRITE:
                     assert not self._refusal(event.site, event.thread, event.address, index), event
                     self._use(index, *self._valid[event.address])
+                elif is_write(event):
+                    self._set(index)
             self._history.append({at: phases[-1].pending for at, (_, phases) in self._valid.items()})
 
-    def _set(self, event):
-        count = MbarrierState.of(event.value).expected
-        if self._valid.pop(event.address, None) and count:
-            self.reasons.add(Reason.MBARRIER_OVERWRITTEN)
-        if count:
-            self._valid[event.address] = count, [Phase(0, is_awaited=True), Phase(count)]
+    def _set(self, index):
+        event, address = self.events[index], self.events[index].address & ~7
+        if self._valid.pop(address, None) and not is_invalidation(event):
+            made = self._made[address]
+            is_unused = self._accesses_before(index)[-1] == made and self.events[made].thread == event.thread
+            is_allowed = is_unused and (is_initialisation(event) or is_copy(event))
+            self._add(Reason.MBARRIER_OVERWRITTEN, is_allowed and Convention.UNUSED_MBARRIER)
+        if is_initialisation(event):
+            count, self._made[address] = MbarrierState.of(event.value).expected, index
+            self._valid[address] = count, [Phase(0, is_awaited=True), Phase(count)]
+
+    def _add(self, reason, convention=None):
+        self.misuses.add((reason, convention or Convention.NONE))
+
+    def _excuse(self, index, phases):
+        """The convention, if any, by which an arrival need not follow a wait for the last phase.
+
+        Their evidence has only threads' arrivals and no bytes, and a skipped phase only those of one block.
+        """
+        event, (last, phase) = self.events[index], phases[-2:]
+        updates = (self.events[each] for each in last.updates + phase.updates)
+        is_local = all(each.thread.block == event.thread.block and not agent_of(each) for each in updates)
+        if len(phases) == 3 and is_local and all(self.precedes(each, index) for each in last.updates):
+            last.is_skipped = True
+            return Convention.SKIPPED_PHASE
+        earlier = (self.events[update] for each in phases[:-1] for update in each.updates)
+        has_peers = any(
+            not agent_of(each) and each.thread.block != block_of(each.address) for each in earlier
+        )
+        is_ahead = not (agent_of(event) or last.copies) and change_of(event.site)[0] < phase.pending
+        return has_peers and is_ahead and Convention.PEERS_AHEAD
 
     def _use(self, index, count, phases):
         event, (last, phase) = self.events[index], phases[-2:]
         if not is_write(event):
+            is_for_first = not (operand_of(event.site) or any(each.is_awaited for each in phases[1:]))
+            if is_for_first and phases[1].is_skipped and not self._subject.rules.is_strict:
+                self._add(Reason.PHASE_NOT_AWAITED)  # A strict run has this arrival's fault already.
             last.is_awaited |= len(phases) % 2 != operand_of(event.site)
             return
         arrivals, added = change_of(event.site)
         if arrivals and not last.is_awaited:
-            self.reasons.add(Reason.PHASE_NOT_AWAITED)
+            self._add(Reason.PHASE_NOT_AWAITED, self._excuse(index, phases))
         if added > 0 and phase.could_be_complete():
-            self.reasons.add(Reason.EXPECTED_LATE)
+            self._add(Reason.EXPECTED_LATE)
         phase.pending -= arrivals
         phase.expected_bytes += max(added, 0)
         phase.updates.append(index)
@@ -85,7 +122,8 @@ class MbarrierTwin(AgentTwin):
             phase.copies.append(-added)
             phase.has_early_bytes |= bool(last.copies) and not last.is_awaited
         if not phase.pending and phase.expected_bytes == sum(phase.copies):
-            self.reasons |= {Reason.BYTES_TOO_EARLY} if phase.has_early_bytes else set()
+            if phase.has_early_bytes:
+                self._add(Reason.BYTES_TOO_EARLY)
             phases.append(phase := Phase(count))
         state = len(phases) % 2, phase.pending, count, phase.expected_bytes - sum(phase.copies)
         assert MbarrierState.of(event.value) == state, event
@@ -112,37 +150,3 @@ class MbarrierTwin(AgentTwin):
             if self.events[each.updates[0]].address == self.events[update].address
         ]
         return any(each.is_awaited and each.updates[-1] >= update for each in own)
-
-    def lifetime_reasons(self):
-        """For a run that has finished: the uses of shared memory that its block may not outlast."""
-        reasons = set()
-        for index, event in enumerate(self.events):
-            if not (is_read(event) or is_write(event)):
-                continue
-            owner, is_update = block_of(event.address), event.kind is EventKind.UPDATE
-            if is_update and self._is_awaited(index):
-                continue
-            if agent_of(event) in TRACKED:
-                reasons.add(Reason.UNAWAITED)
-            elif owner != event.thread.block and not self._is_known_to(owner, index):
-                reasons.add(Reason.BLOCK_EXITED)
-        return reasons
-
-    def _is_known_to(self, block, visit):
-        """By a barrier of any order, by a later arrival of any order that is awaited, or by causality."""
-        own = (
-            index
-            for index in self._where(lambda each: each.thread == self.events[visit].thread)
-            if index > visit
-        )
-        for index in own:
-            event = self.events[index]
-            if event.kind is EventKind.ARRIVE and event.site.kind is SiteKind.CLUSTER_ARRIVE:
-                return True
-            if event.kind is EventKind.UPDATE and not agent_of(event) and self._is_awaited(index):
-                if block_of(event.address) == block:
-                    return True
-        before = self._at_any_scope[Space.SHARED]
-        return any(
-            before[index] >> visit & 1 for index in self._where(lambda each: each.thread.block == block)
-        )
