@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpusync.ir.attributes import Alignment, SuspendKind
+from gpusync.ir.attributes import Alignment, Comparison, SuspendKind
 from gpusync.ir.builder import Builder
 from gpusync.ir.flow import CallGraph
 from gpusync.ir.fuel import with_pauses
@@ -29,6 +29,14 @@ def _meets(instruction: Instruction) -> bool:
     return op in (Op.ACTIVE_LANES, Op.SYNC_WAVE) or is_waves_fence or attribute is SuspendKind.EVERY_ROUND
 
 
+def _shuffle_or_zero(builder: Builder, shuffle: Instruction) -> None:
+    """As on the hardware, a lane that takes no part gives zero."""
+    (result,), (mask, _, lane) = shuffle.results, shuffle.operands
+    bit = builder.binary(Op.AND, builder.binary(Op.SHR, mask, builder.convert(lane, uint64)), 1)
+    read = builder.value(Op.SHUFFLE, result.type, *shuffle.operands)
+    builder.move(result, builder.select(builder.compare(Comparison.NE, bit, 0), read, 0))
+
+
 def in_lockstep(program: Program) -> Program:
     """The program itself, if its lanes never meet as a wave."""
     if not any(map(_meets, program.instructions())):
@@ -46,6 +54,9 @@ def in_lockstep(program: Program) -> Program:
         def rule(builder: Builder, instruction: Instruction) -> None:
             original = next(originals)
             is_call = original.op is Op.CALL and original.callee in meeting
+            if original.op is Op.SHUFFLE:
+                _shuffle_or_zero(builder, instruction)
+                return
             if not is_call and not _meets(original):
                 builder.append(instruction)
                 return

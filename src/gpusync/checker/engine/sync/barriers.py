@@ -226,7 +226,7 @@ def _try_to_open(world: World, block: Block, name: I64) -> None:
         _require_everyone(block, barrier, site)
     if name >= WARPGROUP_BARRIERS:
         _meet(block, barrier)
-    elif barrier.needs_fences or (barrier.clock and site.area != Area.ANY):
+    elif barrier.needs_fences or (site.area != Area.ANY and (barrier.clock or _has_fences(block))):
         _order_by_fences(world, block, barrier)
     elif is_for_all and not barrier.clock:
         _order_block(world, block, barrier, site.area)
@@ -295,6 +295,15 @@ def _teach_block(world: World, block: Block, clock: U32) -> None:
         thread = block.threads[index]
         thread.clock = join(world, thread.clock, clock)
         block.has_learnt |= thread.clock != block.clock
+
+
+@function(inline=False)
+def _has_fences(block: Block) -> Bool:
+    """Whether a barrier on one space has fences to carry for the other, as a bare barrier would."""
+    for index in range(block.launch.block_threads if block.launch.has_acquire_fences else 0):
+        if block.threads[index].fenced:
+            return True
+    return False
 
 
 @function

@@ -6,6 +6,7 @@ The lanes have all stopped at the site and been given their mask. The first to g
 from __future__ import annotations
 
 from gpusync.checker.engine.order.fences import fence
+from gpusync.checker.engine.state.codes import Area
 from gpusync.checker.engine.state.log import site_at
 from gpusync.checker.engine.state.world import Thread
 from gpusync.checker.engine.sync.bare import pass_barrier, released_by
@@ -13,7 +14,7 @@ from gpusync.checker.engine.sync.lanes import order_memory
 from gpusync.frontends.python.definitions import function
 from gpusync.ir.layout import U64
 from gpusync.ir.types import Scope
-from gpusync.runtime.cpu.lanes import lowest
+from gpusync.runtime.cpu.lanes import lowest, select
 
 
 @function
@@ -26,11 +27,13 @@ def _unordered_lanes(thread: Thread) -> U64:
 @function(inline=False)
 def sync_wave(thread: Thread) -> None:
     world, warp, site, lanes = thread.world, thread.warp, site_at(thread), _unordered_lanes(thread)
-    if lanes and site.is_bare:
+    # A sync on one space is bare for the other.
+    has_fences = site.area != Area.ANY and select(warp.threads, lanes, lambda each: each.fenced != 0) != 0
+    if lanes and (site.is_bare or has_fences):
         world.log.collectives += 1
         collective = world.log.collectives
         pass_barrier(world, warp, lanes, released_by(world, warp, lanes, collective), collective)
-    elif lanes:
+    if lanes and not site.is_bare:
         order_memory(world, warp, lanes, site.area)
 
 
