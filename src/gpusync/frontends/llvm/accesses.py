@@ -80,6 +80,7 @@ def load(address: Typed, type_: Type, alignment: int, strength: Strength = None)
     for offset, element, count in _accesses(type_, alignment):
         where = pointer_to(moved(address, offset), count * element.size)
         if strength and not _is_local(where):
+            _keep_in_step(code, strength)
             loaded = code.values(Op.ATOMIC_LOAD, [element] * count, where, **strength)
         else:
             loaded = code.values(Op.LOAD, [element] * count, where)
@@ -105,9 +106,16 @@ def store(address: Typed, value: Typed, alignment: int, strength: Strength = Non
             [next(numbers) for _ in range(count)],
         )
         if strength and not _is_local(where):
+            _keep_in_step(code, strength)
             code.do(Op.ATOMIC_STORE, where, *stored, **strength)
         else:
             code.do(Op.STORE, where, *stored)
+
+
+def _keep_in_step(code: Code, strength: Strength) -> None:
+    """The lanes of a wave make a volatile access together, and may rely on that."""
+    if strength is VOLATILE:
+        code.do(Op.ACTIVE_LANES)
 
 
 def _is_local(where: Value) -> bool:

@@ -55,6 +55,7 @@ class Header(NamedTuple):
 class Index:
     def __init__(self, text: str, file: str) -> None:
         self.file = file
+        self.is_tritons = 'producer: "triton"' in text
         self.functions: dict[str, Definition] = {}
         self.declared: set[str] = set()
         self._defined: dict[str, dict[str, Line]] = {sigil: {} for sigil in "@%!#"}

@@ -4,6 +4,7 @@ from gpusync.frontends.llvm.calls import (  # noqa: F401
     assembly,
     bits,
     lanes,
+    masks,
     maths,
     memory,
     messages,

@@ -5,18 +5,49 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from gpusync.frontends.llvm.calls import synchronization, waits
 from gpusync.frontends.llvm.calls.table import Call
 from gpusync.frontends.llvm.values import Typed, gathered
 from gpusync.frontends.refusals import Unsupported
+from gpusync.ir.types import uint32
 
-_HINTS = ("s_nop", "s_setprio", "v_nop")
+_HINTS = ("s_nop", "s_setprio", "v_nop", "s_sleep")
+_SYNCHRONIZES = re.compile(r"s_wait(cnt)?(_\w+)?|s_barrier(_signal|_wait)?")
 
 
 def run(call: Call, text: str, constraints: Sequence[str]) -> Typed:
-    for statement in re.sub(r"(;|//).*", "", text).split("\n"):
-        if (words := statement.split()) and words[0] not in _HINTS:
-            raise Unsupported(f"the assembly instruction {words[0]}")
-    return _unchanged(call, constraints)
+    clobbers_memory = "~{memory}" in constraints
+    lines = re.sub(r"(;|//).*", "", text).lower().split("\n")
+    statements = [[*line.split(None, 1), ""][:2] for line in lines if line.strip()]
+    for name, _ in statements:
+        if name not in _HINTS and not _SYNCHRONIZES.fullmatch(name):
+            raise Unsupported(f"the assembly instruction {name}")
+    result = _unchanged(call, constraints)
+    if clobbers_memory:
+        waits.clobber_memory(call)
+    for name, written in statements:
+        if name not in _HINTS:
+            _synchronize(call, name, _with_constants(call, written, constraints), clobbers_memory)
+    if clobbers_memory:
+        waits.keep_after_barrier(call)
+    return result
+
+
+def _synchronize(call: Call, name: str, operands: str, clobbers_memory: bool) -> None:
+    if name.startswith("s_wait"):
+        waits.wait_in_assembly(call, name, operands, clobbers_memory)
+    elif name == "s_barrier":
+        synchronization.meet_block(call)
+    else:
+        synchronization.meet_in_halves(call, name.rpartition("_")[2], uint32.wrap(waits.number(operands)))
+
+
+def _with_constants(call: Call, text: str, constraints: Sequence[str]) -> str:
+    """Write out the operands, such as `$0`, that are constants."""
+    outputs = sum(each.startswith("=") for each in constraints)
+    inputs = enumerate(call.arguments, outputs)
+    known = {str(at): each.one.constant for at, each in inputs if len(each.parts) == 1}
+    return re.sub(r"\$\{?(\d+)(?::\w\})?", lambda match: str(known.get(match[1])), text)
 
 
 def _unchanged(call: Call, constraints: Sequence[str]) -> Typed:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 from gpusync.frontends.llvm.calls.table import Call, builtin
 from gpusync.frontends.llvm.types import I32, Kind
-from gpusync.frontends.llvm.values import Typed, as_float, from_words, words_of
+from gpusync.frontends.llvm.values import Typed, as_float, from_words, words_of, zero
 from gpusync.frontends.refusals import Unsupported
 from gpusync.ir.attributes import Reduction
 from gpusync.ir.numbers import Code, Num, join
 from gpusync.ir.ops import Op
 from gpusync.ir.types import bool_, int32, uint32, uint64
+
+_RECENT = 256
+"""How many instructions back the active lanes are looked for."""
 
 
 def lane(code: Code) -> Num:
@@ -17,27 +22,33 @@ def lane(code: Code) -> Num:
 
 
 def active_lanes(code: Code) -> Num:
-    return code.compute(Op.ACTIVE_LANES, uint64)
+    """They do not change within a basic block, so a recent answer spares the lanes another meeting."""
+    recent = islice(reversed(code.block.instructions), _RECENT)
+    known = next((each.results[0] for each in recent if each.op is Op.ACTIVE_LANES and each.results), None)
+    return Num(code, known) if known else code.compute(Op.ACTIVE_LANES, uint64)
 
 
 def ballot(vote: Num) -> Num:
     return vote.code.compute(Op.BALLOT, uint64, active_lanes(vote.code), vote)
 
 
-def from_lane(
+def from_lane(value: Typed, source: Num, mask: Num | None = None) -> Typed:
+    """What the lane `source` has. If that lane takes no part, a use of the result is a fault."""
+    code = source.code
+    mask, source = mask or active_lanes(code), source.to(uint32) & 63
+    read = [code.compute(Op.SHUFFLE, uint32, mask, word, source) for word in words_of(value)]
+    return from_words(read, value.type)
+
+
+def _if_there(
     value: Typed, source: Num, otherwise: Typed | None = None, is_valid: Num | None = None
 ) -> Typed:
-    """What the lane `source` has. If it is inactive, or not `is_valid`, the result is `otherwise` or zero."""
-    code = source.code
-    active, source = active_lanes(code), source.to(uint32) & 63
-    is_there = (active >> source & 1).ne(0)
+    """As `from_lane`, but the ISA gives `otherwise`, or zero, if the lane is inactive or not `is_valid`."""
+    code, source = source.code, source.to(uint32) & 63
+    is_there = (active_lanes(code) >> source & 1).ne(0)
     is_there = is_there if is_valid is None else is_there & is_valid
-    source = is_there.pick(source, lane(code))
-    read = [code.compute(Op.SHUFFLE, uint32, active, word, source) for word in words_of(value)]
-    defaults = words_of(otherwise) if otherwise else [word.like(0) for word in read]
-    return from_words(
-        [is_there.pick(word, default) for word, default in zip(read, defaults, strict=True)], value.type
-    )
+    read = from_lane(value, is_there.pick(source, lane(code)))
+    return Typed(value.type, [*map(is_there.pick, read.parts, (otherwise or zero(code, value.type)).parts)])
 
 
 @builtin("__ockl_lane_u32")
@@ -86,17 +97,25 @@ def any_or_all(call: Call, name: str, truth: Num) -> Num:
 
 @builtin(r"__ockl_wfred_(add|min|max|and|or|xor)_([iuf])(?:32|64)", "any")
 def reduce(call: Call, name: str, kind: str, value: Typed) -> Num:
-    code, reduction = call.code, Reduction(name)
-    number = value.require(Kind.FLOAT if kind == "f" and name in ("add", "min", "max") else Kind.INTEGER).one
+    return reduced(active_lanes(call.code), Reduction(name), kind, value)
+
+
+def reduced(mask: Num, reduction: Reduction, kind: str, value: Typed) -> Num:
+    """`kind` is i, u or f. Floats are combined from the lowest lane up."""
+    code, is_arithmetic = mask.code, reduction in (Reduction.ADD, Reduction.MIN, Reduction.MAX)
+    number = value.require(Kind.FLOAT if kind == "f" and is_arithmetic else Kind.INTEGER).one
     if kind != "f":
         number = number.to(int32) if number.type is bool_ else number.signed if kind == "i" else number
-        return code.compute(Op.LANE_REDUCE, number.type, active_lanes(code), number, attribute=reduction)
-    remaining = code.variable(active_lanes(code))
-    total = code.variable(as_float(first_lane(call, value).one, value.type))
+        return code.compute(Op.LANE_REDUCE, number.type, mask, number, attribute=reduction)
+    remaining = code.variable(mask)
+
+    def lowest() -> Num:
+        return as_float(from_lane(value, remaining.apply(Op.TRAILING_ZEROS), mask).one, value.type)
+
+    total = code.variable(lowest())
     with code.loop(lambda: (remaining & remaining - 1).ne(0)):
         remaining.assign(remaining & remaining - 1)
-        other = from_lane(value, remaining.apply(Op.TRAILING_ZEROS)).one
-        total.assign(total.binary(Op[reduction.name], as_float(other, value.type)))
+        total.assign(total.binary(Op[reduction.name], lowest()))
     return total
 
 
@@ -124,6 +143,16 @@ def pull(call: Call, byte: Num, value: Typed) -> Typed:
     return from_lane(value, byte >> 2 & call.lanes - 1)
 
 
+@builtin("llvm.amdgcn.ds.permute", "i32 any")
+def push(call: Call, byte: Num, value: Typed) -> Typed:
+    """Each lane sends its value. A lane gets that of the highest one that sends to it, or else zero."""
+    mine, senders = lane(call.code), active_lanes(call.code)
+    for bit in range((call.lanes - 1).bit_length()):
+        voters = ballot((byte >> 2 + bit & 1).ne(0))
+        senders &= (mine >> bit & 1).ne(0).pick(voters, ~voters)
+    return _if_there(value, 63 - senders.apply(Op.LEADING_ZEROS), None, senders.ne(0))
+
+
 @builtin("llvm.amdgcn.ds.swizzle", "any constant")
 def swizzle(call: Call, value: Typed, pattern: int) -> Typed:
     """The pattern permutes each four lanes, or else masks the index within each 32 by and, or and xor."""
@@ -131,8 +160,8 @@ def swizzle(call: Call, value: Typed, pattern: int) -> Typed:
     if pattern >= 0xC000:
         raise Unsupported("a rotation or an FFT by ds_swizzle")
     if pattern & 0x8000:
-        return from_lane(value, _within_four(mine, pattern))
-    return from_lane(value, (mine & (pattern & 31 | 32) | pattern >> 5 & 31) ^ pattern >> 10 & 31)
+        return _if_there(value, _within_four(mine, pattern))
+    return _if_there(value, (mine & (pattern & 31 | 32) | pattern >> 5 & 31) ^ pattern >> 10 & 31)
 
 
 def _within_four(mine: Num, pattern: int) -> Num:
@@ -175,7 +204,7 @@ def update_dpp(
         raise call.mismatch()
     mine = lane(call.code)
     source, is_valid = _dpp_source(mine, control, call.lanes)
-    moved = from_lane(value, source, None if zeroes else old, is_valid)
+    moved = _if_there(value, source, None if zeroes else old, is_valid)
     if rows & banks & 15 == 15:
         return moved
     is_written = (mine.like(rows) >> (mine >> 4) & mine.like(banks) >> (mine >> 2 & 3) & 1).ne(0)
@@ -197,7 +226,7 @@ def permute_row(
         raise call.mismatch()
     mine = lane(call.code)
     column = (join([low, high]) >> (mine & 15) * 4).to(uint32) & 15
-    return from_lane(value, (mine & ~15) ^ (16 if crosses else 0) | column, None if zeroes else old)
+    return _if_there(value, (mine & ~15) ^ (16 if crosses else 0) | column, None if zeroes else old)
 
 
 @builtin("llvm.amdgcn.permlane(16|32).swap", "i32 i32 constant constant")
@@ -205,5 +234,5 @@ def swap_rows(call: Call, width: str, first: Num, second: Num, fetches: int, zer
     """The odd groups of so many lanes of `first` change places with the even groups of `second`."""
     mine = lane(call.code)
     is_odd = (mine & int(width)).ne(0)
-    other = from_lane(Typed(I32, [is_odd.pick(first, second)]), mine ^ int(width)).one
+    other = _if_there(Typed(I32, [is_odd.pick(first, second)]), mine ^ int(width)).one
     return [is_odd.pick(other, first), is_odd.pick(second, other)]
