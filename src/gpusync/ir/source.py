@@ -24,6 +24,8 @@ class Span(NamedTuple):
     caller: Span | None = None
     library: bool = False
     """Whether this is code that the user calls but did not write: gpusync's library or a vendor's header."""
+    dialect: str = ""
+    """`HIP` or `OPENCL` if clang compiled it as that, which the text of a file need not show."""
 
     def stack(self) -> Iterator[Span]:
         """This span, then each call that led to it."""
@@ -36,6 +38,10 @@ class Span(NamedTuple):
     def user(self) -> Span:
         """The innermost place that the user wrote."""
         return next((span for span in self.stack() if not span.library), self)
+
+    def whole_lines(self, first: int, last: int) -> Span:
+        """Other lines of the same file."""
+        return Span(self.file, first, 0, last, dialect=self.dialect)
 
     def excerpt(self) -> str:
         """The first line of the span, indented, with carets under it. Empty if the file is gone."""
@@ -55,6 +61,7 @@ class Span(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+HIP, OPENCL = "HIP", "OpenCL C"
 NOWHERE = Span("<generated>", 0, library=True)
 
 

@@ -16,8 +16,8 @@ from gpusync.frontends.ptx.module import PtxModule
 from gpusync.ir.source import remembered
 from gpusync.loading import clang, nvcc
 from gpusync.loading.builds import Defines, Folders, Options, including
+from gpusync.loading.clang_source import ClangSource
 from gpusync.loading.edited.cpp import name_for, text_ptx, with_name
-from gpusync.loading.hip import HipSource
 from gpusync.loading.image import Image
 from gpusync.loading.module import Module, Source
 from gpusync.loading.numba_kernels import NumbaKernel
@@ -88,7 +88,7 @@ def module_in(path: Path, build: Options, instances: Sequence[str] = ()) -> Modu
 
 def _source(path: Path, build: Options) -> Source:
     if isinstance(build, clang.HipBuild):
-        return HipSource(build, including(path), path)
+        return ClangSource(build, including(path), path)
     assert isinstance(build, nvcc.Build)
     return cuda_file(build, path)
 

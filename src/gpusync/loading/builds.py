@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
 
+from gpusync.frontends.sources import source_file
 from gpusync.runtime.native import cached
 
 Defines = Mapping[str, object] | Iterable[str] | str
@@ -89,6 +90,12 @@ def including(path: Path) -> str:
     """Source that is the file at `path`, whose name then never passes through a compiler's shell."""
     name = str(path.absolute())
     return f"#include <{name}>" if '"' in name else f'#include "{name}"'
+
+
+def users_texts(included: Iterable[Path]) -> dict[Path, str]:
+    """What those of the files now hold that are no library's."""
+    own = (file for file in included if not source_file(str(file))[1] and file.is_file())
+    return {file: file.read_text("latin-1") for file in own}
 
 
 def complaint(output: str, scratch: Path) -> str:

@@ -19,6 +19,8 @@ from llvmlite import binding as llvm
 
 from gpusync.ir.source import CompileError
 from gpusync.loading.builds import Options, complaint
+from gpusync.loading.edited.files import Files
+from gpusync.loading.edited.overlay import overlay_options
 from gpusync.targets.amdgpu.chips import CHIPS
 from gpusync.targets.amdgpu.rocm import rocm_root
 
@@ -140,24 +142,32 @@ class HipBuild(Options):
         ]
 
     def bitcode(
-        self, source: str, what: object, instances: Sequence[str] = (), optimised: bool = False
+        self,
+        source: str,
+        what: object,
+        instances: Sequence[str] = (),
+        optimised: bool = False,
+        edited: Files = (),
     ) -> tuple[bytes, list[Path]]:
         """The device code, with its lines and its values' names, and the files that the source includes.
 
-        The variable `INSTANCE` with a number points at each template that `instances` names.
+        The variable `INSTANCE` with a number points at each template that `instances` names. A build from
+        `edited` files is not cached, and lists none.
         """
         with tempfile.TemporaryDirectory() as folder:
             scratch = Path(folder)
             unit, output = scratch / "kernels.hip", scratch / "kernels.bc"
             unit.write_bytes(self.with_instances(source, instances))
-            files = self.included(unit, what, ["--offload-device-only", "-O1"])
             options = [*(("-O3",) if optimised else UNOPTIMISED), "-gline-tables-only", "-emit-llvm", "-c"]
             options += ["--offload-device-only", "--no-gpu-bundle-output", "-fno-discard-value-names"]
 
-            def compile_() -> bytes:
-                self.run([*options, str(unit), "-o", str(output)], scratch, what)
+            def compile_(*more: str) -> bytes:
+                self.run([*options, *more, str(unit), "-o", str(output)], scratch, what)
                 return output.read_bytes()
 
+            if edited:
+                return compile_(*overlay_options(edited, scratch)), []
+            files = self.included(unit, what, ["--offload-device-only", "-O1"])
             return self.cached((source, tuple(instances), options), files, compile_), files
 
     def included(self, unit: Path, what: object, options: Sequence[str], language: str = "hip") -> list[Path]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpusync.frontends.module import Module
-from gpusync.loading.edited.files import Rebuild
+from gpusync.loading.edited.files import Files, Rebuild, Variation
 from gpusync.loading.folded import SecondModule
 from gpusync.runtime.arrays.retention import synchronize
 from gpusync.runtime.device import Device, LaunchError
@@ -22,11 +23,17 @@ class Image:
     """NVIDIA's driver loads the module's text once for each GPU, so its kernels share their variables."""
 
     def __init__(
-        self, module: Module, rebuild: Rebuild | None = None, second: SecondModule | None = None
+        self,
+        module: Module,
+        rebuild: Rebuild | None = None,
+        second: SecondModule | None = None,
+        varied: Callable[[Variation, Files], str] | None = None,
     ) -> None:
         self.module = module
         self.rebuild = rebuild
         self.second = second
+        self.varied = varied
+        """As `rebuild`, for the other builds of a module that clang has compiled."""
         self.on_gpus: dict[Device, Any] = {}
         """The driver's handle for the module, on each GPU that has loaded it."""
         self.written: dict[str, bytes] = {}

@@ -13,7 +13,7 @@ from gpusync.ir.program import Function, Program, Traits
 from gpusync.loading import names
 from gpusync.loading.clang import is_amd
 from gpusync.loading.declarations import Declaration, declarations
-from gpusync.loading.edited.files import Files, Unfolded
+from gpusync.loading.edited.files import Files, Unfolded, Variation, Vary
 from gpusync.loading.edited.ptx import edited_program
 from gpusync.loading.extents import Extent, guarded, with_extents
 from gpusync.loading.image import Image
@@ -50,6 +50,7 @@ class Entry:
         self.program = functools.cache(
             lambda cooperative: with_shapes(module.program(symbol, cooperative), source)
         )
+        self._varied = functools.lru_cache(maxsize=8)(self._varied_program)
         self._loads = functools.cache(functools.partial(module.parameter_loads, symbol))
         self._variant = functools.cache(functools.partial(ModuleVariant, self))
 
@@ -71,6 +72,14 @@ class Entry:
 
     def edited_program(self, cooperative: bool, files: Files) -> Program:
         return edited_program(self.module, self.image.rebuild, self.symbol, cooperative, files)
+
+    def vary(self, cooperative: bool) -> Vary | None:
+        return functools.partial(self._varied, cooperative) if self.image.varied else None
+
+    def _varied_program(self, cooperative: bool, variation: Variation, files: Files) -> Program:
+        assert self.image.varied
+        rebuild = functools.partial(self.image.varied, variation)
+        return edited_program(self.module, rebuild, self.symbol, cooperative, files)
 
     def unfolded(self, cooperative: bool) -> Unfolded | None:
         if not (second := self.image.second):
@@ -126,6 +135,9 @@ class ModuleVariant(Variant):
 
     def edited_program(self, files: Files) -> Program:
         return self._entry.edited_program(self._cooperative, files)
+
+    def vary(self) -> Vary | None:
+        return self._entry.vary(self._cooperative)
 
     def unfolded(self) -> Unfolded | None:
         return self._entry.unfolded(self._cooperative)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 from gpusync.frontends.python.compiler import compile_kernel
 from gpusync.frontends.python.definitions import Definition
 from gpusync.ir.program import Program, Traits
-from gpusync.loading.edited.files import Files, Unfolded
+from gpusync.loading.edited.files import Files, Unfolded, Vary
 from gpusync.loading.edited.functions import edited_function
 from gpusync.runtime.launch.call import Variant
 from gpusync.runtime.launch.kernel import PythonVariant
@@ -19,6 +19,10 @@ if TYPE_CHECKING:  # A check of a Python kernel does not pay for importing the P
 
 def variant_unfolded(variant: Variant) -> Unfolded | None:
     return None if isinstance(variant, PythonVariant) else cast("ModuleVariant", variant).unfolded()
+
+
+def variant_vary(variant: Variant) -> Vary | None:
+    return None if isinstance(variant, PythonVariant) else cast("ModuleVariant", variant).vary()
 
 
 def variant_program(variant: Variant, traits: Traits, files: Files) -> Program:

@@ -14,11 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpusync.frontends.ptx.module import PtxModule
-from gpusync.frontends.sources import source_file
 from gpusync.ir.source import CompileError
-from gpusync.loading.builds import including
+from gpusync.loading.builds import including, users_texts
 from gpusync.loading.edited.cpp import FileSource
-from gpusync.loading.edited.files import CannotRecompileError, Files
+from gpusync.loading.edited.files import SOURCE_CHANGED, CannotRecompileError, Files
 from gpusync.loading.folded import SecondModule
 from gpusync.loading.image import Image
 from gpusync.loading.nvcc import Build
@@ -64,11 +63,7 @@ class CudaSource:
 
     def note_includes(self, included: Sequence[Path]) -> None:
         self._included = included
-        self._users_texts = self._read_users_files()
-
-    def _read_users_files(self) -> dict[Path, str]:
-        own = (file for file in self._included if not source_file(str(file))[1] and file.is_file())
-        return {file: file.read_text("latin-1") for file in own}
+        self._users_texts = users_texts(included)
 
     @property
     def may_lose_variables(self) -> bool:
@@ -85,8 +80,8 @@ class CudaSource:
         return outcome
 
     def _compile_second(self, instances: tuple[str, ...]) -> str | CannotRecompileError:
-        if self._read_users_files() != self._users_texts:
-            return CannotRecompileError("the source has changed since it was compiled")
+        if users_texts(self._included) != self._users_texts:
+            return CannotRecompileError(SOURCE_CHANGED)
         build = unoptimised(self._build)
 
         def compile_() -> bytes:

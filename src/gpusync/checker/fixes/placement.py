@@ -229,9 +229,7 @@ def _guards(branch: Instruction, region: Region, frame: Span, lines: Span) -> bo
         return not region.is_last
     if shared == len(own):
         # A barrier that is there already shows that the user keeps the block together.
-        file, statement = own[-1].file, own[-1].statement
-        whole = Span(file, statement.first, 0, statement.last)
-        return not any(step.op in _BARRIERS and frame_within(step, whole) for step in region.steps)
+        return not any(step.op in _BARRIERS and frame_within(step, own[-1].lines) for step in region.steps)
     if _jumps_out(own[shared].statement):
         # No barrier waits for a thread that has returned from the kernel.
         return _jumps_out(own[shared].statement, returns_count=not region.is_last)
@@ -280,7 +278,7 @@ def _before(program: Program, cursor: Cursor) -> Iterator[Position]:
         # The span restarts after an `#else` or `#endif`, since the code before it may not be compiled.
         if first is None or any(map(_CONDITIONAL.match, text[first.first : statement.first])):
             first = statement
-        lines = Span(cursor.file, first.first, 0, statement.last)
+        lines = cursor.frame.whole_lines(first.first, statement.last)
         if any(is_landmark(step) and frame_within(step, lines) for step in program.instructions()):
             if first.alone:
                 yield Action.BEFORE, _with_test(program, lines, first)
@@ -290,10 +288,7 @@ def _before(program: Program, cursor: Cursor) -> Iterator[Position]:
 def _after(program: Program, cursor: Cursor) -> Iterator[Position]:
     statement = cursor.statement
     if statement.alone and statement.form is not Form.RETURN:
-        yield (
-            Action.AFTER,
-            _with_test(program, Span(cursor.file, statement.first, 0, statement.last), statement),
-        )
+        yield Action.AFTER, _with_test(program, cursor.lines, statement)
 
 
 def _with_test(program: Program, lines: Span, statement: Statement) -> Span:

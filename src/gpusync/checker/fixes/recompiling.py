@@ -129,7 +129,9 @@ class _Text:
         if is_inserted:
             return span._replace(file=self.file.path, line=line, column=0, end_line=line, end_column=0)
         end_line, end_column = self._position(*span[3:5], is_end=True)[:2] if span.end_line else (0, 0)
-        return Span(self.file.path, line, column, end_line, end_column, span.caller, span.library)
+        return span._replace(
+            file=self.file.path, line=line, column=column, end_line=end_line, end_column=end_column
+        )
 
     def _position(self, line: int, column: int, is_end: bool) -> tuple[int, int, bool]:
         """Where a position of the new text was, and whether it is in text that replaces nothing."""

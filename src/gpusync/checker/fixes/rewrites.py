@@ -178,7 +178,7 @@ def _split_guard(subject: Subject, first: Span, second: Span) -> Iterator[Spelli
     file, guard, start = around.file, around.statement, rest.statement.first
     if guard.form is not Form.BRANCH or len(guard.bodies) != 1 or not (guard.alone and rest.statement.alone):
         return
-    lines, head = Span(file, guard.first, 0, guard.last), source_line(file, guard.first)
+    lines, head = around.lines, source_line(file, guard.first)
     barrier = language_at(first).statement(Edit(Action.BEFORE, lines, Op.BARRIER))
     test = re.fullmatch(r"(\s*)if\b(.*?)([:{])\s*((#|//).*)?", head)
     if not (barrier and test) or ragged_guard(subject, lines, Op.BARRIER) or not _holds_still(test[2], rest):

@@ -46,9 +46,18 @@ class Statement:
 class Cursor(NamedTuple):
     """A statement, given as its index in the block that holds it, so that its neighbours can be found."""
 
-    file: str
+    frame: Span
+    """A place in the same file."""
     body: list[Statement]
     number: int
+
+    @property
+    def file(self) -> str:
+        return self.frame.file
+
+    @property
+    def lines(self) -> Span:
+        return self.frame.whole_lines(self.statement.first, self.statement.last)
 
     @property
     def statement(self) -> Statement:
@@ -66,7 +75,8 @@ def cursors_around(frame: Span) -> list[Cursor]:
 
 
 def _holder(frame: Span, bodies: list[list[Statement]]) -> Cursor | None:
-    cursors = (Cursor(frame.file, body, number) for body in bodies for number in range(len(body)))
+    file = frame.whole_lines(0, 0)
+    cursors = (Cursor(file, body, number) for body in bodies for number in range(len(body)))
     return next((at for at in cursors if at.statement.first <= frame.line <= at.statement.last), None)
 
 

@@ -20,7 +20,7 @@ from gpusync.checker.run.variables import with_own_variables
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Block, Function, Instruction, Program
 from gpusync.ir.types import Order, Scope
-from gpusync.loading.recompiling import variant_program, variant_unfolded
+from gpusync.loading.recompiling import variant_program, variant_unfolded, variant_vary
 from gpusync.runtime.device import LaunchError
 from gpusync.runtime.launch.launch import Plan
 
@@ -152,6 +152,7 @@ def prepare_together(
             parameters,
             recompile=partial(variant_program, plan.call.variant, rules.traits),
             unfold=partial(variant_unfolded, plan.call.variant),
+            vary=variant_vary(plan.call.variant),
             name=plan.launch.kernel.name,
             device=device,
             after=after,

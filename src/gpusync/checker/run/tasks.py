@@ -14,7 +14,7 @@ from gpusync.ir.ops import Op
 from gpusync.ir.program import Instruction, Program, Register
 from gpusync.ir.source import Span
 from gpusync.ir.types import UNSIGNED, Order, Scope
-from gpusync.loading.edited.files import Recompile, Unfolded
+from gpusync.loading.edited.files import Recompile, Unfolded, Vary
 from gpusync.runtime.device import Geometry
 
 
@@ -51,6 +51,8 @@ class KernelTask(_Task):
     """Gives the kernel's program again, from edited text."""
     unfold: Callable[[], Unfolded | None] | None = field(default=None, repr=False)
     """Gives the kernel as its source has it, if the optimiser has removed any of its shared variables."""
+    vary: Vary | None = field(default=None, repr=False)
+    """Gives the kernel's program in another build, if clang has compiled it from its source."""
 
 
 class ScriptStep(NamedTuple):

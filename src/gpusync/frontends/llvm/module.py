@@ -32,7 +32,7 @@ class LlvmModule:
         self.file = file
         self.index = Index(text, file)
         self._symbols: Symbols = Symbols(self.index, like._symbols.function_addresses if like else {})
-        self._positions = Positions(self.index)
+        self._positions = Positions(self.index, text)
         self._lock = threading.Lock()
         properties = self.index.properties(self.kernels[0]) if self.kernels else {}
         self.target = properties.get("target-cpu", target)

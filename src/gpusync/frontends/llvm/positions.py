@@ -9,17 +9,20 @@ import re
 from gpusync.frontends.llvm.index import Index
 from gpusync.frontends.llvm.tokens import name_of
 from gpusync.frontends.sources import source_file
-from gpusync.ir.source import Span
+from gpusync.ir.source import HIP, OPENCL, Span
 
 _FIELD = re.compile(
     r'\b(line|column|scope|inlinedAt|file|filename|directory): (\d{1,9}\b|!\d+|"[^"]*")', re.ASCII
 )
+_LANGUAGE = re.compile(r"!DICompileUnit\(language: DW_LANG_(?:(OpenCL)|HIP|C_plus_plus)")
 DEEPEST = 100
 """Of a longer chain of inlined calls, the outermost calls and the instruction itself are kept."""
 
 
 class Positions:
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Index, text: str) -> None:
+        language = _LANGUAGE.search(text)
+        self._dialect = "" if not language else OPENCL if language[1] else HIP
         self._index = index
         self._fields = functools.cache(lambda node: dict(_FIELD.findall(index.metadata(node))))
         self._file = functools.cache(self._file_of)
@@ -37,7 +40,7 @@ class Positions:
             return None
         path, is_library = source_file(file)
         start = max(int(column) - 1, 0) if column.isdecimal() else 0
-        return Span(path, int(line), start, caller=caller, library=is_library)
+        return Span(path, int(line), start, caller=caller, library=is_library, dialect=self._dialect)
 
     def inlined_at(self, node: str) -> str:
         return str(self._fields(node).get("inlinedAt", ""))

@@ -36,7 +36,7 @@ class Frame:
 
     def locate(self, node: Located) -> None:
         """What is emitted or refused next belongs to `node`."""
-        file, _, _, _, _, _, library = self.definition.span
+        file, library = self.definition.span.file, self.definition.span.library
         position = node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0
         self.context.builder.span = Span(file, *position, self.caller, library)
 

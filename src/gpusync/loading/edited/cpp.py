@@ -47,16 +47,12 @@ def text_ptx(build: Build, name: str, code: str, files: Files, instances: tuple[
 def with_name(name: str, code: str, files: Files = ()) -> str:
     """The code as these files have it, after a line that tells the compiler its name."""
     own = edited_file(files, name)
-    return _aliased(own) if own else f'#line 1 "{name}"\n{code}'
+    return own.aliased if own else f'#line 1 "{name}"\n{code}'
 
 
 def name_for(code: str, kind: str) -> str:
     """nvcc makes a file's name absolute, and writes it into the PTX with no escapes."""
     return remembered(code, kind, re.sub(r'["\\\n]', "_", os.getcwd()))
-
-
-def _aliased(file: EditedFile) -> str:
-    return f'#line 1 "{file.alias}"\n{file.after}'
 
 
 def _mirror(root: str, files: Sequence[EditedFile], searched: Iterable[Path]) -> None:
@@ -68,7 +64,7 @@ def _mirror(root: str, files: Sequence[EditedFile], searched: Iterable[Path]) ->
         os.makedirs(f"{root}{folder}", exist_ok=True)
     # No link exists yet, so none of these writes can reach a file of the user's.
     for file, path in zip(files, paths, strict=True):
-        Path(f"{root}{path}").write_bytes(os.fsencode(_aliased(file)))
+        Path(f"{root}{path}").write_bytes(os.fsencode(file.aliased))
     for folder in folders:
         with contextlib.suppress(PermissionError, FileNotFoundError):
             for name in set(os.listdir(folder)) - set(os.listdir(f"{root}{folder}")):

@@ -20,12 +20,31 @@ class EditedFile(NamedTuple):
         """The name under which the new text is compiled, which tells its positions from the old."""
         return os.path.abspath(f"/edited-{hashlib.sha256(ascii(self).encode()).hexdigest()[:16]}.py")
 
+    @property
+    def aliased(self) -> str:
+        """The new text of a C++ file, after a line that gives it its alias."""
+        return f'#line 1 "{self.alias}"\n{self.after}'
+
+
+class Variation(NamedTuple):
+    """How a build by clang differs from the one that is checked."""
+
+    is_optimised: bool = False
+    arch: str = ""
+    """Another chip to compile for."""
+
+
+AS_WRITTEN = Variation()
+SOURCE_CHANGED = "the source has changed since it was compiled"
+
 
 Files = tuple[EditedFile, ...]
 Recompile = Callable[[Files], Program]
 """Gives a kernel's program, with variables of its own. Raises CompileError or CannotRecompileError."""
 Rebuild = Callable[[Files], str]
-"""Gives a module's PTX, as it is with these files in place of the user's."""
+"""Gives a module's PTX or LLVM IR, as it is with these files in place of the user's."""
+Vary = Callable[[Variation, Files], Program]
+"""As `Recompile`, in another build."""
 
 
 class Unfolded(NamedTuple):

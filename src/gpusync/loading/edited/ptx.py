@@ -1,9 +1,10 @@
-"""Find a kernel again in the PTX that edited text gives."""
+"""Find a kernel again in the PTX or LLVM IR that edited text gives."""
 
 from __future__ import annotations
 
 import re
 
+from gpusync.frontends.llvm.module import LlvmModule
 from gpusync.frontends.module import Module
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.ir.program import Program
@@ -20,11 +21,13 @@ def edited_program(
     old: Module, rebuild: Rebuild | None, symbol: str, cooperative: bool, files: Files
 ) -> Program:
     if own := edited_file(files, old.file):
-        module = PtxModule(own.after, own.alias)
+        text, file = own.after, own.alias
     elif rebuild:
-        module = PtxModule(rebuild(files), old.file)
+        text, file = rebuild(files), old.file
     else:
-        raise CannotRecompileError("gpusync was given only the PTX")
+        code = "LLVM IR" if isinstance(old, LlvmModule) else "PTX"
+        raise CannotRecompileError(f"gpusync was given only the {code}")
+    module = LlvmModule(text, file, old, old.target) if isinstance(old, LlvmModule) else PtxModule(text, file)
     return module.program(same_kernel(old, symbol, module), cooperative)
 
 

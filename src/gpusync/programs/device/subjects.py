@@ -97,6 +97,7 @@ class Tasks:
                 peers=work.peers,
                 recompile=functools.partial(action.kernel.edited_program, action.geometry.cooperative),
                 unfold=functools.partial(action.kernel.unfolded, action.geometry.cooperative),
+                vary=action.kernel.vary(action.geometry.cooperative),
                 name=action.kernel.name,
                 device=work.gpu,
                 after=after,

@@ -1,0 +1,49 @@
+"""HIP C++ or OpenCL C as a source of kernels, which are checked as written: clang optimises nothing.
+
+Other builds are made only when a check asks: from edited text, with optimisation, or for another chip.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gpusync.frontends.llvm.module import LlvmModule
+from gpusync.loading.builds import users_texts
+from gpusync.loading.clang import HipBuild
+from gpusync.loading.edited.files import AS_WRITTEN, SOURCE_CHANGED, CannotRecompileError, Files, Variation
+from gpusync.loading.image import Image
+from gpusync.loading.inlining import inlined
+
+
+class ClangSource:
+    """A text for clang, which remembers the files that went into its first build."""
+
+    def __init__(self, build: HipBuild, text: str, what: object) -> None:
+        self._build, self._text, self._what = build, text, what
+        self._included: Sequence[Path] = ()
+        self._users_texts: dict[Path, str] = {}
+
+    def image(self, file: str, instances: Sequence[str]) -> Image:
+        named = tuple(instances)
+        module = LlvmModule(inlined(self.first(named)), f"<LLVM IR of {file}>", target=self._build.arch)
+        return clang_image(module, lambda variation, files: self.again(variation, files, named))
+
+    def first(self, instances: Sequence[str] = ()) -> bytes:
+        bitcode, self._included = self._build.bitcode(self._text, self._what, instances)
+        self._users_texts = users_texts(self._included)
+        return bitcode
+
+    def again(self, variation: Variation, files: Files, instances: Sequence[str] = ()) -> bytes:
+        if users_texts(self._included) != self._users_texts:
+            raise CannotRecompileError(SOURCE_CHANGED)
+        build = replace(self._build, arch=variation.arch or self._build.arch)
+        return build.bitcode(self._text, self._what, instances, variation.is_optimised, files)[0]
+
+
+def clang_image(module: LlvmModule, bitcode: Callable[[Variation, Files], bytes]) -> Image:
+    """`bitcode` compiles the module's source again."""
+    text = functools.lru_cache(maxsize=8)(lambda variation, files: inlined(bitcode(variation, files)))
+    return Image(module, functools.partial(text, AS_WRITTEN), varied=text)
