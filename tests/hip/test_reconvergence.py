@@ -1,4 +1,4 @@
-"""In clang's unoptimised control flow, lanes come together where the source says, in the checker and on the CPU.
+"""In clang's unoptimised code, lanes come together where the source says, in the checker and on the CPU.
 
 Each generated kernel folds `__activemask()` into a digest at many places. Here the same statements are run on
 masks, as a wave runs them. `python -m tests.hip.test_reconvergence FIRST COUNT` tries more seeds.
@@ -189,7 +189,8 @@ def test_code_before_a_break_runs_after_the_loop(tmp_path, where):
     """It is on no cycle, so LLVM puts it outside. That is why HIP's own loops over lanes end on a vote."""
     (tmp_path / "k.hip").write_text("""#include <hip/hip_runtime.h>
     __global__ void k(int* out) {
-      for (int turn = 0;; turn++) if (turn == threadIdx.x % 4) { out[threadIdx.x] = __popcll(__activemask()); break; }
+      for (int turn = 0;; turn++)
+        if (turn == threadIdx.x % 4) { out[threadIdx.x] = __popcll(__activemask()); break; }
     }""")
     launch, out = gs.load(tmp_path / "k.hip")["k"][1, LANES], np.zeros(LANES, np.int32)
     if where == "cpu":
