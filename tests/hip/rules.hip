@@ -265,6 +265,12 @@ RULE(reduction_of_padded_partial_sums, lane, clean) {
   if (LANE == 0) EXPECT(sum, 28);
 }
 
+RULE(reduction_of_a_single_row, lane, clean) {
+  int lanes = kFaulty ? warpSize : 32, sum = ME;
+  for (int distance = 16; distance; distance /= 2) sum += __shfl_xor(sum, distance);
+  if (ME / lanes == 0 && ME % lanes == 0) EXPECT(sum, 496);
+}
+
 RULE(aggregated_atomic, race, clean) {
   if (ME % 3) return;
   using Mask = std::conditional_t<kFaulty, unsigned, unsigned long long>;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,13 +11,24 @@ from gpusync.checker.engine.state.codes import Junk, Outcome, Reason
 from gpusync.checker.run.decoding import decode_run
 from gpusync.checker.run.options import Options
 from gpusync.checker.run.results import LaneFault, Run, UnsetUse
+from gpusync.checker.run.subject import Subject
+from gpusync.checker.run.tasks import KernelTask, Task
 from gpusync.checker.run.values import Pass
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Constant
 
 LOWER_HALF = (1 << 32) - 1
 UPPER_HALF = LOWER_HALF << 32
+_GROUP_SIZES: dict[Op, Callable[[int], int]] = {
+    Op.DIV: abs,
+    Op.REM: abs,
+    Op.AND: lambda mask: mask + 1,
+    Op.SHR: lambda bits: 1 << bits % 64,
+}
+"""By what number each operation groups threads, given its constant."""
 
 
-def judge_shuffles(execute: Pass, options: Options, run: Run) -> Run:
+def judge_shuffles(subject: Subject, execute: Pass, options: Options, run: Run) -> Run:
     """Make faults of those notes on shuffles that matter. `options` are those that make the run again."""
 
     def matters(shuffles: list[LaneFault], lanes: int = 0) -> bool:
@@ -38,10 +50,24 @@ def judge_shuffles(execute: Pass, options: Options, run: Run) -> Run:
         guilty = [shuffle for shuffle in absent if len(absent) == 1 or matters([shuffle])] or absent
     elif run.ok and run.schedule.number == 1:
         # A reduction for 32 lanes has lost half its wave's data if only the lower half's results count.
-        lost = (each for each in halved if not matters([each], UPPER_HALF) and matters([each], LOWER_HALF))
-        guilty = list(lost)
+        suspects = (each for each in halved if not _has_warps_of_32(subject.tasks[each.at.thread.task]))
+        guilty = [
+            each for each in suspects if not matters([each], UPPER_HALF) and matters([each], LOWER_HALF)
+        ]
     notes = tuple(note for note in run.notes if note not in guilty and note not in halved)
     return replace(run, faults=(*guilty, *run.faults), notes=notes)
+
+
+def _has_warps_of_32(task: Task) -> bool:
+    """Whether a kernel groups its threads by 32 and never by 64. It drops the same data on any GPU."""
+    assert isinstance(task, KernelTask)
+    sizes = {task.geometry.block[0]} & {32}
+    for each in task.program.instructions():
+        if each.op in _GROUP_SIZES and not each.span.library:
+            by = each.operands[1]
+            if isinstance(by, Constant) and isinstance(by.value, int):
+                sizes.add(_GROUP_SIZES[each.op](by.value))
+    return 32 in sizes and 64 not in sizes
 
 
 def _differ(one: Run, other: Run) -> bool:

@@ -83,4 +83,4 @@ def _judged(
         else:
             result = replace(result, faults=(*result.faults[:-1], hang))
 
-    return judge_shuffles(one_pass, quiet, result)
+    return judge_shuffles(subject, one_pass, quiet, result)
