@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gpusync.loading.nvcc import find_nvcc
-from gpusync.programs.process.building import Recipe
+from gpusync.programs.process.recipes import Recipe
 from tests.support import slow
 
 

@@ -7,7 +7,8 @@ import pytest
 from gpusync.checker.inspection import Settings
 from gpusync.programs.api import cuda as calls
 from gpusync.programs.device.effort import Choices
-from gpusync.programs.process.building import Recipe, build
+from gpusync.programs.process.building import build
+from gpusync.programs.process.recipes import Recipe
 from gpusync.programs.runner import execute
 
 FAULTS = {

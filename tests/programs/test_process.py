@@ -12,12 +12,13 @@ from gpusync.ir.types import Order
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.process import instrumentation
 from gpusync.programs.process.arena import BASE
-from gpusync.programs.process.building import Recipe, build
+from gpusync.programs.process.building import build
 from gpusync.programs.process.child import CALL_RETURNED, FAULT, LOG_FULL, STRONG, Ended, Process
 from gpusync.programs.process.events import HostEventKind as Kind
 from gpusync.programs.process.events import StrongKind, strong_access
 from gpusync.programs.process.family import Family, preloading
 from gpusync.programs.process.host_lines import HostLines
+from gpusync.programs.process.recipes import Recipe
 
 MAPPED_BYTES = 1 << 28
 MAP_FIXED_NOREPLACE = 0x100000

@@ -6,7 +6,8 @@ from gpusync.checker.inspection import Settings
 from gpusync.checker.run.rules import rules_for
 from gpusync.programs.api import cuda as calls
 from gpusync.programs.device.effort import Choices
-from gpusync.programs.process.building import Recipe, build
+from gpusync.programs.process.building import build
+from gpusync.programs.process.recipes import Recipe
 from gpusync.programs.runner import execute
 from gpusync.runtime.device import Geometry
 from tests.programs import test_command

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gpusync.programs.process.building import Recipe
+from gpusync.programs.process.recipes import Recipe
 from tests.programs.test_agents import runner
 from tests.support import slow
 

@@ -1,4 +1,4 @@
-"""`gpusync run`: check every launch of a whole CUDA program, with no GPU."""
+"""`gpusync run`: check every launch of a whole CUDA or HIP program, with no GPU."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ _ARGUMENTS, _IS_PREBUILT = "gpusync.arguments", "gpusync.is_prebuilt"
 
 
 class RunCommand(TyperCommand):
-    """All that follows an executable is its own. After sources, unknown options are nvcc's, up to `--`."""
+    """All that follows an executable is its own. After sources, unknown options are flags, up to `--`."""
 
     ignore_unknown_options = True
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        from gpusync.programs.process.building import COMPILED, SOURCES
+        from gpusync.programs.process.recipes import COMPILED, SOURCES
 
         own = {
             name: not getattr(each, "is_flag", False)
@@ -52,8 +52,8 @@ def run(
     words: Annotated[
         list[str],
         typer.Argument(
-            metavar="SOURCES [NVCC FLAGS] [-- ARGS] | PROGRAM [ARGS]",
-            help="Sources and flags as nvcc takes them, or a built program; then the program's arguments.",
+            metavar="SOURCES [FLAGS] [-- ARGS] | PROGRAM [ARGS]",
+            help="Sources and flags as for nvcc or hipcc, or a built program; then the program's arguments.",
             show_default=False,
         ),
     ],
@@ -68,7 +68,7 @@ def run(
         bool, typer.Option("--sample", help="Check only some repeats of a launch, even if their data is new.")
     ] = False,
     target: Annotated[
-        str | None, typer.Option(help="The GPU: by default the newest built for, or sm_90.")
+        str | None, typer.Option(help="The GPU: by default one built for, or sm_90, or gfx942 for HIP.")
     ] = None,
     gpus: Annotated[int, typer.Option(min=1, max=8, help="How many GPUs the program sees.")] = 2,
     multiprocessors: Annotated[
@@ -88,7 +88,7 @@ def run(
         typer.Option("--ctest", help="Exit with the program's own status, and abort on a finding or a stop."),
     ] = False,
 ) -> None:
-    """Run a CUDA program or its sources on the CPU, checking its launches, streams and copies.
+    """Run a CUDA or HIP program on the CPU, checking its launches, streams and copies.
 
     The program keeps its output, and the report goes to stderr.
 
@@ -98,7 +98,7 @@ def run(
     from gpusync.checker.report.progress import progress_line
     from gpusync.cli import process, session
     from gpusync.programs.device.effort import Choices
-    from gpusync.programs.process.building import Recipe
+    from gpusync.programs.process.recipes import Recipe
     from gpusync.programs.runner import run_program
     from gpusync.supervision.commands import run_command
 

@@ -12,7 +12,7 @@ _LIBRARY = re.compile(
     | /(sm_\d+_\w+ | device_\w*functions)\.h(pp)?$
     | /(cccl | libcudacxx | cub | thrust)/(?!.*\.cu$) | ^/usr/include/ | /lib/clang/
     | -packages/(nvidia | triton | numba | numba_cuda | cupy | warp | tilelang)/
-    | /include/(hip | rocprim | hipcub | hsa)/ | ^/opt/rocm
+    | /include/(hip | gpusync | rocprim | hipcub | hsa)/ | ^/opt/rocm
     | /triton/language/ | /numba/cuda/""",
     re.VERBOSE,
 )
@@ -28,6 +28,7 @@ def source_file(path: str) -> tuple[str, bool]:
 def readable(symbol: str) -> str:
     """The last identifier of a mangled C++ variable: `tile` for `_ZZ6kernelPiE4tile`."""
     if symbol.startswith("_Z"):
+        symbol = symbol.partition(".static.")[0]  # Relocatable HIP adds its file's id.
         # A function's own variable follows the E that ends the function, whose name may have digits too.
         start = "(?<=E)" if symbol.startswith("_ZZ") else ""
         for match in re.finditer(start + r"(?=([1-9]\d{0,2})([A-Za-z_]\w*))", symbol):

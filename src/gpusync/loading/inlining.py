@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 
 from gpusync.frontends.llvm.calls import builtin_named
+from gpusync.frontends.llvm.module import MANAGED_POINTER
 from gpusync.targets import llvm
 
 _PASSES = ("sroa", "always_inliner", "sroa", "sccp", "sroa", "global_dead_code_eliminate")
@@ -18,7 +19,7 @@ _INLINING = re.compile(r" (alwaysinline|noinline|optnone)\b")
 
 def inlined(bitcode: bytes) -> str:
     """A function that has a meaning by name, or that is marked `noinline`, stays a call."""
-    machine, text = llvm.Machine("amdgcn-amd-amdhsa", ""), llvm.disassemble(bitcode)
+    machine, text = llvm.Machine("amdgcn-amd-amdhsa", ""), _with_managed_placed(llvm.disassemble(bitcode))
     groups = "|".join(group.split()[1] for group in _GROUP.findall(text) if " noinline" in group) or "#none"
     marked = set(re.findall(rf'(?m)^define [^@]*@"?([^"(]+)"?\(.*\s(?:{groups})\s', text))
     module = machine.parse(_GROUP.sub(lambda group: _INLINING.sub("", group[0]), text))
@@ -27,3 +28,13 @@ def inlined(bitcode: bytes) -> str:
             function.add_function_attribute("alwaysinline")
     machine.run_passes(module, _PASSES)
     return str(module)
+
+
+def _with_managed_placed(text: str) -> str:
+    """clang names a managed variable `x.managed`, and leaves the pointer `x` for HIP's runtime to set."""
+    for name in re.findall(r"(?m)^@([\w$.]+)\.managed = ", text):
+        pointer, symbol = f"@{name}{MANAGED_POINTER}", f"@{re.escape(name)}"
+        definition = f"{pointer} = private addrspace(1) constant ptr addrspace(1) @{name}.managed"
+        text = re.sub(rf"{symbol}(?![\w$.])", pointer, re.sub(rf"(?m)^{symbol} = .*", definition, text))
+        text = re.sub(rf"{symbol}\.managed(?![\w$.])", f"@{name}", text)
+    return text

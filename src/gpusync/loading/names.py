@@ -30,7 +30,8 @@ def _demangler() -> Callable[..., int | None]:
 @functools.cache
 def readable(symbol: str) -> str:
     """`ns::k<float, 2>(float*, int)` for a mangled symbol; any other as it is."""
-    address = _demangler()(symbol.encode(), None, None, None) if symbol.startswith("_Z") else None
+    private = re.sub(r"\.intern\.\w+$", "", symbol)  # Relocatable HIP adds this to a static kernel's name.
+    address = _demangler()(private.encode(), None, None, None) if symbol.startswith("_Z") else None
     if not address:
         return symbol
     text = ctypes.string_at(address).decode(errors="replace")

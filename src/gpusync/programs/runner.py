@@ -1,4 +1,4 @@
-"""Start a program, serve each of its processes that uses CUDA, and report on all of it."""
+"""Start a program, serve each of its processes that uses a GPU, and report on all of it."""
 
 from __future__ import annotations
 
@@ -17,13 +17,14 @@ from gpusync.checker.inspection import DEFAULT_TARGET, Settings
 from gpusync.checker.mailbox import Mailbox, Presence
 from gpusync.checker.report.report import Report
 from gpusync.ir.source import CompileError
-from gpusync.loading.nvcc import capability
-from gpusync.programs.api import cuda, python  # noqa: F401
+from gpusync.loading.clang import is_amd
+from gpusync.programs.api import cuda, hip, python  # noqa: F401
 from gpusync.programs.api.cuda.runtime import Runtime
+from gpusync.programs.api.hip.runtime import HipRuntime
 from gpusync.programs.device.effort import NO_KERNEL, Choices
 from gpusync.programs.errors import INTERRUPTED
 from gpusync.programs.process import binaries
-from gpusync.programs.process.building import Built, Recipe, build
+from gpusync.programs.process.building import Built, build
 from gpusync.programs.process.child import (
     Ended,
     Process,
@@ -32,6 +33,7 @@ from gpusync.programs.process.family import Arrival, Family, Start, preloading
 from gpusync.programs.process.glue import objects as glue
 from gpusync.programs.process.glue.objects import Glue
 from gpusync.programs.process.mappings import mappings
+from gpusync.programs.process.recipes import Recipe
 from gpusync.programs.serving import STOPS, Server, reason_for
 from gpusync.targets.lookup import target_named
 
@@ -57,8 +59,10 @@ def run_program(recipe: Recipe, arguments: Sequence[str], settings: Settings, ch
 
 def run_binary(command: Sequence[str], gpu: str | None, settings: Settings, choices: Choices) -> Ran:
     """Run an executable or a script. One that is known not to work raises ValueError."""
-    if gpu:
-        capability(target_named(gpu).name)
+    if gpu and is_amd(target_named(gpu).name):
+        raise ValueError(
+            f"--target {gpu} needs a HIP program's sources, since a built one holds only machine code"
+        )
     with _scratch() as scratch:
         program = binaries.find(command[0])
         stand_in = binaries.glue_for(program, cuda.HANDLERS, scratch)
@@ -151,7 +155,9 @@ class _Run:
                 return True
             stack.callback(process.close)
             settings = replace(self._settings, target=built.target)
-            runtime = Runtime(built, process, shared_file, settings, self._choices)
+            runtime = (HipRuntime if is_amd(built.target) else Runtime)(
+                built, process, shared_file, settings, self._choices
+            )
             stack.callback(runtime.close)
             outlet = self._mailbox and stack.enter_context(
                 contextlib.closing(_Outlet(self._mailbox, runtime))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from gpusync.checker.engine.faults import refuse, report, report_race
 from gpusync.checker.engine.order.clocks import covers, precedes_grid, shared_part
-from gpusync.checker.engine.order.views import FENCED_GLOBAL, FENCED_SHARED, GLOBAL, MAPS, TENSOR
+from gpusync.checker.engine.order.views import COARSE, FENCED_GLOBAL, FENCED_SHARED, GLOBAL, MAPS, TENSOR
 from gpusync.checker.engine.state.cells import BYTE_BITS, Cell
-from gpusync.checker.engine.state.codes import HOST, NOBODY, Area, Outcome, Reason, SiteKind
+from gpusync.checker.engine.state.codes import HOST, NOBODY, Area, Grain, Outcome, Reason, SiteKind
 from gpusync.checker.engine.state.log import unique_address
 from gpusync.checker.engine.state.pools import copy_bytes, halt
 from gpusync.checker.engine.state.tables import Region, Site
@@ -73,6 +73,8 @@ def _search(thread: Thread, site: Site, address: U64) -> Bool:
 
 @function
 def _space(thread: Thread, site: Site, region: Region) -> U8:
+    if region.grain == Grain.COARSE:
+        return COARSE
     if not site.is_async_proxy:
         return shared_part(thread) if region.area == Area.SHARED else GLOBAL
     if region.area == Area.SHARED:

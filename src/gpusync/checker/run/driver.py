@@ -160,7 +160,7 @@ class Execution:
         if allocation.defined is not None:
             region.to_defined = allocation.defined.ctypes.data - allocation.contents.ctypes.data
         region.owners = owners(allocation)
-        region.is_mapped = allocation.is_mapped
+        region.is_mapped, region.grain = allocation.is_mapped, allocation.grain
         region.records_reads = (
             self.options.is_live or size <= SMALL_ALLOCATION or index in self.layout.written
         )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpusync.checker.engine.state.codes import Grain
 from gpusync.ir.program import Variable
 from gpusync.ir.types import Space
 
@@ -49,6 +50,7 @@ class Allocation:
     """Whether a live program's host threads can access the memory."""
     defined: Bytes | None = field(default=None, repr=False)
     """A bit for each bit of `contents` that has been written, or None if they all count as set."""
+    grain: Grain = Grain.FINE
 
 
 @dataclass(frozen=True)

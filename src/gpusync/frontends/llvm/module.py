@@ -17,6 +17,9 @@ from gpusync.frontends.refusals import Malformed, name_all_in_each
 from gpusync.ir.program import Program, Traits, Variable
 from gpusync.ir.types import SIGNED, Scalar
 
+MANAGED_POINTER = ".pointer"
+"""Ends the name of the constant through which code reaches a `__managed__` variable."""
+
 
 class LlvmModule:
     """Implements `frontends.module.Module`. A kernel, with what it reaches, is parsed only when asked for."""
@@ -48,6 +51,11 @@ class LlvmModule:
     @property
     def variables(self) -> list[str]:
         return self._symbols.variables
+
+    @property
+    def managed(self) -> list[str]:
+        """Those of `variables` that are `__managed__`."""
+        return [name for name in self.variables if name + MANAGED_POINTER in self.index.globals]
 
     def refusal(self, traits: Traits) -> str | None:
         if not traits.checks:

@@ -34,6 +34,7 @@ class Symbols:
         self.index = index
         self.function_addresses = function_addresses(index.functions, known_addresses)
         self._variables: dict[str, Variable] = {}
+        self.grid_arrivals = Variable("the grid's barrier", Space.GLOBAL, 4, 4, 4)
 
     @property
     def variables(self) -> list[str]:

@@ -13,7 +13,7 @@ from gpusync.programs.errors import Error, require
 from gpusync.programs.process.child import Request
 
 
-class _Side(Enum):
+class Side(Enum):
     """The kinds of memory that the rules tell apart."""
 
     PAGEABLE = auto()
@@ -23,12 +23,12 @@ class _Side(Enum):
 
 
 _SIDES = {
-    Kind.PINNED: _Side.PINNED,
-    Kind.MIRROR: _Side.PINNED,
-    Kind.MANAGED: _Side.MANAGED,
-    Kind.DEVICE: _Side.DEVICE,
+    Kind.PINNED: Side.PINNED,
+    Kind.MIRROR: Side.PINNED,
+    Kind.MANAGED: Side.MANAGED,
+    Kind.DEVICE: Side.DEVICE,
 }
-_HOST = {_Side.PAGEABLE, _Side.PINNED}
+_HOST = {Side.PAGEABLE, Side.PINNED}
 
 
 def plan_copy(
@@ -51,11 +51,11 @@ def plan_fill(device: Device, box: Box, pattern: bytes, request: Request) -> Fil
 
 
 def copy_async(device: Device, copy: Copy, stream: Stream, request: Request) -> Blocking[None]:
-    target, source = _sides(device, copy)
+    target, source = sides(device, copy)
     if {target, source} <= _HOST and stream not in device.captures.branches:
         # Asynchronous, 2: from any host memory to any host memory, the call is fully synchronous.
         yield from copy_sync(device, copy, stream, request)
-    elif (work := device.issue(stream, copy, request)) and target is _Side.PAGEABLE:
+    elif (work := device.issue(stream, copy, request)) and target is Side.PAGEABLE:
         # Asynchronous, 1: the call "might be synchronous". Programs rely on the data, so it is delivered.
         yield Wait([work], orders=False)
 
@@ -65,25 +65,25 @@ def copy_sync(
 ) -> Blocking[None]:
     """`stream` is the caller's default stream, and `named_gpus` are those that a peer copy names."""
     device.captures.check_uncaptured(stream)
-    target, source = _sides(device, copy)
-    if source is _Side.PAGEABLE:
+    target, source = sides(device, copy)
+    if source is Side.PAGEABLE:
         # Synchronous, 1: "a stream sync is performed before the copy is initiated".
         yield Wait(device.streams.to_wait_for(stream, request))
-    if target is source is _Side.DEVICE:
+    if target is source is Side.DEVICE:
         # Synchronous, 4: "no host-side synchronization is performed".
         _copy_among_gpus(device, copy, stream, request, named_gpus)
         return
     work = device.issue(stream, copy, request)
     # From pageable memory to the device, the call returns once the data is staged. By rules 2, 3 and 5, the
     # others return when the copy is complete. Editions up to 11.1 say so of managed memory too.
-    if work and (target, source) != (_Side.DEVICE, _Side.PAGEABLE):
+    if work and (target, source) != (Side.DEVICE, Side.PAGEABLE):
         yield Wait([work])
 
 
 def fill_sync(device: Device, fill: Fill, stream: Stream, request: Request) -> Blocking[None]:
     """A memset is "asynchronous with respect to the host except when the target memory is pinned"."""
     work = device.issue(stream, fill, request)
-    if work and _side(device, fill.target) is _Side.PINNED:
+    if work and side(device, fill.target) is Side.PINNED:
         yield Wait([work])
 
 
@@ -110,10 +110,10 @@ def _boxes(copy: Copy) -> tuple[Box, Box]:
     return copy.target, copy.source
 
 
-def _sides(device: Device, copy: Copy) -> list[_Side]:
-    return [_side(device, box) for box in _boxes(copy)]
+def sides(device: Device, copy: Copy) -> list[Side]:
+    return [side(device, box) for box in _boxes(copy)]
 
 
-def _side(device: Device, box: Box) -> _Side:
+def side(device: Device, box: Box) -> Side:
     block = device.memory.near(box.address)
-    return _SIDES[block.kind] if block else _Side.PAGEABLE
+    return _SIDES[block.kind] if block else Side.PAGEABLE

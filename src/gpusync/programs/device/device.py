@@ -106,10 +106,10 @@ class Device:
         return self._query(self.streams.pending(stream), thread)
 
     def synchronize_event(self, event: Event, thread: int) -> Blocking[None]:
-        yield Wait(self._record_of(event, thread))
+        yield Wait(self._record_of(event, thread), event.orders_host)
 
     def query_event(self, event: Event, thread: int) -> bool:
-        return self._query(self._record_of(event, thread), thread)
+        return self._query(self._record_of(event, thread), thread, event.orders_host)
 
     def elapsed_seconds(self, start: Event, end: Event, thread: int) -> float | None:
         """The time that checking took. This is a query: it gives None until both events are complete."""
@@ -117,7 +117,7 @@ class Device:
             self.captures.check_event(event, invalidates=False)
         markers = [event.marker for event in (start, end) if event.marker and event.is_timed]
         require(len(markers) == 2 and start.gpu == end.gpu, Error.INVALID_HANDLE)
-        if not self._query(markers, thread):
+        if not self._query(markers, thread, end.orders_host):
             return None
         first, last = (marker.finished_at or 0.0 for marker in markers)
         return last - first
@@ -222,5 +222,5 @@ class Device:
         self.captures.check_safe(thread)
         return [event.marker] if event.marker else []
 
-    def _query(self, works: list[Work], thread: int) -> bool:
-        return not works or self.queue.query(works, thread)
+    def _query(self, works: list[Work], thread: int, orders: bool = True) -> bool:
+        return not works or self.queue.query(Wait(works, orders), thread)

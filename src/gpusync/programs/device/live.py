@@ -83,7 +83,7 @@ class LiveWorld:
     def _add_block(self, block: Block) -> None:
         first = len(self.layout.allocations)
         for allocation in pieces(block, [self._wording.label(block)]):
-            self.layout.add_allocation(allocation)
+            self.layout.add_allocation(replace(allocation, grain=block.grain))
         self.pieces[block] = range(first, len(self.layout.allocations))
         if block.pool:
             self._pooled[block] = granted_gpus(block)

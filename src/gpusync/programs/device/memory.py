@@ -19,6 +19,7 @@ from enum import Enum
 import numpy as np
 from numpy.typing import NDArray
 
+from gpusync.checker.engine.state.codes import Grain
 from gpusync.checker.run.memory import Bytes
 from gpusync.checker.run.workspace import NO_RESERVE, zeros
 from gpusync.ir.program import align
@@ -72,6 +73,7 @@ class Block:
     owner: int = 0
     """The GPU that was current when it was made, whose capacity it takes and whose reset frees it."""
     pool: Pool | None = None
+    grain: Grain = Grain.FINE
     name: str = ""
     element_size: int = 0
     """Where a kernel's parameter has shown it."""
@@ -155,6 +157,8 @@ class Memory:
         self.used: Counter[int] = Counter()
         """The bytes in use, by GPU."""
         self._charged: set[Block] = set()
+        self.device_grain = Grain.FINE
+        """That of a GPU's own memory, unless the program asks for another."""
         self.has_host_memory = False
         """Whether the program has allocated or registered memory that both it and its kernels can access."""
         self.blocks: list[Block] = []
@@ -188,6 +192,7 @@ class Memory:
         if self._next > BASE + SPAN:
             raise NotModelled(f"the program's allocations have used up {SPAN >> 40} TiB of addresses")
         block = Block(start + misalignment, size, kind, made, owner)
+        block.grain = self.device_grain if kind is Kind.DEVICE else Grain.FINE
         if kind is Kind.DEVICE and made:
             block.defined = zeros(size)
         if block.is_mapped:

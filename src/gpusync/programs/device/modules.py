@@ -1,4 +1,4 @@
-"""The device code that a program registers as it starts: its PTX, its kernels and its variables."""
+"""The device code that a program registers as it starts: its kernels and its variables."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpusync.checker.run.memory import Bytes
+from gpusync.frontends.llvm.module import LlvmModule
+from gpusync.frontends.module import Module
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.ir.program import Program, Variable
 from gpusync.ir.source import remember_as
@@ -21,14 +23,18 @@ from gpusync.loading.kernel import Entry
 from gpusync.loading.nvcc import architecture
 from gpusync.loading.second_build import may_lose_variables
 from gpusync.programs.device import linking
+from gpusync.programs.device.hip_code import HipCode
 from gpusync.programs.device.memory import Block, Kind, Memory
 from gpusync.programs.device.sources import DeviceSources, FoundSource
 from gpusync.programs.errors import NotModelled
+from gpusync.programs.process.binaries import ONLY_MACHINE_CODE
 from gpusync.programs.process.building import Built
 from gpusync.programs.process.child import Process
 from gpusync.programs.process.descriptions import NO_DESCRIPTION, Description, rebuilt
 from gpusync.programs.process.elf import Elf
+from gpusync.programs.process.hip_units import MARK_BYTES, HipUnits
 from gpusync.targets.cpu.variables import MODULE_MEMORY
+from gpusync.targets.lookup import target_named
 
 _WRAPPER = "4xI2Q"
 """What is registered: its version, its fat binary, and in version 2 a list of those that were linked."""
@@ -39,7 +45,6 @@ _OF_A_LIBRARY = "-packages/cupy/"
 """In the paths of the files whose kernels are a library's own operators."""
 _LONGEST_NAME = 60
 """A longer one loses its namespaces and template arguments."""
-DEFAULT_SHARED_BYTES = 48 << 10
 
 
 @dataclass(eq=False)
@@ -50,9 +55,11 @@ class Unit:
     file: Elf | None
     """The file that holds it, unless that is one of NVIDIA's."""
     is_relocatable: bool
-    loaded: PtxModule | None = None
-    """Its PTX, if the program has loaded it by a call. Then it has no wrapper and no file."""
+    loaded: Module | None = None
+    """Its code, if the program has loaded it by a call. Then it has no wrapper and no file."""
     description: Description = NO_DESCRIPTION
+    source: Path | None = None
+    """In a HIP program, the source that it was compiled from here."""
 
 
 class Kernel(Entry):
@@ -88,7 +95,8 @@ class Kernel(Entry):
 
     @property
     def most_dynamic_bytes(self) -> int:
-        return DEFAULT_SHARED_BYTES - self.shared_bytes if self.dynamic_limit is None else self.dynamic_limit
+        unasked = self._modules.default_shared_bytes - self.shared_bytes
+        return unasked if self.dynamic_limit is None else self.dynamic_limit
 
 
 class Modules:
@@ -100,6 +108,8 @@ class Modules:
     def __init__(self, process: Process, memory: Memory, built: Built) -> None:
         self._process, self._memory = process, memory
         self._built, self._sources = built, DeviceSources(built)
+        self._hip = HipCode(built.units, built.target) if isinstance(built.units, HipUnits) else None
+        self.default_shared_bytes = target_named(built.target).limits.static_shared_bytes
         self.remarks: dict[str, None] = {}
         """What the files whose kernels were loaded lack."""
         self.units: list[Unit] = []
@@ -111,23 +121,41 @@ class Modules:
         """The host's pointers to managed variables that have yet to be set, by their addresses."""
         self._images: dict[tuple[int, tuple[Unit, ...]], Image] = {}
         self._kernels: dict[tuple[Image, str], Kernel] = {}
+        self._own_units: dict[Module, Unit] = {}
         self._symbol = functools.cache(lambda handle, address: process.string(address))
 
     def add(self, wrapper: int, is_relocatable: bool) -> None:
         mapping = self._process.mapping_at(wrapper)
+        if self._hip:
+            self.units.append(self._hip_unit(self._hip, wrapper, mapping and mapping.file))
+            return
         description = Description(is_library=bool(mapping and _OF_A_LIBRARY in mapping.file.path))
         self.units.append(Unit(wrapper, mapping and mapping.file, is_relocatable, description=description))
+
+    def _hip_unit(self, hip: HipCode, wrapper: int, file: Elf | None) -> Unit:
+        """Relocatable code is linked as a whole, so its sources are one unit."""
+        source = hip.units.marked(self._process.read(self._process.word(wrapper + 8), MARK_BYTES))
+        if source and hip.units.is_relocatable:
+            if first := next((each for each in self.units if each.source), None):
+                return first
+        return Unit(wrapper, file, is_relocatable=False, source=source)
 
     def add_managed(self, pointer: int, unit: Unit, symbol: str) -> None:
         self._pointers[pointer] = unit, symbol
         self._managed[unit, symbol] = None
 
-    def add_loaded(self, module: PtxModule, description: Description) -> Unit:
+    def add_loaded(self, module: Module, description: Description) -> Unit:
         unit = Unit(0, None, is_relocatable=False, loaded=module, description=description)
         for file, text in description.sources.items():
             remember_as(file, text)
         self._managed.update({(unit, symbol): None for symbol in _MANAGED.findall(module.text)})
         return unit
+
+    def own_kernel(self, module: Module, symbol: str, gpu: int) -> Kernel:
+        """A kernel that stands for one of the runtime's calls."""
+        if module not in self._own_units:
+            self._own_units[module] = self.add_loaded(module, NO_DESCRIPTION)
+        return self._kernel(self._own_units[module], symbol, gpu)
 
     def has_kernel(self, function: int) -> bool:
         return function in self.functions or function in self._process.kernels
@@ -138,6 +166,9 @@ class Modules:
 
     def kernel(self, function: int, gpu: int) -> Kernel:
         unit, symbol = self.functions.get(function) or self.named(*self._process.kernels[function])
+        return self._kernel(unit, symbol, gpu)
+
+    def _kernel(self, unit: Unit, symbol: str, gpu: int) -> Kernel:
         image = self._image_of(unit, symbol, gpu)
         if (image, symbol) not in self._kernels:
             if symbol not in image.module.kernels:  # Only some of the linked sources have PTX.
@@ -183,8 +214,10 @@ class Modules:
         newest = architecture([each.arch for each in others])
         return NotModelled(f"{what} has no PTX that {self._built.target} can run; give `--target {newest}`")
 
-    def _loaded_image(self, loaded: PtxModule, description: Description) -> Image:
+    def _loaded_image(self, loaded: Module, description: Description) -> Image:
         """Each GPU reads the text again, and so has its own variables."""
+        if isinstance(loaded, LlvmModule):
+            return Image(LlvmModule(loaded.text, loaded.file))
         if description != NO_DESCRIPTION:
             return _described_image(PtxModule(loaded.text, loaded.file), description)
         self.remarks[_AS_IT_IS] = None
@@ -192,6 +225,10 @@ class Modules:
         return Image(PtxModule(loaded.text, loaded.file), source.ptx)
 
     def _registered_image(self, units: tuple[Unit, ...], wanted: str) -> Image:
+        if self._hip and units[0].source:
+            return self._hip.image(units[0].source)
+        if self._hip:
+            raise NotModelled(f"`{names.identifier(wanted)}` {ONLY_MACHINE_CODE}")
         held = [list(fat_binaries.images(data)) for unit in units for data in self._fat_binaries(unit)]
         chosen = [best for each in held if (best := fat_binaries.best_image(each, self._built.target))]
         if units[
@@ -224,6 +261,8 @@ class Modules:
             if loaded
             else self._registered_image(units, wanted)
         )
+        for symbol in image.module.managed if isinstance(image.module, LlvmModule) else ():
+            self._managed.setdefault((units[0], symbol), None)
         for (unit, symbol), first in self._managed.items():
             if unit in units and first:
                 self.place(first, gpu)

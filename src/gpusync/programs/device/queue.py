@@ -143,8 +143,9 @@ class Queue:
             self._hosts.learn(self._hosts[thread], wait.works)
             self._retire_if_quiescent()
 
-    def query(self, works: Sequence[Work], thread: int) -> bool:
+    def query(self, wait: Wait, thread: int) -> bool:
         """Work that the thread has not waited for is not ready when first asked about, as it may not be."""
+        works = wait.works
         unknown = {work for work in resolved(works) if work not in self._hosts[thread].known}
         if not unknown <= self._asked:
             self._asked |= unknown
@@ -156,7 +157,7 @@ class Queue:
             return False
         for marker in (work for work in works if work.is_transparent):
             marker.finished_at = max(each.finished_at or 0.0 for each in (marker, *marker.after))
-        self.end_wait(Wait(works), thread)
+        self.end_wait(wait, thread)
         return True
 
     def _retire_if_quiescent(self) -> None:

@@ -18,6 +18,7 @@ from gpusync.loading.second_build import CudaSource
 from gpusync.programs.device import linking
 from gpusync.programs.process import compile_commands
 from gpusync.programs.process.building import Built
+from gpusync.programs.process.cuda_units import CudaUnits
 
 _ELSEWHERE = "some of its code was compiled elsewhere"
 _FILE = re.compile(r'\.file\s+\d+\s+"([^"]+)"')
@@ -27,7 +28,7 @@ _OF_THE_BUILD = re.compile(r"//.*|\.file\s.*|\.section(?s:.*)|[\w$]*(_Z|__nv_|\$
 
 class DeviceSources:
     def __init__(self, built: Built) -> None:
-        self._sources = built.device_sources
+        self._sources = built.units.sources if isinstance(built.units, CudaUnits) else {}
         self._has_objects = bool(built.recipe and built.recipe.compiled)
 
     def ptx(self, module: PtxModule, is_relocatable: bool, files: Files) -> str:

@@ -45,6 +45,8 @@ class Event:
     is_timed: bool
     marker: Work | None = None
     """Its latest record, or None until there is one."""
+    orders_host: bool = True
+    """Whether a host that finds it complete follows its work."""
 
 
 @dataclass

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from gpusync.checker.engine.state.codes import Reason
+from gpusync.checker.engine.state.codes import Grain, Reason
 from gpusync.checker.fixes.search import Diagnosis
 from gpusync.checker.report.findings import Finding
 from gpusync.checker.report.styled import count
@@ -19,8 +19,8 @@ from gpusync.checker.run.results import BadAccess, Race, Step, UnsetUse
 from gpusync.checker.run.tasks import ScriptTask, Task, is_host_thread
 from gpusync.checker.source import Location, source_line
 from gpusync.ir.source import Span
-from gpusync.ir.types import Space
-from gpusync.programs.device.memory import Block, Memory
+from gpusync.ir.types import Scope, Space
+from gpusync.programs.device.memory import Block, Kind, Memory
 from gpusync.programs.device.python_calls import respelled
 from gpusync.programs.device.streams import LEGACY
 from gpusync.programs.device.subjects import THE_HOST, Call, read_arguments
@@ -28,10 +28,16 @@ from gpusync.programs.device.work import Launch
 from gpusync.programs.process.child import Request
 from gpusync.programs.process.host_lines import HostLines, Stack
 
-_ALLOCATED = re.compile(r"\bcu\w*(?:Malloc|Alloc)\w*\s*\((?:[^&,]*&\s*\(?([\w.>\[\]-]+))?")
+_ALLOCATED = re.compile(r"\b(?:cu|hip)\w*(?:Malloc|Alloc)\w*\s*\((?:[^&,]*&\s*\(?([\w.>\[\]-]+))?")
 
 
 _DRIVER_CALL = re.compile(r"cu[A-Z]")
+_FINE_GRAINED = {
+    Kind.DEVICE: "allocate it with `hipExtMallocWithFlags` and `hipDeviceMallocFinegrained`",
+    Kind.PINNED: "allocate it with `hipHostMallocCoherent`",
+    Kind.MIRROR: "register it without `hipExtHostRegisterCoarseGrained`",
+    Kind.MANAGED: "drop `hipMemAdviseSetCoarseGrain`",
+}
 _NEVER_WAITS = re.compile("Async|Launch|^gpusync")
 
 
@@ -141,6 +147,8 @@ class ProgramWording(Wording):
             return dataclasses.replace(
                 finding, fix=finding.fix.replace("as with `cudaMemset`", "or allocate zeros")
             )
+        if isinstance(fault, Race) and (block := self._coarse_block(fault)):
+            return self._in_coarse_memory(finding, fault, block)
         if not isinstance(fault, BadAccess):
             return finding
         if block := self._host.memory.near(fault.address):
@@ -162,6 +170,32 @@ class ProgramWording(Wording):
             fix = "if this is the host's pointer, copy its data to memory from `cudaMalloc`"
             return dataclasses.replace(finding, fix=fix)
         return finding
+
+    def _coarse_block(self, race: Race) -> Block | None:
+        """The race's memory, if its grain keeps any flag from ordering the two accesses."""
+        steps, block = (race.first, race.second), self._host.memory.near(race.place.address)
+        if not block or not block.grain or len({self._task(step).device for step in steps}) == 1:
+            return None
+        is_flag = all(step.site.is_strong and step.site.scope is Scope.SYSTEM for step in steps)
+        return block if is_flag or block.grain is Grain.COARSE else None
+
+    def _in_coarse_memory(self, finding: Finding, race: Race, block: Block) -> Finding:
+        limit = "what a running kernel does there is not ordered with"
+        if block.grain is Grain.FENCED:
+            limit = "an atomic update there is not atomic with those of"
+        note = f"`{block.name}` is coarse-grained memory: {limit} other GPUs or the host, whatever its scope"
+        wait, _ = self.missing_wait(race)
+        return dataclasses.replace(
+            finding,
+            message=f"{self.element(race)} is coarse-grained, and two devices use it at once",
+            notes=(note,),
+            fix=f"{wait}; or, to share it while a kernel runs, {_FINE_GRAINED[block.kind]}",
+            verified=False,
+            changes=(),
+            diff="",
+            caveat="",
+            locations=(*(at for at in finding.locations if at.role != "link"), *self._host.history(block)),
+        )
 
     def _place(self, place: Place, step: Step) -> Place:
         """In a kernel, memory goes by the name of the parameter that points into it."""

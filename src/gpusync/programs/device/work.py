@@ -22,7 +22,7 @@ T = TypeVar("T")
 Extent = tuple[int, int, int]
 """The bytes in a row, the rows in a slice, and the slices."""
 
-_FORM = re.compile(r"(_v\d)?(_ptds|_ptsz)?$")
+_FORM = re.compile(r"(_v\d|R0600)?(_ptds|_ptsz|_spt)?$")
 
 
 def call_name(request: Request) -> str:

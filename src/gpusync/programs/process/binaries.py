@@ -21,6 +21,10 @@ from gpusync.targets.nvptx.chips import CHIPS
 
 _LISTED = re.compile(r"(?m)^\t(\S+) => (?:(/.*) \(0x\w+\)|not found)$")
 _RELEASE = re.compile(r"libcudart\.so\.(\d+)")
+ONLY_MACHINE_CODE = (
+    "was built for HIP elsewhere, so it holds only machine code; give gpusync the sources as for hipcc, "
+    "as in `gpusync run app.hip --offload-arch=gfx942`"
+)
 _DEFAULT_GPU, _OLDEST_CHOSEN = "sm_90", 80
 """An architecture before the second is mostly nvcc's default, which says nothing of the user's GPU."""
 
@@ -33,7 +37,7 @@ def find(command: str) -> Path:
         raise ValueError(f"there is no program {command}")
     if os.access(command, os.X_OK):
         raise ValueError(f"{command} is not on the PATH; write it as ./{command}")
-    raise ValueError(f"{command} is neither a source that nvcc takes nor executable; try chmod +x")
+    raise ValueError(f"{command} is neither a source that nvcc or hipcc takes nor executable; try chmod +x")
 
 
 def glue_for(program: Path, covered: Collection[str], scratch: Path) -> glue.Glue:
@@ -51,6 +55,8 @@ def glue_for(program: Path, covered: Collection[str], scratch: Path) -> glue.Glu
         )
     if program.stat().st_mode & (stat.S_ISUID | stat.S_ISGID):
         raise ValueError(f"{program} is setuid or setgid, so it takes no preloaded library; try chmod ug-s")
+    if executable.has_hip_code:
+        raise ValueError(f"{program.name} {ONLY_MACHINE_CODE}")
     if reason := obstacle(executable, executable):
         raise ValueError(reason)
 
@@ -58,6 +64,8 @@ def glue_for(program: Path, covered: Collection[str], scratch: Path) -> glue.Glu
     needed = dict(_LISTED.findall(os.fsdecode(listing)))
     replaced = set(filter(toolkits.LIBRARY_FILE.fullmatch, needed))
     files = [executable, *(Elf(path) for name, path in needed.items() if path and name not in replaced)]
+    if any(name.startswith("libamdhip64") for name in needed) and not any(file.ptx for file in files):
+        raise ValueError(f"{program.name} {ONLY_MACHINE_CODE}")
     compiled = [file for file in files if file.has_device_code]
     if compiled and not any(file.ptx for file in compiled):
         raise ValueError(f"{compiled[0].name} holds no PTX, only machine code; {ADD_PTX}")

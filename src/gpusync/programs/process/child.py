@@ -28,7 +28,7 @@ from gpusync.programs.process.family import STRONG as STRONG
 from gpusync.programs.process.family import Request as Request
 from gpusync.programs.process.protocol import Shared
 
-_CONCURRENT = "two processes use CUDA at the same time, which is not modelled"
+_CONCURRENT = "two processes use the GPUs at the same time, which is not modelled"
 _DRIVER_CALL = re.compile("cu[A-Z]")
 _SIGACTION = struct.Struct("Q128xi12x")
 _SA_SIGINFO = 4

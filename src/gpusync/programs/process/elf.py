@@ -112,6 +112,10 @@ class Elf:
     def has_device_code(self) -> bool:
         return _OWN_WRAPPER in bytes(self._section(".nvFatBinSegment"))
 
+    @property
+    def has_hip_code(self) -> bool:
+        return ".hip_fatbin" in self._sections
+
     @functools.cached_property
     def ptx(self) -> list[fat_binaries.PtxImage]:
         sections = map(self._section, (".nv_fatbin", "__nv_relfatbin"))

@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.process import mappings, protocol
 from gpusync.programs.process.channels import Channel, Channels
+from gpusync.programs.process.glue import namesake
 from gpusync.programs.process.glue.objects import Glue
 from gpusync.programs.process.protocol import Special
 
@@ -184,6 +185,6 @@ class Family:
 
 def let_exit(arrival: Arrival) -> bool:
     """A process that has no GPUs of its own may only exit. False if it wants more."""
-    if is_exiting := arrival.request.function == "__cudaUnregisterFatBinary":
+    if is_exiting := namesake(arrival.request.function) == "__cudaUnregisterFatBinary":
         arrival.channel.order(0, 0)
     return is_exiting

@@ -42,8 +42,8 @@ _UNSEEN_IMPORTS = {
     r"|signalfd|pthread_(kill|sigqueue|cancel)|dlm?open|mq_open|msgget|semget|flock|flockfile|aio_\w+|lio_listio",
 }
 _NEEDS_HOOKS = re.compile(
-    r"Managed|__managed__|(Malloc|Alloc)Host|Host(Alloc|Register|Func|Node)|AddCallback|GraphAddNode"
-    r"|MemPoolCreate|(Stream|Event)Query|StreamCreate|GetGlobal|GetProcAddress|_ptds|_ptsz"
+    r"Managed|__managed__|(Malloc|Alloc)Host|Host(Malloc|Alloc|Register|Func|Node)|AddCallback|GraphAddNode"
+    r"|MemPoolCreate|(Stream|Event)Query|StreamCreate|GetGlobal|GetProcAddress|_ptds|_ptsz|_spt\b|MallocWithFlags"
     r"|pthread_create|_M_start_thread|<thread>|<future>"
 )
 _WAKERS = re.compile(r"sem_open|shm_open|shmat|u?alarm|setitimer|timer_create")
@@ -58,11 +58,16 @@ def is_needed(text: str) -> bool:
     return bool(_NEEDS_HOOKS.search(text))
 
 
-def spellings(flags: Sequence[str]) -> list[tuple[str, ...]]:
+def for_nvcc(flags: Sequence[str]) -> list[tuple[str, ...]]:
     """The options to try adding to nvcc's `flags`."""
     if _OWN_SANITIZER.search(_all_options(flags)):
         return []
     return [(f"-Xcompiler={','.join(f'{_COMMON} {own}'.split())}",) for own in (_GCC, _CLANG)]
+
+
+def for_clang(flags: Sequence[str]) -> tuple[str, ...]:
+    """The options to add to hipcc's `flags`."""
+    return () if _OWN_SANITIZER.search(_all_options(flags)) else tuple(f"{_COMMON} {_CLANG}".split())
 
 
 def _all_options(flags: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Find the headers of the CUDA toolkits at hand, and know the names of NVIDIA's libraries and functions."""
+"""Find the headers of the CUDA toolkits at hand, and know the vendors' libraries and functions by name."""
 
 from __future__ import annotations
 
@@ -16,6 +16,10 @@ LIBRARIES = "cuda|cu|cublas|cublasLt|cufft|curand|cusparse|cusolver|cudnn|nccl"
 """Each is also the prefix of its functions. The glue takes their place, whether or not it covers a call."""
 FUNCTION = re.compile(rf"(__cuda|{LIBRARIES})[A-Z]\w*", re.ASCII)
 LIBRARY_FILE = re.compile(rf"lib(cudart|{LIBRARIES})\.so[.\d]*", re.ASCII)
+AMD_LIBRARIES = "hiprtc|(hip|roc)(blas|blaslt|fft|rand|sparse|solver)|rccl"
+AMD_FUNCTION = re.compile(
+    rf"(__hip|hip|nccl|{AMD_LIBRARIES})[A-Z]\w*|roc(blas|fft|rand|sparse|solver)_\w+", re.ASCII
+)
 _HEADERS = (
     "cuda_runtime_api.h cuda_profiler_api.h cuda_gl_interop.h crt/host_runtime.h crt/device_functions.h "
     "cuda.h cublas_api.h cublasLt.h"

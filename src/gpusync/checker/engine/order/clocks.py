@@ -26,6 +26,7 @@ from gpusync.checker.engine.order.tries import (
     with_floor,
 )
 from gpusync.checker.engine.order.views import (
+    COARSE,
     FENCED_GLOBAL,
     FENCED_SHARED,
     GLOBAL,
@@ -41,6 +42,7 @@ from gpusync.checker.engine.state.cells import Epochs
 from gpusync.checker.engine.state.codes import (
     ASYNCHRONOUS,
     DIGIT_BITS,
+    HOST,
     IN_ASYNC_PROXY,
     LANE_BITS,
     NOBODY,
@@ -118,6 +120,8 @@ def _covers_plainly(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
 def _covers_across(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
     """The present access is not an ordinary one, so only a fence of its own kind orders it after others."""
     world = thread.world
+    if space == COARSE:
+        return _covers_plainly(thread, GLOBAL, other, tick) and _is_flushed(thread, other, tick)
     if space == MAPS:
         maps = view(world, thread.clock, View.MAPS_ACQUIRED)
         acquired = lookup(world, maps, map_key(thread, thread.accessed), MAP_KEY_BITS)
@@ -127,6 +131,18 @@ def _covers_across(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
     if tick < ASYNCHRONOUS:
         return _covers_plainly(thread, shared_part(thread), other, tick)
     return trie_covers(world, thread.tensor_known, other, tick)
+
+
+@function
+def _is_flushed(thread: Thread, other: U32, tick: U32) -> Bool:
+    """Whether the end of a kernel, or the start of one, lies between each GPU's access and the other's."""
+    world, device = thread.world, grid_of(thread.world, other).device
+    if device == thread.grid.device:
+        return True
+    known = thread.clock if thread.grid.device == HOST else thread.grid.start_clock
+    if device == HOST:
+        return known != 0 and trie_covers(world, child(world, known, GLOBAL), other, tick)
+    return covers_grid(world, known, other)
 
 
 @function
@@ -144,7 +160,7 @@ def shared_part(thread: Thread) -> U8:
 @function
 def generic_part(thread: Thread, space: U8) -> U8:
     """The part of a clock that would order an ordinary access to the same memory."""
-    return GLOBAL if space == GLOBAL or space == FENCED_GLOBAL or space == MAPS else shared_part(thread)
+    return GLOBAL if space == GLOBAL or space == FENCED_GLOBAL or space >= MAPS else shared_part(thread)
 
 
 @function

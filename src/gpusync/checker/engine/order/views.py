@@ -17,8 +17,8 @@ FENCED_GLOBAL, FENCED_SHARED = 4, 5
 """What has also passed a `fence.proxy.async`, and so precedes an access through the async proxy."""
 VIEWS = 6
 """The children of this part are the `View`s."""
-TENSOR, MAPS = 8, 9
-"""No parts, but a site's `space` if it accesses tensor memory, or reads a tensor map."""
+TENSOR, MAPS, COARSE = 8, 9, 10
+"""No parts, but a site's `space` for tensor memory, a tensor map, and memory with `Grain.COARSE`."""
 
 
 class View(IntEnum):

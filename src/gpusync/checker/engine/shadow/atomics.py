@@ -13,7 +13,7 @@ from gpusync.checker.engine.shadow.stale import choose_write
 from gpusync.checker.engine.shadow.updates import has_result, updated, would_write
 from gpusync.checker.engine.shadow.words import check_word, overflow_of
 from gpusync.checker.engine.state.cells import ALL_BYTES, Cell, Write
-from gpusync.checker.engine.state.codes import NOBODY, Area, EventKind, SiteKind
+from gpusync.checker.engine.state.codes import NOBODY, Area, EventKind, Grain, SiteKind
 from gpusync.checker.engine.state.log import log_access
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Location, Thread
@@ -21,6 +21,7 @@ from gpusync.checker.engine.threads.parking import note_change, note_poll, wake_
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import u64
 from gpusync.ir.layout import U32, U64, Bool
+from gpusync.ir.types import Scope
 
 
 @function(inline=False)
@@ -39,6 +40,8 @@ def access(thread: Thread, index: U32, vector: U64, offset: U64, operand: U64, e
 
     cells = cell_at(thread, region, thread.accessed)
     location = location_of(thread, site, cells)
+    if region.grain and (region.grain == Grain.COARSE or site.kind >= SiteKind.UPDATE):
+        location.widest = Scope.DEVICE
     source = (
         choose_write(thread, site, location, operand, expected)
         if thread.world.strategy.is_stale
@@ -97,7 +100,9 @@ def _take_effect(
         _log(thread, site, writes, value, source, location.newest)
     morally_strong = False
     if source and source.site != NOBODY:
-        morally_strong = modification_order.is_morally_strong(thread, site.scope, source)
+        morally_strong = modification_order.is_morally_strong(
+            thread, min(site.scope, location.widest), source
+        )
         _note_distance(thread, site, source)
     if not world.strategy.is_stale:
         conflicts.check(thread, site, writes, location)

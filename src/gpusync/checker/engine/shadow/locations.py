@@ -53,7 +53,7 @@ def find(overflow: Overflow, address: U64, size: U8, is_async_proxy: Bool) -> Lo
 def create(thread: Thread, site: Site) -> Location:
     location = Location.at(new(thread.world, thread.world.locations, Location))
     location.start, location.size, location.is_async_proxy = thread.accessed, site.size, site.is_async_proxy
-    location.first_user, location.narrowest = NOBODY, Scope.SYSTEM
+    location.first_user, location.narrowest, location.widest = NOBODY, Scope.SYSTEM, Scope.SYSTEM
     return location
 
 
@@ -77,9 +77,10 @@ def check_own(thread: Thread, site: Site, writes: Bool, location: Location) -> N
     if location.first_user == NOBODY:
         location.first_user = thread.number
     location.spread = max(location.spread, distance(thread, location.first_user))
-    location.narrowest = min(location.narrowest, site.scope)
+    reach = min(site.scope, location.widest)
+    location.narrowest = min(location.narrowest, reach)
     if location.spread > location.narrowest:
-        _check(thread, site, writes, location, site.scope)
+        _check(thread, site, writes, location, reach)
 
 
 @function(inline=False)

@@ -302,6 +302,16 @@ class Outcome(IntEnum):
     OUT_OF_MEMORY = 7
 
 
+class Grain(IntEnum):
+    """How much of a region's memory two devices can share while a kernel runs. Only AMD's has limits."""
+
+    FINE = 0
+    FENCED = 1
+    """Coarse-grained, on a GPU whose system fences write its cache back. Updates have only device scope."""
+    COARSE = 2
+    """Another device sees a kernel's accesses only once it has ended, and a kernel sees them as it starts."""
+
+
 class Area(IntEnum):
     """The address space of a region. An access through a generic pointer may be to ANY."""
 

@@ -32,6 +32,7 @@ class Region(Struct):
     """A bit for the GPU that holds this memory, or for every device if all of them can reach it."""
     area: U8
     rank: U8
+    grain: U8
     records_reads: Bool
     was_read: Bool
     """Whether a plain load has read the region."""

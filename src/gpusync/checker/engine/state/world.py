@@ -73,6 +73,8 @@ class Location(Struct):
     is_async_proxy: Bool
     links_blocks: Bool
     """Whether it may bring one block news of another."""
+    widest: U8
+    """The widest scope that an access here can have. See `Grain`."""
     spread: U8
     """The narrowest scope that holds all the threads that have used this location."""
     narrowest: U8

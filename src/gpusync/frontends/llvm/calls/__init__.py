@@ -3,6 +3,7 @@
 from gpusync.frontends.llvm.calls import (  # noqa: F401
     assembly,
     bits,
+    grids,
     lanes,
     masks,
     maths,

@@ -52,9 +52,9 @@ def _is_async(runtime: Runtime) -> bool:
 
 def issue_copy(runtime: Runtime, copy: Copy | None, stream: int, gpus: Sequence[int] = ()) -> Blocking[None]:
     if copy and _is_async(runtime):
-        yield from copies.copy_async(runtime.device, copy, runtime.stream(stream), runtime.request)
+        yield from runtime.copy_async(copy, runtime.stream(stream))
     elif copy:
-        yield from copies.copy_sync(runtime.device, copy, runtime.stream(), runtime.request, gpus)
+        yield from runtime.copy_sync(copy, runtime.stream(), gpus)
 
 
 def issue_peer_copy(
@@ -72,7 +72,7 @@ def issue_set(runtime: Runtime, box: Box, value: int, stream: int, size: int = 1
     if fill and _is_async(runtime):
         runtime.device.issue(runtime.stream(stream), fill, runtime.request)
     elif fill:
-        yield from copies.fill_sync(runtime.device, fill, runtime.stream(), runtime.request)
+        yield from runtime.fill_sync(fill)
 
 
 @covers("cudaMemcpy cudaMemcpyAsync")

@@ -68,9 +68,7 @@ def get_by_bus(runtime: Runtime, out: int, text: int) -> None:
 
 @covers("cudaGetDeviceProperties")
 def get_properties(runtime: Runtime, out: int, gpu: Int) -> None:
-    runtime.device.gpus.check(gpu)
-    values = properties.properties(runtime.rules, gpu)
-    runtime.memory.write(out, runtime.header.packed("cudaDeviceProp", values))
+    runtime.memory.write(out, runtime.header.packed("cudaDeviceProp", runtime.properties(gpu)))
 
 
 @covers("cudaDeviceGetAttribute")
@@ -78,7 +76,7 @@ def get_attribute(runtime: Runtime, out: int, attribute: Int, gpu: Int) -> None:
     runtime.device.gpus.check(gpu)
     name = runtime.header.name("cudaDeviceAttr", attribute)
     require(name)
-    runtime.put(out, "i", properties.attribute(runtime.rules, gpu, name))
+    runtime.put(out, "i", properties.attribute(runtime.properties(gpu), name))
 
 
 @covers("cudaDeviceCanAccessPeer cuDeviceCanAccessPeer")
@@ -169,8 +167,8 @@ def reset(runtime: Runtime) -> Blocking[None]:
 
 @covers("cudaPeekAtLastError")
 def peek_at_last_error(runtime: Runtime) -> int:
-    runtime.rejections.read(runtime.request.thread, runtime.thread.last_error)
-    return runtime.number(runtime.thread.last_error)
+    runtime.rejections.read(runtime.request.thread, number := runtime.number(runtime.thread.last_error))
+    return number
 
 
 @covers("cudaGetLastError")
@@ -181,7 +179,7 @@ def get_last_error(runtime: Runtime) -> int:
 
 @covers("cudaGetErrorName")
 def get_error_name(runtime: Runtime, code: Int) -> int:
-    return runtime.process.constant(runtime.header.name("cudaError", code) or "unrecognized error code")
+    return runtime.process.constant(runtime.error_name(code) or "unrecognized error code")
 
 
 @covers("cudaGetErrorString")

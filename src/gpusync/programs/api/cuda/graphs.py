@@ -25,7 +25,7 @@ def create(runtime: Runtime, out: int) -> None:
     runtime.hand_out(out, Graph())
 
 
-def _add(runtime: Runtime, action: Action | None) -> None:
+def add_node(runtime: Runtime, action: Action | None) -> None:
     """Every cudaGraphAdd...Node starts with the same four arguments. The node runs on the current GPU."""
     out, handle, dependencies, count = runtime.request.words[:4]
     graph = runtime.find(handle, Graph)
@@ -36,42 +36,45 @@ def _add(runtime: Runtime, action: Action | None) -> None:
 
 @covers("cudaGraphAddEmptyNode")
 def add_empty(runtime: Runtime) -> None:
-    _add(runtime, None)
+    add_node(runtime, None)
 
 
 @covers("cudaGraphAddKernelNode")
 def add_kernel(runtime: Runtime) -> None:
     function, *sizes, shared_bytes, arguments = runtime.process.unpack(_KERNEL_NODE, runtime.request.words[4])
     geometry = Geometry(tuple(sizes[:3]), tuple(sizes[3:]), shared_bytes)
-    _add(runtime, planned_launch(runtime, kernel_at(runtime, function), geometry, arguments))
+    add_node(runtime, planned_launch(runtime, kernel_at(runtime, function), geometry, arguments))
 
 
 @covers("cudaGraphAddMemcpyNode")
 def add_copy(runtime: Runtime) -> None:
-    _add(runtime, planned_3d(runtime, runtime.request.words[4]))
+    add_node(runtime, planned_3d(runtime, runtime.request.words[4]))
 
 
 @covers("cudaGraphAddMemcpyNode1D")
 def add_flat_copy(runtime: Runtime) -> None:
     target, source, size, direction = runtime.request.words[4:8]
-    _add(runtime, planned_flat(runtime, target, source, size, as_int(direction)))
+    add_node(runtime, planned_flat(runtime, target, source, size, as_int(direction)))
 
 
 @covers("cudaGraphAddMemsetNode")
 def add_memset(runtime: Runtime) -> None:
-    address, pitch, value, size, width, height = runtime.process.unpack(
-        _MEMSET_NODE, runtime.request.words[4]
-    )
+    add_fill(runtime, *runtime.process.unpack(_MEMSET_NODE, runtime.request.words[4]))
+
+
+def add_fill(
+    runtime: Runtime, address: int, pitch: int, value: int, size: int, width: int, height: int
+) -> None:
     require(size in (1, 2, 4))
     box, pattern = Box(address, (width * size, height, 1), pitch), value.to_bytes(4, "little")[:size]
-    _add(runtime, plan_fill(runtime.device, box, pattern, runtime.request))
+    add_node(runtime, plan_fill(runtime.device, box, pattern, runtime.request))
 
 
 @covers("cudaGraphAddHostNode")
 def add_host(runtime: Runtime) -> None:
     function, data = runtime.process.unpack("2Q", runtime.request.words[4])
     require(function)
-    _add(runtime, HostCall(function, (data,)))
+    add_node(runtime, HostCall(function, (data,)))
 
 
 @covers("cudaGraphClone cuGraphClone")

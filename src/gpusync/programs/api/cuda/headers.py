@@ -15,10 +15,9 @@ _TYPES: dict[str, Any] = {
     "unsigned int": ctypes.c_uint,
     "long": ctypes.c_long,
     "size_t": ctypes.c_size_t,
-    "void": ctypes.c_void_p,
     "cudaUUID_t": ctypes.c_char * 16,
 }
-_FIELD = re.compile(r"(\w[\w ]*?)[\s*]+(\w+)\s*(?:\[(\d+)\])?\s*;")
+_FIELD = re.compile(r"(\w[\w ]*?)([\s*]+)(\w+)\s*(?:\[(\d+)\])?\s*;")
 
 
 class Header:
@@ -50,7 +49,7 @@ class Header:
     def _body(self, keyword: str, name: str) -> str:
         found = re.search(rf"\b{keyword}\s+(?:__device_builtin__\s+)?{name}\s*\{{([^}}]*)", self._text)
         if not found:
-            raise ValueError(f"this CUDA toolkit does not declare {name}")
+            raise ValueError(f"{self._path} does not declare {name}")
         return found[1]
 
     def _values(self, enumeration: str) -> dict[str, int]:
@@ -63,8 +62,10 @@ class Header:
 
     def _structure(self, name: str) -> type[ctypes.Structure]:
         fields = []
-        for type_name, field, length in _FIELD.findall(self._body("struct", name)):
-            type_ = ctypes.c_int if type_name.startswith("enum ") else _TYPES[type_name]
+        for type_name, stars, field, length in _FIELD.findall(self._body("struct", name)):
+            type_ = _TYPES[
+                "size_t" if "*" in stars else "int" if type_name.startswith("enum ") else type_name
+            ]
             fields.append((field, type_ * int(length) if length else type_))
         return type(name, (ctypes.Structure,), {"_fields_": fields})
 

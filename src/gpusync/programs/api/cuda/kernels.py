@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusync.loading.nvcc import capability
-from gpusync.programs.api.cuda.properties import REGISTERS
+from gpusync.programs.api.cuda.properties import REGISTERS, generation
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.cuda.table import Int, covers, kernel_at
 from gpusync.programs.device.modules import Kernel
@@ -120,9 +120,8 @@ def configured(runtime: Runtime, configuration: int) -> Configuration:
         elif name == "ProgrammaticStreamSerialization":
             is_dependent = bool(x)
         elif not _HINTS.fullmatch(name):
-            raise NotModelled(
-                f"the program launches with cudaLaunchAttribute{name or number}, which is not covered"
-            )
+            attribute = runtime.spelled(f"cudaLaunchAttribute{name or number}")
+            raise NotModelled(f"the program launches with {attribute}, which is not covered")
     return Configuration(geometry, runtime.stream(stream), is_dependent)
 
 
@@ -234,8 +233,8 @@ def attributes_of(runtime: Runtime, kernel: Kernel) -> dict[str, int]:
         "constSizeBytes": 0,
         "localSizeBytes": 0,
         "numRegs": REGISTERS,
-        "ptxVersion": capability(kernel.module.target),
-        "binaryVersion": capability(runtime.rules.name),
+        "ptxVersion": generation(kernel.module.target),
+        "binaryVersion": generation(runtime.rules.name),
         "cacheModeCA": 0,
         "maxDynamicSharedSizeBytes": kernel.most_dynamic_bytes,
         "preferredShmemCarveout": kernel.carveout,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gpusync.checker.run.rules import Rules
+from gpusync.loading.clang import is_amd
 from gpusync.loading.nvcc import capability
 from gpusync.programs.device.memory import GPU_BYTES
 
@@ -35,10 +36,15 @@ _FIELDS = {
 """The attributes whose fields are named otherwise."""
 
 
+def generation(gpu: str) -> int:
+    """90 for sm_90a, and 94 for gfx942, whose last character is a stepping."""
+    return int(gpu[3:-1]) if is_amd(gpu) else capability(gpu)
+
+
 def properties(rules: Rules, gpu: int) -> dict[str, Any]:
     """By the names of cudaDeviceProp's fields. What is left out, such as textures, is 0: absent."""
     limits, capacity = rules.limits, rules.capacity
-    major, minor = divmod(capability(rules.name), 10)
+    major, minor = divmod(generation(rules.name), 10)
     return dict.fromkeys(_FEATURES.split(), 1) | {
         "name": f"gpusync {rules.name}".encode(),
         "uuid": bytes([gpu]),
@@ -75,9 +81,9 @@ def properties(rules: Rules, gpu: int) -> dict[str, Any]:
     }
 
 
-def attribute(rules: Rules, gpu: int, name: str) -> int:
-    """For a name such as cudaDevAttrWarpSize."""
-    name, known = name.removeprefix("cudaDevAttr"), properties(rules, gpu)
+def attribute(known: dict[str, Any], name: str) -> int:
+    """One of these properties, for a name such as cudaDevAttrWarpSize."""
+    name = name.removeprefix("cudaDevAttr")
     if name[:-1] in ("MaxBlockDim", "MaxGridDim"):
         return int(known["maxThreadsDim" if "Block" in name else "maxGridSize"]["XYZ".index(name[-1])])
     return int(known.get(_FIELDS.get(name, name[0].lower() + name[1:]), 0))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from gpusync.ir.source import Span
 from gpusync.loading.cpp.expressions import callee_name
 from gpusync.loading.cpp.source import ancestors, read
-from gpusync.programs.api.cuda.codes import Code
 
 _KEEP_NO_VALUE = ("cast_expression", "parenthesized_expression")
 """A call inside only these, in a statement of its own, is as good as that statement."""
@@ -13,13 +12,13 @@ _KEEP_NO_VALUE = ("cast_expression", "parenthesized_expression")
 
 class Rejections:
     def __init__(self) -> None:
-        self._unread: dict[tuple[int, Code], str] = {}
+        self._unread: dict[tuple[int, int], str] = {}
         """By thread and error, the first such failure in words."""
 
-    def add(self, thread: int, code: Code, failure: str) -> None:
+    def add(self, thread: int, code: int, failure: str) -> None:
         self._unread.setdefault((thread, code), failure)
 
-    def read(self, thread: int, code: Code) -> None:
+    def read(self, thread: int, code: int) -> None:
         """The thread has asked for its last error. An earlier error of another kind is lost to it."""
         self._unread.pop((thread, code), None)
 
@@ -34,6 +33,6 @@ def drops_result(at: Span | None) -> bool:
     source = source.showing(at.line)
     calls = [node for node in source.nodes_on(at.line) if node.type == "call_expression"]
     names = ((call, callee_name(source, call)) for call in calls)
-    launches = [call for call, name in names if name.startswith("cu") and "Launch" in name]
+    launches = [call for call, name in names if name.startswith(("cu", "hip")) and "Launch" in name]
     users = (next(each for each in ancestors(call) if each.type not in _KEEP_NO_VALUE) for call in launches)
     return bool(launches) and all(user.type == "expression_statement" for user in users)

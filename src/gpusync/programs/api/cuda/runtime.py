@@ -6,18 +6,21 @@ import contextlib
 import itertools
 import struct
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from gpusync.checker.engine.state.codes import Grain
 from gpusync.checker.inspection import Settings
 from gpusync.checker.mailbox import Mailbox
 from gpusync.checker.report.report import Report
 from gpusync.checker.run.rules import rules_for
+from gpusync.programs.api.cuda import properties
 from gpusync.programs.api.cuda.codes import CODES, MESSAGES, SUCCESS, Code
 from gpusync.programs.api.cuda.contexts import Context, Contexts
 from gpusync.programs.api.cuda.headers import Header
 from gpusync.programs.api.cuda.rejections import Rejections
+from gpusync.programs.device import copies
 from gpusync.programs.device.device import Device
 from gpusync.programs.device.effort import Choices
 from gpusync.programs.device.launches import KernelFailure
@@ -27,7 +30,7 @@ from gpusync.programs.device.operators import Operators
 from gpusync.programs.device.queue import Queue
 from gpusync.programs.device.streams import Stream
 from gpusync.programs.device.wording import HostWording
-from gpusync.programs.device.work import Blocking, call_name
+from gpusync.programs.device.work import Blocking, Copy, Fill, call_name
 from gpusync.programs.errors import Error, NotModelled, Refused, require
 from gpusync.programs.process.building import Built
 from gpusync.programs.process.child import Process, Request
@@ -36,6 +39,7 @@ from gpusync.programs.process.host_lines import HostLines
 T = TypeVar("T")
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+_PER_THREAD = ("_ptds", "_ptsz", "_spt")
 _FAILURES = {
     KernelFailure.ASSERT: Error.KERNEL_ASSERTED,
     KernelFailure.TRAP: Error.KERNEL_TRAPPED,
@@ -53,6 +57,11 @@ class HostThread:
 
 
 class Runtime:
+    """HIP's runtime derives from this one, and overrides what differs."""
+
+    HEADER = Header
+    LEAST_PRIORITY, GREATEST_PRIORITY = 0, -5
+
     def __init__(
         self,
         built: Built,
@@ -62,13 +71,14 @@ class Runtime:
         choices: Choices,
     ) -> None:
         self.built, self.process = built, process
-        self.header = Header(built.types_header)
+        self.header = self.HEADER(built.types_header)
         self.rules = rules_for(settings.target)
         """These give the GPU that the program is told of."""
         if choices.multiprocessors:
             capacity = self.rules.capacity._replace(multiprocessors=choices.multiprocessors)
             self.rules = replace(self.rules, capacity=capacity)
         self.memory = Memory(process, shared_file, GPU_BYTES)
+        self.memory.device_grain = self.device_grain()
         self.modules = Modules(process, self.memory, built)
         self.wording = HostWording(self.memory, HostLines(process.mapping_at, process.python_lines))
         self.queue = Queue(process, self.memory, self.wording, settings, choices, built.unseen)
@@ -125,6 +135,30 @@ class Runtime:
     def number(self, code: Code) -> int:
         return self.header.values("cudaError")[code.name]
 
+    def device_grain(self) -> Grain:
+        return Grain.FINE
+
+    def spelled(self, name: str) -> str:
+        """What the program calls something that has this name in CUDA."""
+        return name
+
+    def error_name(self, number: int) -> str:
+        """Empty if no error has the number."""
+        return self.spelled(self.header.name("cudaError", number))
+
+    def properties(self, gpu: int) -> dict[str, Any]:
+        self.device.gpus.check(gpu)
+        return properties.properties(self.rules, gpu)
+
+    def copy_async(self, copy: Copy, stream: Stream) -> Blocking[None]:
+        return copies.copy_async(self.device, copy, stream, self.request)
+
+    def copy_sync(self, copy: Copy, stream: Stream, named_gpus: Sequence[int] = ()) -> Blocking[None]:
+        return copies.copy_sync(self.device, copy, stream, self.request, named_gpus)
+
+    def fill_sync(self, fill: Fill) -> Blocking[None]:
+        return copies.fill_sync(self.device, fill, self.stream(), self.request)
+
     def put(self, address: int, format_: str, *values: object) -> None:
         """Store a call's result."""
         require(address)
@@ -162,7 +196,7 @@ class Runtime:
 
     def stream(self, handle: int = 0) -> Stream:
         """A program that was compiled for per-thread default streams calls functions with a suffix."""
-        if handle == PER_THREAD_STREAM or (not handle and self.request.function.endswith(("_ptds", "_ptsz"))):
+        if handle == PER_THREAD_STREAM or (not handle and self.request.function.endswith(_PER_THREAD)):
             return self.device.per_thread_stream(self.request.thread, self.gpu)
         if handle <= LEGACY_STREAM:
             return self.device.streams.legacy(self.gpu)
@@ -226,8 +260,9 @@ class Runtime:
         """What a program prints for an error."""
         if self.stops and number == self.number(CODES[Error.STOPPED]):
             return f"gpusync: {self.stops[0]}"
-        name = self.header.name("cudaError", number)
-        return MESSAGES.get(name, name) or "unrecognized error code"
+        numbers = self.header.values("cudaError")
+        messages = (message for name, message in MESSAGES.items() if numbers.get(name) == number)
+        return self.spelled(next(messages, self.error_name(number))) or "unrecognized error code"
 
     def take_report(self, limit: str = "", has_failed: bool = False) -> Report:
         """Of all that has happened since the last call. A program that `has_failed` need read no errors."""

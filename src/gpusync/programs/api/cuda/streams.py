@@ -9,7 +9,6 @@ from gpusync.programs.device.streams import Event, Stream
 from gpusync.programs.device.work import Blocking, HostCall
 from gpusync.programs.errors import require
 
-LEAST_PRIORITY, GREATEST_PRIORITY = 0, -5
 _NON_BLOCKING = 1
 _BLOCKING_SYNC, _DISABLE_TIMING, _INTERPROCESS = 1, 2, 4
 _EXTERNAL = 1
@@ -22,20 +21,20 @@ def create_stream(runtime: Runtime, out: int) -> None:
 
 @covers("cudaStreamCreateWithFlags cuStreamCreate")
 def create_with_flags(runtime: Runtime, out: int, flags: Int) -> None:
-    create_with_priority(runtime, out, flags, Int(LEAST_PRIORITY))
+    create_with_priority(runtime, out, flags, Int(0))
 
 
 @covers("cudaStreamCreateWithPriority cuStreamCreateWithPriority")
 def create_with_priority(runtime: Runtime, out: int, flags: Int, priority: Int) -> None:
     require(flags in (0, _NON_BLOCKING))
-    clamped = max(GREATEST_PRIORITY, min(priority, LEAST_PRIORITY))
+    clamped = max(runtime.GREATEST_PRIORITY, min(priority, runtime.LEAST_PRIORITY))
     runtime.hand_out(out, runtime.new_stream(not flags, clamped))
 
 
 @covers("cudaDeviceGetStreamPriorityRange cuCtxGetStreamPriorityRange")
 def priority_range(runtime: Runtime, least: int, greatest: int) -> None:
-    runtime.put_optional(least, "i", LEAST_PRIORITY)
-    runtime.put_optional(greatest, "i", GREATEST_PRIORITY)
+    runtime.put_optional(least, "i", runtime.LEAST_PRIORITY)
+    runtime.put_optional(greatest, "i", runtime.GREATEST_PRIORITY)
 
 
 @covers("cudaStreamGetFlags cuStreamGetFlags")

@@ -1,4 +1,4 @@
-"""Declare one of CUDA's calls as a Python function, whose annotations say how to read its arguments."""
+"""Declare a call of CUDA or HIP as a Python function, whose annotations say how to read its arguments."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gpusync.programs.device.streams import Event, Stream
 from gpusync.programs.device.work import Blocking, call_name
 from gpusync.programs.errors import Error, Refused, require
 from gpusync.programs.process.child import BadAddress, as_int
-from gpusync.programs.process.glue import LINKED_BINARY
+from gpusync.programs.process.glue import LINKED_BINARY, namesake
 from gpusync.runtime.device import Sizes
 
 Int = NewType("Int", int)
@@ -27,7 +27,7 @@ Handler = TypeVar("Handler", bound=Callable[..., Result])
 Reader = Callable[[Runtime, Iterator[int]], object]
 
 HANDLERS: dict[str, tuple[Callable[..., Result], list[Reader]]] = {}
-_SUFFIX = re.compile(rf"(_ptds|_ptsz)?$|(?<={LINKED_BINARY}).*")
+_SUFFIX = re.compile(rf"(_ptds|_ptsz|_spt)?$|(?<={LINKED_BINARY}).*")
 _ALWAYS_WORK = re.compile(
     r"__cuda(?!Launch)|\w+(GetError|LastError|GetStatus)|cudaDeviceReset|gpusync(Report|Pause|Locate|Free)"
     r"|cu(Init|Device|Driver|GetProc|TensorMap|Ctx(Create|Destroy|\w+Current|GetDevice))"
@@ -87,7 +87,7 @@ def serve(runtime: Runtime) -> Blocking[int]:
     name = _SUFFIX.sub("", runtime.request.function)
     if name not in HANDLERS and (name := call_name(runtime.request)) not in HANDLERS:
         raise runtime.not_covered(f"calls {name}")
-    # The line of a `<<<...>>>` is the user's; the launch itself is in code that nvcc wrote.
+    # The line of a `<<<...>>>` is the user's; the launch itself is in code that the compiler wrote.
     pushed = runtime.thread.launching if "Launch" in name else None
     if pushed:
         runtime.request, runtime.thread.launching = runtime.request._replace(stack=pushed.stack), None
@@ -111,6 +111,7 @@ def refuse(runtime: Runtime) -> int:
 
 
 def _call(runtime: Runtime, name: str) -> Blocking[int]:
+    (handler, readers), name = HANDLERS[name], namesake(name)
     is_affected = not _ALWAYS_WORK.match(name) and not (runtime.is_python and _CLEAN_UP.match(name))
     if runtime.sticky_error and is_affected:
         raise Refused(runtime.sticky_error)
@@ -120,7 +121,7 @@ def _call(runtime: Runtime, name: str) -> Blocking[int]:
         runtime.contexts.is_initialised = True
     if not runtime.is_driver_call and not _MAKE_NO_CONTEXT.match(name):
         runtime.context()
-    (handler, readers), words = HANDLERS[name], iter(runtime.request.words)
+    words = iter(runtime.request.words)
     result = handler(runtime, *[read(runtime, words) for read in readers])
     if not isinstance(result, Generator):
         return result or 0
@@ -142,7 +143,8 @@ def _code(runtime: Runtime, error: Error) -> tuple[Code, int]:
         number = runtime.number(CODES[IN_THE_DRIVER.get(error, error)])
         return Code(runtime.header.driver.name("cudaError_enum", number)), number
     runtime.thread.last_error = CODES[error]
-    return CODES[error], runtime.number(CODES[error])
+    number = runtime.number(CODES[error])
+    return Code(runtime.error_name(number)), number
 
 
 def _fail(runtime: Runtime, refused: Refused, has_result: bool) -> int:
@@ -155,5 +157,5 @@ def _fail(runtime: Runtime, refused: Refused, has_result: bool) -> int:
         failure = f"{what}{runtime.wording.where(request)} failed with {code.name}"
         runtime.remarks.setdefault(key, f"{failure}: {refused.reason}" if refused.reason else failure)
         if is_launch and (not has_result or drops_result(runtime.wording.line(request))):
-            runtime.rejections.add(request.thread, code, failure)
+            runtime.rejections.add(request.thread, number, failure)
     return number

@@ -5,3 +5,12 @@ It runs in the program's process. Its logic is in the kernel language, and `entr
 
 LINKED_BINARY = "__cudaRegisterLinkedBinary"
 """With a suffix for each source of relocatable device code. It hands its answer to its first argument."""
+
+
+def is_hip(function: str) -> bool:
+    return function.startswith(("hip", "__hip"))
+
+
+def namesake(function: str) -> str:
+    """CUDA's name for one of HIP's functions. Any other name stays."""
+    return function.replace("hip", "cuda", 1) if is_hip(function) else function

@@ -11,7 +11,7 @@ from gpusync.ir.layout import Struct
 from gpusync.ir.program import align
 from gpusync.ir.types import Order
 from gpusync.programs.process.elf import LOAD_NOTICE
-from gpusync.programs.process.glue import LINKED_BINARY, accesses, interceptors, threads
+from gpusync.programs.process.glue import LINKED_BINARY, accesses, interceptors, namesake, threads
 from gpusync.programs.process.glue.interceptors import INTERPOSED, WRAPPED
 from gpusync.programs.process.glue.state import Call, Private, Thread
 from gpusync.programs.process.protocol import (
@@ -328,7 +328,8 @@ def stubs(functions: Sequence[str]) -> str:
     lines.append(".globl gpusync_stubs; gpusync_stubs:")
     for number, name in enumerate([*functions, *[""] * SPARE_STUBS]):
         helper = "located_call" if not name or LOCATED.search(name) else "runtime_call"
-        helper = interceptors.UNASKED[name].__name__ if name in interceptors.UNASKED else helper
+        if unasked := interceptors.UNASKED.get(namesake(name)):
+            helper = unasked.__name__
         helper = "register_linked_binary" if name.startswith(LINKED_BINARY) else helper
         label = f".globl {name}; .type {name},@function; {name}: " if name else ""
         lines.append(f"{label}mov ${number},%r10d; jmp enter_{helper}; .balign {STUB_BYTES}")

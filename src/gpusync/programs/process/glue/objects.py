@@ -14,7 +14,7 @@ from gpusync.frontends.python.compiler import compile_host_functions
 from gpusync.ir.program import Function
 from gpusync.ir.source import CompileError
 from gpusync.programs.process import toolkits
-from gpusync.programs.process.glue import entries
+from gpusync.programs.process.glue import entries, is_hip
 from gpusync.programs.process.glue.interceptors import UNASKED, WRAPPED
 from gpusync.runtime.native import cached, object_code
 from gpusync.targets.cpu.emitter import HostEmitter
@@ -33,7 +33,7 @@ _ALWAYS_REPLACED = (
 class Glue(NamedTuple):
     folder: Path
     functions: tuple[str, ...]
-    """Those that it exports in NVIDIA's place, by number."""
+    """Those that it exports in the vendor's place, by number."""
     replaced: frozenset[str]
     """The libraries of NVIDIA's that the program is known to be linked with."""
 
@@ -76,10 +76,19 @@ def write(
     plain = {
         *toolkits.declared(),
         *UNASKED,
-        *(name + version for name in covered for version in ("", "_v2", "_v3", "_v4")),
+        *(name + version for name in covered if not is_hip(name) for version in ("", "_v2", "_v3", "_v4")),
     }
     streamed = (name + suffix for name in plain if "cublas" not in name for suffix in ("_ptds", "_ptsz"))
-    glue = Glue(folder, tuple(sorted({*plain, *streamed, *imports})), frozenset(replaced))
+    return _written(Glue(folder, tuple(sorted({*plain, *streamed, *imports})), frozenset(replaced)))
+
+
+def write_for_hip(folder: Path, covered: Collection[str], imports: Collection[str]) -> Glue:
+    """No other program's library exports HIP's calls, since it may share a process with the real ones."""
+    return _written(Glue(folder, tuple(sorted({*filter(is_hip, covered), *imports})), frozenset()))
+
+
+def _written(glue: Glue) -> Glue:
+    folder = glue.folder
     core, stubs = _compiled("glue", entries.PRELOADED, entries.library()), entries.stubs(glue.functions)
 
     def link_library() -> bytes:

@@ -27,7 +27,7 @@ def _with_async(names: str) -> str:
 
 @covers(_with_async("cuMemcpy cuMemcpyHtoD cuMemcpyDtoH cuMemcpyDtoD"))
 def memcpy(runtime: Runtime, target: int, source: int, size: int, stream: int) -> Blocking[None]:
-    direction = _DIRECTIONS.get(runtime.request.function.removeprefix("cuMemcpy")[:4], copies.INFERRED)
+    direction = _DIRECTIONS.get(runtime.request.function.partition("Memcpy")[2][:4], copies.INFERRED)
     return copies.memcpy(runtime, target, source, size, Int(direction), stream)
 
 

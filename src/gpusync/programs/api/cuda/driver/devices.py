@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from gpusync.programs.api.cuda import properties
 from gpusync.programs.api.cuda.codes import MESSAGES
 from gpusync.programs.api.cuda.devices import put_text
@@ -29,11 +27,6 @@ def describe_result(runtime: Runtime, result: Int, out: int) -> None:
     runtime.put(out, "Q", runtime.process.constant(text))
 
 
-def _properties(runtime: Runtime, gpu: int) -> dict[str, Any]:
-    runtime.device.gpus.check(gpu)
-    return properties.properties(runtime.rules, gpu)
-
-
 @covers("cuDeviceGet")
 def get_device(runtime: Runtime, out: int, gpu: Int) -> None:
     runtime.device.gpus.check(gpu)
@@ -42,22 +35,22 @@ def get_device(runtime: Runtime, out: int, gpu: Int) -> None:
 
 @covers("cuDeviceGetName")
 def get_name(runtime: Runtime, out: int, size: Int, gpu: Int) -> None:
-    put_text(runtime, out, size, _properties(runtime, gpu)["name"])
+    put_text(runtime, out, size, runtime.properties(gpu)["name"])
 
 
 @covers("cuDeviceGetUuid")
 def get_uuid(runtime: Runtime, out: int, gpu: Int) -> None:
-    runtime.put(out, "16s", _properties(runtime, gpu)["uuid"])
+    runtime.put(out, "16s", runtime.properties(gpu)["uuid"])
 
 
 @covers("cuDeviceTotalMem")
 def get_total_memory(runtime: Runtime, out: int, gpu: Int) -> None:
-    runtime.put(out, "Q", _properties(runtime, gpu)["totalGlobalMem"])
+    runtime.put(out, "Q", runtime.properties(gpu)["totalGlobalMem"])
 
 
 @covers("cuDeviceComputeCapability")
 def get_capability(runtime: Runtime, major: int, minor: int, gpu: Int) -> None:
-    known = _properties(runtime, gpu)
+    known = runtime.properties(gpu)
     runtime.put(major, "i", known["major"])
     runtime.put(minor, "i", known["minor"])
 
@@ -70,4 +63,4 @@ def get_attribute(runtime: Runtime, out: int, attribute: Int, gpu: Int) -> None:
     name = runtime.header.name("cudaDeviceAttr", attribute)
     # Told of pools, Warp would turn to its static runtime as it starts.
     is_absent = not name or (name == "cudaDevAttrMemoryPoolsSupported" and runtime.caller == WARP)
-    runtime.put(out, "i", 0 if is_absent else properties.attribute(runtime.rules, gpu, name))
+    runtime.put(out, "i", 0 if is_absent else properties.attribute(runtime.properties(gpu), name))

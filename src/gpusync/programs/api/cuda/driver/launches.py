@@ -17,26 +17,31 @@ _END, _BUFFER, _BUFFER_SIZE = range(3)
 
 @covers("cuLaunchKernel cuLaunchCooperativeKernel")
 def launch(runtime: Runtime, function: int) -> None:
+    launch_module_kernel(runtime, function, _END)
+
+
+def launch_module_kernel(runtime: Runtime, function: int, end: int) -> None:
+    """`end` is the key that closes the launch's `extra`."""
     *sizes, shared_bytes = (word % (1 << 32) for word in runtime.request.words[1:8])
     stream, pointers, extra = runtime.request.words[8:11]
     cooperative = "Cooperative" in runtime.request.function
     x, y, z, *block = sizes
     geometry = Geometry((x, y, z), (block[0], block[1], block[2]), shared_bytes, cooperative=cooperative)
     configuration = kernels.Configuration(geometry, runtime.stream(stream))
-    _launch(runtime, function, configuration, pointers, 0 if cooperative else extra)
+    _launch(runtime, function, configuration, pointers, 0 if cooperative else extra, end)
 
 
 @covers("cuLaunchKernelEx")
 def launch_configured(runtime: Runtime, configuration: int, function: int, pointers: int, extra: int) -> None:
-    _launch(runtime, function, kernels.configured(runtime, configuration), pointers, extra)
+    _launch(runtime, function, kernels.configured(runtime, configuration), pointers, extra, _END)
 
 
 def _launch(
-    runtime: Runtime, function: int, configuration: kernels.Configuration, pointers: int, extra: int
+    runtime: Runtime, function: int, configuration: kernels.Configuration, pointers: int, extra: int, end: int
 ) -> None:
     kernel = kernel_at(runtime, function, configuration.stream.gpu)
     require(not (pointers and extra), Error.INVALID_VALUE, "it has both `kernelParams` and `extra`")
-    arguments = pointers or _packed(runtime, extra)
+    arguments = pointers or _packed(runtime, extra, end)
     if isinstance(arguments, bytes):
         size = max((slot.offset + slot.size for slot in kernel.signature.parameters), default=0)
         reason = f"its arguments have {len(arguments)} bytes, and the kernel takes {size}"
@@ -44,10 +49,10 @@ def _launch(
     kernels.issue_launch(runtime, kernel, configuration, arguments)
 
 
-def _packed(runtime: Runtime, extra: int) -> bytes:
+def _packed(runtime: Runtime, extra: int, end: int) -> bytes:
     values = {}
     for address in itertools.count(extra, 16) if extra else ():
-        if (key := runtime.process.word(address)) == _END:
+        if (key := runtime.process.word(address)) == end:
             break
         require(key in (_BUFFER, _BUFFER_SIZE))
         values[key] = runtime.process.word(address + 8)

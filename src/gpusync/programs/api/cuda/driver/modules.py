@@ -7,6 +7,7 @@ import struct
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpusync.frontends.module import Module as Code
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.ir.source import CompileError, remembered
 from gpusync.loading import fat_binaries
@@ -34,7 +35,7 @@ class Module:
     """A library is a module too, whose variables each GPU has a copy of."""
 
     unit: Unit
-    ptx: PtxModule
+    code: Code
     functions: dict[str, int] = field(default_factory=dict)
     """The handles that have been given out."""
 
@@ -61,12 +62,12 @@ def _image_at(runtime: Runtime, address: int) -> bytes:
     return start if start == _ELF else os.fsencode(runtime.process.string(address))
 
 
-def _path_at(runtime: Runtime, address: int) -> Path:
+def path_at(runtime: Runtime, address: int) -> Path:
     require(address)
     return runtime.process.folder / runtime.process.string(address)
 
 
-def _image_in(path: Path) -> bytes:
+def image_in(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
@@ -117,7 +118,7 @@ def _empty_logs(runtime: Runtime, count: int, options: int, values: int) -> None
 
 @covers("cuModuleLoad cuLibraryLoadFromFile cudaLibraryLoadFromFile")
 def load_file(runtime: Runtime, out: int, name: int) -> None:
-    image = _image_in(path := _path_at(runtime, name))
+    image = image_in(path := path_at(runtime, name))
     _load(runtime, out, image, "" if image.startswith(_FAT_BINARY) else str(path))
 
 
@@ -147,7 +148,7 @@ def get_loading_mode(runtime: Runtime, out: int) -> None:
 
 def _function(runtime: Runtime, module: Module, symbol: str) -> int:
     if symbol not in module.functions:
-        require(symbol in module.ptx.kernels, Error.NOT_FOUND, f"the module has no kernel {symbol}")
+        require(symbol in module.code.kernels, Error.NOT_FOUND, f"the module has no kernel {symbol}")
         handle = module.functions[symbol] = runtime.handle(Function(module))
         runtime.modules.functions[handle] = module.unit, symbol
     return module.functions[symbol]
@@ -161,13 +162,13 @@ def get_function(runtime: Runtime, out: int, handle: int, name: int) -> None:
 
 @covers("cuModuleGetFunctionCount cuLibraryGetKernelCount cudaLibraryGetKernelCount")
 def count_functions(runtime: Runtime, out: int, handle: int) -> None:
-    runtime.put(out, "i", len(runtime.find(handle, Module).ptx.kernels))
+    runtime.put(out, "i", len(runtime.find(handle, Module).code.kernels))
 
 
 @covers("cuModuleEnumerateFunctions cuLibraryEnumerateKernels cudaLibraryEnumerateKernels")
 def list_functions(runtime: Runtime, out: int, most: Int, handle: int) -> None:
     module = runtime.find(handle, Module)
-    functions = [_function(runtime, module, symbol) for symbol in module.ptx.kernels[:most]]
+    functions = [_function(runtime, module, symbol) for symbol in module.code.kernels[:most]]
     runtime.put(out, f"{len(functions)}Q", *functions)
 
 
@@ -185,7 +186,7 @@ def get_function_module(runtime: Runtime, out: int, function: int) -> None:
 def get_variable(runtime: Runtime, address: int, size: int, handle: int, name: int) -> None:
     require(name and (address or size))
     module, symbol = runtime.find(handle, Module), runtime.process.string(name)
-    require(symbol in module.ptx.variables, Error.NOT_FOUND, f"the module has no variable {symbol}")
+    require(symbol in module.code.variables, Error.NOT_FOUND, f"the module has no variable {symbol}")
     block = runtime.modules.block(module.unit, symbol, runtime.gpu)
     runtime.put_optional(address, "Q", block.address)
     runtime.put_optional(size, "Q", block.size)
@@ -211,7 +212,7 @@ def link_data(runtime: Runtime, handle: int, type_: Int, data: int, size: int) -
 
 @covers("cuLinkAddFile")
 def link_file(runtime: Runtime, handle: int, type_: Int, path: int) -> None:
-    _link(runtime, handle, type_, _image_in(_path_at(runtime, path)))
+    _link(runtime, handle, type_, image_in(path_at(runtime, path)))
 
 
 @covers("cuLinkComplete")

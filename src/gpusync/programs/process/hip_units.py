@@ -1,0 +1,95 @@
+"""Compile and link a HIP program's sources with clang.
+
+The device code stays here, as bitcode. Where hipcc would embed a code object, a unit embeds its number.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from gpusync.ir.source import CompileError
+from gpusync.loading.builds import including
+from gpusync.loading.clang import HipBuild
+from gpusync.loading.clang_source import ClangSource
+from gpusync.programs.process import instrumentation, toolkits
+from gpusync.programs.process.glue import objects as glue
+from gpusync.programs.process.recipes import Recipe
+
+MARK_BYTES = 32
+_MARK = b"gpusync unit "
+_LINES = ("-gline-tables-only", "-gdwarf-4")
+"""Older binutils misread the later DWARF that clang writes."""
+_HANDLE = "__hip_gpubin_handle"
+"""Starts the name of the variable that hipcc's linker step defines for each unit of relocatable code."""
+
+
+class HipUnits:
+    compiler = "clang"
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        choices = [flag for flag in recipe.flags if flag in ("-fgpu-rdc", "-fno-gpu-rdc")]
+        self.is_relocatable = choices[-1:] == ["-fgpu-rdc"]
+        all_are_hip = not {"hip", "-xhip"}.isdisjoint(recipe.flags)
+        paths = (path for path in recipe.sources if all_are_hip or path.suffix != ".c")
+        self.sources = {path: ClangSource(self._build(path), including(path), path) for path in paths}
+        self.bitcode: dict[Path, bytes] = {}
+
+    def _build(self, source: Path) -> HipBuild:
+        """The host's code and the device's name a file's private symbols alike only if they share an id."""
+        unit_id = hashlib.sha256(os.fsencode(source.absolute())).hexdigest()[:16]
+        return HipBuild(self._recipe.arch, flags=("-O3", *self._recipe.flags, f"-cuid={unit_id}"))
+
+    def compile(self, source: Path, unit: Path, output: Path, with_hooks: bool) -> tuple[list[Path], bool]:
+        """As `CudaUnits.compile`."""
+        hooks = instrumentation.for_clang(self._recipe.flags) if with_hooks else ()
+        options = [*_LINES, *hooks, "--offload-host-only"]
+        if source in self.sources:
+            build, language, mark = self._build(source), "hip", unit.with_name("mark")
+            mark.write_bytes(b"%s%d" % (_MARK, self._recipe.sources.index(source)) + bytes(MARK_BYTES))
+            embedded = ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", str(mark)]
+        else:
+            flags = [flag for flag in self._recipe.flags if not flag.startswith(("-std=c++", "-std=gnu++"))]
+            build, language, embedded = HipBuild(self._recipe.arch, flags=("-O3", *flags)), "c", []
+        files = build.included(unit, source, options, language)
+
+        def compile_() -> bytes:
+            build.run(
+                [*options, *embedded, "-c", str(unit), "-o", str(output)], unit.parent, source, language
+            )
+            return output.read_bytes()
+
+        with ThreadPoolExecutor(1) as beside:
+            device = beside.submit(self.sources[source].first) if embedded else None
+            output.write_bytes(build.cached((source.absolute(), unit.name, options), files, compile_))
+        if device:
+            self.bitcode[source] = device.result()
+        return files, bool(hooks)
+
+    def marked(self, mark: bytes) -> Path | None:
+        """The source whose unit embeds these bytes."""
+        found = re.match(rb"%s(\d+)\0" % _MARK, mark)
+        return self._recipe.sources[int(found[1])] if found else None
+
+    def header(self, included: Sequence[Path]) -> Path:
+        if header := next((file for file in included if file.name == "hip_runtime_api.h"), None):
+            return header
+        raise CompileError(f"{self._recipe.sources[0]} is no HIP program: no source includes HIP's headers")
+
+    def glue(self, scratch: Path, covered: Collection[str], undefined: Collection[str]) -> glue.Glue:
+        return glue.write_for_hip(scratch, covered, set(filter(toolkits.AMD_FUNCTION.fullmatch, undefined)))
+
+    def link(self, inputs: Sequence[str], undefined: Collection[str], executable: Path) -> None:
+        handles = executable.with_name("handles.s")
+        handles.write_text("".join(f".comm {name},8,8\n" for name in undefined if name.startswith(_HANDLE)))
+        flags = [flag for flag in self._recipe.linker_flags if "gpu-rdc" not in flag]
+        options = ["--driver-mode=g++", "-no-pie", "-Wa,--noexecstack", "-lpthread", "-ldl"]
+        options.append(f"-Wl,{','.join(glue.LINKER_OPTIONS)}")
+        # A library comes after the objects that need it.
+        arguments = [str(handles), *inputs, *flags, *options, "-o", str(executable)]
+        HipBuild(self._recipe.arch).run(arguments, executable.parent, "the program", "none")
