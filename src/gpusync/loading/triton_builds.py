@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from gpusync.ir.source import CompileError
 from gpusync.loading.edited.files import Files
 from gpusync.loading.edited.functions import triton_functions
+from gpusync.loading.triton_amd import compile_for_amd
 
 
 class TritonBuild(NamedTuple):
@@ -33,12 +34,20 @@ class TritonBuild(NamedTuple):
         key = cache_key(source.hash(), function)
         source.hash = lambda: key
         try:
-            return compile(source, self.target, self.options)
-        except CompilationError as error:
+            return (compile_for_amd if self.is_for_amd else compile)(source, self.target, self.options)
+        except (CompilationError, RuntimeError) as error:
             raise CompileError(f"Triton could not compile {function.__name__}:\n{error}") from error
 
-    def ptx(self, files: Files) -> str:
-        return str(self.run(files).asm["ptx"])
+    @property
+    def is_for_amd(self) -> bool:
+        return bool(self.target.backend == "hip")
+
+    def code_in(self, compiled: Any) -> str:
+        """The PTX, or the LLVM IR for an AMD chip."""
+        return str(compiled.asm["llir" if self.is_for_amd else "ptx"])
+
+    def code(self, files: Files) -> str:
+        return self.code_in(self.run(files))
 
 
 def cache_key(usual: str, function: Any) -> str:

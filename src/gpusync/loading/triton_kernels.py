@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from gpusync.frontends.llvm.module import LlvmModule
+from gpusync.frontends.module import Module
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.frontends.python.definitions import Definition
 from gpusync.frontends.python.signature import is_array
 from gpusync.loading import triton_descriptors
-from gpusync.loading.edited.files import Files
+from gpusync.loading.clang import is_amd
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import Entry, LoadedKernel
 from gpusync.loading.nvcc import capability
@@ -25,6 +27,7 @@ from gpusync.runtime.device import Geometry, LaunchError
 from gpusync.runtime.launch.call import Call
 from gpusync.runtime.launch.launch import Launch, Plan
 from gpusync.runtime.launch.refusals import sizes
+from gpusync.targets.lookup import target_named
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class TritonKernel(LoadedKernel):
     any_block = "1"
 
     def __init__(self, wrapped: Any, arch: str) -> None:
-        from triton.backends.compiler import GPUTarget
+        from triton.backends.compiler import BaseBackend, GPUTarget
         from triton.compiler import make_backend
         from triton.runtime.jit import create_function_from_signature
 
@@ -55,12 +58,24 @@ class TritonKernel(LoadedKernel):
         self._function = wrapped
         super().__init__(wrapped.__name__)
         self.definition = Definition(wrapped.fn)
-        self._target = GPUTarget("cuda", capability(arch), 32)
-        self._backend = make_backend(self._target)
-        self._binder = create_function_from_signature(wrapped.signature, wrapped.params, self._backend)
-        self._entry = functools.cache(
-            lambda ptx, name: Entry(Image(PtxModule(ptx, f"<PTX of {name}>")), name)
+        self.lanes = target_named(arch).traits.lanes if is_amd(arch) else None
+        self._target = (
+            GPUTarget("hip", arch, self.lanes) if self.lanes else GPUTarget("cuda", capability(arch), 32)
         )
+        self._backend = make_backend(self._target)
+        if self.lanes:
+            # Told that a tensor is small, Triton would use buffer accesses, which hide a negative index.
+            self._backend.get_tensor_specialization = BaseBackend.get_tensor_specialization
+        self._binder = create_function_from_signature(wrapped.signature, wrapped.params, self._backend)
+        self._entry = functools.cache(self._entry_in)
+
+    def _entry_in(self, code: str) -> Entry:
+        module: Module
+        if self.lanes:
+            module = LlvmModule(code, f"<LLVM IR of {self.name}>", target=self._target.arch)
+        else:
+            module = PtxModule(code, f"<PTX of {self.name}>")
+        return Entry(Image(module), module.kernels[0])
 
     def __getitem__(self, grid: Any) -> Launch:
         return _TritonLaunch(self, grid)
@@ -95,15 +110,15 @@ class TritonKernel(LoadedKernel):
     ) -> tuple[Call, Geometry]:
         keywords = self.with_meta_parameters(args, keywords)
         given = self.bound(args, keywords)
-        types, compile_ = self._compiler(args, {"debug": bool(self._function.debug)} | keywords)
-        compiled = compile_(())
-        metadata = compiled.metadata
+        build = self._build(args, {"debug": bool(self._function.debug)} | keywords)
+        compiled = build.run(())
+        metadata, types = compiled.metadata, build.types
         if metadata.profile_scratch_size:
             raise LaunchError(
                 f"{self.name} needs the scratch memory of Triton's profiler, which is not modelled"
             )
-        entry = self._entry(compiled.asm["ptx"], metadata.name)
-        entry.image.rebuild = lambda files: compile_(files).asm["ptx"]
+        entry = self._entry(build.code_in(compiled))
+        entry.image.rebuild = build.code
         grid, layouts = (
             (asked.grid[0] * metadata.num_ctas, *asked.grid[1:]),
             iter(metadata.tensordesc_meta or ()),
@@ -119,7 +134,11 @@ class TritonKernel(LoadedKernel):
         ]
         cooperative = asked.cooperative or metadata.launch_cooperative_grid
         geometry = Geometry(
-            grid, (32 * metadata.num_warps, 1, 1), metadata.shared, (metadata.num_ctas, 1, 1), cooperative
+            grid,
+            (self._target.warp_size * metadata.num_warps, 1, 1),
+            metadata.shared,
+            (metadata.num_ctas, 1, 1),
+            cooperative,
         )
         return entry.call(arguments, given, cooperative), geometry
 
@@ -129,18 +148,13 @@ class TritonKernel(LoadedKernel):
         own = {name: value for name, value in keywords.items() if name in parameters}
         return self.definition.bind(args, own)
 
-    def _compiler(
-        self, args: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[dict[str, Any], Callable[[Files], Any]]:
-        """The arguments' types, and a function that compiles for them with any edited files."""
+    def _build(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> TritonBuild:
         keywords = {name: _for_triton(value) for name, value in keywords.items()}
         bound, specialisation, options = self._binder(*map(_for_triton, args), **keywords)
         options, types, constants, attributes = self._function._pack_args(
             self._backend, keywords, bound, specialisation, options
         )
-        return types, TritonBuild(
-            self._function, types, constants, attributes, self._target, vars(options)
-        ).run
+        return TritonBuild(self._function, types, constants, attributes, self._target, vars(options))
 
 
 class _TritonLaunch(Launch):

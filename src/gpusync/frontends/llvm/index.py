@@ -72,7 +72,7 @@ class Index:
                 else:
                     self.declared.add(name_of(match[2]))
             elif match := _TRIPLE.match(line.text):
-                if not match[1].startswith("amdgcn"):
+                if not match[1].startswith(("amdgcn", "amdgpu")):
                     raise self.error(f"this IR is for {match[1]}, and only that for amdgcn can be read", line)
             elif not _IGNORED.match(line.text):
                 raise self.error("expected a definition or a declaration of LLVM IR", line)

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import re
-import struct
 from collections.abc import Callable, Iterator, Mapping
-
-import numpy as np
 
 from gpusync.frontends.addresses import window
 from gpusync.frontends.llvm.arithmetic import binary
 from gpusync.frontends.llvm.casts import CASTS, cast, element_pointer
-from gpusync.frontends.llvm.tokens import Tokens, name_of, unquoted
-from gpusync.frontends.llvm.types import HALF, I1, I8, LIMB, VOID, AddressSpace, Kind, Type
+from gpusync.frontends.llvm.literals import float_literal
+from gpusync.frontends.llvm.tokens import Tokens, is_word, name_of, unquoted
+from gpusync.frontends.llvm.types import I1, I8, LIMB, VOID, AddressSpace, Kind, Type
 from gpusync.frontends.llvm.values import Typed, gathered, zero
 from gpusync.frontends.refusals import Malformed, Unsupported
 from gpusync.ir.numbers import Code, Num, Place
 from gpusync.ir.program import Register, Variable
-from gpusync.ir.types import uint8, uint16, uint64
+from gpusync.ir.types import uint8, uint64
 
 FLAGS = frozenset(
     "nuw nsw nusw exact disjoint nneg samesign inbounds fast nnan ninf nsz arcp contract afn reassoc".split()
@@ -25,9 +22,6 @@ FLAGS = frozenset(
 """These words promise things to an optimiser, and change no result that is defined."""
 UNSET = ("zeroinitializer", "undef", "poison")
 _BRACKETS = {Kind.VECTOR: ("<", ">"), Kind.ARRAY: ("[", "]"), Kind.STRUCT: ("{", "}")}
-_FLOAT = re.compile(
-    r"0x([HR][0-9A-F]{4})|0x([0-9A-F]{1,16})|[-+]?\d+\.\d*(e[-+]?\d+)?", re.ASCII | re.IGNORECASE
-)
 
 UNREACHED = Typed(VOID, ())
 """The result of an instruction that always fails. Its uses are translated, to learn what else is refused."""
@@ -54,7 +48,7 @@ class Operands:
         token = self.tokens.peek()
         if token.startswith("%"):
             value = self._register(name_of(self.tokens.next()), type_)
-        elif token[:1].isalpha() and not token.endswith('"'):
+        elif is_word(token):
             value = self._word(self.tokens.next(), type_)
         elif type_.kind in _BRACKETS:
             value = self._aggregate(type_)
@@ -147,30 +141,13 @@ class Operands:
             number = self.tokens.integer() % (1 << type_.bits)
             return [code.constant(leaf.held, number >> 8 * offset) for offset, leaf in type_.leaves]
         if type_.kind is Kind.FLOAT:
-            return [self._float(type_)]
+            return [float_literal(self.tokens, code, type_)]
         if type_.kind is not Kind.POINTER or type_.bits > LIMB:
             raise self.tokens.unexpected(f"a value of {type_}")
         named = self._symbol(self.tokens.name("@"))
         if isinstance(named, int):
             return [code.constant(uint64, named)]
         return [address_of(code, named)]
-
-    def _float(self, type_: Type) -> Num:
-        if not (match := _FLOAT.fullmatch(self.tokens.peek())):
-            raise self.tokens.unexpected(f"a {type_}")
-        self.tokens.next()
-        if match[1]:
-            if type_.bits != 16:
-                raise Malformed(f"{match[0]} is no {type_}")
-            return self.code.constant(uint16, int(match[1][1:], 16))
-        number = struct.unpack("<d", struct.pack("<Q", int(match[2], 16)))[0] if match[2] else float(match[0])
-        # LLVM takes only those constants that the type holds exactly.
-        with np.errstate(all="ignore"):
-            if type_.bits > 16:
-                return self.code.constant(type_.held, float(np.array(number, type_.held.name)))
-            if type_ is HALF:
-                return self.code.constant(uint16, int(np.array(number, "f2").view("u2")))
-            return self.code.constant(uint16, int(np.array(number, "f4").view("u4")) >> 16)
 
 
 def address_of(code: Code, variable: Variable) -> Num:

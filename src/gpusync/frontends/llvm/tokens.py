@@ -35,6 +35,11 @@ class Attributes(NamedTuple):
     """The pointer is to an argument of this type, of which the callee has a copy of its own."""
 
 
+def is_word(token: str) -> bool:
+    """A string and the bits of a float may start with a letter too."""
+    return token[:1].isalpha() and not token.startswith(('c"', "f0x"))
+
+
 def unquoted(token: str) -> bytes:
     """The bytes of a string, or of a name without its sigil."""
     text = token.partition('"')[2][:-1] if token.endswith('"') else token[1:]
@@ -140,13 +145,16 @@ class Tokens:
             token = self.next()
             depth += (token == "(") - (token == ")")
 
-    def skip_to_type(self) -> set[str]:
-        """Pass over flags, linkages, calling conventions and a result's attributes, and give their words."""
-        words = set()
+    def skip_to_type(self) -> int:
+        """Pass over flags, linkages, conventions and attributes. Gives any address space among them."""
+        space = 0
         while not self.is_at_type:
-            words.add(self.next())
-            self.skip_parentheses()
-        return words
+            if self.peek() == "addrspace":
+                space = self.address_space()
+            else:
+                self.next()
+                self.skip_parentheses()
+        return space
 
     @property
     def is_at_type(self) -> bool:
@@ -189,7 +197,7 @@ class Tokens:
     def attributes(self) -> Attributes:
         """Read those that follow the type of a parameter or an argument."""
         found = Attributes()
-        while (word := self.peek())[:1].isalpha() and word not in _VALUE_WORDS and '"' not in word:
+        while is_word(word := self.peek()) and word not in _VALUE_WORDS:
             if word == "align":
                 found = found._replace(alignment=self.alignment())
             elif self.next() in ("byref", "byval"):

@@ -61,7 +61,7 @@ def _rebuild(kernel: Any) -> str:
     # The metadata has been through JSON, which has made lists of the options' tuples.
     options = {name: _with_tuples(getattr(metadata, name)) for name in names if hasattr(metadata, name)}
     build = TritonBuild(source.fn, source.signature, source.constants, source.attrs, metadata.target, options)
-    return saved_with_functions(build.ptx, cloudpickle, _reduced)
+    return saved_with_functions(build.code, cloudpickle, _reduced)
 
 
 def _with_tuples(value: object) -> object:

@@ -3,12 +3,16 @@
 from gpusync.frontends.llvm.calls import (  # noqa: F401
     assembly,
     bits,
+    buffers,
+    copies,
     grids,
     lanes,
     masks,
     maths,
+    matrices,
     memory,
     messages,
+    narrow_floats,
     positions,
     synchronization,
 )

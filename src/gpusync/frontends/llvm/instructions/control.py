@@ -9,7 +9,7 @@ from gpusync.frontends.llvm.calls.table import Call
 from gpusync.frontends.llvm.frame import Frame
 from gpusync.frontends.llvm.instructions.table import Statement, means
 from gpusync.frontends.llvm.tokens import name_of
-from gpusync.frontends.llvm.types import I1, LIMB, PTR, VOID, Kind, Type
+from gpusync.frontends.llvm.types import I1, LIMB, VOID, Kind, Type, pointer
 from gpusync.frontends.llvm.values import Typed, as_unsigned
 from gpusync.frontends.refusals import Malformed, Unsupported
 from gpusync.frontends.sources import readable
@@ -88,7 +88,7 @@ def unreachable(statement: Statement) -> None:
 @means("call")
 def call(statement: Statement) -> Typed | None:
     tokens, frame = statement.tokens, statement.frame
-    tokens.skip_to_type()
+    space = tokens.skip_to_type()
     result = tokens.type()
     tokens.skip_parentheses()  # These are the types of a variadic function's parameters.
     if tokens.accept("asm"):
@@ -104,7 +104,7 @@ def call(statement: Statement) -> Typed | None:
             return None
         value = _call_by_name(_arguments(statement, name, result))
     else:
-        address = statement.value(PTR).one
+        address = statement.value(pointer(space)).one
         value = _call_indirectly(_arguments(statement, "", result), address)
     return None if result is VOID else value
 
