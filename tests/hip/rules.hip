@@ -315,6 +315,16 @@ RULE(unlock_before_a_break, hang, hang) {
   }
 }
 
+// These are launched with fewer threads than a wave has.
+template <class T> __global__ void over_a_wave(T* data, bool takes_maximum) {
+  T value = -1 - ME;
+  for (int distance = warpSize / 2; distance; distance /= 2)
+    value = takes_maximum ? max(value, __shfl_xor(value, distance)) : value + __shfl_xor(value, distance);
+  if (ME == 0) *data = value;
+}
+template __global__ void over_a_wave(float*, bool);
+template __global__ void over_a_wave(double*, bool);
+
 #ifdef __GFX12__
 RULE(split_barrier_releases_at_its_signal, race, race) {
   __shared__ int tile[kThreads];

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import gpusync as gs
+from gpusync.checker.engine.state.codes import Reason
 from gpusync.checker.run import explore, prepare
 from gpusync.ir.ops import Op
 from gpusync.ir.types import Space
@@ -96,3 +97,13 @@ def test_fences_beside_a_barrier_become_part_of_it(name, space):
 )
 def test_lockstep_leaves_no_choice_so_one_run_is_enough(name):
     assert len(explored(f"clean_{name}")[1].runs) == 1
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("double", np.float64)])
+def test_lanes_past_the_blocks_end_spoil_a_maximum_but_not_a_sum(name, dtype):
+    launch, total = module("gfx942")[f"over_a_wave<{name}>"][1, 32], np.zeros(1, dtype)
+    assert explore(prepare(launch.plan(total, False), "gfx942")).ok
+    launch(total, False)
+    assert total[0] == -528
+    faults = explore(prepare(launch.plan(total, True), "gfx942")).failing.faults
+    assert {fault.reason for fault in faults} == {Reason.ABSENT_SOURCE}

@@ -71,6 +71,11 @@ class ShuffleDirection(Attribute):
     XOR = "xor"
 
 
+class ShuffleUse(Attribute):
+    SUMMED = "summed"
+    """The result is only added to other values. A lane past the block's end gives zero, as it does on AMD."""
+
+
 class MathFunction(Attribute):
     """A function of floats. The value is its name in C's maths library."""
 

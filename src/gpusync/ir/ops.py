@@ -38,6 +38,7 @@ from gpusync.ir.attributes import (
     Reduction,
     RegisterRule,
     ShuffleDirection,
+    ShuffleUse,
     Storage,
     SuspendKind,
 )
@@ -192,6 +193,7 @@ class Op(Enum):
         "mask: uint64, word, lane: uint32 -> word",
         "That lane's value, or junk if the lane takes no part. The lane is below the warp's size. "
         "A uint64 value needs the feature `shuffle.64`.",
+        ShuffleUse | None,
     )
     SHUFFLE_RELATIVE = (
         Effect.CONVERGENT,

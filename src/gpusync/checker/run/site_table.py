@@ -21,6 +21,7 @@ from gpusync.ir.attributes import (
     FailureKind,
     ProxyFence,
     RegisterRule,
+    ShuffleUse,
 )
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Constant
@@ -44,6 +45,7 @@ ROLES: dict[Attribute | None, Role] = {
     Alignment.EVERY_THREAD: Role.EVERY_THREAD,
     Alignment.BY_WAVE: Role.BY_WAVE,
     AccessKind.VOLATILE: Role.VOLATILE,
+    ShuffleUse.SUMMED: Role.SUMMED,
     BarrierKind.REDUCE: Role.REDUCTION,
     BarrierKind.WGMMA_FENCE: Role.WGMMA_FENCE,
     RegisterRule.FENCE: Role.WGMMA_FENCE,

@@ -16,6 +16,7 @@ from gpusync.frontends.llvm.instructions.table import Statement
 from gpusync.frontends.llvm.linker import Instance, Linker
 from gpusync.frontends.llvm.operands import UNREACHED
 from gpusync.frontends.llvm.signatures import signature
+from gpusync.frontends.llvm.sums import mark_sums
 from gpusync.frontends.llvm.types import AddressSpace, pointer
 from gpusync.frontends.llvm.values import Typed
 from gpusync.frontends.refusals import NOT_MODELLED, Malformed, OutOfBounds, Unsupported
@@ -37,6 +38,7 @@ def translate(instance: Instance, linker: Linker) -> None:
     with linker.index.reading(linker.index.functions[instance.name].header):
         _Translation(Frame(instance, linker)).run()
     tidy(instance.function)
+    mark_sums(instance.function)
 
 
 class _Translation:

@@ -345,6 +345,8 @@ class Role(IntEnum):
     """This and the next role are named after an `Alignment`."""
     BY_WAVE = 15
     VOLATILE = 16
+    SUMMED = 17
+    """What the shuffle gives is only added up."""
     INITIALISATION = 17
     """The store is an `mbarrier.init`, and no `mbarrier.inval`."""
     MAP_RELEASE = 7

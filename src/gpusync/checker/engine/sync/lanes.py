@@ -9,7 +9,7 @@ from __future__ import annotations
 from gpusync.checker.engine.faults import refuse, report, stop
 from gpusync.checker.engine.order.clocks import lanes_clock, lanes_snapshot, learn, limited_to, set_floors
 from gpusync.checker.engine.shadow.conflicts import pass_on_signal
-from gpusync.checker.engine.state.codes import NOBODY, Area, Junk, Reason
+from gpusync.checker.engine.state.codes import NOBODY, Area, Junk, Reason, Role
 from gpusync.checker.engine.state.log import log_collective, site_at
 from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Thread, Warp, World
@@ -146,10 +146,11 @@ def _give_junk(world: World, warp: Warp, group: U64) -> None:
     while lanes:
         thread = warp.threads[lowest(lanes)]
         site = site_at(thread)
-        fault = report(thread, site, Reason.ABSENT_SOURCE, NOBODY, NOBODY, thread.mask)
-        if fault:
-            fault.other_thread = thread.number - thread.lane + (thread.operand & 63)
-        thread.result = _junk(world, site)
+        if site.role != Role.SUMMED or warp.present >> (thread.operand & 63) & 1:
+            fault = report(thread, site, Reason.ABSENT_SOURCE, NOBODY, NOBODY, thread.mask)
+            if fault:
+                fault.other_thread = thread.number - thread.lane + (thread.operand & 63)
+            thread.result = _junk(world, site)
         lanes &= lanes - 1
 
 
