@@ -197,6 +197,19 @@ RULE(one_lane_signals_for_its_wave, race, race) {
   }
 }
 
+RULE(volatile_data_of_a_wave_needs_fences, race, race) {
+  volatile int* words = data;
+  if (ME < warpSize) {
+    words[ME] = ME;
+    if (!kFaulty) __threadfence();
+    if (ME == 0) words[kFlag] = 1;
+  } else if (ME >= kThreads - warpSize) {
+    if (LANE == 0) while (!words[kFlag]) {}
+    if (!kFaulty) __threadfence();
+    EXPECT(words[LANE], LANE);
+  }
+}
+
 template <class T> __device__ void sum_in_step(T* words, int lanes) {
   for (int distance = lanes / 2; distance; distance /= 2)
     if (ME < distance) words[ME] += words[ME + distance];

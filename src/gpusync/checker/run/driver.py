@@ -92,6 +92,7 @@ class Execution:
         state, schedule, options = self.world, self.schedule, self.options
         state.is_live, state.prints, state.least_credit = options.is_live, options.prints, LEAST_CREDIT
         state.is_strict, state.junked_lanes = self.layout.rules.is_strict, options.junked_lanes
+        state.orders_waves = options.orders_waves
         state.number_bits = whole_digits(32 if options.is_live else bits_for(self.layout.numbers))
         state.device_bits = DEVICE_BITS if self.layout.widest is Scope.SYSTEM else 0
 

@@ -27,6 +27,8 @@ class Options:
     """For each load at those sites, whether its value is used, if a pass has found that out."""
     most_steps: int | None = None
     """Where a pass stops that follows one which never ended. Its taints would hide the proof of a hang."""
+    orders_waves: bool = False
+    """Whether lockstep orders all the accesses of a wave, and not only the volatile ones."""
     all_resident: bool = False
     most_resident: int | None = None
     step_limit: int | None = None

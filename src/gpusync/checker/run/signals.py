@@ -391,14 +391,20 @@ class Signals:
     ) -> tuple[Conflict, ...]:
         """The conflicts that are left if some strong writes release and some strong reads acquire.
 
-        With `by_lanes`, shuffles and votes order memory as a warp sync does.
+        With `by_lanes`, shuffles and votes order memory as a warp sync does. So does each step of a wave in
+        lockstep, if there is volatile data: a lane may then signal for its whole wave.
         """
         changes = self._changes(releases, acquires, by_lanes)
-        key = schedule, frozenset(changes.items())
+        options = Options(orders_waves=by_lanes and self._has_volatile_waves)
+        key = schedule, frozenset(changes.items()), options.orders_waves
         if key not in self._probed:
-            execution = execute(self._subject.overridden(changes), schedule, Options(), None)
+            execution = execute(self._subject.overridden(changes), schedule, options, None)
             self._probed[key] = decode_run(execution).conflicts
         return self._probed[key]
+
+    @functools.cached_property
+    def _has_volatile_waves(self) -> bool:
+        return self._subject.rules.lockstep and any(map(_is_volatile, self._sites))
 
     def _find_changes(self, releases: Test, acquires: Test, by_lanes: bool) -> dict[int, tuple[Order, Scope]]:
         changes = {}

@@ -166,7 +166,7 @@ def _start_block(grid: Grid, block: Block, number: U32) -> None:
     for index in range(grid.block_warps):
         warp = block.warps[index]
         warp.live = warp.running = warp.present
-        warp.has_allocated = warp.has_signalled = False
+        warp.has_allocated = warp.has_arrived = warp.has_signal = False
         warp.fenced_at = warp.matched_at = 0
         set_floors(warp.floors, Area.ANY, 0)
     for index in range(grid.block_threads):

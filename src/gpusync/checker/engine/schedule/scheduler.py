@@ -10,7 +10,7 @@ from gpusync.checker.engine.order.collector import collect
 from gpusync.checker.engine.schedule import grids, hangs, watchdogs
 from gpusync.checker.engine.schedule.residency import retire
 from gpusync.checker.engine.schedule.scripts import resume_script
-from gpusync.checker.engine.state.codes import Outcome, Stop
+from gpusync.checker.engine.state.codes import Area, Outcome, Stop
 from gpusync.checker.engine.state.log import site_at
 from gpusync.checker.engine.state.world import Thread, World
 from gpusync.checker.engine.sync import barriers, clusters, lanes, leaving
@@ -107,8 +107,11 @@ def _step(world: World, thread: Thread) -> None:
         leaving.release(warp)
     if not thread.is_stopped:
         _serve(world, thread)
-    if warp.held and not warp.running and warp.at_barrier | warp.at_collective:
-        leaving.go_without(world, warp)
+    if warp.held and not warp.running:
+        if world.orders_waves:
+            lanes.order_memory(world, warp, warp.present, Area.ANY)
+        if warp.at_barrier | warp.at_collective:
+            leaving.go_without(world, warp)
     if world.proof.is_under_way:
         hangs.note_move(world, thread)
     settle(world, warp)

@@ -25,7 +25,7 @@ from gpusync.checker.engine.state.tables import Site
 from gpusync.checker.engine.state.world import Location, Thread
 from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import u64
-from gpusync.ir.layout import U8, U32, U64, Bool
+from gpusync.ir.layout import U32, U64, Bool
 from gpusync.ir.types import Scope
 from gpusync.runtime.cpu.lanes import lowest, select
 
@@ -46,6 +46,7 @@ def check(thread: Thread, site: Site, writes: Bool, location: Location) -> None:
     # Having seen another thread's write, this thread may take what it does next to be ordered after it.
     if site.is_used and newest and (newest.thread != thread.number or newest.linked):
         thread.has_signal = True
+        thread.warp.has_signal |= site.decides
         thread.block.has_heard_of_others |= location.links_blocks
         if not has_block_signal(thread):
             thread.block.signalled, thread.block.signalled_at = thread.number + 1, thread.block.tick
@@ -100,7 +101,7 @@ def _record(thread: Thread, site: Site, writes: Bool, other: Site, number: U32, 
     if (
         site.is_polled
         or other.is_polled
-        or not _may_follow_signal(thread, generic_part(thread, site.space), number)
+        or not _may_follow_signal(thread, site, number)
     ):
         reason = Reason.CONCURRENT
         if _says_all(thread, site, other, number):
@@ -121,14 +122,17 @@ def _says_all(thread: Thread, site: Site, other: Site, number: U32) -> Bool:
 
 
 @function
-def _may_follow_signal(thread: Thread, space: U8, other: U32) -> Bool:
+def _may_follow_signal(thread: Thread, site: Site, other: U32) -> Bool:
     """If this is false, no choice of orders for the atomics would put the other thread's access first."""
     block, grid = thread.block, thread.grid
     if thread.has_signal or thread.is_told or thread.clock != grid.start_clock or not is_in_grid(grid, other):
         return True
-    return has_block_signal(thread) and block.signalled_at <= max(
-        block.floors[space], thread.warp.floors[space]
-    )
+    if not has_block_signal(thread):
+        return False
+    if thread.warp.has_signal and in_wave_order(thread, site, thread.number):
+        return True  # Another lane may have seen the signal for the whole wave.
+    space = generic_part(thread, site.space)
+    return block.signalled_at <= max(block.floors[space], thread.warp.floors[space])
 
 
 @function

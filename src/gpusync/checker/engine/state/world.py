@@ -307,8 +307,10 @@ class Warp(Struct):
     index: U32
     floors: Annotated[Ptr[U32], Inline(SPACES)]
     """In each space, each thread of the warp knows all that the others did up to this tick."""
-    has_signalled: Bool
+    has_arrived: Bool
     """Whether the wave has arrived at a split barrier, and has yet to wait there."""
+    has_signal: Bool
+    """Whether a value that another thread left has decided a branch of one of the lanes."""
     has_met: Bool
     """In lockstep, whether lanes have been given their mask, and none of them has ordered their accesses."""
     has_allocated: Bool
@@ -655,6 +657,8 @@ class World(Struct):
     prints: Bool
     is_strict: Bool
     """Whether no `Convention` holds."""
+    orders_waves: Bool
+    """Whether each step of a wave in lockstep orders all its lanes' accesses, as run/signals.py may ask."""
     splits_spaces: Bool
     """Whether a fence names an address space, so that shared memory needs a clock of its own."""
     has_seq_cst_fences: Bool

@@ -67,10 +67,10 @@ def _arrive_warp(world: World, block: Block, warp: Warp) -> None:
         refuse(first, site_at(first), Reason.BAD_BARRIER, 0)
         return
     barrier = block.barriers[name]
-    if warp.has_signalled != (first.wait == Wait.BARRIER_WAIT):
+    if warp.has_arrived != (first.wait == Wait.BARRIER_WAIT):
         refuse(first, site_at(first), Reason.BAD_BARRIER, 0)
         return
-    if warp.has_signalled:
+    if warp.has_arrived:
         _await_others(world, block, warp, first)
         return
     if barrier.arrived >> warp.index & 1:
@@ -97,7 +97,7 @@ def _arrive_warp(world: World, block: Block, warp: Warp) -> None:
         barrier.sleepers |= u64(1) << warp.index
     if leaving:
         if site.is_bare:
-            warp.has_signalled = True
+            warp.has_arrived = True
             _release(world, barrier, warp, leaving)
         else:
             _give(world, barrier, warp)
@@ -110,7 +110,7 @@ def _await_others(world: World, block: Block, warp: Warp, first: Thread) -> None
     """The wave is at the second half of a split barrier, which cannot open again without it."""
     if not _lanes_agree(warp, first):
         return
-    warp.at_barrier, warp.overtaken, warp.has_signalled = 0, 0, False
+    warp.at_barrier, warp.overtaken, warp.has_arrived = 0, 0, False
     if block.barriers[0].arrived >> warp.index & 1:
         warp.asleep = warp.live
         block.barriers[0].sleepers |= u64(1) << warp.index
