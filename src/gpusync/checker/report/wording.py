@@ -234,6 +234,8 @@ class Wording:
         if fault.kind == "bounds":
             hint = next((hint for words, hint in _BOUNDS_HINTS.items() if words in fault.message), "")
             return Draft(fault.message, marks, hint or range_hint(task, fault.at.site))
+        if fault.kind == "lane":
+            return Draft(fault.message, marks, "pass `__activemask()`, or a ballot from before the branch")
         draft = Draft(f"assertion failed: {fault.message}" if fault.message else "assertion failed", marks)
         if gaps and gaps[0].missing is not Missing.LANES:
             draft.notes.append(f"with {_lacks(gaps)}, an atomic load may return an older value")

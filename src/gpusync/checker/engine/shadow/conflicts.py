@@ -98,11 +98,7 @@ def _record(thread: Thread, site: Site, writes: Bool, other: Site, number: U32, 
     if site.region.is_trusted or (other.role == Role.VOLATILE and in_wave_order(thread, site, number)):
         return
     reason: U32 = Reason.AFTER_SIGNAL
-    if (
-        site.is_polled
-        or other.is_polled
-        or not _may_follow_signal(thread, site, number)
-    ):
+    if site.is_polled or other.is_polled or not _may_follow_signal(thread, site, number):
         reason = Reason.CONCURRENT
         if _says_all(thread, site, other, number):
             site.settled |= _bit(other)
