@@ -94,6 +94,7 @@ if TYPE_CHECKING:
     from gpusync.checker.report.report import CheckError, Report
     from gpusync.checker.tuning.result import Tuning
     from gpusync.loading.api import load, loads
+    from gpusync.loading.local_memory import local_memory
     from gpusync.loading.module import Module
     from gpusync.loading.multicast import multicast
     from gpusync.loading.tensor_maps import tensor_map
@@ -105,6 +106,7 @@ else:
         **dict.fromkeys(["CheckError", "Report"], "checker.report.report"),
         **dict.fromkeys(["load", "loads"], "loading.api"),
         "Module": "loading.module",
+        "local_memory": "loading.local_memory",
         "multicast": "loading.multicast",
         "tensor_map": "loading.tensor_maps",
         "Finding": "checker.report.findings",
@@ -199,6 +201,7 @@ __all__ = [
     "load_vector",
     "loads",
     "local_array",
+    "local_memory",
     "mapped_array",
     "match_all",
     "match_any",

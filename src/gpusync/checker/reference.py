@@ -79,7 +79,8 @@ def orders_space(site: Site, space: Space, signal: Space = Space.GENERIC) -> boo
 
 def in_wave_order(a: Event, b: Event) -> bool:
     """In lockstep, the volatile accesses of one wave take effect in the order in which it makes them."""
-    are_volatile = all(each.site.instruction.attribute is AccessKind.VOLATILE for each in (a, b))
+    accesses = a.site.instruction, b.site.instruction
+    are_volatile = all(each.attribute is AccessKind.VOLATILE and not each.is_one_space for each in accesses)
     return are_volatile and a.thread.distance(b.thread) <= Scope.WARP
 
 

@@ -22,7 +22,8 @@ FORMS = """\
   x.npy, int32[1024]=x.bin      a NumPy file, or raw bytes
   5, 0.5, true, uint32:5        a number, with its type if that matters
   (float32[64], 5)              a tuple, or a struct's fields
-  tensor_map(ARRAY, (8,32))     a tensor map with this box; then perhaps its swizzle, such as 128"""
+  tensor_map(ARRAY, (8,32))     a tensor map with this box; then perhaps its swizzle, such as 128
+  local(float32[256])           OpenCL's local memory of this size; or local(BYTES)"""
 
 _MAX_BYTES = 1 << 32
 _C_NAMES = {"int": "int32", "unsigned": "uint32", "float": "float32", "double": "float64", "half": "float16"}
@@ -37,6 +38,8 @@ def parse_value(text: str, random: np.random.Generator) -> object:
         return tuple(parse_value(item, random) for item in _items(text[1:-1]))
     if text.startswith("tensor_map(") and text.endswith(")"):
         return _tensor_map([parse_value(item, random) for item in _items(text.partition("(")[2][:-1])])
+    if text.startswith("local(") and text.endswith(")"):
+        return _local_memory(text.partition("(")[2][:-1].strip())
     if array := _ARRAY.fullmatch(text):
         return _array(_dtype(array["dtype"]), _shape(array["shape"]), array["fill"] or "0", random)
     if text.lower().endswith(".npy"):
@@ -55,6 +58,16 @@ def _tensor_map(arguments: list[Any]) -> object:
         return tensor_map(*arguments)
     except TypeError:
         raise ValueError("write a tensor map as in tensor_map(float32[64,32], (8,32), 128)") from None
+
+
+def _local_memory(text: str) -> object:
+    from gpusync.loading.local_memory import local_memory
+
+    if (array := _ARRAY.fullmatch(text)) and not array["fill"]:
+        return local_memory(_shape(array["shape"]), _dtype(array["dtype"]))
+    if not text.isdecimal():
+        raise ValueError("write local memory as in local(float32[256]), or in bytes as in local(1024)")
+    return local_memory(int(text))
 
 
 def _items(text: str) -> Iterator[str]:

@@ -7,11 +7,13 @@ from typing import Annotated
 
 import typer
 
-_LAUNCH, _CHECKER, _BUILD = "One launch", "The checker", "CUDA C++"
+_LAUNCH, _CHECKER, _BUILD = "One launch", "The checker", "CUDA C++, HIP and OpenCL C"
 
 File = Annotated[
     Path,
-    typer.Argument(help="A Python, CUDA C++ or PTX file.", exists=True, dir_okay=False, show_default=False),
+    typer.Argument(
+        help="A Python, CUDA C++, HIP, OpenCL C or PTX file.", exists=True, dir_okay=False, show_default=False
+    ),
 ]
 Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1; by default, the best.")]
 Rest = Annotated[

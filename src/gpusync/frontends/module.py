@@ -27,6 +27,13 @@ class Parameter(NamedTuple):
     is_struct: bool
     """Whether the parameter is declared as an array of bytes."""
     alignment: int = 1
+    declared: tuple[str, str] | None = None
+    """Its name and type in the source, if the compiler has recorded them, as it does for OpenCL C."""
+
+    @property
+    def is_local_memory(self) -> bool:
+        """Whether it is OpenCL's `__local` pointer, for which a launch gives only a size."""
+        return bool(self.declared and self.declared[1].startswith("__local "))
 
 
 class Signature(NamedTuple):
@@ -41,6 +48,8 @@ class Signature(NamedTuple):
     """The only block size that the kernel may have."""
     cluster: Sizes | None = None
     """The cluster size that was compiled in."""
+    dimensions_at: int | None = None
+    """The offset of a uint32 that follows the parameters, for a kernel that asks how many axes it has."""
 
 
 class Module(Protocol):

@@ -12,7 +12,18 @@ import math
 from gpusync.frontends.formats import BF16, F16, F32, F64, TF32, UE8M0, Format
 from gpusync.ir.attributes import MathFunction
 from gpusync.ir.numbers import Num
-from gpusync.ir.types import UNSIGNED, bfloat16, float16, float32, float64, int64, uint8, uint16, uint32
+from gpusync.ir.types import (
+    UNSIGNED,
+    Scalar,
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+)
 
 TO_INTEGER = {
     "rn": MathFunction.RINT,
@@ -112,6 +123,23 @@ def sum_to_odd(a: Num, b: Num, mode: str) -> Num:
     total, error = two_sum(a, b)
     overshot = ((total.signed ^ error.signed) < 0).to(int64)
     return (abs(error) > 0).pick(((total.signed - overshot) | 1).view(float64), total)
+
+
+def saturate(number: Num, type_: Scalar) -> Num:
+    """The nearest integer of another type."""
+    if type_.min > number.type.min:
+        number = number.max(type_.min)
+    if type_.max < number.type.max:
+        number = number.min(type_.max)
+    return number.to(type_)
+
+
+def integer_for_rounding(number: Num, is_final: bool, mode: str) -> Num:
+    """An integer as a float64: rounded in `mode` if that `is_final`, or else fit for `narrow` to round."""
+    if number.type.bits < 64:
+        return number.to(float64)
+    high, low = (number & -1 << 32).to(float64), number.to(uint32).to(float64)
+    return directed("fma", mode, high, high.like(1), low) if is_final else sum_to_odd(high, low, "rn")
 
 
 def directed(operation: str, mode: str, *operands: Num) -> Num:

@@ -347,7 +347,7 @@ class Op(Enum):
         "->",
         "The block's live waves meet, at this barrier or any other. That orders no access, but it lets "
         "each release fence before it synchronize with each acquire fence after it.",
-        BarrierHalf | None,
+        BarrierHalf | Alignment | None,
     )
 
     # These three exist only in code for the CPU.

@@ -17,6 +17,8 @@ from gpusync.ir.types import Agent, Order, Scope, Space, Type
 Family = TypeVar("Family", bound=Attribute)
 TENSOR_MEMORY = "tensor memory"
 """The name of the shared variable that stands for a block's tensor memory."""
+WORK_GROUP_SCRATCH = "the work-group functions' scratch"
+"""The name of the shared variable through which OpenCL's work-group functions pass their values."""
 
 
 @dataclass(eq=False, slots=True)
@@ -79,7 +81,8 @@ class Instruction:
     is_one_space: bool = False
     """Whether a release or an acquire orders only the space of the atomic that it goes through.
 
-    This is OpenCL's rule, and that of LLVM's `-one-as` scopes. Such a fence does not pair with a barrier.
+    This is OpenCL's rule, and that of LLVM's `-one-as` scopes. Such a fence does not pair with a barrier,
+    and such a volatile access is not ordered within its wave, since OpenCL promises no lockstep.
     """
 
     def attribute_as(self, family: type[Family]) -> Family:

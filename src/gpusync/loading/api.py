@@ -21,13 +21,14 @@ from gpusync.loading.edited.cpp import name_for, text_ptx, with_name
 from gpusync.loading.image import Image
 from gpusync.loading.module import Module, Source
 from gpusync.loading.numba_kernels import NumbaKernel
+from gpusync.loading.opencl import OpenClBuild
 from gpusync.loading.second_build import CudaSource, cuda_file
 from gpusync.loading.triton_kernels import TritonKernel
 from gpusync.runtime.launch.kernel import Kernel
 from gpusync.runtime.launch.launch import Launch
 
 _CPP = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".h", ".hpp")
-_FOR_AMD = (".hip", ".ll")
+_FOR_AMD = (".hip", ".cl", ".ll")
 
 
 def load(
@@ -37,10 +38,10 @@ def load(
     arch: str | None = None,
     flags: Iterable[str] | str = (),
 ) -> Any:
-    """The module in a `.cu`, `.hip`, `.ptx` or `.ll` file; or the kernel for a Triton, Numba or CuPy kernel.
+    """The module in a `.cu`, `.hip`, `.cl`, `.ptx` or `.ll` file; or a Triton, Numba or CuPy kernel.
 
     `defines` is a dict or a list of `NAME=VALUE`, `includes` lists folders, and `flags` go to the compiler.
-    `arch` is sm_90 by default, or gfx942 for HIP. With an AMD one, any C++ file is HIP.
+    `arch` is sm_90 by default, or gfx942 for HIP and OpenCL C. With an AMD one, any C++ file is HIP.
     """
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     build = build_for(path, arch, defines, includes, flags)
@@ -62,7 +63,8 @@ def build_for(
     path: Path | None, arch: str | None, defines: Defines, includes: Folders, flags: Iterable[str] | str
 ) -> Options:
     """The compiler and its options. Without `arch`, the flags or the file's suffix may ask for AMD."""
-    hip = clang.HipBuild.of(arch or clang.HipBuild.arch, defines, includes, flags)
+    kind = OpenClBuild if path and path.suffix.lower() == ".cl" else clang.HipBuild
+    hip = kind.of(arch or clang.HipBuild.arch, defines, includes, flags)
     named = clang.without_architectures(hip.flags)[1]
     if clang.is_amd(arch) or (path and path.suffix.lower() in _FOR_AMD) or named:
         return dataclasses.replace(hip, arch=named[0]) if named and not arch else hip
@@ -72,7 +74,7 @@ def build_for(
 def module_in(path: Path, build: Options, instances: Sequence[str] = ()) -> Module:
     suffix = path.suffix.lower()
     if suffix not in (".ptx", *_FOR_AMD, *_CPP):
-        known = "CUDA C++ ends in .cu, HIP in .hip, PTX in .ptx and LLVM IR in .ll"
+        known = "CUDA C++ ends in .cu, HIP in .hip, OpenCL C in .cl, PTX in .ptx and LLVM IR in .ll"
         raise ValueError(f"cannot tell what {path} holds: {known}")
     text, file = path.read_text("utf-8", errors="replace"), str(path)
     if suffix not in (".ptx", ".ll"):

@@ -118,15 +118,19 @@ class HipBuild(Options):
         options = [*self.preprocessor_options, *flags, "-Qunused-arguments", "-D__HIP_PLATFORM_AMD__"]
         options += [f"-isystem{find_headers()}", f"-isystem{OWN_HEADERS}"]
         if language == "hip":
-            options = [*self._hip_options(flags), *options]
+            options = [*self._hip_options(), *options]
         run_clang([*options, "-x", language, *arguments], scratch, what)
 
-    def _hip_options(self, flags: Sequence[str]) -> list[str]:
+    def require_lanes(self, language: str) -> int:
+        """The size of the target's waves, which no flag may change."""
         if not (lanes := _LANES.get(self.arch)):
-            raise ValueError(f"HIP C++ needs one of the AMD targets {', '.join(_LANES)}, not {self.arch}")
-        if (flag := "-mwavefrontsize64" if lanes == 32 else "-mno-wavefrontsize64") in flags:
+            raise ValueError(f"{language} needs one of the AMD targets {', '.join(_LANES)}, not {self.arch}")
+        if (flag := "-mwavefrontsize64" if lanes == 32 else "-mno-wavefrontsize64") in self.flags:
             raise ValueError(f"{flag} cannot be used: gpusync's {self.arch} has waves of {lanes} lanes")
-        resources = _clang().resources
+        return lanes
+
+    def _hip_options(self) -> list[str]:
+        lanes, resources = self.require_lanes("HIP C++"), _clang().resources
         return [
             f"--offload-arch={self.arch}",
             # The front end gives the device library's functions their meaning by name.

@@ -15,13 +15,13 @@ from gpusync.loading.cpp.variables import Declared, declared_by, members_of, par
 C_TYPES = {
     "bool": types.bool_,
     **dict.fromkeys(["char", "signed char"], types.int8),
-    "unsigned char": types.uint8,
+    **dict.fromkeys(["unsigned char", "uchar"], types.uint8),
     "short": types.int16,
-    "unsigned short": types.uint16,
+    **dict.fromkeys(["unsigned short", "ushort"], types.uint16),
     "int": types.int32,
-    **dict.fromkeys(["unsigned", "unsigned int"], types.uint32),
+    **dict.fromkeys(["unsigned", "unsigned int", "uint"], types.uint32),
     **dict.fromkeys(["long", "long long", "ptrdiff_t"], types.int64),
-    **dict.fromkeys(["unsigned long", "unsigned long long", "size_t"], types.uint64),
+    **dict.fromkeys(["unsigned long", "unsigned long long", "ulong", "size_t"], types.uint64),
     **{f"{dtype.name}_t": dtype for dtype in (*types.SIGNED.values(), *types.UNSIGNED.values())},
     **dict.fromkeys(["half", "__half"], types.float16),
     **dict.fromkeys(["nv_bfloat16", "__nv_bfloat16"], types.bfloat16),
@@ -45,7 +45,7 @@ class Declaration(NamedTuple):
     @property
     def dtype(self) -> Scalar | None:
         """The type of the number, or of the numbers that it points to, where that is known."""
-        return C_TYPES.get(self.type.removesuffix("*"))
+        return C_TYPES.get(self.type.removeprefix("__local ").removesuffix("*"))
 
     def __str__(self) -> str:
         slot = self.slot
@@ -54,7 +54,8 @@ class Declaration(NamedTuple):
 
 def declarations(module: Module, symbol: str, source: str | None = None) -> list[Declaration]:
     slots = module.signature(symbol).parameters
-    written = _written(module, symbol, len(slots), source) or [("", "")] * len(slots)
+    recorded = [slot.declared for slot in slots if slot.declared]
+    written = recorded or _written(module, symbol, len(slots), source) or [("", "")] * len(slots)
     mangled = names.split_parameters(names.readable(symbol))[1]
     if len(mangled) == len(slots):
         written = [(name, type_) for (name, _), type_ in zip(written, mangled, strict=True)]

@@ -8,15 +8,20 @@ from gpusync.loading.cpp.source import CppSource, read
 from gpusync.loading.declarations import C_TYPES, Declaration, fields_of
 from gpusync.loading.kernel import Entry
 
-_VECTOR = re.compile(r"(?:__)?(?:nv_)?(u?)(\w+?)([234])")
+_VECTOR = re.compile(r"(?:__)?(?:nv_)?(u?)(\w+?)([234]|8|16)")
 _DEEPEST = 4
 
 
 def example(entry: Entry, parameter: Declaration) -> str:
     file, _ = entry.module.declared_at(entry.symbol) or ("", 0)
     slot = parameter.slot
+    if slot.is_local_memory:
+        return f"local({parameter.dtype}[1024])" if parameter.dtype else "local(4096)"
     if value := _of_type(parameter.type, read(file, entry.source)):
         return value
+    if slot.declared and slot.is_struct:
+        fields = entry.module.parameter_loads(entry.symbol, slot.name).values()
+        return f"({','.join('1.0' if each.is_float else '1' for each in fields)})"
     if slot.is_struct:
         return f"({','.join('0' * (slot.size // 4) or ['false'] * slot.size)})"
     if not parameter.type and slot.type in ("u64", "b64"):

@@ -17,6 +17,7 @@ from gpusync.loading.edited.files import Files, Unfolded, Variation, Vary
 from gpusync.loading.edited.ptx import edited_program
 from gpusync.loading.extents import Extent, guarded, with_extents
 from gpusync.loading.image import Image
+from gpusync.loading.local_memory import LocalMemory, with_local_memory
 from gpusync.loading.opaque import is_opaque
 from gpusync.loading.packing import Packer, struct_code
 from gpusync.loading.shapes import with_shapes
@@ -91,14 +92,20 @@ class Entry:
         return len(with_extents(bytes(self.signature.size), [Extent(0, 0, 0)] * arrays))
 
     def call(
-        self, arguments: Sequence[tuple[Declaration, Any]], values: dict[str, Any], cooperative: bool
+        self,
+        arguments: Sequence[tuple[Declaration, Any]],
+        values: dict[str, Any],
+        cooperative: bool,
+        dimensions: int = 1,
     ) -> Call:
         """`values` are the arguments as the user gave them, which need not be one to a parameter."""
         packer = Packer(self.signature.size)
         for parameter, value in arguments:
             packer.add(parameter, value, self._loads(parameter.slot.name) if parameter.slot.is_struct else {})
+        if self.signature.dimensions_at is not None:
+            packer.bytes[self.signature.dimensions_at] = dimensions
         array_names = tuple(array.name for array in packer.arrays)
-        variant = self._variant(array_names, tuple(packer.addresses), cooperative)
+        variant = self._variant(array_names, tuple(packer.addresses), cooperative, *packer.local.items())
         extents = (_extent(array.view) for array in packer.arrays)
         return Call(variant, with_extents(bytes(packer.bytes), extents), packer.arrays, values)
 
@@ -110,14 +117,24 @@ def _extent(view: View) -> Extent:
 
 class ModuleVariant(Variant):
     def __init__(
-        self, entry: Entry, arrays: tuple[str, ...], addresses: tuple[str, ...], cooperative: bool
+        self,
+        entry: Entry,
+        arrays: tuple[str, ...],
+        addresses: tuple[str, ...],
+        cooperative: bool,
+        *local: tuple[str, LocalMemory],
     ) -> None:
         super().__init__()
         self._entry = entry
         self._uses = [ArrayUse(name) for name in arrays]
         self._addresses = addresses
         self._cooperative = cooperative
+        self._sized = functools.lru_cache(16)(lambda program: with_local_memory(program, dict(local)))
         self.own_target = entry.module.target if is_amd(entry.module.target) else None
+
+    @functools.cached_property
+    def _program(self) -> Program:
+        return self._sized(self._entry.program(self._cooperative))
 
     def compilation(self, traits: Traits) -> Compilation:
         name = self._entry.name
@@ -131,13 +148,14 @@ class ModuleVariant(Variant):
                 f"argument '{self._addresses[0]}' of {name} is a bare address, so its extent is unknown; "
                 "pass the array itself, and write a struct that holds pointers as a tuple"
             )
-        return Compilation(self._entry.program(self._cooperative), self._uses, lambda: True)
+        return Compilation(self._program, self._uses, lambda: True)
 
     def edited_program(self, files: Files) -> Program:
-        return self._entry.edited_program(self._cooperative, files)
+        return self._sized(self._entry.edited_program(self._cooperative, files))
 
     def vary(self) -> Vary | None:
-        return self._entry.vary(self._cooperative)
+        vary = self._entry.vary(self._cooperative)
+        return vary and (lambda variation, files: self._sized(vary(variation, files)))
 
     def unfolded(self) -> Unfolded | None:
         return self._entry.unfolded(self._cooperative)
@@ -214,6 +232,13 @@ class ModuleKernel(LoadedKernel):
     def parameter_names(self) -> list[str]:
         return [parameter.name for parameter in self.entry.parameters]
 
+    def configure(self, grid: Size, block: Size, **options: Any) -> Launch:
+        launch = super().configure(grid, block, **options)
+        if self.entry.signature.dimensions_at is not None:
+            axes = (len(sizes) if isinstance(sizes, tuple | list) else 1 for sizes in (grid, block))
+            launch.geometry = launch.geometry._replace(dimensions=max(axes))
+        return launch
+
     def specialise(
         self, asked: Geometry, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[Call, Geometry]:
@@ -226,12 +251,12 @@ class ModuleKernel(LoadedKernel):
             raise TypeError(f"{entry} takes {len(entry.parameters)}, and was given {given}")
         arguments = [(parameter, values[parameter.name]) for parameter in entry.parameters]
         ordered = {parameter.name: value for parameter, value in arguments}
-        call, geometry = entry.call(arguments, ordered, asked.cooperative), entry.fit(asked)
+        call, geometry = entry.call(arguments, ordered, asked.cooperative, asked.dimensions), entry.fit(asked)
         codes = [struct_code(parameter, value) for parameter, value in arguments]
         is_plain = all(array.view.contiguous for array in call.arrays) and not any(
             map(is_opaque, ordered.values())
         )
-        if geometry == asked and all(codes) and is_plain:
+        if geometry == asked and all(codes) and is_plain and entry.signature.dimensions_at is None:
             call.trace = functools.partial(self._trace, entry, ordered, codes, len(args), asked.cooperative)
         return call, geometry
 

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import dataclasses
 import functools
+import re
 import struct
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,6 +18,7 @@ from gpusync.ir import types
 from gpusync.ir.program import align
 from gpusync.ir.types import Scalar
 from gpusync.loading.declarations import Declaration
+from gpusync.loading.local_memory import LocalMemory, local_argument
 from gpusync.loading.multicast import Multicast
 from gpusync.loading.opaque import as_stored
 from gpusync.loading.tensor_maps import TensorMap
@@ -26,6 +28,7 @@ from gpusync.runtime.device import LaunchError
 from gpusync.runtime.launch.call import BoundArray
 
 POINTER_BYTES = 8
+_VECTOR = re.compile(r"u?(char|short|int|long|half|float|double)\d+")
 _CTYPES_POINTERS = (ctypes.c_void_p, ctypes._Pointer)
 _CODES: dict[type, str] = {
     **dict.fromkeys([int, bool], "bhiqBHIQfd"),
@@ -43,12 +46,17 @@ class Packer:
         self.arrays: list[BoundArray] = []
         self.addresses: dict[str, int] = {}
         """By name, the offsets of pointers that were given as bare addresses."""
+        self.local: dict[str, LocalMemory] = {}
 
     def add(self, parameter: Declaration, value: Any, loads: Mapping[int, Scalar]) -> None:
         """`loads` has the type of each read that the kernel is known to make of a struct, by its offset."""
         name, slot = parameter.name, parameter.slot
         try:
-            if is_array(value) or isinstance(value, Multicast):
+            if slot.is_local_memory:
+                self.local[name], data = local_argument(parameter, value), bytes(slot.size)
+            elif slot.declared and slot.is_struct and (known := _laid_out(parameter, value, loads)):
+                data = known
+            elif is_array(value) or isinstance(value, Multicast):
                 self._check_array(parameter, _pointee(value))
                 data = self._pointer(name, slot.offset, value)
             elif isinstance(value, TensorMap):
@@ -131,12 +139,42 @@ class Packer:
         return bytes(chosen.bytes)
 
 
+def _laid_out(parameter: Declaration, value: Any, fields: Mapping[int, Scalar]) -> bytes | None:
+    """An OpenCL vector or struct, if the value has a number for each of its fields."""
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        return value.tobytes()
+    numbers = list(_flattened(value))
+    if not all(isinstance(each, int | float | np.number | np.bool) for each in numbers):
+        return None
+    if len(numbers) != len(fields):
+        if isinstance(value, list | np.ndarray) or _VECTOR.fullmatch(parameter.type):
+            raise TypeError(f"`{parameter}` has {len(fields)} numbers, and was given {len(numbers)}")
+        return None
+    data = bytearray(parameter.slot.size)
+    for (offset, dtype), number in zip(fields.items(), numbers, strict=True):
+        if isinstance(number, float | np.floating) and not dtype.is_float:
+            raise TypeError(f"{number!r} cannot be passed as an integer of `{parameter}`")
+        data[offset : offset + dtype.size] = _number(number, dtype)
+    return bytes(data)
+
+
+def _flattened(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | np.ndarray):
+        value = tuple(value.ravel() if isinstance(value, np.ndarray) else value)
+    if (fields := _fields("", value)) is None:
+        yield value
+    for _, field in fields or ():
+        yield from _flattened(field)
+
+
 def _pointee(value: object) -> object:
     return value.copies if isinstance(value, Multicast) else value
 
 
 def struct_code(parameter: Declaration, value: Any) -> str:
     """The `struct` code with which a shortcut packs an argument like this one, or nothing if it cannot."""
+    if parameter.slot.declared and parameter.slot.is_struct:
+        return ""
     if value is None or is_array(value):
         return "Q"
     cls: type = type(value)

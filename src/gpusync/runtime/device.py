@@ -37,6 +37,8 @@ class Geometry(NamedTuple):
     cluster: Sizes = (1, 1, 1)
     cooperative: bool = False
     """Whether all blocks must be resident at once."""
+    dimensions: int = 1
+    """How many axes the launch was written with. It is set only for a kernel that asks."""
 
     @property
     def blocks(self) -> int:

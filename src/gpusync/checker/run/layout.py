@@ -28,15 +28,15 @@ from gpusync.checker.run.threads import Numbering, ThreadId
 from gpusync.checker.run.value_flow import value_flow
 from gpusync.checker.run.workspace import CELL
 from gpusync.ir.ops import Op
-from gpusync.ir.program import TENSOR_MEMORY, Instruction
+from gpusync.ir.program import TENSOR_MEMORY, WORK_GROUP_SCRATCH, Instruction
 from gpusync.ir.types import Order, Scope
 from gpusync.runtime.device import Geometry
 from gpusync.targets.cpu.abi import FRAME_ALIGNMENT
 
 Overrides = Mapping[Instruction, tuple[Order, Scope]]
 
-TRUSTED = ("cooperative groups' scratch",)
-"""Shared memory through which NVIDIA's own code passes values with no ordering that the model knows."""
+TRUSTED = ("cooperative groups' scratch", WORK_GROUP_SCRATCH)
+"""Shared memory through which a vendor's own code passes values with no ordering that the model knows."""
 ONE_THREAD = Geometry((1, 1, 1), (1, 1, 1))
 _SCRIPT_ENTRY = Instruction(Op.SUSPEND)
 

@@ -137,6 +137,8 @@ def _describe(site: Site, record: Any) -> None:
     record.is_seq_cst = site.order is Order.SEQ_CST
     record.operands = len(instruction.operands) if site.kind in (SiteKind.PRINT, SiteKind.FAIL) else 0
     record.role = ROLES.get(instruction.attribute, Role.OTHER)
+    if record.role == Role.VOLATILE and instruction.is_one_space:
+        record.role = Role.OTHER
     record.is_bare, record.is_one_space = site.is_bare, instruction.is_one_space
     if site.kind is SiteKind.STORE and is_mbarrier(instruction):
         word = instruction.operands[1]

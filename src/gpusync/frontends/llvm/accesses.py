@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpusync.frontends.addresses import known_pointer
+from gpusync.frontends.llvm.index import Index
 from gpusync.frontends.llvm.operands import address_of
 from gpusync.frontends.llvm.symbols import shape_of
 from gpusync.frontends.llvm.types import I8, LIMB, Kind, Type, integer, vector
@@ -25,6 +26,12 @@ MOST_UNROLLED_ACCESSES = 16
 Strength = dict[str, Any] | None
 """The order, scope and kind of an atomic or volatile access, or None for a plain one."""
 VOLATILE: Strength = {"order": Order.RELAXED, "scope": Scope.SYSTEM, "attribute": AccessKind.VOLATILE}
+_OPENCL_VOLATILE = {**(VOLATILE or {}), "is_one_space": True}
+
+
+def strength_of(index: Index, is_volatile: bool) -> Strength:
+    """That of an access which is not atomic."""
+    return None if not is_volatile else _OPENCL_VOLATILE if index.is_opencl else VOLATILE
 
 
 def allocate(code: Code, name: str, type_: Type, alignment: int) -> Num:
@@ -114,7 +121,7 @@ def store(address: Typed, value: Typed, alignment: int, strength: Strength = Non
 
 def _keep_in_step(code: Code, strength: Strength) -> None:
     """The lanes of a wave make a volatile access together, and may rely on that."""
-    if strength is VOLATILE:
+    if strength in (VOLATILE, _OPENCL_VOLATILE):
         code.do(Op.ACTIVE_LANES)
 
 

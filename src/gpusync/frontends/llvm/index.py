@@ -77,6 +77,10 @@ class Index:
             elif not _IGNORED.match(line.text):
                 raise self.error("expected a definition or a declaration of LLVM IR", line)
 
+    @functools.cached_property
+    def is_opencl(self) -> bool:
+        return any("!kernel_arg_addr_space" in each.header.text for each in self.functions.values())
+
     def _body(self, header: Line, lines: Iterator[Line]) -> list[Line]:
         body: list[Line] = []
         for line in lines:

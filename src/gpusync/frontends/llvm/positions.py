@@ -15,6 +15,8 @@ _FIELD = re.compile(
     r'\b(line|column|scope|inlinedAt|file|filename|directory): (\d{1,9}\b|!\d+|"[^"]*")', re.ASCII
 )
 _LANGUAGE = re.compile(r"!DICompileUnit\(language: DW_LANG_(?:(OpenCL)|HIP|C_plus_plus)")
+_BODY = "__clang_ocl_kern_imp_"
+"""An OpenCL kernel only calls the function of this name and its own, and that call is not in the source."""
 DEEPEST = 100
 """Of a longer chain of inlined calls, the outermost calls and the instruction itself are kept."""
 
@@ -24,6 +26,10 @@ class Positions:
         language = _LANGUAGE.search(text)
         self._dialect = "" if not language else OPENCL if language[1] else HIP
         self._index = index
+        kernels = (
+            each.header.text for name, each in index.functions.items() if _BODY + name in index.functions
+        )
+        self._stubs = {node for header in kernels for node in re.findall(r"!dbg (!\d+)", header)}
         self._fields = functools.cache(lambda node: dict(_FIELD.findall(index.metadata(node))))
         self._file = functools.cache(self._file_of)
         self._spans: dict[Span | None, dict[str, tuple[Span | None, int]]] = {}
@@ -43,7 +49,8 @@ class Positions:
         return Span(path, int(line), start, caller=caller, library=is_library, dialect=self._dialect)
 
     def inlined_at(self, node: str) -> str:
-        return str(self._fields(node).get("inlinedAt", ""))
+        call = str(self._fields(node).get("inlinedAt", ""))
+        return "" if self._fields(call).get("scope") in self._stubs else call
 
     def _file_of(self, scope: str) -> str:
         fields = self._fields(self._fields(scope).get("file", ""))

@@ -89,8 +89,10 @@ class Symbols:
         stated = re.search(r", align (\d{1,5})\b[^\"]*$", line.text[-200:])
         alignment = self.index.tokens(stated[0][1:]).alignment() if stated else None
         size = None if is_external and space is Space.SHARED else type_.size
+        # OpenCL C names a function's own variable `function.variable`.
+        own = name.split(".")[1:2] if self.index.is_opencl and name[:1] != "." else []
         variable = self._variables[name] = Variable(
-            readable(name),
+            own[0] if own else readable(name),
             space,
             size,
             alignment or type_.alignment,

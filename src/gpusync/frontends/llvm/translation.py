@@ -14,7 +14,7 @@ from gpusync.frontends.llvm.index import Line
 from gpusync.frontends.llvm.instructions import INSTRUCTIONS
 from gpusync.frontends.llvm.instructions.table import Statement
 from gpusync.frontends.llvm.linker import Instance, Linker
-from gpusync.frontends.llvm.operands import UNREACHED
+from gpusync.frontends.llvm.operands import UNREACHED, address_of
 from gpusync.frontends.llvm.signatures import signature
 from gpusync.frontends.llvm.sums import mark_sums
 from gpusync.frontends.llvm.types import AddressSpace, pointer
@@ -25,13 +25,15 @@ from gpusync.ir.attributes import FailureKind
 from gpusync.ir.layout import RAW
 from gpusync.ir.numbers import Num, Place
 from gpusync.ir.ops import Op
-from gpusync.ir.program import Block, Register
+from gpusync.ir.program import Block, Register, Variable
 from gpusync.ir.source import Span
 from gpusync.ir.types import Pointer, Space
 
 _TERMINATORS = ("br", "switch", "ret", "unreachable", "indirectbr", "invoke", "callbr", "resume")
 _NOT_MODELLED = ("indirectbr", "invoke", "callbr", "resume", "landingpad", "va_arg")
 _BEFORE_CALL = ("tail", "musttail", "notail")
+_LOCAL_ALIGNMENT = 128
+"""That of `long16`, the widest type that a `__local` parameter may be cast to."""
 
 
 def translate(instance: Instance, linker: Linker) -> None:
@@ -73,6 +75,9 @@ class _Translation:
             address = Typed(pointer(AddressSpace.CONSTANT), [start + slot.offset])
             if attributes.by_reference:
                 frame.define(name, Typed(type_, address.parts))
+            elif slot.declared and slot.is_local_memory:
+                memory = Variable(slot.declared[0], Space.SHARED, None, _LOCAL_ALIGNMENT, span=code.span)
+                frame.define(name, Typed(type_, [address_of(code, memory)]))
             else:
                 frame.define(name, accesses.load(address, type_, slot.alignment))
 

@@ -278,7 +278,7 @@ class Lowering:
         self.request(instruction, Wait.BARRIER)
 
     def lower_bare_barrier(self, instruction: Instruction) -> None:
-        if instruction.attribute is None:
+        if not isinstance(instruction.attribute, BarrierHalf):
             self.lower_barrier(instruction)
             return
         wait = Wait.NAMED_ARRIVE if instruction.attribute is BarrierHalf.SIGNAL else Wait.BARRIER_WAIT

@@ -178,7 +178,9 @@ def _agrees(thread: Thread, barrier: Barrier) -> Bool:
 @function
 def _holds_block(site: Site) -> Bool:
     """AMD's own instruction counts waves, wherever they are."""
-    return site.is_aligned and not site.is_bare and site.role != Role.BY_WAVE
+    return site.role == Role.EVERY_THREAD or (
+        site.is_aligned and not site.is_bare and site.role != Role.BY_WAVE
+    )
 
 
 @function(inline=False)

@@ -24,7 +24,7 @@ from gpusync.ir.numbers import Num
 from gpusync.ir.types import float32, float64, int32, int64
 
 Function = Callable[..., Num]
-_ROUNDINGS = {"rte": "rn", "rtz": "rz", "rtn": "rm", "rtp": "rp"}
+ROUNDINGS = {"rte": "rn", "rtz": "rz", "rtn": "rm", "rtp": "rp"}
 
 
 def _host(name: str) -> Function:
@@ -234,10 +234,10 @@ def second_result_in_memory(call: Call, name: str, a: Typed, address: Typed) -> 
     return first
 
 
-@builtin(rf"__ocml_(add|sub|mul|div|sqrt|fma)_({'|'.join(_ROUNDINGS)})_f(?:32|64)", "...")
+@builtin(rf"__ocml_(add|sub|mul|div|sqrt|fma)_({'|'.join(ROUNDINGS)})_f(?:32|64)", "...")
 def rounded(call: Call, operation: str, rounding: str, *arguments: Typed) -> Typed:
     count = {"sqrt": 1, "fma": 3}.get(operation, 2)
-    return each_element(call, functools.partial(_rounded, operation, _ROUNDINGS[rounding]), "float " * count)
+    return each_element(call, functools.partial(_rounded, operation, ROUNDINGS[rounding]), "float " * count)
 
 
 def _rounded(operation: str, mode: str, *operands: Num) -> Num:

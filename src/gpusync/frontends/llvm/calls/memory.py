@@ -12,13 +12,14 @@ from gpusync.ir.types import bool_, uint64
 
 @builtin("llvm.mem(?:cpy|move)(?:.inline)?", "ptr ptr int constant")
 def copy(call: Call, to: Typed, source: Typed, size: Num, is_volatile: int) -> None:
-    strength = accesses.VOLATILE if is_volatile else None
+    strength = accesses.strength_of(call.frame.index, bool(is_volatile))
     accesses.copy(to, source, as_unsigned(size), min(call.alignments[:2]), strength)
 
 
 @builtin("llvm.memset(?:.inline)?", "ptr i8 int constant")
 def fill(call: Call, to: Typed, byte: Num, size: Num, is_volatile: int) -> None:
-    accesses.fill(to, byte, as_unsigned(size), call.alignments[0], accesses.VOLATILE if is_volatile else None)
+    strength = accesses.strength_of(call.frame.index, bool(is_volatile))
+    accesses.fill(to, byte, as_unsigned(size), call.alignments[0], strength)
 
 
 @builtin("llvm.amdgcn.is.(shared|private)", "ptr")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gpusync.frontends.llvm import opencl
 from gpusync.frontends.llvm.calls import assembly, builtin_named
 from gpusync.frontends.llvm.calls.table import Call
 from gpusync.frontends.llvm.frame import Frame
@@ -125,6 +126,8 @@ def _call_by_name(call: Call) -> Typed:
     if builtin := builtin_named(name):
         return builtin(call)
     if name not in index.functions:
+        if index.is_opencl:
+            return opencl.call_builtin(call)
         raise Unsupported(f"the function {readable(name)}")
     if index.functions[name].is_kernel or not _fits(call.frame, name, call.arguments, call.result):
         raise Malformed(f"{name} cannot be called with these arguments and this result")

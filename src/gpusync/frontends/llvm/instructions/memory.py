@@ -64,10 +64,11 @@ def _alignment(tokens: Tokens, type_: Type) -> int:
     return (tokens.accept(",") and tokens.alignment()) or type_.alignment
 
 
-def _access(tokens: Tokens, words: set[str], op: Op, type_: Type) -> tuple[int, accesses.Strength]:
+def _access(statement: Statement, words: set[str], op: Op, type_: Type) -> tuple[int, accesses.Strength]:
     """Read the end of a load or a store."""
+    tokens = statement.tokens
     if "atomic" not in words:
-        return _alignment(tokens, type_), accesses.VOLATILE if "volatile" in words else None
+        return _alignment(tokens, type_), accesses.strength_of(statement.frame.index, "volatile" in words)
     fields, alignment = _ordering(tokens, op), _alignment(tokens, type_)
     if not 0 < type_.size <= min(alignment, accesses.WIDEST):
         raise Unsupported(f"an atomic access to {type_} at an alignment of {alignment}")
@@ -78,7 +79,7 @@ def _access(tokens: Tokens, words: set[str], op: Op, type_: Type) -> tuple[int, 
 def load(statement: Statement) -> Typed:
     tokens = statement.tokens
     words, type_, address = tokens.accept_any(("atomic", "volatile")), tokens.type(), statement.after_comma()
-    return accesses.load(address, type_, *_access(tokens, words, Op.ATOMIC_LOAD, type_))
+    return accesses.load(address, type_, *_access(statement, words, Op.ATOMIC_LOAD, type_))
 
 
 @means("store")
@@ -89,7 +90,7 @@ def store(statement: Statement) -> None:
         statement.typed(),
         statement.after_comma(),
     )
-    accesses.store(address, value, *_access(tokens, words, Op.ATOMIC_STORE, value.type))
+    accesses.store(address, value, *_access(statement, words, Op.ATOMIC_STORE, value.type))
 
 
 @means("atomicrmw")

@@ -7,18 +7,17 @@ import math
 from gpusync.frontends.formats import BF16, F16, F32, F64, TF32
 from gpusync.frontends.ptx.forms import Form, computes
 from gpusync.frontends.ptx.instructions.floats import ROUNDINGS, clamp, format_of, outlined
-from gpusync.frontends.ptx.instructions.integers import saturate
 from gpusync.frontends.rounding import (
     TO_INTEGER,
-    directed,
     flush,
+    integer_for_rounding,
     narrow,
     narrow_flushing,
-    sum_to_odd,
+    saturate,
     widen,
 )
 from gpusync.ir.numbers import Num, join
-from gpusync.ir.types import float64, uint32
+from gpusync.ir.types import float64
 
 INTEGERS = "u8|u16|u32|u64|s8|s16|s32|s64"
 WHOLE = {f"{mode}i": function for mode, function in TO_INTEGER.items()}
@@ -69,13 +68,7 @@ def integer_to_float(form: Form, a: Num) -> Num:
     mode, type_ = form.which(TO_INTEGER), form.type.scalar
     if mode == "rn" and type_.is_float:
         return clamp(form, a.to(type_))
-    if a.type.bits < 64:
-        return _result(form, a.to(float64))
-    high, low = (a & -1 << 32).to(float64), a.to(uint32).to(float64)
-    number = (
-        directed("fma", mode, high, high.like(1), low) if type_ is float64 else sum_to_odd(high, low, "rn")
-    )
-    return _result(form, number)
+    return _result(form, integer_for_rounding(a, type_ is float64, mode))
 
 
 @computes(

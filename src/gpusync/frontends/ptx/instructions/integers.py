@@ -6,21 +6,13 @@ from gpusync.frontends.ptx.forms import Form, computes, means
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.types import TYPES
+from gpusync.frontends.rounding import saturate
 from gpusync.ir.numbers import Num, join
 from gpusync.ir.ops import Op
 from gpusync.ir.types import SIGNED, UNSIGNED, Scalar, int32, int64, uint8, uint32
 
 INTEGERS = "u16|u32|u64|s16|s32|s64"
 WORDS = "u32|s32|u64|s64"
-
-
-def saturate(number: Num, type_: Scalar) -> Num:
-    """The nearest integer of another type."""
-    if type_.min > number.type.min:
-        number = number.max(type_.min)
-    if type_.max < number.type.max:
-        number = number.min(type_.max)
-    return number.to(type_)
 
 
 def _sized(model: Scalar, bits: int) -> Scalar:
