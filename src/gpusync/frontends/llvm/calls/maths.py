@@ -49,11 +49,18 @@ def _round(a: Num) -> Num:
 
 def _sine_of_half_turns(a: Num, quarter_turns: int) -> Num:
     """The whole quarter turns are taken off exactly, so that the zeros are exact."""
+    zero = a.like(0) if quarter_turns else _copysign(a.like(0), a)
+    a = (abs(a) >= 2.0**53).pick(a * 0, a)
     steps = _rint(a * 2)
     angle = (a - steps * 0.5) * math.pi
     quadrant = ((steps - _floor(steps * 0.25) * 4).to(int32) + quarter_turns) & 3
     value = (quadrant & 1).eq(0).pick(_host("sin")(angle), _host("cos")(angle))
-    return (quadrant < 2).pick(value, -value) + 0
+    return value.eq(0).pick(zero, (quadrant < 2).pick(value, -value))
+
+
+def _power_by_logarithm(a: Num, b: Num) -> Num:
+    """OpenCL's `powr`, which has no value where `b * log(a)` has none."""
+    return (b * _host("log")(a)).is_nan.pick(math.nan, _host("pow")(abs(a), b))
 
 
 def _remainder(a: Num, b: Num) -> Num:
@@ -142,7 +149,7 @@ FUNCTIONS: dict[str, tuple[Function, str]] = {
             "fmod": float_remainder,
             "remainder": _remainder,
             "nextafter": _with_nans(_next_after),
-            "powr": lambda a, b: (a < 0).pick(math.nan, _host("pow")(a, b)),
+            "powr": _power_by_logarithm,
             "rhypot": _in_float64(lambda a, b: _reciprocal(_host("hypot")(a, b))),
             "divide": operator.truediv,
         }.items()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from gpusync.frontends.llvm import accesses
-from gpusync.frontends.llvm.arithmetic import compare_floats, float_remainder
+from gpusync.frontends.llvm.arithmetic import compare_floats, float_remainder, quotient
 from gpusync.frontends.llvm.calls import maths
 from gpusync.frontends.llvm.calls.maths import FUNCTIONS, PAIRS
 from gpusync.frontends.llvm.calls.table import Call
@@ -15,7 +15,7 @@ from gpusync.frontends.llvm.types import I32, Kind, shaped_like
 from gpusync.frontends.llvm.values import Typed, from_float
 from gpusync.ir.attributes import MathFunction
 from gpusync.ir.numbers import Num
-from gpusync.ir.types import float32, float64, int32
+from gpusync.ir.types import float32, float64, int32, int64
 
 _CLASSES = {"isnan": 0b11, "isinf": 0b1000000100, "isfinite": 0b0111111000, "isnormal": 0b0100001000}
 """As `llvm.is.fpclass` numbers them."""
@@ -83,12 +83,11 @@ def by_magnitude(name: str, a: Num, b: Num) -> Num:
 
 @componentwise("rootn", "float signed")
 def root(a: Num, degree: Num) -> Num:
+    """The root's power of two is found exactly, so that rounding 1 / degree does no harm."""
     a, is_odd = a.to(float64), (degree & 1).ne(0)
-    n = degree.to(float64)
-    size = abs(a).math(MathFunction.POW, n.like(1) / n)
-    # The exponent was rounded, and a step of Newton's method makes up for that.
-    step = (abs(a) / size.math(MathFunction.POW, n) - 1) / n
-    size = (abs(step) < 1).pick(size + size * step, size)
+    power = quotient(maths.fraction_and_exponent(a)[1].to(int64), degree.to(int64))
+    rest = maths.scaled(abs(a), -power * degree.to(int64))
+    size = maths.scaled(rest.math(MathFunction.POW, a.like(1) / degree.to(float64)), power)
     return (degree.eq(0) | ((a < 0) & ~is_odd)).pick(math.nan, is_odd.pick(_with_sign(size, a), size))
 
 
@@ -99,7 +98,7 @@ def not_a_number(payload: Num) -> Num:
 
 @componentwise("(degrees|radians)", "float")
 def angle(unit: str, a: Num) -> Num:
-    return a * (180 / math.pi if unit == "degrees" else math.pi / 180)
+    return a.to(float64) * (180 / math.pi if unit == "degrees" else math.pi / 180)
 
 
 @componentwise("mix", "float float float")
@@ -142,8 +141,8 @@ def _remainder_and_quotient(a: Num, b: Num) -> tuple[Num, Num]:
     left = _computed("remainder", a, b)
     size = abs(b).to(float64)
     reduced = float_remainder(abs(a).to(float64), size * 128)
-    quotient = (reduced / size - (left * _with_sign(1, a)).to(float64) / size).math(MathFunction.RINT)
-    bits = quotient.to(int32) & 127
+    count = (reduced / size - (left * _with_sign(1, a)).to(float64) / size).math(MathFunction.RINT)
+    bits = count.to(int32) & 127
     return left, ((a.signed ^ b.signed) < 0).pick(-bits, bits)
 
 
