@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import dataclasses
 import functools
-import re
 import struct
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -28,7 +27,6 @@ from gpusync.runtime.device import LaunchError
 from gpusync.runtime.launch.call import BoundArray
 
 POINTER_BYTES = 8
-_VECTOR = re.compile(r"u?(char|short|int|long|half|float|double)\d+")
 _CTYPES_POINTERS = (ctypes.c_void_p, ctypes._Pointer)
 _CODES: dict[type, str] = {
     **dict.fromkeys([int, bool], "bhiqBHIQfd"),
@@ -143,13 +141,14 @@ def _laid_out(parameter: Declaration, value: Any, fields: Mapping[int, Scalar]) 
     """An OpenCL vector or struct, if the value has a number for each of its fields."""
     if isinstance(value, np.ndarray) and value.dtype.names:
         return value.tobytes()
-    numbers = list(_flattened(value))
+    numbers = list(value.flat if isinstance(value, np.ndarray) else _flattened(value))
     if not all(isinstance(each, int | float | np.number | np.bool) for each in numbers):
         return None
     if len(numbers) != len(fields):
-        if isinstance(value, list | np.ndarray) or _VECTOR.fullmatch(parameter.type):
-            raise TypeError(f"`{parameter}` has {len(fields)} numbers, and was given {len(numbers)}")
-        return None
+        raise TypeError(
+            f"`{parameter}` has {len(fields)} numbers, and was given {len(numbers)}; "
+            "give them all, or its bytes as a NumPy record or a ctypes structure"
+        )
     data = bytearray(parameter.slot.size)
     for (offset, dtype), number in zip(fields.items(), numbers, strict=True):
         if isinstance(number, float | np.floating) and not dtype.is_float:
@@ -159,9 +158,7 @@ def _laid_out(parameter: Declaration, value: Any, fields: Mapping[int, Scalar]) 
 
 
 def _flattened(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | np.ndarray):
-        value = tuple(value.ravel() if isinstance(value, np.ndarray) else value)
-    if (fields := _fields("", value)) is None:
+    if (fields := _fields("", tuple(value) if isinstance(value, list) else value)) is None:
         yield value
     for _, field in fields or ():
         yield from _flattened(field)

@@ -7,7 +7,7 @@ import threading
 from gpusync.frontends.llvm.index import Index
 from gpusync.frontends.llvm.linker import Linker
 from gpusync.frontends.llvm.positions import Positions
-from gpusync.frontends.llvm.signatures import signature
+from gpusync.frontends.llvm.signatures import signature, without_padding
 from gpusync.frontends.llvm.symbols import Symbols
 from gpusync.frontends.llvm.translation import translate
 from gpusync.frontends.llvm.types import Kind
@@ -97,7 +97,8 @@ class LlvmModule:
             each for each in self.index.header(kernel).parameters if each.name == parameter
         )
         with self.index.reading(self.index.functions[kernel].header):
-            leaves = (attributes.by_reference or declared).leaves
+            type_ = attributes.by_reference or declared
+            leaves = list(without_padding(type_)) if self.index.is_opencl else type_.leaves
         return {
             offset: HALVES.get(leaf, leaf.held) if leaf.kind is Kind.FLOAT else SIGNED[max(8, leaf.held.bits)]
             for offset, leaf in leaves

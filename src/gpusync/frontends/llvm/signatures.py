@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from gpusync.frontends.llvm.index import Header, Index
 from gpusync.frontends.llvm.tokens import name_of
-from gpusync.frontends.llvm.types import AddressSpace, Kind, pointer
+from gpusync.frontends.llvm.types import I8, AddressSpace, Kind, Type
 from gpusync.frontends.module import Parameter, Signature
 from gpusync.frontends.refusals import Malformed
 from gpusync.ir.program import align
@@ -59,6 +60,17 @@ def _declared(index: Index, header: Header) -> list[tuple[str, str] | None]:
         names = [each.name for each in header.parameters]
     found: list[tuple[str, str] | None] = []
     for name, text, parameter in zip(names, types, header.parameters, strict=True):
-        memory = "__local " if parameter.type is pointer(AddressSpace.SHARED) else ""
+        memory = "__local " if parameter.type.space is AddressSpace.SHARED else ""
         found.append((name_of(f'"{name}"'), memory + _SPELLED_OUT.sub(r"\1\2", text)))
     return found
+
+
+def without_padding(type_: Type) -> Iterator[tuple[int, Type]]:
+    """The type's leaves, but for the array of bytes with which clang ends a struct that holds a vector."""
+    if type_.kind not in (Kind.STRUCT, Kind.ARRAY) or not type_.leaves:
+        yield from type_.leaves
+        return
+    for offset, member in map(type_.member, range(type_.count)):
+        is_bytes = member.kind is Kind.ARRAY and member.members == (I8,)
+        if not (is_bytes and offset + member.size == type_.size and 8 <= member.size < type_.alignment):
+            yield from ((offset + inner, leaf) for inner, leaf in without_padding(member))

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from gpusync.frontends.llvm.calls.table import Call, Handler, builtin, builtin_named, each_element
-from gpusync.frontends.llvm.types import LIMB, Kind, vector
+from gpusync.frontends.llvm.types import Kind, vector
 from gpusync.frontends.llvm.values import Typed, as_float, as_signed, as_unsigned
 from gpusync.frontends.refusals import Unsupported
 from gpusync.ir.numbers import Num
-from gpusync.ir.types import SCALARS, Scalar, int64
+from gpusync.ir.types import SCALARS, SIGNED, Scalar, int64
 
 Meaning = TypeVar("Meaning")
 
@@ -77,7 +77,7 @@ def numbers_of(call: Call, value: Typed) -> list[Num]:
     leaf = value.require(Kind.INTEGER, Kind.FLOAT).type.element
     if leaf.kind is Kind.FLOAT:
         return [as_float(part, leaf) for part in value.parts]
-    if not 8 <= leaf.bits == leaf.held.bits <= LIMB:
+    if leaf.bits not in SIGNED:
         raise call.mismatch()
     return [as_signed(part, leaf.bits) if is_signed(call) else as_unsigned(part) for part in value.parts]
 
