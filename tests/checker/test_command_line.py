@@ -89,7 +89,7 @@ def test_the_long_form_of_a_launch(tmp_path):
         ("--kernel fixed --grid 1 --block 1 -a 1 -a 1 -a 1", r"last_block_no_acquire.py:\d+: error"),
         ("--kernel fixed --grid 1 --block 1 -a int[1] -a int[1] -a int[1] --target gfx1", "gfx1"),
         ("--kernel fixed --grid 1 --block 2048 -a int[1] -a int[1] -a int[1]", "1,?024"),
-        ("--kernel fixed -D FIXED", "for CUDA C"),
+        ("--kernel fixed -D FIXED", "are for C"),
     ],
 )
 def test_bad_input_exits_2_and_names_the_cause(words, error):

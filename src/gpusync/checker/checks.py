@@ -56,7 +56,7 @@ class Checks:
         report, runs = inspection.report, inspection.exploration.runs
         self.reports.append(dataclasses.replace(report, outputs=()))
         shown = [fault for run in runs for fault in run.faults]
-        shown += [diagnosis.fault for diagnosis in inspection.unfolding.shown]
+        shown += [diagnosis.fault for diagnosis in inspection.second_build.shown]
         faults = [fault for fault in shown if not inspection.is_waived(fault)]
         self.known.update(identity(fault) for fault in faults if not inspection.ignores(fault))
         first = runs[0]

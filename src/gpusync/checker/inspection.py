@@ -12,6 +12,7 @@ from gpusync.checker.engine.state.codes import Reason, SiteKind
 from gpusync.checker.faults import identity, steps_of
 from gpusync.checker.fixes.search import Diagnosis, Ignore
 from gpusync.checker.fixes.verification import diagnose
+from gpusync.checker.optimising import Optimising
 from gpusync.checker.outputs import with_arrays
 from gpusync.checker.report.conventions import CONVENTIONS
 from gpusync.checker.report.report import Explored, Reliance, Report
@@ -38,8 +39,8 @@ Progress = Callable[[str, float], None]
 """Told what is under way, and how much of that is done, from 0 to 1."""
 
 _NOTES = {
-    Reason.SAME_VALUE: "lanes of a warp store the same value at {}, which is harmless",
-    Reason.ABSENT_SOURCE: "a shuffle at {} reads a lane that takes no part, but the value changes nothing",
+    Reason.SAME_VALUE: "lanes of a {warp} store the same value at {at}, which is harmless",
+    Reason.ABSENT_SOURCE: "a shuffle at {at} reads a lane that takes no part, but the value changes nothing",
 }
 
 
@@ -116,10 +117,10 @@ class SubjectInspection:
         return self.explore(self.subject)
 
     @functools.cached_property
-    def unfolding(self) -> Unfolding:
-        unfolding = Unfolding(self.subject, self.exploration)
-        unfolding.explore(lambda subject, ignore: self.explore(subject, None, ignore), self.ignores)
-        return unfolding
+    def second_build(self) -> Unfolding | Optimising:
+        """nvcc's code is checked optimised and clang's as written. Each hides faults of the other form."""
+        kind = Optimising if any(task.vary for task in self.subject.kernels) else Unfolding
+        return kind(self.subject, self.exploration, self.explore, self.ignores)
 
     def _diagnose(self, subject: Subject, exploration: Exploration, ignore: Ignore) -> list[Diagnosis]:
         if not exploration.failing:
@@ -129,18 +130,18 @@ class SubjectInspection:
 
     @functools.cached_property
     def report(self) -> Report:
-        wording, unfolding = self.wording, self.unfolding
+        wording, second = self.wording, self.second_build
         diagnoses = self._diagnose(self.subject, self.exploration, self.ignores)
-        diagnoses = unfolding.merged(diagnoses, self._diagnose, self.ignores)
+        diagnoses = second.merged(diagnoses, self._diagnose, self.ignores)
         waived: dict[Hashable, Diagnosis] = {}
         for run in self.exploration.runs:
             for fault in filter(self.is_waived, run.faults):
                 waived.setdefault(identity(fault), Diagnosis(fault, self.subject, run))
-        for diagnosis in unfolding.shown:
+        for diagnosis in second.shown:
             if self.is_waived(diagnosis.fault):
                 waived.setdefault(identity(diagnosis.fault), diagnosis)
         return Report(
-            [unfolding.noted(wording.finding(diagnosis), diagnosis.fault) for diagnosis in diagnoses],
+            [second.noted(wording.finding(diagnosis), diagnosis.fault) for diagnosis in diagnoses],
             [wording.finding(diagnosis, self.waiver(diagnosis.fault)) for diagnosis in waived.values()],
             self._explored(),
             self._outputs(),
@@ -157,10 +158,10 @@ class SubjectInspection:
     def _explored(self) -> list[Explored]:
         """An entry for each kernel and size. The first also has what concerns all the tasks together."""
         exploration, subject = self.exploration, self.subject
-        limit = self.unfolding.limit
+        limit = self.second_build.limit
         if stop := exploration.inconclusive:
             limit = stop.message + (f" (at {Location.of(stop.site.span)})" if stop.site else "")
-        finished = not (exploration.failing or self.unfolding.exploration.failing or limit)
+        finished = not (exploration.failing or self.second_build.exploration.failing or limit)
         one_was_enough = len(exploration.runs) == 1 < self.most_schedules and self.settings.schedules is None
         forgot_stores = exploration.runs[0].has_excused_stores
         distinct = {(task.name, task.geometry): task for task in subject.kernels}
@@ -202,11 +203,12 @@ class SubjectInspection:
         )
 
     def _notes(self) -> Iterator[str]:
-        yield from self.unfolding.notes
+        yield from self.second_build.notes
+        warp = "wave" if self.subject.rules.lockstep else "warp"
         for note in self.exploration.notes:
             span = steps_of(note)[0].site.span
             if note.reason in _NOTES and not (span.library and note.reason is Reason.ABSENT_SOURCE):
-                yield _NOTES[note.reason].format(Location.of(span))
+                yield _NOTES[note.reason].format(at=Location.of(span), warp=warp)
         if diverged := sum(run.diverged for run in self.exploration.runs):
             yield f"{count(diverged, 'run')} stopped early, where the host might have acted otherwise"
         faults = (fault for run in self.exploration.runs for fault in run.faults)

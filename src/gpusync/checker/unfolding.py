@@ -10,8 +10,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from gpusync.checker.faults import steps_of
-from gpusync.checker.fixes.recompiling import in_place_of, with_programs
-from gpusync.checker.fixes.search import Diagnosis, Ignore
+from gpusync.checker.fixes.recompiling import unedited_in_place_of, with_programs
+from gpusync.checker.fixes.search import Diagnosis, Explore, Ignore
 from gpusync.checker.report.findings import Finding
 from gpusync.checker.run import Exploration, Subject
 from gpusync.checker.run.origins import LOADED, pointer_origins
@@ -28,8 +28,6 @@ _NOTE = "nvcc's optimiser removes {}, so this fault of the source was found in a
 _NO_BUILD = "races on accesses that nvcc's optimiser removes were not looked for, since {}"
 
 _STORE = "the store on line {}"
-
-_in_place_of = functools.lru_cache(maxsize=64)(in_place_of)
 
 
 def _lines(fault: Fault) -> Hashable:
@@ -65,7 +63,7 @@ def _lost_stores(build: Unfolded) -> frozenset[tuple[str, int]]:
 class Unfolding:
     """The second build's part in one check. It has no `subject` if no kernel has lost anything."""
 
-    def __init__(self, first: Subject, checked: Exploration) -> None:
+    def __init__(self, first: Subject, checked: Exploration, explore: Explore, ignores: Ignore) -> None:
         self.notes: list[str] = []
         self.subject: Subject | None = None
         self.exploration = Exploration([], None)
@@ -85,6 +83,9 @@ class Unfolding:
                 self.notes.append(_NO_BUILD.format(error))
         if self._builds:
             self.subject = self._with_builds(first)
+            self.exploration = explore(
+                self.subject, None, lambda fault: not self.removed(fault) or ignores(fault)
+            )
 
     def _with_builds(self, first: Subject) -> Subject:
         tasks, programs = list(first.tasks), {}
@@ -92,7 +93,7 @@ class Unfolding:
             task = tasks[index]
             assert isinstance(task, KernelTask)
             tasks[index] = replace(task, recompile=build.recompile)
-            programs[task.program] = _in_place_of(task.program, build.program)
+            programs[task.program] = unedited_in_place_of(task.program, build.program)
         return with_programs(replace(first, tasks=tuple(tasks)), programs)
 
     def removed(self, fault: Fault) -> str:
@@ -105,10 +106,6 @@ class Unfolding:
             if (build := self._builds.get(thread.task)) and site.may_write and site.span[:2] in build.lines:
                 return _STORE.format(site.span.line)
         return ""
-
-    def explore(self, explore: Callable[[Subject, Ignore], Exploration], ignores: Ignore) -> None:
-        if self.subject:
-            self.exploration = explore(self.subject, lambda fault: not self.removed(fault) or ignores(fault))
 
     @property
     def shown(self) -> list[Diagnosis]:

@@ -79,10 +79,18 @@ def _fixes_for(subject: Subject, gaps: Gaps) -> Iterator[Fix]:
                 for added in _spellable(_added(each, [(edit.action, edit.at)]), each.site)
             ]
             if len(parts) == len(leading):
-                yield *parts, FixPart((gap,), edit)
+                yield *parts, *(FixPart((gap,), each) for each in _at_each_use(subject, edit))
 
     for choice in itertools.product(*(options(gap) for gap in gaps if gap not in is_beside)):
         yield tuple(itertools.chain.from_iterable(choice))
+
+
+def _at_each_use(subject: Subject, edit: Edit) -> list[Edit]:
+    """A bare barrier in a macro is one fault, wherever the macro is used."""
+    name = language_at(edit.at).definition() if edit.action is Action.SURROUND else ""
+    places = dict.fromkeys(written_at(site.span) for site in subject.sites if name and site.is_bare)
+    others = (replace(edit, at=at) for at in places if at != edit.at and language_at(at).definition() == name)
+    return [edit, *filter(spell, others)]
 
 
 def unwritable_fence(subject: Subject, run: Run, fault: Fault) -> Gaps:
@@ -287,10 +295,10 @@ def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
         for op in (Op.SYNC_LANE, Op.BARRIER) if gap.level is Scope.WARP else (Op.BARRIER,):
             reached_by_all = (place for place in places if not placement.ragged_guard(subject, place[1], op))
             yield from (Edit(action, at, op) for action, at in itertools.islice(reached_by_all, 3))
+    elif site.is_bare:
+        yield from _bare_barrier_edits(gap)
     elif gap.missing is Missing.SPACE and gap.fence:
-        yield Edit.set(
-            gap.fence.instruction, Strength.of(gap.fence.instruction)._replace(space=Space.GENERIC)
-        )
+        yield _on_all_memory(gap.fence)
     elif gap.missing is Missing.SCOPE:
         yield _raised(gap.fence or site, Order.RELAXED, gap.level)
     else:
@@ -305,6 +313,23 @@ def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
             positions = placement.before_access(program, site.span)
         for action, at in itertools.islice(positions, 2):
             yield Edit(action, at, Op.FENCE, Strength(order, gap.level))
+
+
+def _bare_barrier_edits(gap: Gap) -> Iterator[Edit]:
+    """Mend a fence that is there, or add one. A fence on shared memory alone waits for no global access."""
+    site, order = gap.site, Order.ACQ_REL if gap.fence else Order[gap.missing.name]
+    if gap.fence and gap.missing is Missing.SPACE:
+        yield _on_all_memory(gap.fence)
+    elif gap.fence:
+        yield _raised(gap.fence, Order.RELAXED, gap.level)
+    for space in (Space.SHARED, Space.GENERIC) if gap.space is Space.SHARED else (Space.GENERIC,):
+        yield Edit(
+            Action.SURROUND, written_at(site.span), site.instruction.op, Strength(order, site.scope, space)
+        )
+
+
+def _on_all_memory(site: Site) -> Edit:
+    return Edit.set(site.instruction, Strength.of(site.instruction)._replace(space=Space.GENERIC))
 
 
 def _pipeline_edits(program: Program, gap: Gap) -> Iterator[Edit]:

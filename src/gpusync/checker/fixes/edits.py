@@ -26,6 +26,8 @@ UPDATES = {AtomicOp.ADD: 0, AtomicOp.OR: 0, AtomicOp.XOR: 0, AtomicOp.AND: -1}
 """Each with the operand that changes nothing."""
 
 _BEFORE_BARRIERS = (Op.ASYNC_COMMIT, Op.ASYNC_WAIT, Op.PROXY_FENCE)
+_ON_ONE_SPACE = (Op.FENCE, Op.BARRIER, Op.SYNC_WAVE)
+"""What may order just one address space."""
 _BELOW = {
     Order.SEQ_CST: (Order.ACQ_REL,),
     Order.ACQ_REL: (Order.RELEASE, Order.ACQUIRE),
@@ -56,7 +58,7 @@ class Strength(NamedTuple):
 
     @classmethod
     def of(cls, instruction: Instruction) -> Strength:
-        space = instruction.space if instruction.op is Op.FENCE else Space.GENERIC
+        space = instruction.space if instruction.op in _ON_ONE_SPACE else Space.GENERIC
         return cls(instruction.order, instruction.scope, space)
 
     def join(self, other: Strength) -> Strength:
@@ -77,7 +79,10 @@ def weaker_strengths(op: Op, strength: Strength, clustered: bool) -> Iterator[St
 
 class Action(Enum):
     SET = auto()
-    """Give the atomic or fence another strength. A fence that becomes relaxed is removed."""
+    """Give the atomic or fence another strength. A fence that becomes relaxed is removed.
+
+    Of a barrier, only the space changes.
+    """
     BEFORE = auto()
     """Put a fence, a block barrier, a warp sync or a wait for the primary grid before a statement."""
     AFTER = auto()
@@ -89,6 +94,8 @@ class Action(Enum):
     """Turn a plain load or store into an atomic one."""
     AMEND = auto()
     """Change an operand of a wait or an arrival."""
+    SURROUND = auto()
+    """Put a release fence before a bare barrier, an acquire fence after it, or both, as the order says."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +125,11 @@ class Edit:
     @property
     def inserts(self) -> bool:
         return self.action in (Action.BEFORE, Action.AFTER)
+
+    @property
+    def is_of_barrier(self) -> bool:
+        """Whether it changes the space that a barrier orders."""
+        return self.action is Action.SET and self.op in (Op.BARRIER, Op.SYNC_WAVE)
 
     @property
     def final_op(self) -> Op:
@@ -199,6 +211,10 @@ def _added(edit: Edit) -> Instruction:
         return Instruction(
             Op.FENCE, span=edit.at, order=edit.new.order, scope=edit.new.scope, space=edit.new.space
         )
+    if (
+        edit.op is Op.SYNC_LANE and edit.at.dialect
+    ):  # It holds only the active lanes, and waits for no others.
+        return Instruction(Op.SYNC_WAVE, span=edit.at, order=Order.ACQ_REL)
     operands = (Constant(uint64, ALL_LANES),) if edit.op is Op.SYNC_LANE else ()
     return Instruction(edit.op, operands=operands, span=edit.at)
 
@@ -261,12 +277,18 @@ def _change(program: Program, edit: Edit) -> Program:
             builder.emit(Op.ATOMIC_UPDATE, *operands[:2], attribute=edit.update, order=order, scope=scope)
         elif edit.action is Action.ATOMIC:
             builder.append(replace(instruction, op=edit.final_op, attribute=None, order=order, scope=scope))
+        elif edit.action is Action.SURROUND:
+            if order.releases:
+                builder.emit(Op.FENCE, order=Order.RELEASE, scope=scope, space=space)
+            builder.append(instruction)
+            if order.acquires:
+                builder.emit(Op.FENCE, order=Order.ACQUIRE, scope=scope, space=space)
         elif op is Op.LANE_MASK:
             builder.append(replace(instruction, op=Op.BALLOT, operands=(everyone, Constant(bool_, 1))))
         elif edit.action is Action.WHOLE_WARP:
             builder.append(replace(instruction, operands=(everyone, *operands[1:])))
         elif op is not Op.FENCE or order is not Order.RELAXED:
-            space = space if op is Op.FENCE else instruction.space
+            space = space if op in _ON_ONE_SPACE else instruction.space
             builder.append(replace(instruction, order=order, scope=scope, space=space))
 
     return rewrite(program, lambda function, builder: rule)

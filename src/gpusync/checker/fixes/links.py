@@ -16,10 +16,17 @@ from enum import Enum
 from operator import itemgetter
 from typing import NamedTuple
 
-from gpusync.checker.engine.state.codes import EventKind
+from gpusync.checker.engine.state.codes import ABSENT, EventKind
 from gpusync.checker.fixes.remedies import Remedy
 from gpusync.checker.fixes.trace import Trace, block_of, passes_on_thread
-from gpusync.checker.reference import is_acquire, is_release, orders_space, scope_includes, takes_part
+from gpusync.checker.reference import (
+    is_acquire,
+    is_release,
+    orders_space,
+    scope_includes,
+    space_of,
+    takes_part,
+)
 from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.threads import ThreadId
 from gpusync.ir.types import Order, Scope, Space
@@ -82,6 +89,8 @@ class Gap(NamedTuple):
     """A fence or a wait that would do, but is on the wrong side of the access."""
     remedy: Remedy | None = None
     """In a pipeline, what to add between `other` and `site`, or to amend at `site`."""
+    space: Space = Space.GENERIC
+    """The memory that a missing fence must order, if that is known."""
 
 
 Gaps = tuple[Gap, ...]
@@ -107,8 +116,11 @@ class _Signal(NamedTuple):
 
 
 def _cost(gaps: Gaps) -> float:
-    """A missing barrier costs more, since the user more likely meant to use a flag that is already there."""
-    return sum(1.25 if gap.missing is Missing.BARRIER else 1 for gap in gaps)
+    """A missing barrier costs more, since the user more likely meant to use a flag that is already there.
+
+    A bare barrier's two fences together cost less.
+    """
+    return sum(1.25 if gap.missing is Missing.BARRIER else 0.375 if gap.site.is_bare else 1 for gap in gaps)
 
 
 def _signature(gaps: Gaps) -> frozenset[object]:
@@ -203,9 +215,13 @@ class _Search:
             tried.add(way)
             gaps = self.leave(visit, index)[0]
             if is_collective:
+                if not orders_space(event.site, self.space):
+                    gaps = (*gaps, Gap(Missing.SPACE, event.site, event.site.scope, fence=event.site))
                 for thread in self.neighbours(visit.thread) if self.may_spread(visit, gaps, index) else ():
                     if takes_part(thread, event):
                         self.enter(_Visit(thread, index, gaps))
+            elif event.kind is EventKind.ARRIVE and event.site.is_bare:
+                self.meet(visit, index)
             elif event.kind is EventKind.ARRIVE:
                 for passed in self.trace.passes[event.collective]:
                     self.enter(_Visit(self.events[passed].thread, passed, gaps))
@@ -220,6 +236,20 @@ class _Search:
             for start, thread in self.trace.successors(visit.entry, self.goal):
                 if thread != visit.thread:
                     self.enter(_Visit(thread, start, self.acquire(visit, start, None)[0]))
+
+    def meet(self, visit: _Visit, arrival: int) -> None:
+        """Go through a bare barrier, which needs fences as a signal does."""
+        event, (gaps, acquired) = self.events[arrival], self.leave(visit, arrival)
+        if visit.crossed or not self.may_spread(visit, gaps, "bare", event.collective):
+            return
+        fences = self.fences(visit.thread, max(acquired - 1, visit.entry), arrival)[::-1]
+        release = functools.cache(lambda level: self.side(Missing.RELEASE, arrival, level, fences)[0])
+        for index in self.trace.passes[event.collective]:
+            if (thread := self.events[index].thread) != visit.thread:
+                level = thread.distance(visit.thread)
+                owed = filter(None, [] if event.value == ABSENT else [release(level)])
+                visited = _Visit(thread, index, (*gaps, *owed), level)
+                self.push(visited, self.acquire(visited, len(self.events), None)[0], index)
 
     def neighbours(self, thread: ThreadId) -> list[ThreadId]:
         """Give the other threads of the block through which the path might go on."""
@@ -300,19 +330,28 @@ class _Search:
             }
             return [flaw for flaw, is_met in needs.items() if not is_met]
 
+        def pairs(index: int) -> bool:
+            """A `-one-as` scope orders only the space that its signal is in, and a barrier is in none."""
+            if not self.events[index].site.instruction.is_one_space:
+                return True
+            return not site.is_bare and self.space in (Space.GENERIC, space_of(self.events[access]))
+
         site = self.events[access].site
-        if missing not in flaws(access):
+        if missing not in flaws(access) and pairs(access):
             return None, access
+        fences = list(filter(pairs, fences))
         if fences:
             best = min(fences, key=lambda index: (missing in flaws(index), len(flaws(index))))
             fence = self.events[best].site
             if not flaws(best):
                 return None, best
-            if missing not in flaws(best) or scope_includes(fence, level):
+            if missing not in flaws(best) or (scope_includes(fence, level) and not site.is_bare):
                 return Gap(flaws(best)[0], site, level, fence=fence), best
         # A fence that both releases and acquires is most likely there for its other half.
         fitting = (
-            self.events[at].site for at in self.fences(self.events[access].thread, -1) if not flaws(at)
+            self.events[at].site
+            for at in self.fences(self.events[access].thread, -1)
+            if not flaws(at) and pairs(at)
         )
         misplaced = next((fence for fence in fitting if fence.order < Order.ACQ_REL), None)
-        return Gap(missing, site, level, misplaced=misplaced), access
+        return Gap(missing, site, level, misplaced=misplaced, space=self.space), access

@@ -195,6 +195,8 @@ def parting_frame(first: Span, second: Span) -> Span:
 
 def ragged_guard(subject: Subject, lines: Span, barrier: Op) -> Span | None:
     """A branch that, on other inputs, may keep some threads from a new barrier next to these lines."""
+    if barrier is Op.SYNC_LANE and lines.dialect:  # AMD's holds only the lanes that are there.
+        return None
     level = Scope.WARP if barrier is Op.SYNC_LANE else Scope.BLOCK
     for program, row in dict.fromkeys((task.program, task.geometry.block[0]) for task in subject.kernels):
         steps = filter(is_landmark, program.instructions())

@@ -9,7 +9,7 @@ import bisect
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gpusync.checker.fixes.insertion import is_landmark
@@ -22,7 +22,7 @@ from gpusync.ir.builder import Builder
 from gpusync.ir.program import Instruction, Program, Variable
 from gpusync.ir.rewrite import rewrite
 from gpusync.ir.source import CompileError, Span
-from gpusync.loading.edited.files import CannotRecompileError, EditedFile, Files, Recompile
+from gpusync.loading.edited.files import CannotRecompileError, EditedFile, Files, Recompile, Variation
 
 
 def recompiled(subject: Subject, changes: Iterable[Change]) -> Subject:
@@ -42,6 +42,16 @@ def recompiled(subject: Subject, changes: Iterable[Change]) -> Subject:
                 )
             programs[task.program] = in_place_of(task.program, new, texts)
     return with_programs(subject, programs)
+
+
+def varied(subject: Subject, variation: Variation, chosen: Collection[Program] | None = None) -> Subject:
+    """With another build of clang's programs, or of the chosen ones. It raises as `recompiled` does."""
+    tasks, programs = list(subject.tasks), {}
+    for index, task in enumerate(tasks):
+        if isinstance(task, KernelTask) and task.vary and (chosen is None or task.program in chosen):
+            tasks[index] = replace(task, recompile=functools.partial(task.vary, variation))
+            programs[task.program] = unedited_in_place_of(task.program, task.vary(variation, ()))
+    return with_programs(replace(subject, tasks=tuple(tasks)), programs)
 
 
 def with_programs(subject: Subject, programs: Mapping[Program, Program]) -> Subject:
@@ -100,6 +110,9 @@ def in_place_of(old: Program, new: Program, texts: Sequence[_Text] = ()) -> Prog
     for function in program.functions:
         function.span = moved(function.span)
     return program
+
+
+unedited_in_place_of = functools.lru_cache(maxsize=64)(in_place_of)
 
 
 class _Text:

@@ -15,7 +15,7 @@ from gpusync.checker.engine.state.codes import Reason
 from gpusync.checker.fixes.edits import Action, Edit, Strength
 from gpusync.checker.fixes.placement import ragged_guard
 from gpusync.checker.fixes.raggedness import ragged_branches
-from gpusync.checker.fixes.spelling.cuda import Cuda
+from gpusync.checker.fixes.spelling.device import DeviceCpp
 from gpusync.checker.fixes.spelling.language import Spelling
 from gpusync.checker.fixes.spelling.lookup import language_at, nearest
 from gpusync.checker.fixes.statements import Cursor, Form, cursors_around, python_tree
@@ -27,7 +27,7 @@ from gpusync.ir.ops import Op
 from gpusync.ir.source import Span
 from gpusync.ir.types import Order, Scope
 from gpusync.loading.cpp.expressions import operator_of
-from gpusync.loading.cpp.source import CppSource, descendants
+from gpusync.loading.cpp.source import CppSource, descendants, parse
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -46,14 +46,18 @@ def rewrites(subject: Subject, race: Race) -> Iterator[Spelling]:
     if race.reason is Reason.UNFENCED:
         yield from _fences_within_lines(first, second, race.distance)
         return
-    cuda = language_at(second)
-    if race.distance is Scope.WARP and isinstance(cuda, Cuda) and not _is_ragged(subject, race, Scope.WARP):
-        yield from _read_then_write(cuda)
+    code = language_at(second)
+    if (
+        race.distance is Scope.WARP
+        and isinstance(code, DeviceCpp)
+        and not _is_ragged(subject, race, Scope.WARP)
+    ):
+        yield from _read_then_write(code)
     if Scope.THREAD < race.distance <= Scope.BLOCK and all(len(user_frames(s.span)) == 1 for s in sites):
         if first[:2] != second[:2]:
             yield from _split_guard(subject, *sorted((first, second), key=lambda span: span.line))
-        elif isinstance(cuda, Cuda) and not _is_ragged(subject, race, Scope.BLOCK):
-            yield from _barrier_within_line(cuda)
+        elif isinstance(code, DeviceCpp) and not _is_ragged(subject, race, Scope.BLOCK):
+            yield from _barrier_within_line(code)
 
 
 def _is_ragged(subject: Subject, race: Race, level: Scope) -> bool:
@@ -68,7 +72,7 @@ def _is_ragged(subject: Subject, race: Race, level: Scope) -> bool:
     )
 
 
-def _steps(cuda: Cuda) -> list[Node]:
+def _steps(code: DeviceCpp) -> list[Node]:
     """What starts on the line and runs in sequence: the statements of a block, and the operands of commas."""
 
     def split(node: Node) -> list[Node]:
@@ -77,9 +81,9 @@ def _steps(cuda: Cuda) -> list[Node]:
         )
         return [part for each in inner.named_children for part in split(each)] if _is_comma(inner) else [node]
 
-    blocks = (node for node in cuda.nodes if node.type == "compound_statement" and cuda.source.is_sound(node))
+    blocks = (node for node in code.nodes if node.type == "compound_statement" and code.source.is_sound(node))
     steps = (part for block in blocks for statement in block.named_children for part in split(statement))
-    on_line = (step for step in steps if cuda.source.lines_of(step)[0] == cuda.at.line)
+    on_line = (step for step in steps if code.source.lines_of(step)[0] == code.at.line)
     return sorted(on_line, key=lambda step: step.start_byte)
 
 
@@ -87,38 +91,38 @@ def _is_comma(node: Node | None) -> bool:
     return node is not None and node.type == "comma_expression"
 
 
-def _before(cuda: Cuda, step: Node, statement: str) -> Spelling:
+def _before(code: DeviceCpp, step: Node, statement: str) -> Spelling:
     """Run a statement just before a step. It gets a line of its own if the step starts its line."""
-    source, call = cuda.source, statement.rstrip(";")
+    source, call = code.source, statement.rstrip(";")
     line, column = source.position(source.start_of(step))
-    if _is_comma(step.parent) and column > indentation(cuda.line):
+    if _is_comma(step.parent) and column > indentation(code.line):
         text = f"{call}, "
     else:
         is_first_operand = _is_comma(step.parent) and not source.code[: step.start_byte].rstrip().endswith(
             ","
         )
         end = ";" if is_first_operand or not _is_comma(step.parent) else ","
-        text = call + end + (f"\n{cuda.line[:column]}" if column == indentation(cuda.line) else " ")
-    change = Change(cuda.at.file, line, column, line, column, text)
+        text = call + end + (f"\n{code.line[:column]}" if column == indentation(code.line) else " ")
+    change = Change(code.at.file, line, column, line, column, text)
     return Spelling(f"add `{call}` before `{source.text_of(step).rstrip(';')}` on line {line}", (change,))
 
 
-def _writing_steps(cuda: Cuda) -> list[Node]:
-    return [step for step in _steps(cuda) if _WRITES.search(cuda.source.text_of(step))]
+def _writing_steps(code: DeviceCpp) -> list[Node]:
+    return [step for step in _steps(code) if _WRITES.search(code.source.text_of(step))]
 
 
-def _barrier_within_line(cuda: Cuda) -> Iterator[Spelling]:
-    barrier = cuda.statement(Edit(Action.BEFORE, cuda.at, Op.BARRIER))
-    steps = _writing_steps(cuda)
+def _barrier_within_line(code: DeviceCpp) -> Iterator[Spelling]:
+    barrier = code.statement(Edit(Action.BEFORE, code.at, Op.BARRIER))
+    steps = _writing_steps(code)
     # A declaration mostly computes an index, so a barrier after one is the less likely.
     pairs = sorted(itertools.pairwise(steps), key=lambda pair: pair[0].type == "declaration")
-    yield from (_before(cuda, step, barrier) for _, step in pairs)
+    yield from (_before(code, step, barrier) for _, step in pairs)
 
 
 def _fences_within_lines(first: Span, second: Span, level: Scope) -> Iterator[Spelling]:
     """A release between the earlier access and a signal on its line, and an acquire if that is not enough."""
     writer, reader = language_at(first), language_at(second)
-    if isinstance(writer, Cuda) and isinstance(reader, Cuda):
+    if isinstance(writer, DeviceCpp) and isinstance(reader, DeviceCpp):
         fence = writer.statement(
             nearest(Edit(Action.BEFORE, first, Op.FENCE, Strength(Order.SEQ_CST, level)))
         )
@@ -133,23 +137,23 @@ def _fences_within_lines(first: Span, second: Span, level: Scope) -> Iterator[Sp
                 yield Spelling(advice, (*release.changes, *acquire.changes))
 
 
-def _read_then_write(cuda: Cuda) -> Iterator[Spelling]:
+def _read_then_write(code: DeviceCpp) -> Iterator[Spelling]:
     """Each step of a reduction that expects lockstep, such as `s[t] += s[t + 16]`, has to be done in two."""
-    source = cuda.source
-    blocks = [node for node in cuda.nodes if node.type == "compound_statement" and source.is_sound(node)]
+    source = code.source
+    blocks = [node for node in code.nodes if node.type == "compound_statement" and source.is_sound(node)]
     names = itertools.chain(["other"], (f"other{number}" for number in itertools.count(2)))
     name = next(each for each in names if not any(source.named(each)))
+    sync = code.statement(Edit(Action.BEFORE, code.at, Op.SYNC_LANE))
     changes: list[Change] = []
     for statement in blocks[-1].named_children if blocks else ():
         if sides := _sides_of_step(source, statement):
-            target, value = map(cuda.text, sides)
+            target, value = map(code.text, sides)
             update = f"{target} {operator_of(statement.named_children[0])} {name}"
-            text = f"{{ auto {name} = {value}; __syncwarp(); {update}; __syncwarp(); }}"
-            changes += cuda.replace((statement.byte_range, text)).changes
+            text = f"{{ auto {name} = {value}; {sync} {update}; {sync} }}"
+            changes += code.replace((statement.byte_range, text)).changes
     if changes:
-        advice = (
-            "in each step, read into a variable, call `__syncwarp()`, write, and call `__syncwarp()` again"
-        )
+        call = code.name_of(Op.SYNC_LANE)
+        advice = f"in each step, read into a variable, call {call}, write, and call {call} again"
         yield Spelling(advice, tuple(changes))
 
 
@@ -204,7 +208,7 @@ def _holds_still(condition: str, rest: Cursor) -> bool:
         )
         return names.isdisjoint(node.id for node in stored if node.lineno in before)
     # In C++ a variable ends with its block, and a call may change one through a reference.
-    source = Cuda(Span(rest.file, rest.statement.first)).source
+    source = parse("\n".join(text)).showing(rest.statement.first)
     used = set(re.findall(r"\w+", "\n".join(text[line - 1] for line in after)))
     for node in {node for line in before for node in source.nodes_on(line) if node.type == "identifier"}:
         parent, name = node.parent, source.text_of(node)

@@ -23,10 +23,12 @@ from gpusync.checker.fixes.pipelines.gaps import likeliest_cause, pipeline_gaps
 from gpusync.checker.fixes.placement import is_polled
 from gpusync.checker.fixes.spelling.language import Spelling
 from gpusync.checker.fixes.spelling.lookup import changes_for, nearest, spell
+from gpusync.checker.fixes.waves.assumptions import Assumption
+from gpusync.checker.fixes.waves.width import Width, first_run
 from gpusync.checker.run import Exploration, Subject
 from gpusync.checker.run.events import Event
 from gpusync.checker.run.memory import Place
-from gpusync.checker.run.results import Failure, Fault, Hang, Race, Run
+from gpusync.checker.run.results import SURVIVED, Failure, Fault, Hang, Race, Run
 from gpusync.checker.run.schedules import Schedule
 from gpusync.checker.run.sites import is_mbarrier
 from gpusync.ir.attributes import AtomicOp
@@ -47,8 +49,8 @@ Each trial compiles the kernel again, and a library's kernel takes minutes. Its 
 """
 
 Ignore = Callable[[Fault], bool]
-Explore = Callable[[Subject, Schedule, Ignore], Exploration]
-"""Runs that schedule and then all the others, until one has a fault that is not ignored."""
+Explore = Callable[[Subject, Schedule | None, Ignore], Exploration]
+"""Runs that schedule, if any, and then all the others, until one has a fault that is not ignored."""
 Refuted = defaultdict[Hashable, set[frozenset[Edit]]]
 """For the identity of each fault, the fixes that have failed as text."""
 
@@ -65,11 +67,15 @@ class Diagnosis:
     caveat: str = ""
     """How far the fix was checked, if its text was not compiled and checked again."""
     rewrite: Spelling | None = None
-    """A verified fix that exists only as text, in place of `parts`."""
+    """A fix that exists only as text, in place of `parts`."""
     is_last_allowed: bool = False
     """Whether the search stopped here at a cap, with faults left."""
     suspected: Gaps = ()
     """What the log shows to be missing. The hint goes by this if no fix works."""
+    assumptions: tuple[Assumption, ...] = ()
+    """The text of the kernel that seems to take a wave for 32 lanes."""
+    on_32_lanes: Run | None = None
+    """The first run of the same source on such waves, if it lacks the fault there."""
 
     @property
     def edits(self) -> tuple[Edit, ...]:
@@ -103,6 +109,7 @@ class Repair:
         self.original = subject
         self.explore = explore
         self.waived = waived
+        self.width = Width(subject)
         self.diagnoses: dict[Hashable, Diagnosis] = {}
         self.given_up: set[Hashable] = set()
         """Faults that no fix removed, with those that may be their echoes."""
@@ -199,6 +206,9 @@ class Repair:
         if isinstance(fault, Race) and reads_through_cache(fault):
             return None
         subject, diagnosis = self.edited(self.parts), self.diagnoses[identity(fault)]
+        diagnosis.assumptions, diagnosis.on_32_lanes = self.width.assumptions, self.on_32_lanes(run, fault)
+        if diagnosis.on_32_lanes:  # A barrier or a fence could only hide that the results are wrong.
+            return None
         in_pipeline = pipeline_gaps(subject, run, fault)
         diagnosis.suspected = diagnosis.suspected or next(iter(in_pipeline), ())
         if len(self.refuted[identity(fault)]) >= _REFUTATIONS or not self.is_affordable:
@@ -227,6 +237,18 @@ class Repair:
             diagnosis.suspected = unwritable_fence(subject, run, fault)
         # Threads may reach the same two accesses by several paths, each with a gap of its own.
         return min(narrowing, key=lambda tried: _cases(fault, tried[1].runs[0]), default=None)
+
+    def on_32_lanes(self, run: Run, fault: Fault) -> Run | None:
+        """A fault that needs stale loads may stay away by chance, which would show nothing."""
+        if run.stale_loads or not self.width.narrow:
+            return None
+
+        def is_another(other: Fault) -> bool:
+            return self.ignores(other) or (other.kind in SURVIVED and not may_echo(other, fault))
+
+        narrow = edited(self.width.narrow, combine(part.edit for part in self.parts))
+        exploration = self.explore(narrow, None, is_another)
+        return first_run(exploration) if exploration.ok else None
 
     def is_refuted(self, fault: Fault, parts: Iterable[FixPart]) -> bool:
         return frozenset(combine(part.edit for part in parts)) in self.refuted[identity(fault)]
@@ -282,7 +304,7 @@ class Repair:
         return after.ok and _relied_on(after) <= self.relied_on
 
     def weaker_edits(self, edit: Edit) -> Iterator[Edit]:
-        if edit.action is Action.SET or edit.op is Op.FENCE:
+        if (edit.action is Action.SET and not edit.is_of_barrier) or edit.op is Op.FENCE:
             for strength in weaker_strengths(edit.op, edit.new, self.original.is_clustered):
                 weaker = replace(edit, new=strength)
                 above_old = edit.old.join(strength)[:2] == strength[:2] and strength != edit.old
@@ -308,7 +330,7 @@ def _persists(fault: Fault, again: Fault) -> bool:
 
 def _only_orders(fix: Fix) -> bool:
     orders = (Op.FENCE, Op.GRID_WAIT, Op.PROXY_FENCE, Op.ASYNC_WAIT)
-    return all(part.edit.action is Action.SET or part.edit.op in orders for part in fix)
+    return all(part.edit.action in (Action.SET, Action.SURROUND) or part.edit.op in orders for part in fix)
 
 
 def _has_text(fix: Fix) -> bool:
@@ -338,7 +360,9 @@ def _as_closed(gap: Gap, edit: Edit) -> list[Gap]:
     raised = {
         Missing.RELEASE: new.order.releases > old.order.releases,
         Missing.ACQUIRE: new.order.acquires > old.order.acquires,
-        Missing.SCOPE: new.scope > old.scope and edit.action is Action.SET and edit.final_op is edit.op,
+        Missing.SCOPE: new.scope > old.scope
+        and edit.action in (Action.SET, Action.SURROUND)
+        and edit.final_op is edit.op,
     }
     if gap.missing is Missing.ORDER and edit.op is not Op.FENCE:
         return [gap._replace(missing=missing) for missing in raised if raised[missing]]

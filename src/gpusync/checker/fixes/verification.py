@@ -7,22 +7,25 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from gpusync.checker.engine.state.codes import Reason
 from gpusync.checker.faults import identity, is_asynchronous
 from gpusync.checker.fixes.applying import edited
 from gpusync.checker.fixes.edits import Edit, combine, in_text_order
-from gpusync.checker.fixes.recompiling import recompiled
+from gpusync.checker.fixes.recompiling import recompiled, varied
 from gpusync.checker.fixes.rewrites import rewrites
 from gpusync.checker.fixes.search import Diagnosis, Explore, Ignore, Refuted, Repair, may_echo
 from gpusync.checker.fixes.spelling.host import Host
+from gpusync.checker.fixes.spelling.language import Spelling
 from gpusync.checker.fixes.spelling.lookup import changes_for, language_at
+from gpusync.checker.fixes.waves.locks import lock_rewrites
+from gpusync.checker.fixes.waves.width import for_any_wave, has_same_results
 from gpusync.checker.patches import Change
 from gpusync.checker.run import Exploration, Subject
-from gpusync.checker.run.results import Fault, Race
+from gpusync.checker.run.results import SURVIVED, Fault, Hang, Race
 from gpusync.ir.source import CompileError
-from gpusync.loading.edited.files import CannotRecompileError
+from gpusync.loading.edited.files import OPTIMISED, CannotRecompileError
 
 _SEARCHES = 6
 _REWRITES = 6
@@ -34,6 +37,7 @@ _HOST = (
     "the change to host code was tried only on the accesses that the host had made, and was not compiled; "
     "run the program again to check it"
 )
+_UNCOVERS = "this ends the hang, and a fault of kind `{}` then shows; apply it, and check again"
 _NOT_COMPILED = "this was tried only on the compiled kernel, since {}; check again once you have applied it"
 
 
@@ -95,25 +99,73 @@ class _Trial:
         return repair.explore(subject, written[0].run.schedule, repair.ignores).ok
 
 
+def changes_of(diagnoses: Collection[Diagnosis]) -> list[Change] | None:
+    """The text of all their fixes, or None if some fix has none that can be compiled."""
+    edits = in_text_order(combine(part.edit for each in diagnoses for part in each.parts))
+    if any(_is_for_host(edit) or not changes_for(edit) for edit in edits):
+        return None
+    rewritten = (change for each in diagnoses if each.rewrite for change in each.rewrite.changes)
+    return [*(change for edit in edits for change in changes_for(edit)), *rewritten]
+
+
 def _try_rewrites(repair: Repair) -> None:
-    """Give each race that has only a hint the first rewrite that mends it, along with the other fixes."""
-    diagnoses, edits = repair.diagnoses.values(), in_text_order(combine(part.edit for part in repair.parts))
-    if not repair.is_affordable or any(_is_for_host(edit) or not changes_for(edit) for edit in edits):
-        return
-    changes = [change for edit in edits for change in changes_for(edit)]
-    for diagnosis in diagnoses:
-        if diagnosis.parts or not isinstance(diagnosis.fault, Race) or is_asynchronous(diagnosis.fault):
-            continue
-        lines = {(change.file, change.line) for change in changes}
-        for rewrite in itertools.islice(rewrites(diagnosis.subject, diagnosis.fault), _REWRITES):
-            is_apart = lines.isdisjoint((change.file, change.line) for change in rewrite.changes)
-            if is_apart and _mends(repair, diagnosis.fault, diagnosis, [*changes, *rewrite.changes]):
+    """Give each fault that has only a hint the first rewrite that mends it, along with the other fixes."""
+    diagnoses = repair.diagnoses.values()
+    for diagnosis in (each for each in diagnoses if repair.is_affordable and not each.parts):
+        if (changes := changes_of(diagnoses)) is None:
+            return
+        for rewrite in itertools.islice(_rewrites_for(diagnosis), _REWRITES):
+            if _is_apart(rewrite, changes) and _mends(repair, diagnosis, [*changes, *rewrite.changes]):
                 diagnosis.rewrite, diagnosis.verified = rewrite, True
-                changes += rewrite.changes
                 break
+        else:
+            if not diagnosis.on_32_lanes:
+                mend_lock(diagnosis, repair.original, changes, repair.explore, repair.waived)
 
 
-def _mends(repair: Repair, race: Race, diagnosis: Diagnosis, changes: list[Change]) -> bool:
+def _rewrites_for(diagnosis: Diagnosis) -> Iterator[Spelling]:
+    if diagnosis.on_32_lanes:
+        yield from filter(None, [for_any_wave(diagnosis.assumptions)])
+    elif isinstance(diagnosis.fault, Race) and not is_asynchronous(diagnosis.fault):
+        yield from rewrites(diagnosis.subject, diagnosis.fault)
+
+
+def _is_apart(rewrite: Spelling, changes: Iterable[Change]) -> bool:
+    return not any(
+        own.file == other.file and own.line <= other.end_line and other.line <= own.end_line
+        for own, other in itertools.product(rewrite.changes, changes)
+    )
+
+
+def mend_lock(
+    diagnosis: Diagnosis, subject: Subject, changes: list[Change] | None, explore: Explore, waived: Ignore
+) -> None:
+    """If lanes wait within their wave, find a rewrite with which the code ends, optimised or not.
+
+    The hang may have hidden other faults. The rewrite is then only a hint, and says so.
+    """
+    if changes is None or not (isinstance(diagnosis.fault, Hang) and diagnosis.fault.is_within_wave):
+        return
+    for rewrite in itertools.islice(lock_rewrites(subject, diagnosis.fault), _REWRITES):
+        if not _is_apart(rewrite, changes):
+            continue
+        try:
+            builds = [
+                recompiled(each, [*changes, *rewrite.changes])
+                for each in (subject, varied(subject, OPTIMISED))
+            ]
+        except (CompileError, CannotRecompileError):
+            continue
+        ends = (explore(each, None, lambda fault: fault.kind in SURVIVED or waived(fault)) for each in builds)
+        if (written := next(ends)).ok and next(ends).ok:
+            left = [fault.kind for run in written.runs for fault in run.faults if not waived(fault)]
+            diagnosis.rewrite, diagnosis.verified = rewrite, not left
+            diagnosis.caveat = _UNCOVERS.format(left[0]) if left else ""
+            return
+
+
+def _mends(repair: Repair, diagnosis: Diagnosis, changes: list[Change]) -> bool:
+    race = diagnosis.fault
     others = (each for each in repair.diagnoses.values() if each is not diagnosis)
     unfixed = [each.fault for each in others if not (each.parts or each.rewrite)]
 
@@ -126,7 +178,9 @@ def _mends(repair: Repair, race: Race, diagnosis: Diagnosis, changes: list[Chang
     except (CompileError, CannotRecompileError):
         return False
     after = repair.explore(subject, diagnosis.run.schedule, ignores)
-    if not after.ok or race.reason is not Reason.UNFENCED:
+    if after.ok and diagnosis.on_32_lanes:
+        return has_same_results(diagnosis.on_32_lanes, after)
+    if not after.ok or not isinstance(race, Race) or race.reason is not Reason.UNFENCED:
         return after.ok
     # Fences in the wrong places can make a signal look like none, so the accesses must now be ordered.
     is_ordered = all(conflict.address != race.place.address for conflict in after.runs[0].conflicts)

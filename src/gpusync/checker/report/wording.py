@@ -42,6 +42,7 @@ from gpusync.checker.report.hints import (
 from gpusync.checker.report.pipelines import LACKS, PipelineWording, mbarrier_at
 from gpusync.checker.report.registers import register_words
 from gpusync.checker.report.styled import count
+from gpusync.checker.report.waves import bare_barrier_notes, in_waves, wave_wait_hint, with_width
 from gpusync.checker.run import Subject
 from gpusync.checker.run.memory import Place
 from gpusync.checker.run.results import (
@@ -87,6 +88,10 @@ _GAP_LABELS = {
     Missing.SEQ_CST: "this read may run ahead of the thread's own write",
     Missing.ORDER: "this is too weak",
     Missing.LANES: "these are only the lanes that happen to be here together",
+}
+_BARE_LABELS = {
+    Missing.RELEASE: "no fence releases before this barrier",
+    Missing.ACQUIRE: "no fence acquires after this barrier",
 }
 _IN_TENSOR_MEMORY = "lane {}, column {} of tensor memory"
 _EQUAL_VALUES = "both stored the same value on these inputs; if they always do, let one thread store it"
@@ -154,13 +159,14 @@ class Wording:
         spellings = [spelling for spelling in spelled if spelling]
         written = all(spelling.changes for spelling in spellings)
         changes = in_order(change for spelling in spellings for change in spelling.changes if written)
-        return Finding(
+        finding = Finding(
             diagnosis.fault.kind,
             draft.message,
             self._task(steps_of(fault)[0]).name,
             tuple(dict.fromkeys(locations)),
             (
                 *draft.notes,
+                *bare_barrier_notes(gaps),
                 *_convention(fault),
                 *_how_seen(diagnosis.run),
                 *(() if waiver or diagnosis.parts else _aftermath(diagnosis)),
@@ -174,6 +180,7 @@ class Wording:
             waiver,
             diagnosis.caveat,
         )
+        return in_waves(with_width(finding, diagnosis)) if self._subject.rules.lockstep else finding
 
     def _gap_marks(self, gap: Gap, fault: Fault) -> Iterator[tuple[Site, str]]:
         follows_step = gap.other is not None and gap.other.kind in (SiteKind.ASYNC_WAIT, SiteKind.PROXY_FENCE)
@@ -453,12 +460,12 @@ class Wording:
                 f"launch at most {count(resident, 'block')}, cooperatively, and loop over the work; "
                 "or let the last block to arrive do what the others wait for"
             )
-        elif any(waiting.behind_wave for waiting in hang.waiting):
+        elif hang.is_within_wave:
             draft = Draft("lanes in lockstep wait for a lane of their own wave", marks)
             draft.notes.append(
                 f"on {self._subject.rules.name}, a lane that spins holds back the rest of its wave"
             )
-            draft.hint = "use `gs.Mutex`, or do the guarded work inside a loop that ends on a ballot"
+            draft.hint = wave_wait_hint(hang)
         elif is_asynchronous(hang):
             draft = self._pipelines.hang(hang, diagnosis.gaps, diagnosis.verified, marks)
         elif polled:
@@ -554,6 +561,8 @@ def _gap_marks(gap: Gap, fault: Fault) -> Iterator[tuple[Site, str]]:
             )
         elif gap.other.span not in accesses:
             yield gap.other, "only this thread waits for the signal; the rest of its block goes ahead"
+    elif gap.site.is_bare and gap.missing in _BARE_LABELS:
+        yield gap.site, _BARE_LABELS[gap.missing]
     elif gap.missing in _GAP_LABELS and fault.kind != "lane":
         yield gap.site, _GAP_LABELS[gap.missing]
         if gap.fence:
@@ -578,7 +587,11 @@ def _only_strict(convention: Convention) -> str:
 
 
 def _lacks(gaps: Iterable[Gap]) -> str:
-    return " and ".join(itertools.islice(dict.fromkeys(gap.missing.value for gap in gaps), 2))
+    words = (
+        "a barrier without its fences" if gap.site.is_bare and not gap.fence else gap.missing.value
+        for gap in gaps
+    )
+    return " and ".join(itertools.islice(dict.fromkeys(words), 2))
 
 
 def _verb(site: Site, writes: bool) -> str:

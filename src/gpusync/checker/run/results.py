@@ -178,6 +178,10 @@ class Hang:
     kind = "hang"
 
     @property
+    def is_within_wave(self) -> bool:
+        return any(each.behind_wave for each in self.waiting)
+
+    @property
     def awaits_others(self) -> bool:
         """Whether work from outside these tasks could end it, by writing the global memory that is polled."""
         polls_global = any(each.place and each.place.space is Space.GLOBAL for each in self.waiting)

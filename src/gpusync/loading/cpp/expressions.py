@@ -80,6 +80,27 @@ def callee_name(source: CppSource, call: Node) -> str:
     return source.text_of(node)
 
 
+def arguments_of(call: Node) -> list[Node]:
+    listed = call.child_by_field_name("arguments")
+    return listed.named_children if listed else []
+
+
+def position_of(node: Node) -> int | None:
+    """The offset at which clang's line table places an expression: mostly its operator, or its last name."""
+    field = node.child_by_field_name
+    match node.type:
+        case "assignment_expression" | "binary_expression" | "update_expression" | "pointer_expression":
+            return (field("operator") or node).start_byte
+        case "call_expression" | "subscript_expression" | "field_expression" | "template_function":
+            inner = field("function") or field("field") or field("argument") or field("name")
+            return position_of(inner) if inner else None
+        case "parenthesized_expression":
+            return position_of(node.named_children[0]) if node.named_children else None
+        case "identifier" | "field_identifier" | "qualified_identifier" | "gnu_asm_expression":
+            return node.start_byte
+    return None
+
+
 def fields_named(source: CppSource, name: str) -> list[Declared]:
     return [each for each in declarations_of(source, name) if each.node.type == "field_declaration"]
 

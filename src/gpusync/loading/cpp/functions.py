@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _DEVICE_MARKS = {"__global__", "__device__"}
 _HOST_MACROS = {"CUDART_CB", "CUDA_CB"}
-_HOST_CALL = re.compile(r"<<<|\bcuda(Malloc|Memcpy|Host|Stream|Event|DeviceSynchronize)")
+_HOST_CALL = re.compile(r"<<<|\b(cuda|hip)(Launch|Malloc|Memcpy|Host|Stream|Event|DeviceSynchronize)")
 
 
 def is_host_code(source: CppSource, line: int, at_start: bool = False) -> bool:

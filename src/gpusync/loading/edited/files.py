@@ -35,6 +35,7 @@ class Variation(NamedTuple):
 
 
 AS_WRITTEN = Variation()
+OPTIMISED = Variation(is_optimised=True)
 SOURCE_CHANGED = "the source has changed since it was compiled"
 
 

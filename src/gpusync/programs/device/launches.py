@@ -196,7 +196,7 @@ class Launches:
     def _record(self, inspection: _Inspection, launches: Mapping[int, Launch], plans: list[Plan]) -> Verdict:
         verdict, report, subject = self._checks.judge(inspection), inspection.report, inspection.subject
         faults = [fault for run in inspection.exploration.runs for fault in run.faults]
-        for fault in (*faults, *(each.fault for each in inspection.unfolding.shown)):
+        for fault in (*faults, *(each.fault for each in inspection.second_build.shown)):
             if inspection.excuse and inspection.excuse(subject, fault):
                 continue
             if (key := identity(fault)) in self._checks.known and not inspection.is_waived(fault):

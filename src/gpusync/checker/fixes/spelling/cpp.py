@@ -1,4 +1,4 @@
-"""What the edits of host C++ and of CUDA C++ share: changing text by its syntax, and memory orders."""
+"""What the edits of host C++ and of device code share: changing text by its syntax, and memory orders."""
 
 from __future__ import annotations
 
@@ -83,7 +83,8 @@ class Cpp(Language):
             pairs = []
             for (start, end), new in group:
                 changes.append(Change(self.at.file, *source.position(start), *source.position(end), new))
-                pairs.append(" ".join(f"`{new}` in place of `{source.code[start:end]}`".split()))
+                old = source.code[start:end].strip() or source.text[start:end]  # Or it is in a macro.
+                pairs.append(" ".join(f"`{new}` in place of `{old}`".split()))
             advice.append(f"{' and '.join(dict.fromkeys(pairs))} on line {line}")
         return Spelling(f"use {', and '.join(advice)}", tuple(changes))
 
@@ -94,7 +95,7 @@ class Cpp(Language):
 
     def _ops_of(self, call: Node) -> tuple[Op, ...] | None:
         name = callee_name(self.source, call)
-        name = re.sub(r"^(__(nv_)?)?atomic_(flag_)?|(_n|_explicit)$", "", name)
+        name = re.sub(r"^(__(nv_|hip_|scoped_)?)?atomic_(flag_)?|(_n|_explicit)$", "", name)
         return next((ops for names, ops in _CALLS.items() if re.fullmatch(names, name)), None)
 
     def order_arguments(self, op: Op) -> list[OrderArgument]:

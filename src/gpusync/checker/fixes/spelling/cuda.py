@@ -8,38 +8,25 @@ from typing import TYPE_CHECKING
 from gpusync.checker.fixes.edits import Action, Edit
 from gpusync.checker.fixes.remedies import Addition, Amendment, ClusterSync, Commit, GroupWait, PhaseWait
 from gpusync.checker.fixes.spelling import ptx
-from gpusync.checker.fixes.spelling.cpp import FENCE, Cpp, Swap
-from gpusync.checker.fixes.spelling.language import Phrases, Spelling, threadfence, word
+from gpusync.checker.fixes.spelling.cpp import FENCE, Swap
+from gpusync.checker.fixes.spelling.device import CLASSIC_ATOMIC, DeviceCpp, suffix
+from gpusync.checker.fixes.spelling.language import Phrases, Spelling, word
 from gpusync.checker.fixes.spelling.libcu import scope_swaps
 from gpusync.checker.fixes.spelling.operands import amended_text, amendment_advice
 from gpusync.checker.source import indentation
-from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.ops import Op
 from gpusync.ir.types import Agent, Order, Scope, Type, float32, float64, int64, uint64
-from gpusync.loading.cpp.expressions import fields_named, is_bit_field, operator_of, type_of
-from gpusync.loading.cpp.source import descendants
+from gpusync.loading.cpp.expressions import type_of
 from gpusync.loading.cpp.variables import declarations_of
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-_STATEMENTS = {
-    Op.BARRIER: "__syncthreads",
-    Op.SYNC_LANE: "__syncwarp",
-    Op.GRID_WAIT: "cudaGridDependencySynchronize",
-}
-_ATOMIC = r"\b(atomic(?:Add|Sub|Exch|Min|Max|Inc|Dec|CAS|And|Or|Xor))(_block|_system)?\b"
 _DEVICE_SCOPE_ONLY = re.compile(r"half|bfloat16|short|int16_t")
 """The classic atomics on these types have no `_block` or `_system` form."""
 _EXCHANGEABLE = re.compile(r"unsigned( long long)?( int)?|int|(\w*::)*u?int32_t")
 """The integers that `atomicExch` takes."""
 _MBARRIER_TYPE = re.compile(r"(\w*::)*(u?int64_t|__mbarrier_t)|(unsigned )?long( long)?( int)?")
-_OPERATORS = {
-    AtomicOp.ADD: {"+=": "Add", "++": "Add", "-=": "Sub", "--": "Sub"},
-    AtomicOp.OR: {"|=": "Or"},
-    AtomicOp.XOR: {"^=": "Xor"},
-    AtomicOp.AND: {"&=": "And"},
-}
 _WITHOUT_ATOMIC_SUB: dict[Type | None, str] = {
     float32: "float",
     float64: "double",
@@ -47,7 +34,8 @@ _WITHOUT_ATOMIC_SUB: dict[Type | None, str] = {
 }
 
 
-class Cuda(Cpp):
+class Cuda(DeviceCpp):
+    without_atomic_sub = _WITHOUT_ATOMIC_SUB
     phrases = Phrases(
         grid_barrier="`grid.sync()`",
         cluster_barrier="`cluster.sync()`; a relaxed arrival orders nothing",
@@ -60,9 +48,6 @@ class Cuda(Cpp):
             return ptx.Ptx(self.at).fence_order(edit)
         explicit = edit.action is Action.SET and len(self.order_arguments(edit.op)) == 1
         return edit.new.order if explicit else Order.SEQ_CST
-
-    def statement(self, edit: Edit) -> str:
-        return f"__{threadfence(edit.new.scope)}();" if edit.op is Op.FENCE else f"{_STATEMENTS[edit.op]}();"
 
     def addition(self, addition: Addition) -> str | None:
         if isinstance(addition, PhaseWait):
@@ -133,7 +118,9 @@ class Cuda(Cpp):
         if edit.op is Op.FENCE and len(fences := self.find(FENCE)) == 1:
             return self.replace((fences[0].span(), self.statement(edit).rstrip(";")))
         if edit.op in (Op.ATOMIC_UPDATE, Op.ATOMIC_CAS):
-            atomics = [each for each in self.find(_ATOMIC) if (each[2] or "") == _suffix(edit.old.scope)]
+            atomics = [
+                each for each in self.find(CLASSIC_ATOMIC) if (each[2] or "") == suffix(edit.old.scope)
+            ]
             if len(atomics) > 1:
                 atomics = [each for each in atomics if (each[1] == "atomicCAS") == (edit.op is Op.ATOMIC_CAS)]
             if len(atomics) == 1:
@@ -153,7 +140,7 @@ class Cuda(Cpp):
         pointer = type_of(self.source, next(iter(arguments.named_children), None) if arguments else None)
         if edit.new.order is not edit.old.order or (pointer and _DEVICE_SCOPE_ONLY.search(pointer.base)):
             return None
-        return self.replace((atomic.span(), atomic[1] + _suffix(edit.new.scope)))
+        return self.replace((atomic.span(), atomic[1] + suffix(edit.new.scope)))
 
     def _set_libcu(self, edit: Edit) -> Spelling | None:
         swaps: list[Swap] = []
@@ -183,61 +170,16 @@ class Cuda(Cpp):
         active = self.only(r"\b__activemask\(\)") if edit.op is Op.LANE_MASK else None
         return self.swap((active, "0xffffffffu")) if active else super().whole_warp(edit)
 
-    def update(self, edit: Edit) -> Spelling | None:
-        names = _OPERATORS[edit.update]
-        assignment = self._assignment(*names)
-        if assignment is None or edit.new.order is not Order.RELAXED:
-            return None
-        update, address, value = assignment
-        name = names[operator_of(update)]
-        if name == "Sub" and edit.type in _WITHOUT_ATOMIC_SUB:
-            name, value = "Add", f"-({_WITHOUT_ATOMIC_SUB[edit.type]})({value})"
-        # The 64-bit atomics take only this type: not `size_t`, and not `long long`.
-        cast = "(unsigned long long*)" if edit.type in (int64, uint64) else ""
-        if edit.op is Op.ATOMIC_STORE:
-            # No atomic function takes a pointer to volatile.
-            type_ = type_of(self.source, update.child_by_field_name("left") or update.named_children[0])
-            if type_ is None:
-                return None
-            cast = cast if cast and type_.is_integer else f"({type_.base}*)"
-        text = f"atomic{name}{_suffix(edit.new.scope)}({cast}{address}, {value})"
-        return self.replace((update.byte_range, text))
-
     def atomic(self, edit: Edit) -> Spelling | None:
         """Only relaxed accesses have a classic form."""
         if edit.new.order is not Order.RELAXED:
             return None
         if edit.op is Op.LOAD:
             return Spelling(f"make the read on line {self.at.line} volatile or atomic")
-        if assignment := self._assignment("="):
-            store, address, value = assignment
-            type_ = type_of(self.source, store.child_by_field_name("left"))
+        if assignment := self.assignment("="):
+            store, target, address, value = assignment
+            type_ = type_of(self.source, target)
             if type_ and type_.is_integer and not _EXCHANGEABLE.fullmatch(type_.base):
                 return Spelling(f"make the write on line {self.at.line} volatile or atomic")
-            return self.replace(
-                (store.byte_range, f"atomicExch{_suffix(edit.new.scope)}({address}, {value})")
-            )
+            return self.replace((store.byte_range, f"atomicExch{suffix(edit.new.scope)}({address}, {value})"))
         return None
-
-    def _assignment(self, *operators: str) -> tuple[Node, str, str] | None:
-        """The line's one statement with such an operator, the address that it writes, and its operand."""
-        found = self.statements_that_assign(*operators)
-        if len(found) != 1 or found[0].has_error or not self.is_parsed:
-            return None
-        field = found[0].child_by_field_name
-        target, value = field("left") or field("argument"), field("right")
-        if target is None or self._is_bit_field(target):
-            return None
-        if value and any(
-            each.type in ("assignment_expression", "initializer_list") for each in descendants(value)
-        ):
-            return None
-        return found[0], self.address_of(target), self.text(value) if value else "1"
-
-    def _is_bit_field(self, target: Node) -> bool:
-        name = target.child_by_field_name("field") or target
-        return any(map(is_bit_field, fields_named(self.source, self.text(name))))
-
-
-def _suffix(scope: Scope) -> str:
-    return "" if scope is Scope.DEVICE else f"_{word(scope)}"

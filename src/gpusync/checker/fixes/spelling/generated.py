@@ -1,4 +1,7 @@
-"""NVIDIA Warp and TileLang place a kernel's barriers themselves, so its faults get only hints."""
+"""NVIDIA Warp and TileLang place a kernel's barriers themselves, so its faults get only hints.
+
+So do those of LLVM IR that has no source.
+"""
 
 from __future__ import annotations
 

@@ -35,6 +35,8 @@ class Phrases(NamedTuple):
     plain_load: str = "use a plain load"
     bounds: str = "check the index against the array's length"
     shared_bytes: str = "`shared_bytes=`, or `--shared-bytes`"
+    wave_lock: str = ""
+    """The loop in which lanes of one wave may contend for a lock."""
 
 
 class Language(ABC):
@@ -76,6 +78,7 @@ class Language(ABC):
                 Action.WHOLE_WARP: self.whole_warp,
                 Action.UPDATE: self.update,
                 Action.ATOMIC: self.atomic,
+                Action.SURROUND: self.surround,
             }
             return forms[edit.action](edit)
         addition = edit.remedy if isinstance(edit.remedy, Addition) else None
@@ -127,6 +130,13 @@ class Language(ABC):
 
     def atomic(self, edit: Edit) -> Spelling | None:
         return None
+
+    def surround(self, edit: Edit) -> Spelling | None:
+        return None
+
+    def definition(self) -> str:
+        """The name of the macro or the wrapper that a barrier comes from. Its uses are mended together."""
+        return ""
 
     def matches(self, pattern: str) -> list[re.Match[str]]:
         """The pattern's matches in the line, up to any comment."""

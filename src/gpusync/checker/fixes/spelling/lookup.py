@@ -8,6 +8,7 @@ import re
 from gpusync.checker.fixes.edits import Edit
 from gpusync.checker.fixes.spelling.cuda import Cuda
 from gpusync.checker.fixes.spelling.generated import Generated
+from gpusync.checker.fixes.spelling.hip import Hip
 from gpusync.checker.fixes.spelling.host import Host
 from gpusync.checker.fixes.spelling.language import Language, Spelling
 from gpusync.checker.fixes.spelling.numba import Numba
@@ -17,7 +18,7 @@ from gpusync.checker.fixes.spelling.triton import Triton
 from gpusync.checker.fixes.statements import is_ptx, python_tree
 from gpusync.checker.patches import Change
 from gpusync.checker.source import source_lines
-from gpusync.ir.source import Span
+from gpusync.ir.source import HIP, Span
 from gpusync.loading.cpp.functions import is_host_code
 from gpusync.loading.cpp.source import parse
 
@@ -30,6 +31,10 @@ def language_at(at: Span) -> Language:
     if tree is None:
         if is_ptx(text) or at.file.endswith(".ptx"):
             return Ptx(at)
+        if at.dialect == HIP:
+            return Hip(at)
+        if at.file.endswith(".ll"):
+            return Generated(at)
         # In C++, only the span of a whole statement, next to which a new one goes, has an end.
         on_host = is_host_code(parse(text).showing(at.line), at.line, at_start=bool(at.end_line))
         return Host(at) if on_host else Cuda(at)

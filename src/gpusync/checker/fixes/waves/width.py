@@ -1,0 +1,63 @@
+"""Tell whether a fault comes from the size of a wave, by checking the same source on 32 lanes.
+
+That run is also the judge of the rewrite, which may well clear the fault and yet compute something else.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpusync.checker.fixes.recompiling import varied
+from gpusync.checker.fixes.spelling.language import Spelling
+from gpusync.checker.fixes.waves.assumptions import Assumption, assumptions
+from gpusync.checker.patches import in_order
+from gpusync.checker.run import Exploration, Subject
+from gpusync.checker.run.results import Run
+from gpusync.checker.run.rules import rules_for
+from gpusync.ir.source import CompileError
+from gpusync.loading.edited.files import CannotRecompileError, Variation
+
+NARROW_TARGET = "gfx1100"
+
+
+class Width:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+
+    @functools.cached_property
+    def assumptions(self) -> tuple[Assumption, ...]:
+        return tuple(assumptions(self._subject.program)) if self._subject.rules.lanes > 32 else ()
+
+    @functools.cached_property
+    def narrow(self) -> Subject | None:
+        """The subject on 32 lanes, if its source seems to assume them and compiles for them."""
+        subject = self._subject
+        if not self.assumptions or not all(task.vary for task in subject.kernels):
+            return None
+        try:
+            narrow = varied(subject, Variation(arch=NARROW_TARGET))
+        except (CompileError, CannotRecompileError):
+            return None
+        return replace(narrow, rules=rules_for(NARROW_TARGET, subject.rules.is_strict))
+
+
+def for_any_wave(found: Sequence[Assumption]) -> Spelling | None:
+    """Half a change could hide the fault, so there is none unless it covers every assumption."""
+    if not all(each.changes for each in found):
+        return None
+    advice = ", ".join(dict.fromkeys(each.advice for each in found))
+    changes = in_order(change for each in found for change in each.changes)
+    return Spelling(f"write it for waves of any size: {advice}", changes)
+
+
+def first_run(exploration: Exploration) -> Run | None:
+    return next((run for run in exploration.runs if run.schedule.number == 1), None)
+
+
+def has_same_results(narrow: Run, after: Exploration) -> bool:
+    wide = first_run(after)
+    return wide is not None and all(map(np.array_equal, narrow.outputs, wide.outputs))

@@ -1,0 +1,100 @@
+"""Look for the hangs that a HIP or OpenCL kernel has only once clang has optimised it.
+
+The code is checked as it was written, but the optimised code is what runs. The optimiser treats each lane as
+a thread of its own, so it may move an unlock out of its loop, to where the lanes that spin hold it back.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+
+from gpusync.checker.faults import steps_of
+from gpusync.checker.fixes.recompiling import varied
+from gpusync.checker.fixes.search import Diagnosis, Explore, Ignore
+from gpusync.checker.fixes.verification import changes_of, mend_lock
+from gpusync.checker.report.findings import Finding
+from gpusync.checker.run import Exploration, Subject
+from gpusync.checker.run.results import SURVIVED, Fault, Hang
+from gpusync.checker.source import Location
+from gpusync.ir.lockstep import rounds_with
+from gpusync.ir.ops import Op
+from gpusync.ir.program import Program
+from gpusync.ir.source import CompileError
+from gpusync.loading.edited.files import OPTIMISED, CannotRecompileError
+
+_READS = (Op.ATOMIC_LOAD, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
+_WRITES = (Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
+_NOTE = (
+    "the code as written ends, but the optimised code (-O3) hangs: clang may move what follows a lane's last "
+    "round out of its loop"
+)
+_UNCHECKED = "the optimised code, in which a wave might hang, could not be checked: {}"
+
+
+@functools.lru_cache(maxsize=64)
+def may_wait_within_wave(program: Program) -> bool:
+    """Whether a loop uses what an atomic or volatile access reads, and another such access writes."""
+    used = {operand for step in program.instructions() for operand in step.operands}
+    reads = {
+        step for step in program.instructions() if step.op in _READS and not used.isdisjoint(step.results)
+    }
+    writes = {step.span for step in program.instructions() if step.op in _WRITES}
+    # A compare-and-swap that only retries waits for nobody.
+    polls = {read for read in reads if len(writes) > (read.span in writes)}
+    return bool(polls and rounds_with(program, polls.__contains__))
+
+
+class Optimising:
+    """The optimised build's part in one check, with the same face as `Unfolding`."""
+
+    def __init__(self, first: Subject, checked: Exploration, explore: Explore, ignores: Ignore) -> None:
+        self.notes: list[str] = []
+        self.exploration = Exploration([], None)
+        self.limit = ""
+        self.shown: list[Diagnosis] = []
+        """Each hang, with no fix."""
+        self._first, self._explore = first, explore
+        faults = [fault for run in checked.runs for fault in run.faults]
+        kernels = [task for task in first.kernels if task.vary and task.geometry.threads > 1]
+        chosen = {task.program for task in kernels if may_wait_within_wave(task.program)}
+        if not chosen or checked.inconclusive or any(fault.kind not in SURVIVED for fault in faults):
+            return
+        try:
+            subject = varied(first, OPTIMISED, chosen)
+        except (CompileError, CannotRecompileError) as error:
+            self.limit = _UNCHECKED.format(str(error).splitlines()[0].rstrip(":"))
+            return
+
+        def is_news(fault: Fault) -> bool:
+            """The optimiser may turn a race into any other hang."""
+            return isinstance(fault, Hang) and (fault.is_within_wave or not faults)
+
+        self.exploration = explore(subject, None, lambda fault: not is_news(fault) or ignores(fault))
+        seen = [(fault, run) for run in self.exploration.runs for fault in run.faults]
+        self.shown = [Diagnosis(fault, subject, run) for fault, run in seen if is_news(fault)]
+        stops = [fault for fault, _ in seen if fault.kind not in (*SURVIVED, Hang.kind)]
+        if stop := self.exploration.inconclusive:
+            at = f" (at {Location.of(stop.site.span)})" if stop.site else ""
+            self.limit = _UNCHECKED.format(stop.message + at)
+        elif stops and not faults:
+            where = Location.of(steps_of(stops[0])[0].site.span)
+            self.limit = _UNCHECKED.format(f"a fault of the kind `{stops[0].kind}` stops it (at {where})")
+            self.shown, self.exploration = [], replace(self.exploration, failing=None)
+
+    def noted(self, finding: Finding, fault: Fault) -> Finding:
+        if not any(fault is each.fault for each in self.shown):
+            return finding
+        return replace(finding, message=f"once optimised, {finding.message}", notes=(_NOTE, *finding.notes))
+
+    def merged(
+        self,
+        first: list[Diagnosis],
+        diagnose: Callable[[Subject, Exploration, Ignore], list[Diagnosis]],
+        ignores: Ignore,
+    ) -> list[Diagnosis]:
+        hangs = [each for each in self.shown if not ignores(each.fault)][:1]
+        for hang in hangs:
+            mend_lock(hang, self._first, changes_of(first), self._explore, ignores)
+        return first + hangs

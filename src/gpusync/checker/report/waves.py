@@ -1,0 +1,83 @@
+"""Words for what is particular to AMD: waves, their size, their locks and their bare barriers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gpusync.checker.engine.state.codes import Reason
+from gpusync.checker.faults import steps_of
+from gpusync.checker.fixes.links import Gap
+from gpusync.checker.fixes.search import Diagnosis
+from gpusync.checker.fixes.spelling.lookup import language_at
+from gpusync.checker.fixes.waves.width import NARROW_TARGET
+from gpusync.checker.report.findings import Finding
+from gpusync.checker.run.results import Fault, Hang, LaneFault
+from gpusync.checker.source import Location, source_line, written_at
+from gpusync.ir.attributes import AtomicOp
+from gpusync.ir.ops import Op
+
+_WARP = re.compile(r'`[^`]*`|"[^"]*"|(?<![\w.-])warp(?=s?\b)')
+_ANY_SIZE = (
+    "write it for waves of any size: use `warpSize` in place of 32, start shuffles at `warpSize / 2`, keep "
+    "ballots in `unsigned long long` with `__popcll` and `__ffsll`, and name every lane with `~0ull`"
+)
+_WAIT = "__builtin_amdgcn_s_waitcnt"
+_BARE = "a bare barrier only makes threads meet: without fences, the compiler may move accesses across it"
+
+
+def in_waves(finding: Finding) -> Finding:
+    """Say wave for warp, except in quoted code and in the user's own words."""
+
+    def reworded(text: str) -> str:
+        return _WARP.sub(lambda match: "wave" if match[0] == "warp" else match[0], text)
+
+    return replace(
+        finding,
+        message=finding.message if finding.kind == "assert" else reworded(finding.message),
+        locations=tuple(replace(at, label=reworded(at.label)) for at in finding.locations),
+        notes=tuple(map(reworded, finding.notes)),
+        fix=reworded(finding.fix),
+    )
+
+
+def with_width(finding: Finding, diagnosis: Diagnosis) -> Finding:
+    """Point at the text that assumes 32 lanes, if the fault comes from that."""
+    if not diagnosis.on_32_lanes and not (diagnosis.assumptions and _is_for_32_lanes(diagnosis.fault)):
+        return finding
+    marks = [Location.of(each.at, each.label, "link") for each in diagnosis.assumptions]
+    notes = finding.notes
+    if diagnosis.on_32_lanes:
+        rules = diagnosis.subject.rules
+        notes = (
+            f"on {NARROW_TARGET}, with 32 lanes, there is no such fault; {rules.name} has {rules.lanes}",
+            *notes,
+        )
+    fix = finding.fix if finding.changes else _ANY_SIZE
+    return replace(finding, locations=(*finding.locations, *marks), notes=notes, fix=fix)
+
+
+def _is_for_32_lanes(fault: Fault) -> bool:
+    if not isinstance(fault, LaneFault):
+        return False
+    return fault.reason is Reason.HALF_WAVE or (
+        fault.reason is Reason.NOT_IN_MASK and fault.mask == 0xFFFFFFFF
+    )
+
+
+def bare_barrier_notes(gaps: Sequence[Gap]) -> Iterator[str]:
+    for at in [written_at(gap.site.span) for gap in gaps if gap.site.is_bare and not gap.fence][:1]:
+        follows_wait = any(_WAIT in source_line(at.file, line) for line in (at.line - 1, at.line))
+        yield _BARE + f". `{_WAIT}` is no fence" * follows_wait
+
+
+def wave_wait_hint(hang: Hang) -> str:
+    poll = steps_of(hang)[0].site
+    loop = language_at(written_at(poll.span)).phrases.wave_lock
+    if not loop:
+        return "use `gs.Mutex`, or do the guarded work inside a loop that ends on a ballot"
+    lock = f"let one lane of each wave take the lock, or unlock inside a loop that ends on a vote: {loop}"
+    if poll.instruction.op is Op.ATOMIC_CAS or poll.instruction.attribute is AtomicOp.EXCHANGE:
+        return lock
+    return f"put the awaited lane in another wave, or have it write before the wait. For a lock, {lock}"

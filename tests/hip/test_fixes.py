@@ -1,0 +1,102 @@
+"""A faulty HIP kernel gives one finding, whose diff mends it and leaves its results right.
+
+The comment above a kernel gives its launch and the kind that it `finds`. Then comes the right `out[0]`, with
+a text that its verified diff `adds`; or else a text that the finding only `hints`.
+The verdicts are model-labelled, from LLVM's AMDGPUUsage.
+"""
+
+import functools
+import re
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import gpusync as gs
+from gpusync.checker.patches import apply_changes
+from tests.support import IS_SLOW
+
+FOLDER = Path(__file__).with_name("faulty")
+QUICK = {
+    "second_load_of_a_line",
+    "plain_flag",
+    "bare_barrier_in_a_macro",
+    "barrier_on_shared_memory",
+    "ballot_in_32_bits",
+    "row_for_each_warp",
+    "optimised_lock",
+}
+
+
+class Case(NamedTuple):
+    path: Path
+    grid: str
+    block: str
+    kind: str
+    out0: str
+    text: str
+    kernel: str
+
+    def __str__(self):
+        return self.kernel
+
+    def check(self, module):
+        launch = module[self.kernel][int(self.grid), int(self.block)]
+        return gs.check(launch, *np.zeros((3, 2048), np.int32), schedules=None if IS_SLOW else 8)
+
+
+COMMENT = r"// grid=(\d+) block=(\d+) finds=(\w+) (?:out0=(\S+) adds|hints): (.*)\nKERNEL\((\w+)\)"
+CASES = [
+    Case(path, *fields)
+    for path in sorted(FOLDER.glob("*.hip"))
+    for fields in re.findall(COMMENT, path.read_text())
+    if IS_SLOW or fields[-1] in QUICK
+]
+load = functools.cache(gs.load)
+
+
+@functools.cache
+def findings(case):
+    return case.check(load(case.path)).findings
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_the_fault_is_one_finding_with_advice_in_hips_words(case):
+    (finding,) = findings(case)
+    assert finding.kind == case.kind
+    assert finding.verified == bool(case.out0), finding
+    added = "\n".join(line for line in finding.diff.splitlines() if line.startswith("+"))
+    assert case.text in (added if case.out0 else finding.fix), finding
+    assert not (finding.verified and finding.caveat), finding
+    words = " ".join([finding.message, finding.fix, *finding.notes, *(at.label for at in finding.locations)])
+    assert not re.search(r"\bwarps?\b|cuda|gs\.|atomic\w+_block", words), finding
+
+
+@pytest.mark.parametrize("path", sorted({case.path for case in CASES}), ids=lambda path: path.stem)
+def test_the_diffs_compile_and_mend(path, tmp_path):
+    cases = [case for case in CASES if case.path == path and case.out0]
+    changes = [change for case in cases for finding in findings(case) for change in finding.changes]
+    shutil.copy(FOLDER / "kernel.h", tmp_path)
+    mended = tmp_path / path.name
+    mended.write_text("".join(apply_changes(path.read_text().splitlines(keepends=True), changes)))
+    for arch in ["gfx942", "gfx1100"] if IS_SLOW and path.stem == "waves" else ["gfx942"]:
+        for case in cases:
+            report = case.check(load(mended, arch=arch))
+            assert report.ok, report
+            assert report.outputs[2][0] == int(case.out0), case
+
+
+def test_a_hang_of_the_optimised_code_says_so():
+    (case,) = (case for case in CASES if case.kernel == "optimised_lock")
+    (finding,) = findings(case)
+    assert finding.message.startswith("once optimised, ")
+
+
+def test_code_for_32_lanes_is_marked_and_shown_to_be_clean_there():
+    (case,) = (case for case in CASES if case.kernel == "ballot_in_32_bits")
+    (finding,) = findings(case)
+    marked = {at.text[at.start : at.end] for at in finding.locations if at.role == "link"}
+    assert marked == {"31", "unsigned", "__popc", "1u"}
+    assert "on gfx1100" in finding.notes[0]
