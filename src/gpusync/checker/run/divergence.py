@@ -8,13 +8,15 @@ after the branch may come only once the rest of its wave is through the barrier.
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from gpusync.checker.run.hooks import hooks
 from gpusync.ir.attributes import SuspendKind
 from gpusync.ir.builder import Builder
-from gpusync.ir.flow import CallGraph, Test, back_edges, loops, predecessors, reachable
+from gpusync.ir.flow import CallGraph, Edge, Test, back_edges, loops, predecessors, reachable
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register, Value
@@ -169,21 +171,34 @@ def _ways_out(function: Function, may_sync: Test, may_access: Test) -> set[Block
     syncs = _blocks_with(function, may_sync)
     if not syncs:
         return set()
-    before, back = predecessors(function), back_edges(function)
-    in_round = {
-        block: [each for each in before[block] if (each, block) not in back] for block in function.blocks
-    }
-    regions = [reachable([block], edges) for block in syncs for edges in (in_round, before)]
-    regions += (body for body in loops(function).values() if not syncs.isdisjoint(body))
-    skipping = {
-        target
-        for region in regions
-        for block in region
-        if not region.isdisjoint(block.successors)
-        for target in block.successors
-        if target not in region
-    }
-    return skipping & reachable(_blocks_with(function, may_access), before)
+    # A region is what leads to one barrier, in this round or in any, or else a loop that holds one.
+    in_loops = dict.fromkeys(function.blocks, 0)
+    for number, body in enumerate(body for body in loops(function).values() if not syncs.isdisjoint(body)):
+        for block in body:
+            in_loops[block] |= 1 << number
+    skipping = set()
+    for regions in (
+        _leading_to(function, syncs, back_edges(function)),
+        _leading_to(function, syncs, ()),
+        in_loops,
+    ):
+        for block in function.blocks:
+            onward = functools.reduce(operator.or_, map(regions.__getitem__, block.successors), 0)
+            skipping.update(each for each in block.successors if regions[block] & onward & ~regions[each])
+    return skipping & reachable(_blocks_with(function, may_access), predecessors(function))
+
+
+def _leading_to(function: Function, goals: set[Block], unused: Container[Edge]) -> dict[Block, int]:
+    """For each block, a bit for each goal that it can reach without the `unused` edges."""
+    found = dict.fromkeys(function.blocks, 0) | {goal: 1 << number for number, goal in enumerate(goals)}
+    is_changed = True
+    while is_changed:
+        is_changed = False
+        for block in reversed(function.blocks):
+            for each in block.successors:
+                if found[each] & ~found[block] and (block, each) not in unused:
+                    found[block], is_changed = found[block] | found[each], True
+    return found
 
 
 def with_ways_out(program: Program) -> Program:
