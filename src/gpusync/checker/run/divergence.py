@@ -176,7 +176,7 @@ def _ways_out(function: Function, may_sync: Test, may_access: Test) -> set[Block
     for number, body in enumerate(body for body in loops(function).values() if not syncs.isdisjoint(body)):
         for block in body:
             in_loops[block] |= 1 << number
-    skipping = set()
+    skipping: set[Block] = set()
     for regions in (
         _leading_to(function, syncs, back_edges(function)),
         _leading_to(function, syncs, ()),
