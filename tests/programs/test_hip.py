@@ -35,6 +35,8 @@ FAULTS = {
     "coarse_input": ("race", {"write", "receive"}),
     "coarse_output": ("race", {"send", "read"}),
     "peer_flag": ("race", {"raise", "await"}),
+    "inner_memset": ("race", {"copy", "use"}),
+    "message_test": ("race", {"first", "second"}),
     "freed": ("bounds", {"fill"}),
     "host_pointer": ("bounds", {"fill"}),
 }
@@ -57,6 +59,11 @@ def test_a_call_orders_only_what_hip_promises(run, name):
     assert "cuda" not in str(report).lower()
     assert ("coarse-grained" in str(report)) == name.startswith(("coarse", "peer_flag"))
     assert run(name, "fixed").ok
+
+
+def test_after_a_race_within_a_wave_the_program_gets_what_lockstep_gives(run, capfd):
+    assert [named_lines(each) for each in run("within_a_wave").findings] == [{"stage", "swap"}]
+    assert run("within_a_wave", "fixed").ok and capfd.readouterr().out == "3 0\n" * 2
 
 
 def test_a_hint_names_hips_calls(run):

@@ -229,7 +229,8 @@ class Signals:
         if (store.kind, load.kind) != (SiteKind.ATOMIC_STORE, SiteKind.ATOMIC_LOAD) or not load.use:
             return False
         ran, data = self._ran(pair), self._sharing_data(pair)
-        stores = [site for site in ran if site.is_strong and site.may_write]
+        conflicting = {index for each in self._seen for index in each}
+        stores = [site for site in ran if site.index in conflicting and site.may_write]
         steers_between = any(map(_decides, ran)) and not self._are_two_loads_in_a_row(ran)
         if steers_between or any(self._feeds(load, site) for site in stores):
             return False
@@ -242,10 +243,17 @@ class Signals:
         # With a fence on one side, the flag is the word beside that fence, and not the other data.
         has_fence = any(map(_orders, ran))
         halves = [(_everything, _nothing), (_nothing, is_other_load)]
-        return any(
-            _count(self._probe(result.schedule, *sides), pair) < _count(result.conflicts, pair)
+        cases = _count(result.conflicts, pair)
+        if any(
+            _count(self._probe(result.schedule, *sides), pair) < cases
             for sides in (halves if has_fence else [(_everything, is_other_load)])
-        )
+        ):
+            return True
+        # Both fences may be there, and too narrow.
+        distance = Scope(self._seen[pair][0].distance)
+        narrow = (site for site in ran if site.kind is SiteKind.FENCE and site.scope < distance)
+        widened = {site.index: (site.order, distance) for site in narrow}
+        return bool(widened) and _count(self._conflicts_with(result.schedule, widened), pair) < cases
 
     def _is_torn_test(self, pair: Pair) -> bool:
         """Whether a load may miss a flag that was set before another, and flag_tests.py says that matters."""
@@ -394,7 +402,11 @@ class Signals:
         With `by_lanes`, shuffles and votes order memory as a warp sync does. So does each step of a wave in
         lockstep, if there is volatile data: a lane may then signal for its whole wave.
         """
-        changes = self._changes(releases, acquires, by_lanes)
+        return self._conflicts_with(schedule, self._changes(releases, acquires, by_lanes), by_lanes)
+
+    def _conflicts_with(
+        self, schedule: Schedule, changes: dict[int, tuple[Order, Scope]], by_lanes: bool = False
+    ) -> tuple[Conflict, ...]:
         options = Options(orders_waves=by_lanes and self._has_volatile_waves)
         key = schedule, frozenset(changes.items()), options.orders_waves
         if key not in self._probed:

@@ -17,10 +17,12 @@ from gpusync.checker.report.findings import Finding
 from gpusync.checker.report.report import Report
 from gpusync.checker.run import Exploration, Subject
 from gpusync.checker.run.results import SURVIVED, BadAccess, Failure, Fault, Hang, Race, Run
+from gpusync.checker.run.runs import run
 from gpusync.checker.run.sites import depends_on_schedule
 from gpusync.checker.waivers import FaultWaivers
 from gpusync.ir.attributes import FailureKind
-from gpusync.ir.types import Space
+from gpusync.ir.lockstep import in_step
+from gpusync.ir.types import Scope, Space
 from gpusync.programs.device.effort import Depth, Effort, Plan
 from gpusync.programs.device.footprints import of_run
 from gpusync.programs.device.live import Episode, LiveWorld
@@ -174,6 +176,7 @@ class Launches:
         if verdict.stops:
             unfinished = f"the program was stopped, since {launch.kernel.name} did not finish"
             raise NotModelled(unfinished if first.inconclusive else STOPPED_BY_HANG)
+        first = _as_waves_run(subject, first)
         footprint = of_run(launch.kernel.name, subject.allocations, first, not subject.is_simple)
         write_back(subject.allocations, first)
         return Effect(first.printed, failure_among(first.faults), footprint)
@@ -311,6 +314,19 @@ class Launches:
 
 
 STOPPED_BY_HANG = "the program was stopped, since it waits for a kernel that hangs"
+
+
+def _as_waves_run(subject: Subject, first: Run) -> Run:
+    """Lanes that race within a wave mostly get what they expect, so the program goes on with that."""
+    races = (fault for fault in first.faults if isinstance(fault, Race))
+    if not subject.rules.lockstep or not any(race.distance is Scope.WARP for race in races):
+        return first
+    (task,) = subject.kernels
+    together = dataclasses.replace(subject, tasks=(dataclasses.replace(task, program=in_step(task.program)),))
+    second = run(together, first.schedule)
+    return (
+        second if not second.inconclusive and all(each.kind in SURVIVED for each in second.faults) else first
+    )
 
 
 def _polls_global_memory(run: Run) -> bool:

@@ -147,7 +147,7 @@ class ProgramWording(Wording):
             return dataclasses.replace(
                 finding, fix=finding.fix.replace("as with `cudaMemset`", "or allocate zeros")
             )
-        if isinstance(fault, Race) and (block := self._coarse_block(fault)):
+        if isinstance(fault, Race) and not finding.verified and (block := self._coarse_block(fault)):
             return self._in_coarse_memory(finding, fault, block)
         if not isinstance(fault, BadAccess):
             return finding
@@ -174,10 +174,11 @@ class ProgramWording(Wording):
     def _coarse_block(self, race: Race) -> Block | None:
         """The race's memory, if its grain keeps any flag from ordering the two accesses."""
         steps, block = (race.first, race.second), self._host.memory.near(race.place.address)
-        if not block or not block.grain or len({self._task(step).device for step in steps}) == 1:
+        first, second = tasks = [self._task(step) for step in steps]
+        if not block or not block.grain or first.device == second.device or any(map(_is_transfer, tasks)):
             return None
         is_flag = all(step.site.is_strong and step.site.scope is Scope.SYSTEM for step in steps)
-        return block if is_flag or block.grain is Grain.COARSE else None
+        return block if (is_flag and race.reason is Reason.RACE) or block.grain is Grain.COARSE else None
 
     def _in_coarse_memory(self, finding: Finding, race: Race, block: Block) -> Finding:
         limit = "what a running kernel does there is not ordered with"
@@ -190,7 +191,6 @@ class ProgramWording(Wording):
             message=f"{self.element(race)} is coarse-grained, and two devices use it at once",
             notes=(note,),
             fix=f"{wait}; or, to share it while a kernel runs, {_FINE_GRAINED[block.kind]}",
-            verified=False,
             changes=(),
             diff="",
             caveat="",
@@ -278,8 +278,11 @@ def _stream_of(task: Task) -> str:
     return "the graph's stream" if is_node else task.stream
 
 
+def _is_transfer(task: Task) -> bool:
+    return isinstance(task, ScriptTask) and not is_host_thread(task) and task.stream != THE_HOST
+
+
 def _blocking_call(task: Task) -> Call | None:
     """The call that issued a copy, a memset or a routine, if its name suggests that it waits."""
-    is_transfer = isinstance(task, ScriptTask) and not is_host_thread(task) and task.stream != THE_HOST
-    call = task.origin if is_transfer and isinstance(task.origin, Call) else None
+    call = task.origin if _is_transfer(task) and isinstance(task.origin, Call) else None
     return call if call and call.graph_launch is None and not _NEVER_WAITS.search(call.function) else None

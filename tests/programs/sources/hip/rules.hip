@@ -20,6 +20,22 @@ __global__ void receive(const int* x, int* flag, int* out) {
   *out = *x;  // receive
 }
 
+template <bool kIsFenced>
+__global__ void reverse(int* x) {
+  __shared__ int tile[4];
+  tile[threadIdx.x] = threadIdx.x;  // stage
+  if (kIsFenced) __syncwarp();
+  x[threadIdx.x] = tile[3 - threadIdx.x];  // swap
+}
+
+// Neither waits, and the reader leaves it to the host to compare what it saw.
+template <bool kIsWide>
+__global__ void pass_message(volatile int* words, volatile int* seen, bool writes) {
+  if (writes) words[0] = 1; else seen[1] = words[1];  // first
+  kIsWide ? __threadfence_system() : __threadfence();
+  if (writes) words[1] = 1; else seen[0] = words[0];  // second
+}
+
 constexpr int kBytes = 4 * sizeof(int);
 
 int* on_device(unsigned flags = hipDeviceMallocDefault) {
@@ -135,6 +151,19 @@ int main(int count, char** words) {
     CHECK(hipSetDevice(1));
     CHECK(hipDeviceEnablePeerAccess(0, 0));
     send<<<1, 1>>>(data, flag);
+  } else if (is("message_test")) {
+    auto kernel = fixed ? pass_message<true> : pass_message<false>;
+    kernel<<<1, 1>>>(x, out, true);
+    CHECK(hipSetDevice(1));
+    CHECK(hipDeviceEnablePeerAccess(0, 0));
+    kernel<<<1, 1>>>(x, out, false);
+  } else if (is("within_a_wave")) {
+    (fixed ? reverse<true> : reverse<false>)<<<1, 4>>>(x);
+    CHECK(hipMemcpy(pageable, x, kBytes, hipMemcpyDeviceToHost));
+    printf("%d %d\n", pageable[0], pageable[3]);
+  } else if (is("inner_memset")) {
+    CHECK(hipMemsetD32(x + fixed, 1, 2));  // copy
+    use<<<1, 4, 0, second>>>(x, out);
   } else if (is("freed")) {
     if (!fixed) CHECK(hipFree(x));
     fill<<<1, 4>>>(x);

@@ -1,6 +1,6 @@
 """What differs from CUDA in all of HIP's calls: names, properties, coherence, and what copies wait for.
 
-A copy orders the host only where HIP's reference and its runtime, ROCm's `clr`, agree that it does.
+Copies and memsets order the host where HIP's runtime, ROCm's `clr`, waits. Its reference is vaguer.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from gpusync.checker.report.report import Report
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.hip.header import HipHeader
 from gpusync.programs.device.copies import Side, side, sides
+from gpusync.programs.device.memory import Kind
 from gpusync.programs.device.streams import Stream
 from gpusync.programs.device.work import Blocking, Box, Copy, Fill, Wait
 from gpusync.targets.amdgpu.chips import CHIPS
@@ -77,8 +78,12 @@ class HipRuntime(Runtime):
             device.streams.issue(device.streams.legacy(target.owner), None, self.request, [work])
 
     def fill_sync(self, fill: Fill) -> Blocking[None]:
-        work = self.device.issue(self.stream(), fill, self.request)
-        if work and side(self.device, fill.target) is not Side.DEVICE:
+        """The host waits unless the memset starts where an allocation of a GPU's own memory does."""
+        work, block = (
+            self.device.issue(self.stream(), fill, self.request),
+            self.memory.live.get(fill.target.address),
+        )
+        if work and not (block and block.kind is Kind.DEVICE):
             yield Wait([work])
 
     def take_report(self, limit: str = "", has_failed: bool = False) -> Report:
