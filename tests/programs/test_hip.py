@@ -77,6 +77,7 @@ def test_a_stream_that_waits_for_a_value_that_never_comes_hangs(run):
     assert run("unmet_value", "fixed").ok
 
 
+@slow
 def test_a_systems_fence_covers_a_peers_coarse_memory_only_where_it_writes_back_the_cache(run, tmp_path):
     assert run("peer_data").ok
     radeon = runner(tmp_path, SOURCES / "rules.hip", "--offload-arch=gfx1100")
@@ -178,7 +179,7 @@ def test_a_ballot_of_32_bits_is_right_only_on_32_lanes(tmp_path, chip):
         ("a.cpp --offload-arch gfx1030 --offload-arch=gfx942", None, "gfx1030"),
         ("-x hip a.cpp", None, "gfx942"),
         ("a.hip --amdgpu-target=gfx90a", "gfx950", "gfx950"),
-        ("a.cu", None, "sm_90"),
+        ("a.cu -I hip -o hip", None, "sm_90"),
     ],
 )
 def test_the_target_says_which_language_a_source_is(tmp_path, monkeypatch, words, target, arch):

@@ -61,7 +61,8 @@ def run_binary(command: Sequence[str], gpu: str | None, settings: Settings, choi
     """Run an executable or a script. One that is known not to work raises ValueError."""
     if gpu and is_amd(target_named(gpu).name):
         raise ValueError(
-            f"--target {gpu} needs a HIP program's sources, since a built one holds only machine code"
+            f"--target {gpu} is for a HIP program's sources, since a built one holds only machine code; "
+            "give a Python script to `gpusync check`"
         )
     with _scratch() as scratch:
         program = binaries.find(command[0])

@@ -35,8 +35,7 @@ class HipUnits:
         self._recipe = recipe
         choices = [flag for flag in recipe.flags if flag in ("-fgpu-rdc", "-fno-gpu-rdc")]
         self.is_relocatable = choices[-1:] == ["-fgpu-rdc"]
-        all_are_hip = not {"hip", "-xhip"}.isdisjoint(recipe.flags)
-        paths = (path for path in recipe.sources if all_are_hip or path.suffix != ".c")
+        paths = (path for path in recipe.sources if recipe.are_all_hip or path.suffix != ".c")
         self.sources = {path: ClangSource(self._build(path), including(path), path) for path in paths}
         self.bitcode: dict[Path, bytes] = {}
 

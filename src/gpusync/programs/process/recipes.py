@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -23,8 +24,8 @@ class _Options(NamedTuple):
     with_values: re.Pattern[str]
     ours_to_choose: re.Pattern[str]
     phases: re.Pattern[str]
-    libraries: re.Pattern[str]
-    """The glue takes their place."""
+    dropped: re.Pattern[str]
+    """The libraries whose place the glue takes, and what would only make other files."""
 
 
 _NVCC = _Options(
@@ -35,9 +36,9 @@ _NVCC = _Options(
 )
 _HIPCC = _Options(
     clang.PASSED_ON,
-    re.compile(r"(-o|--output|--rocm-path|--hip-path)(=|$)"),
+    re.compile(r"(-o|-M[FTQ]|--output|--rocm-path|--hip-path)(=|$)"),
     re.compile(r"-(c|S|E|M|shared|emit-llvm|fsyntax-only)|--(genco|emit-static-lib|\w+-(device|host)-only)"),
-    re.compile(rf"-l(amdhip64|{toolkits.AMD_LIBRARIES})|--hip-link"),
+    re.compile(rf"-l(amdhip64|{toolkits.AMD_LIBRARIES})|--hip-link|--?save-temps(=\w+)?|-MM?D|-flto(=\w+)?"),
 )
 
 
@@ -53,12 +54,17 @@ class Recipe:
     def is_hip(self) -> bool:
         return clang.is_amd(self.arch)
 
+    @property
+    def are_all_hip(self) -> bool:
+        """Whether even the sources in C are."""
+        return _says_hip(self.flags)
+
     @classmethod
     def parse(cls, words: Sequence[str], arch: str | None = None) -> Recipe:
         """Without `arch`, the GPU is one that the words name, or else sm_90, or gfx942 for a .hip file."""
         for_hipcc, chips = clang.without_architectures(words)
         has_hip_file = any(word.endswith(".hip") and not word.startswith("-") for word in for_hipcc)
-        if clang.is_amd(arch) or chips or has_hip_file or {"hip", "-xhip"} & set(words):
+        if clang.is_amd(arch) or chips or has_hip_file or _says_hip(words):
             options, words, arch = _HIPCC, for_hipcc, _amd_chip([arch] if arch else chips)
         else:
             words, named = nvcc.without_architectures(words)
@@ -82,7 +88,7 @@ class Recipe:
                     sources.append(Path(word))
                 else:
                     compiled.append(word)
-            elif not options.libraries.fullmatch(word):
+            elif not options.dropped.fullmatch(word):
                 flags.append(word)
         if not sources:
             raise ValueError("give the program's sources, as in: gpusync run app.cu -- its arguments")
@@ -98,6 +104,10 @@ class Recipe:
 
 _LANGUAGE = re.compile("--?x(=|hip$|$)")
 _STATIC = re.compile(r"(?<![^\s,=])--?static(-pie)?(?![^\s,])")
+
+
+def _says_hip(words: Sequence[str]) -> bool:
+    return "-xhip" in words or ("-x", "hip") in itertools.pairwise(words)
 
 
 def _amd_chip(named: Sequence[str]) -> str:
