@@ -14,7 +14,6 @@ from gpusync.ir.types import Scope
 from tests.engine.twin_agents import owner_of
 from tests.support import IS_SLOW
 
-SLOW_SEEDS = 100
 REFUSALS = {Reason.NO_MBARRIER, Reason.REMOTE_WAIT, Reason.TOO_MANY_ARRIVALS}
 LATE_USES = {Reason.UNAWAITED, Reason.BLOCK_EXITED}
 MISUSES = {
@@ -72,13 +71,13 @@ def agreed_races(twin, run, is_strict):
         )
         assert is_echo or any(race.convention in each for each in allowing), (allowing, race)
 
-    # After a race the engine may drop records, so it owes only the first: as a fault, or else as a note.
+    # After a race the engine may drop a word's records, so it owes only the first: as a fault, or as a note.
     for needs_fault in (True, False):
-        earliest = twin.first_races(is_strict or not needs_fault)
-        owed = [{events[index].site.index for index in pair} for pair in earliest]
         found = (race for race in races if race.reason is Reason.RACE or not needs_fault)
         sites = [{race.first.site.index, race.second.site.index} for race in found]
-        assert not owed or any(pair in sites for pair in owed), f"missed: {earliest[0]}"
+        for earliest in twin.first_races(is_strict or not needs_fault):
+            owed = ({events[index].site.index for index in pair} for pair in earliest)
+            assert any(pair in sites for pair in owed), f"missed: {earliest[0]}"
     return {(race.convention or race.cause).name for race in races}
 
 
@@ -133,7 +132,7 @@ def compare(subject, seed, agreed, count=1):
 
 def assert_reaches(comparison, seeds, outcomes):
     """The default suite tries so many seeds. The slow one tries enough to meet all these outcomes."""
-    tally = sum(map(comparison, range(SLOW_SEEDS if IS_SLOW else seeds)), Counter())
+    tally = sum(map(comparison, range(seeds * (12 if IS_SLOW else 1))), Counter())
     assert tally.keys() >= {"clean", "faulty", *outcomes.split() * IS_SLOW}, tally
 
 

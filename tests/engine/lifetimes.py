@@ -91,8 +91,8 @@ def opening(draw):
         elif way == "mbarrier":
             _arrive_before_wait(script, giver, user, hop)
         elif way == "block":
+            _raise_flag(script, draw, giver, user._replace(first=2), 4 * hop)
             script.builder.emit(Op.BARRIER)
-            user = user._replace(block=giver.block)
         else:
             script.builder.emit(Op.CLUSTER_ARRIVE, order=Order.RELEASE)
             script.touch(user, READ, 1)

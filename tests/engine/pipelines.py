@@ -157,6 +157,13 @@ class Pipeline(Script):
         block, index = mbarrier
         return self._in_block(self.tile, 8 * index, block)
 
+    def copy(self, actor, op, mbarrier):
+        """A bulk copy of the first slot, which completes the mbarrier's phase."""
+        self.update(actor, mbarrier, size=4)
+        self.begin(actor, Agent.BULK_TRACKED, mbarrier)
+        self.touch(actor, op, 0, Agent.BULK_TRACKED)
+        self.update(actor, mbarrier, 0, -4, agent=Agent.BULK_TRACKED)
+
     def peek(self, actor, mbarrier):
         """Read an mbarrier's memory as ordinary data."""
         with self.acting(actor):
@@ -299,3 +306,52 @@ def pipeline(draw):
         writer.hand_over(actor, agent, op, following, (following.block, own))
         actor, (agent, op) = following, operation
     return writer.pipeline.finish(), writer.is_sound
+
+
+def shortcut(draw):
+    """Two accesses with the bare hand-over that a convention allows, or with one that is a little off."""
+    return draw.choice([_narrow_hand_over] * 3 + [_rewritten_map, _store_by_lanes])(draw).finish()
+
+
+def _narrow_hand_over(draw):
+    script, giver, taker = Pipeline(), Actor(0, 0), Actor(draw.choice([0, 1, 1]), 32)
+    agent, op = draw.choice([(Agent.NONE, READ), (Agent.NONE, WRITE), (Agent.COPY, WRITE)])
+    script.touch(giver, op, 0, agent)
+    script.commit(giver, Agent.COPY)
+    script.wait(giver, Agent.COPY, int(draw.random() < 0.2))
+    if draw.random() < 0.6:
+        script.fence(giver)
+    script.update(giver, (taker.block, 0), scope=Scope.BLOCK)
+    script.take(taker, (taker.block, 0), scope=Scope.BLOCK)
+    later = [(Agent.TENSOR_MMA, READ), (Agent.BULK_TRACKED, WRITE)] * 2
+    agent, op = draw.choice(
+        [*later, (Agent.BULK_TRACKED, REDUCE), (Agent.BULK_GROUPED, READ), (Agent.NONE, WRITE)]
+    )
+    if agent is Agent.TENSOR_MMA:
+        script.begin(taker, agent)
+    if agent is Agent.BULK_TRACKED:
+        script.copy(taker, op, (taker.block, 1))
+    else:
+        script.touch(taker, op, 0, agent)
+    return script
+
+
+def _rewritten_map(draw):
+    script, actor = Pipeline("map", 1), Actor(0, 0)
+    steps = [
+        lambda: script.copy(actor, READ, (0, 1)),
+        lambda: script.commit(actor, Agent.BULK_GROUPED),
+        lambda: script.wait(actor, Agent.BULK_GROUPED, int(draw.random() < 0.2), Completion.READS),
+    ]
+    for step in steps if draw.random() < 0.7 else draw.sample(steps, 3):
+        step()
+    script.touch(actor, WRITE)
+    return script
+
+
+def _store_by_lanes(draw):
+    script = Pipeline("global", 1)
+    with script.only(*draw.choice([(0, 1), (32, 33), (1, 32)])):
+        value = Constant(uint32, 7) if draw.random() < 0.7 else script.me
+        script.builder.emit(WRITE, script.pointer(0), value, agent=Agent.BULK_GROUPED)
+    return script

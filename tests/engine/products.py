@@ -18,8 +18,7 @@ START = f""".reg .b32 a<4>, b<4>, c<4>, d<4>, fresh, bits, lap<8>; .reg .pred on
 fence.proxy.async; bar.sync 0;
 bfe.u32 %r0, %r0, 4, 14; cvt.u64.u32 matrix, %r0; or.b64 matrix, matrix, 0x80000;
 ld.global.b32 bits, [in]; add.u32 fresh, bits, 1000;
-{" ".join(f"and.b32 %r0, bits, {1 << bit}; setp.ne.u32 on{bit}, %r0, 0;" for bit in range(CHOICES))}
-{" ".join(f"ld.global.v4.b32 {{{', '.join(names)}}}, [in + 16];" for names in SETS)}"""
+{" ".join(f"and.b32 %r0, bits, {1 << bit}; setp.ne.u32 on{bit}, %r0, 0;" for bit in range(CHOICES))}"""
 
 
 class Nest(NamedTuple):
@@ -42,7 +41,8 @@ class Products:
     def __init__(self, draw):
         self._draw, self._carelessness = draw, draw.choice([0, 0.05, 0.1, 0.2])
         self._lines, self._labels = module_text(START).splitlines()[:-1], 0
-        self.body = [Statement("other", 0, sum(SETS, ()))]
+        start = draw.choice([self._load, self._load, self._clear])
+        self.body = [start(name) for name in sum(SETS, ())]
         for _ in range(draw.randint(1, 2)):
             self.body.append(self._nest(self._batch))
         self.body += [self._wait(0), self._work()]
@@ -111,15 +111,21 @@ class Products:
     def _move(self, to, source):
         return self._add(f"mov.b32 {to[0]}, {source[0]};", "move", to[:1], source[:1])
 
+    def _load(self, name):
+        return self._add(f"ld.global.b32 {name}, [in + 16];", "other", [name])
+
+    def _clear(self, name):
+        return self._add(f"mov.b32 {name}, 0;", "move", [name])
+
     def _work(self):
         one, other = (self._draw.choice(SETS)[self._draw.choice([0, 0, 3])] for _ in range(2))
         way = self._draw.choice(["load", "store", "store", "compute", "clear", "set"])
         if way == "load":
-            return self._add(f"ld.global.b32 {one}, [in + 16];", "other", [one])
+            return self._load(one)
         if way == "store":
             return self._add(f"st.global.b32 [mine], {one};", "other", read=[one])
         if way == "compute":
             return self._add(f"xor.b32 {one}, {other}, 1;", "other", [one], [other])
         if way == "clear":
-            return self._add(f"mov.b32 {one}, 0;", "move", [one])
+            return self._clear(one)
         return Nest([self._add("add.u32 fresh, fresh, 1;", "other", FRESH, FRESH), self._move([one], FRESH)])

@@ -27,8 +27,7 @@ def copy(script, actor, op=WRITE, mbarrier=FULL, agent=Agent.BULK_TRACKED, slot=
 
 
 def awaited_copy(script, actor, op=WRITE, mbarrier=FULL):
-    script.update(actor, mbarrier, size=4)
-    copy(script, actor, op, mbarrier)
+    script.copy(actor, op, mbarrier)
     script.take(actor, mbarrier)
 
 

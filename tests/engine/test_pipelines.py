@@ -8,8 +8,8 @@ from collections import Counter
 
 from gpusync.checker.run import driver
 from gpusync.checker.run.results import Race, Unawaited
-from tests.engine.agreement import agreed_races, compare, main
-from tests.engine.pipelines import pipeline
+from tests.engine.agreement import agreed_races, assert_reaches, compare, main
+from tests.engine.pipelines import pipeline, shortcut
 from tests.engine.test_twin import EAGER_COLLECTION
 from tests.engine.twin_conventions import ConventionTwin
 from tests.support import IS_SLOW
@@ -27,6 +27,17 @@ def pipelines(seed):
     return compare(subject, seed, agreed)
 
 
+def shortcuts(seed):
+    def agreed(subject, run):
+        return agreed_races(ConventionTwin(subject, run), run, subject.rules.is_strict)
+
+    return compare(shortcut(random.Random(seed)), seed, agreed)
+
+
+def test_shortcuts_agree():
+    assert_reaches(shortcuts, 10, "PEER_FREES PAIR_FILLS COPY_OPERANDS MAP_WAIT TWIN_STORES")
+
+
 def test_races_and_conventions_agree(monkeypatch):
     monkeypatch.setattr(driver, "LEAST_CREDIT", EAGER_COLLECTION)
     tally = sum(map(pipelines, range(200 if IS_SLOW else 16)), Counter())
@@ -36,4 +47,4 @@ def test_races_and_conventions_agree(monkeypatch):
 
 if __name__ == "__main__":
     driver.LEAST_CREDIT = EAGER_COLLECTION
-    main(pipelines=pipelines)
+    main(pipelines=pipelines, shortcuts=shortcuts)

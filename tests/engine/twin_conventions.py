@@ -1,10 +1,19 @@
 """The twin's rules for the conventions that order two accesses, from the table in docs/hopper.md."""
 
 import functools
+from collections import defaultdict
 from dataclasses import replace
 
 from gpusync.checker.engine.state.codes import Convention, EventKind, SiteKind
-from gpusync.checker.reference import conflict, in_async_proxy, is_read, is_write, overlap, space_of
+from gpusync.checker.reference import (
+    conflict,
+    in_async_proxy,
+    is_acquire,
+    is_read,
+    is_write,
+    overlap,
+    space_of,
+)
 from gpusync.checker.run.sites import is_mbarrier
 from gpusync.ir.attributes import AccessKind, BarrierKind
 from gpusync.ir.types import Agent, Order, Scope, Space
@@ -52,7 +61,7 @@ class ConventionTwin(AgentTwin):
             and agent_of(later) >= Agent.TENSOR_MMA
             and agent_of(earlier) is not Agent.COPY
             and at_any_scope,
-            Convention.DEFAULT_WAIT: agent_of(earlier) and at_any_scope,
+            Convention.DEFAULT_WAIT: agent_of(earlier) and at_any_scope and self._is_landed(first, second),
             Convention.WGMMA_WAIT: is_shared and is_write(later) and self._is_behind_wgmma(first, second),
             Convention.COPY_OPERANDS: is_operand and agent_of(earlier) is Agent.COPY and is_complete,
             Convention.TENSOR_FENCES: in_tensor_memory and is_complete,
@@ -108,6 +117,19 @@ class ConventionTwin(AgentTwin):
         waits = as_set(wait for fence in fences for wait in self._waits_for(fence, Agent.WGMMA))
         is_plain_load = load.site.kind is SiteKind.LOAD and not agent_of(load)
         return is_plain_load and self._at_any_scope[Space.SHARED][second] & waits
+
+    def _is_landed(self, first, second):
+        """Whether the way between two accesses has a signal to another block, and a wait that acquires it."""
+        before = self._at_any_scope[space_of(self.events[second])]
+        ends = as_set(self.ends(first))
+        signals = (each for each in self._signals if (before[each] | 1 << each) & ends)
+        return any(
+            is_acquire(self.events[test].site)
+            and self.events[test].thread.block != self.events[signal].thread.block
+            and (test == second or self._before[space_of(self.events[second])][second] >> test & 1)
+            for signal in signals
+            for test in self._observers(signal)
+        )
 
     def _is_behind_init_fence(self, first, second):
         """The store's thread fences, and a cluster barrier of any order lies between the two accesses."""
@@ -183,20 +205,21 @@ class ConventionTwin(AgentTwin):
         return self._orders([releasing(event) for event in self.events])
 
     def first_races(self, is_strict):
-        """The races of the first access that has any.
+        """For each word, give the races of the first access that has any.
 
         Two accesses to a word do not race if a third lies between them, whatever its signal releases. But a
         late commit is still in flight after the invalidation that it allows.
         """
-        before, found = {}, []
+        before, races = {}, defaultdict(list)
         for first, second in self.pairs:
+            found = races[self.events[second].address // 8]
             if found and found[0][1] != second:
-                break
+                continue
             is_ordered = self.precedes(first, second)
             allowing = set() if is_ordered or is_strict else self.conventions(first, second)
             if is_ordered or allowing - {Convention.LATE_COMMIT}:
                 before[second] = before.get(second, 0) | before.get(first, 0) | 1 << first
-                found = [pair for pair in found if not before[second] >> pair[0] & 1]
+                found[:] = [pair for pair in found if not before[second] >> pair[0] & 1]
             elif not allowing and conflict(self.events[first], self.events[second]):
                 found.append((first, second))
-        return found
+        return filter(None, races.values())
