@@ -150,6 +150,16 @@ RULE(assembly_waits_by_counter, race, race) {
                  else asm volatile("s_waitcnt vmcnt(0) & lgkmcnt(0)\n s_barrier" ::: "memory"));
 }
 
+RULE(counters_have_other_bits_on_each_chip, clean, race) {
+  constexpr int kOnGfx9 = 0xc07f, kOnGfx11 = 0xfc07;
+#ifdef __GFX9__
+  constexpr int kBits = kOnGfx9;
+#else
+  constexpr int kBits = kFaulty ? kOnGfx9 : kOnGfx11;
+#endif
+  THROUGH_SHARED(asm volatile("s_waitcnt %0\n s_barrier" ::"n"(kBits) : "memory"));
+}
+
 RULE(global_wait_needs_a_shared_cache, clean, race) {
   THROUGH_GLOBAL(asm volatile("s_waitcnt vmcnt(0)\n s_barrier" ::: "memory"); if (!kFaulty) __syncthreads());
 }

@@ -107,3 +107,10 @@ def test_lanes_past_the_blocks_end_spoil_a_maximum_but_not_a_sum(name, dtype):
     assert total[0] == -528
     faults = explore(prepare(launch.plan(total, True), "gfx942")).failing.faults
     assert {fault.reason for fault in faults} == {Reason.ABSENT_SOURCE}
+
+
+def test_with_ndebug_a_mask_may_name_inactive_lanes_but_must_hold_its_caller():
+    kernels = gs.load(SOURCE, defines=["NDEBUG"])
+    for name, is_clean in [("faulty_mask_names_an_inactive_lane", True), ("faulty_mask_of_32_lanes", False)]:
+        plan = kernels[name][1, THREADS].plan(np.zeros(3 * THREADS, np.int32))
+        assert explore(prepare(plan, "gfx942")).ok is is_clean
