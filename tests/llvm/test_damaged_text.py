@@ -11,6 +11,7 @@ from llvmlite import binding
 
 import gpusync as gs
 from gpusync.frontends.llvm.module import LlvmModule
+from gpusync.ir.verify import verify
 from gpusync.targets.cpu.kernel import CPU_TARGETS
 from tests.llvm.cases import GROUPS
 from tests.llvm.support import kernel_text, loaded
@@ -51,10 +52,10 @@ def result(text):
     return out.tolist()
 
 
-def programs(text):
+def programs(text, target="gfx942"):
     """Every kernel's program, or else none and an error that names a line of the text."""
     try:
-        module = LlvmModule(text)
+        module = LlvmModule(text, target=target)
         for variable in module.variables:
             module.variable(variable)
         for kernel in module.kernels:
@@ -108,8 +109,9 @@ def mangled(text, draw):
     return "".join(tokens)
 
 
-def assert_compiles_or_is_refused(text):
-    for program in programs(text):
+def assert_compiles_or_is_refused(text, target="gfx942"):
+    for program in programs(text, target):
+        verify(program)
         # LLVM checks the types of all that it is given.
         binding.parse_assembly(CPU_TARGETS[64].compile(program).text).verify()
 
@@ -120,3 +122,62 @@ def test_mangled_text_compiles_or_is_refused(seed):
     for _ in range(300):
         cases = draw.choice(list(GROUPS.values()))
         assert_compiles_or_is_refused(mangled(draw.choice([TEXT, kernel_text([draw.choice(cases)])]), draw))
+
+
+NAMES = """
+llvm.ctpop llvm.bswap llvm.fshl llvm.abs llvm.scmp llvm.smul.with.overflow llvm.uadd.sat llvm.expect
+llvm.vector.reduce.smin llvm.vector.reduce.add llvm.memcpy llvm.memset llvm.ptrmask llvm.is.fpclass
+llvm.frexp llvm.fma llvm.ldexp llvm.lround llvm.modf __ocml_frexp_f32 __ocml_sincos_f64
+__ocml_add_rtz_f32 __ocml_pown_f32 __ocml_nextafter_f32 __ocml_ilogb_f64 __ocml_isnan_f32
+__ockl_mul24_i32 __ockl_mul_hi_u64 __ockl_sdot4 __ockl_fdot2 __ockl_wfred_add_f32 __ockl_wfred_min_i32
+__ockl_get_local_id __assert_fail __ockl_sadd_u32
+""".split()
+NAMES += [
+    f"llvm.amdgcn.{name}"
+    for name in """
+    readlane readfirstlane writelane ds.bpermute ds.swizzle update.dpp ballot icmp permlanex16 is.shared
+    make.buffer.rsrc raw.ptr.buffer.load raw.buffer.store raw.ptr.buffer.atomic.add cvt.pk.fp8.f32
+    raw.buffer.atomic.cmpswap cvt.pk.f32.bf8 cvt.scalef32.pk.fp8.f16 mfma.f32.16x16x16f16
+    mfma.f32.4x4x1f32 mfma.i32.32x32x16.i8 wmma.f16.16x16x16.f16 wmma.f32.16x16x16.f16 ds.read.tr16.b64
+    global.load.async.lds fract frexp.exp cvt.pkrtz inverse.ballot
+    """.split()
+]
+TYPES = [
+    "i1",
+    "i8",
+    "i24",
+    "i32",
+    "i32",
+    "i32",
+    "i32",
+    "i64",
+    "i128",
+    "half",
+    "float",
+    "float",
+    "double",
+    "ptr",
+    "{}",
+]
+TYPES += [
+    "ptr addrspace(3)",
+    "ptr addrspace(8)",
+    "<2 x half>",
+    "<4 x half>",
+    "<4 x float>",
+    "<4 x i32>",
+    "[2 x i32]",
+]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GPUSYNC_FUZZ_SEEDS", 1))))
+def test_a_known_function_with_any_types_compiles_or_is_refused(seed):
+    draw = random.Random(seed)
+    for _ in range(1500):
+        some = [*draw.choices(TYPES, k=draw.randint(1, 2)), *["i32"] * draw.randint(0, 2)]
+        arguments = ", ".join(f"{type_} undef" for type_ in draw.choices(some, k=draw.randint(0, 6)))
+        result = draw.choice([*some, "void"])
+        call = f"call {result} @{draw.choice(NAMES)}({arguments})"
+        code = call if result == "void" else f"%r = {call}\nstore {result} %r, ptr %out"
+        text = f"define amdgpu_kernel void @k(ptr %out) {{\n{code}\nret void\n}}"
+        assert_compiles_or_is_refused(text, draw.choice(["gfx942", "gfx1100"]))

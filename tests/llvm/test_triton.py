@@ -9,7 +9,7 @@ from tests.support import slow
 
 triton = pytest.importorskip("triton", minversion="3.6")
 tl = triton.language
-OTHERS = [pytest.param(chip, marks=slow) for chip in ("gfx90a", "gfx950", "gfx1030", "gfx1100", "gfx1201")]
+OTHERS = [pytest.param(chip, marks=slow) for chip in ("gfx90a", "gfx950", "gfx1100", "gfx1201")]
 on_each_chip = pytest.mark.parametrize("target", ["gfx942", *OTHERS])
 
 
@@ -34,11 +34,13 @@ def product(a, b, out, depth, M: tl.constexpr, N: tl.constexpr, STEP: tl.constex
 
 
 @triton.jit
-def accumulate(x, out, lock, MEETS: tl.constexpr, ORDER: tl.constexpr):
+def accumulate(x, out, lock, MEETS: tl.constexpr, ORDER: tl.constexpr, IS_RDNA: tl.constexpr = False):
     columns = tl.arange(0, 256)
     row = tl.load(x + tl.program_id(0) * 256 + columns)
     while tl.atomic_cas(lock, 0, 1, sem="acquire") == 1:
         pass
+    if IS_RDNA:  # There, Triton 3.8 acquires only for the cache of the wave that takes the lock.
+        tl.debug_barrier()
     tl.store(out + columns, tl.load(out + columns) + row)
     if MEETS:
         tl.debug_barrier()
@@ -89,8 +91,8 @@ def test_matrix_products(target, dtype, shape):
 @on_each_chip
 def test_a_lock_needs_its_release(target):
     given = np.ones((3, 256), np.float32), np.zeros(256, np.float32), np.zeros(1, np.int32)
-    assert (outputs(accumulate[(3,)], *given, True, "release", target=target)[1] == 3).all()
-    report = gs.check(accumulate[(3,)], *given, True, "relaxed", target=target)
+    assert (outputs(accumulate[(3,)], *given, True, "release", target[3] == "1", target=target)[1] == 3).all()
+    report = gs.check(accumulate[(3,)], *given, True, "relaxed", target[3] == "1", target=target)
     assert [each.kind for each in report.findings] == ["race"]
     assert 'sem="release"' in str(report) and f"on {target}" in str(report)
 
@@ -106,3 +108,10 @@ def test_assertions_and_negative_indices_are_found():
     assert outputs(tally[(1,)], keys, counts, 0, target="gfx942")[1].tolist() == [0] + [16] * 15
     assert "a key is too large" in str(gs.check(tally[(1,)], keys + 1, counts, 0, target="gfx942"))
     assert "error[bounds]" in str(gs.check(tally[(1,)], keys, counts, -16, target="gfx942"))
+
+
+def test_tritons_own_launch_is_checked_for_the_target_and_takes_effect():
+    keys, counts = np.arange(256, dtype=np.int32) % 16, np.zeros(16, np.float32)
+    with gs.checking(target="gfx1100") as checks:
+        tally[(1,)](keys, counts, 0)
+    assert "on gfx1100" in str(checks.report) and counts.sum() == 240

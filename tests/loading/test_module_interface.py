@@ -74,4 +74,4 @@ def test_it_is_checked(fill):
 
 def test_it_refuses_a_target_in_its_own_words(fill):
     with pytest.raises(gs.LaunchError, match="fill is for waves of 64 lanes"):
-        gs.check(fill[1, 4], np.zeros(4, np.uint32), 1, target="sm_90")
+        fill.configure(1, 4, lanes=32)(np.zeros(4, np.uint32), 1)

@@ -1,6 +1,7 @@
 """torch's tensors, and the kernels of Triton and of extensions, are checked as a user's tests launch them."""
 
 import importlib.util
+import shutil
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,15 @@ def test_a_fault_is_described_once(results, folder):
     output = (folder / "output").read_text()
     assert output.count("as in suite_torch.py::test_a_launch_in_backward[race]") == 2
     assert "`scratch[128]` (in 3 tests)" in output
+
+
+@slow
+@pytest.mark.parametrize(("target", "is_fixed"), [("gfx942", False), ("gfx942", True), ("gfx1100", False)])
+def test_triton_is_compiled_for_an_amd_target(target, is_fixed, tmp_path):
+    shutil.copy(suites.CASES / "test_triton_lock.py", tmp_path)
+    done = suites.run("pytest", ["--gpusync-target", target], tmp_path, **{"FIXED": "1"} if is_fixed else {})
+    is_found = "error[race]" in done.stdout and f"on {target}" in done.stdout
+    assert (done.returncode == 0, is_found) == (is_fixed, not is_fixed), done.stdout + done.stderr
 
 
 @slow

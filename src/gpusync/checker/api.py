@@ -213,5 +213,5 @@ def checking(
         warnings.warn(sentence, InconclusiveWarning, stacklevel=3)
 
     diversion = Diversion(checks, settings, follow_device=target is None)
-    with diversion.active(), catching_bypasses(note_unchecked, hears_stand_in=False):
+    with diversion.active(), catching_bypasses(note_unchecked, hears_stand_in=False, target=settings.target):
         yield checks

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from gpusync.checker.inspection import DEFAULT_TARGET
 from gpusync.ir.source import CompileError
+from gpusync.loading.clang import is_amd
 from gpusync.loading.imports import after_import
 from gpusync.runtime import discovery
 from gpusync.runtime.device import LaunchError
@@ -20,11 +21,11 @@ _FLAGS_OFFSET, _IMMUTABLE = 168, 1 << 8
 """Of `tp_flags` in a 64-bit CPython's type, and `Py_TPFLAGS_IMMUTABLETYPE`."""
 
 
-def _loaded(kernel: Any) -> Any:
+def _loaded(kernel: Any, chip: str | None = None) -> Any:
     from gpusync.loading.api import load  # Slow to import.
 
     gpus = (gpu.target.name for gpu in discovery.gpus() if gpu.platform == "cuda")
-    return load(kernel, arch=next(gpus, DEFAULT_TARGET))
+    return load(kernel, arch=chip or next(gpus, DEFAULT_TARGET))
 
 
 def _triton_kernel(function: Any, /, *_: Any, grid: Any = (), warmup: bool = False, **__: Any) -> str | None:
@@ -33,7 +34,7 @@ def _triton_kernel(function: Any, /, *_: Any, grid: Any = (), warmup: bool = Fal
 
 
 def _triton_plan(function: Any, /, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:
-    return _loaded(function)[grid].plan(*args, **keywords)
+    return _loaded(function, _listeners[-1].amd_chip)[grid].plan(*args, **keywords)
 
 
 def _numba_plan(launch: Any, /, *args: Any) -> Any:
@@ -88,19 +89,21 @@ _LAUNCHERS = {
 class _Listener(NamedTuple):
     tell: Callable[[str], None]
     hears_stand_in: bool
+    amd_chip: str | None
+    """The AMD target for which Triton's kernels are compiled, whatever GPU their tensors are on."""
 
 
 _listeners: list[_Listener] = []
 
 
 @contextlib.contextmanager
-def catching_bypasses(tell: Callable[[str], None], hears_stand_in: bool) -> Iterator[None]:
+def catching_bypasses(tell: Callable[[str], None], hears_stand_in: bool, target: str) -> Iterator[None]:
     """Divert each such launch as one of gpusync's own, or give `tell` a sentence on why it ran unchecked.
 
     For a caller that `hears_stand_in`, launches on stand-in GPUs are left alone. This imports no library.
     """
     _watch_launchers()
-    _listeners.append(listener := _Listener(tell, hears_stand_in))
+    _listeners.append(listener := _Listener(tell, hears_stand_in, target if is_amd(target) else None))
     try:
         yield
     finally:
@@ -126,10 +129,10 @@ def _watch(module: ModuleType) -> None:
         own = functools.partial(launch, *args, **keywords)
         if not _listeners or not (kernel := launcher.kernel(*args, **keywords)):
             return own()
-        tell, hears_stand_in = _listeners[-1]
+        tell, hears_stand_in, amd_chip = _listeners[-1]
         if isinstance(launcher.plan, str):
             reason = f"{launcher.plan}; turn that off"
-        elif hears_stand_in and discovery.has_stand_in:
+        elif hears_stand_in and discovery.has_stand_in and not (amd_chip and launcher.plan is _triton_plan):
             return own()
         else:
             try:

@@ -231,7 +231,8 @@ class Diversion:
         if report.inconclusive:
             warnings.warn(str(report), InconclusiveWarning, stacklevel=6)
         first, *others = members
-        as_checked = not others and first.plan.device.lanes == inspection.subject.rules.lanes
+        can_run = not (first.plan.device.is_gpu and first.plan.call.variant.own_target)
+        as_checked = not others and can_run and first.plan.device.lanes == inspection.subject.rules.lanes
         if as_checked and not verdict.is_faulty and not report.inconclusive and verdict.results:
             _run_now(first)
         elif verdict.results and (has_had_effect or not report.inconclusive):

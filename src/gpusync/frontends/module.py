@@ -64,10 +64,6 @@ class Module(Protocol):
         """The architecture that the module was compiled for, such as sm_90."""
 
     @property
-    def lanes(self) -> int:
-        """The size of that architecture's warp or wave."""
-
-    @property
     def kernels(self) -> list[str]: ...
 
     @property

@@ -181,11 +181,7 @@ class ModuleVariant(Variant):
 class LoadedKernel(Kernel):
     """A kernel from another compiler, which has a say in the launch's sizes, given the arguments."""
 
-    lanes: int | None = None
-    """The size of a wave, if the kernel has been compiled for AMD."""
-
     def configure(self, grid: Size, block: Size, **options: Any) -> Launch:
-        options.setdefault("lanes", self.lanes)
         launch = super().configure(grid, block, **options)
         return LoadedLaunch(self, launch)
 
@@ -222,7 +218,6 @@ class ModuleKernel(LoadedKernel):
         super().__init__(self.entry.name)
         # Each `module[name]` is a new object.
         self._shortcuts = self.entry.shortcuts
-        self.lanes = self.entry.module.lanes if is_amd(self.entry.module.target) else None
 
     @property
     def entry(self) -> Entry:

@@ -58,12 +58,12 @@ class TritonKernel(LoadedKernel):
         self._function = wrapped
         super().__init__(wrapped.__name__)
         self.definition = Definition(wrapped.fn)
-        self.lanes = target_named(arch).traits.lanes if is_amd(arch) else None
-        self._target = (
-            GPUTarget("hip", arch, self.lanes) if self.lanes else GPUTarget("cuda", capability(arch), 32)
-        )
+        if is_amd(arch):
+            self._target = GPUTarget("hip", arch, target_named(arch).traits.lanes)
+        else:
+            self._target = GPUTarget("cuda", capability(arch), 32)
         self._backend = make_backend(self._target)
-        if self.lanes:
+        if is_amd(arch):
             # Told that a tensor is small, Triton would use buffer accesses, which hide a negative index.
             self._backend.get_tensor_specialization = BaseBackend.get_tensor_specialization
         self._binder = create_function_from_signature(wrapped.signature, wrapped.params, self._backend)
@@ -71,7 +71,7 @@ class TritonKernel(LoadedKernel):
 
     def _entry_in(self, code: str) -> Entry:
         module: Module
-        if self.lanes:
+        if self._target.backend == "hip":
             module = LlvmModule(code, f"<LLVM IR of {self.name}>", target=self._target.arch)
         else:
             module = PtxModule(code, f"<PTX of {self.name}>")

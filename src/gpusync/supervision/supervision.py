@@ -63,6 +63,7 @@ class Supervision:
         for other in [other for other in _supervisions if other.is_child]:
             other.close()
         self.checks = checks
+        self._target = settings.target
         options = {
             "settings": dataclasses.asdict(dataclasses.replace(settings, progress=None)),
             "follow_device": follow_device,
@@ -105,7 +106,11 @@ class Supervision:
         with (
             diverted(functools.partial(self._launch)),
             before_synchronize(functools.partial(self._synchronize)),
-            catching_bypasses(functools.partial(self._bypass), hears_stand_in=True),
+            catching_bypasses(
+                functools.partial(self._bypass),
+                hears_stand_in=True,
+                target=self._target,
+            ),
         ):
             yield
 

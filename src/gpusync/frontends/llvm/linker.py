@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from gpusync.frontends.llvm.positions import DEEPEST, Positions
+from gpusync.frontends.llvm.positions import Positions
 from gpusync.frontends.llvm.symbols import Symbols
 from gpusync.ir.program import Function, Register
 from gpusync.ir.source import Span
 
-MOST_COPIED_STATEMENTS = 50_000
-"""Past this, calls share their callees, and findings in those lack the path of calls."""
+MOST_COPIED_STATEMENTS, DEEPEST_COPY = 50_000, 16
+"""Past either, and in a recursion, calls share their callees, whose findings lack the path of calls."""
 
 
 class Instance(NamedTuple):
@@ -24,7 +24,8 @@ class Instance(NamedTuple):
     name: str
     function: Function
     caller: Span | None
-    parent: Instance | None
+    path: tuple[str, ...]
+    """The functions from the kernel down to this copy. It is empty for the copy that calls share."""
 
 
 class Linker:
@@ -38,7 +39,7 @@ class Linker:
         self.lanes = lanes
         self.cooperative = cooperative
         self.routines: dict[Hashable, Function] = {}
-        self.kernel = Instance(kernel, Function(kernel, span=self.start(kernel, None)), None, None)
+        self.kernel = Instance(kernel, Function(kernel, span=self.start(kernel, None)), None, (kernel,))
         self.untranslated = [self.kernel]
         self.instances: dict[tuple[str, Span | None], Instance] = {}
         self.unmodelled: set[str] = set()
@@ -47,19 +48,15 @@ class Linker:
 
     def callee(self, name: str, call: Span, parent: Instance) -> Function:
         """Its parameters and results are the leaves of LLVM's."""
-        ancestor: Instance | None = parent
-        while ancestor and ancestor.name != name:
-            ancestor = ancestor.parent
-        if ancestor:
-            return ancestor.function
-        is_shallow = sum(1 for _ in call.stack()) < DEEPEST
-        key = name, call if is_shallow and self._copied < MOST_COPIED_STATEMENTS else None
+        path = (*parent.path, name)
+        is_copied = len(path) <= DEEPEST_COPY and self._copied < MOST_COPIED_STATEMENTS
+        key = name, call if is_copied and parent.path and name not in parent.path else None
         if key not in self.instances:
             header = self.index.header(name)
             parameters = [Register(leaf.held) for each in header.parameters for _, leaf in each.type.leaves]
             results = tuple(leaf.held for _, leaf in header.result.leaves)
             function = Function(name[:64], parameters, results, span=self.start(*key))
-            self.instances[key] = Instance(name, function, key[1], parent)
+            self.instances[key] = Instance(name, function, key[1], path if key[1] else ())
             self.untranslated.append(self.instances[key])
             self._copied += len(self.index.functions[name].body)
         return self.instances[key].function

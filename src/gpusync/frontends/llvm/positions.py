@@ -17,7 +17,7 @@ _FIELD = re.compile(
 _LANGUAGE = re.compile(r"!DICompileUnit\(language: DW_LANG_(?:(OpenCL)|HIP|C_plus_plus)")
 _BODY = "__clang_ocl_kern_imp_"
 """An OpenCL kernel only calls the function of this name and its own, and that call is not in the source."""
-DEEPEST = 100
+_DEEPEST = 100
 """Of a longer chain of inlined calls, the outermost calls and the instruction itself are kept."""
 
 
@@ -73,8 +73,8 @@ class FunctionPositions:
             node = self._module.inlined_at(node)
         span, depth = self._known.get(node, (None, 0))
         for each in reversed(unknown):
-            caller = span.caller if span and depth == DEEPEST else span
+            caller = span.caller if span and depth == _DEEPEST else span
             if own := self._module.own_span(each, caller or self._caller):
-                span, depth = own, min(depth + 1, DEEPEST)
+                span, depth = own, min(depth + 1, _DEEPEST)
             self._known[each] = span, depth
         return span

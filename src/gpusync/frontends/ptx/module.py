@@ -24,8 +24,6 @@ _STATIC_SHARED = re.compile(rf"(?<!\S)\.shared\s[^;]*?\s({scanner.NAME})(?:\[\d+
 class PtxModule:
     """Implements `frontends.module.Module`. A kernel, with what it reaches, is parsed only when asked for."""
 
-    lanes = 32
-
     def __init__(self, text: str, file: str = "<ptx>", like: PtxModule | None = None) -> None:
         """A function that the module `like` has too gets the same address, so both follow one pointer."""
         self.text = text
@@ -47,7 +45,7 @@ class PtxModule:
         return [name for name, (text, _) in self._index.variables.items() if not _NOT_THE_HOSTS.search(text)]
 
     def refusal(self, traits: Traits) -> str | None:
-        if traits.lanes != self.lanes or "lockstep" in traits.features:
+        if traits.lanes != 32 or "lockstep" in traits.features:
             return "is PTX, which is for NVIDIA's warps of 32 independent lanes"
         return None
 

@@ -16,6 +16,7 @@ from gpusync.runtime.launch.call import Call
 from gpusync.runtime.launch.placement import Placement, choose_device, choose_streams
 from gpusync.runtime.launch.refusals import check_arrays, check_geometry, check_residency
 from gpusync.runtime.launch.shortcut import Precedent, Shortcut, shortcuts_for
+from gpusync.targets.lookup import target_named
 from gpusync.targets.target import Limits
 
 _SHORTCUTS = 16
@@ -137,7 +138,10 @@ class Plan:
 
     @functools.cached_property
     def device(self) -> Device:
-        return choose_device(self.launch.placement, self.call.arrays)
+        placement, arrays, chip = self.launch.placement, self.call.arrays, self.call.variant.own_target
+        if chip and not placement.lanes and not any(array.view.gpu for array in arrays):
+            placement = placement._replace(lanes=target_named(chip).traits.lanes)
+        return choose_device(placement, arrays)
 
     def require_cooperative(self) -> None:
         """Have all blocks resident at once, or the launch refused with the number that fits."""

@@ -154,7 +154,7 @@ def mfma(
     if swizzle or (left == "f64" and size == 4):
         raise Unsupported(call.name + " with a swizzle of lanes" * bool(swizzle))
     blocks, left_over = divmod(count * 64, size * size)
-    if left_over or call.lanes != 64 or spread > 4:
+    if left_over or count % 4 or call.lanes != 64 or spread > 4:
         raise call.mismatch()
     product = _product(call, shape, (left, right or left), a, b, blocks)
     # A lane has runs of consecutive rows of one column. The other lanes of that column have the runs between
