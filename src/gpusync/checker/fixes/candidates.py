@@ -24,6 +24,7 @@ from gpusync.checker.run.sites import Site, accessed_values, is_mbarrier
 from gpusync.checker.source import written_at
 from gpusync.ir.ops import VALID_ORDERS, Op
 from gpusync.ir.program import Program
+from gpusync.ir.source import OPENCL
 from gpusync.ir.types import Order, Scalar, Scope, Space
 
 _STORES = (SiteKind.STORE, SiteKind.ATOMIC_STORE)
@@ -55,6 +56,8 @@ def candidate_fixes(subject: Subject, run: Run, fault: Fault, in_pipeline: Seque
             yield from _atomic_flag(fault)
     alternatives = []
     for gaps in itertools.chain(explanations, waits):
+        if isinstance(fault, Race):
+            gaps = tuple(gap._replace(space=fault.place.space) for gap in gaps)
         choices = itertools.islice(_fixes_for(subject, gaps), 4)
         yield from itertools.islice(choices, 2 if _needs_barrier(gaps) else 1)
         alternatives.append(choices)
@@ -148,7 +151,8 @@ def _two_barriers(subject: Subject, race: Race) -> Iterator[Fix]:
     """In a loop that fills a tile and reads it, each access must wait for the other."""
     level, sites = race.distance, (race.first.site, race.second.site)
     if Scope.THREAD < level <= Scope.BLOCK and sites[0].span.user[:2] != sites[1].span.user[:2]:
-        gaps = (Gap(Missing.BARRIER, later, level, earlier) for earlier, later in (sites, sites[::-1]))
+        space, pairs_of_sites = race.place.space, (sites, sites[::-1])
+        gaps = (Gap(Missing.BARRIER, later, level, earlier, space=space) for earlier, later in pairs_of_sites)
         options = [
             [FixPart((gap,), edit) for edit in _spellable(_edits(subject, gap), gap.site)] for gap in gaps
         ]
@@ -294,7 +298,8 @@ def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
             return
         for op in (Op.SYNC_LANE, Op.BARRIER) if gap.level is Scope.WARP else (Op.BARRIER,):
             reached_by_all = (place for place in places if not placement.ragged_guard(subject, place[1], op))
-            yield from (Edit(action, at, op) for action, at in itertools.islice(reached_by_all, 3))
+            for action, at in itertools.islice(reached_by_all, 3):
+                yield language_at(at).limited(Edit(action, at, op), gap.space)
     elif site.is_bare:
         yield from _bare_barrier_edits(gap)
     elif gap.missing is Missing.SPACE and gap.fence:
@@ -312,7 +317,9 @@ def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
         else:
             positions = placement.before_access(program, site.span)
         for action, at in itertools.islice(positions, 2):
-            yield Edit(action, at, Op.FENCE, Strength(order, gap.level))
+            # A fence on one space alone needs its signal to be in that space too.
+            space = gap.space if gap.space is site.space else Space.GENERIC
+            yield language_at(at).limited(Edit(action, at, Op.FENCE, Strength(order, gap.level)), space)
 
 
 def _bare_barrier_edits(gap: Gap) -> Iterator[Edit]:
@@ -322,7 +329,8 @@ def _bare_barrier_edits(gap: Gap) -> Iterator[Edit]:
         yield _on_all_memory(gap.fence)
     elif gap.fence:
         yield _raised(gap.fence, Order.RELAXED, gap.level)
-    for space in (Space.SHARED, Space.GENERIC) if gap.space is Space.SHARED else (Space.GENERIC,):
+    is_narrow = gap.space is Space.SHARED or (gap.space is Space.GLOBAL and site.span.dialect == OPENCL)
+    for space in (gap.space, Space.GENERIC) if is_narrow else (Space.GENERIC,):
         yield Edit(
             Action.SURROUND, written_at(site.span), site.instruction.op, Strength(order, site.scope, space)
         )

@@ -12,14 +12,14 @@ from gpusync.checker.fixes.insertion import insert
 from gpusync.checker.fixes.remedies import Addition, Amendment, Fence, Remedy
 from gpusync.checker.run.sites import is_mbarrier
 from gpusync.checker.source import written_at
-from gpusync.ir.attributes import AtomicOp
+from gpusync.ir.attributes import Alignment, AtomicOp
 from gpusync.ir.builder import Builder
 from gpusync.ir.flow import reachable
 from gpusync.ir.numbers import Code
 from gpusync.ir.ops import ALL_LANES, VALID_ORDERS, Effect, Op
 from gpusync.ir.program import Constant, Instruction, Program, Value
 from gpusync.ir.rewrite import rewrite
-from gpusync.ir.source import NOWHERE, Span
+from gpusync.ir.source import NOWHERE, OPENCL, Span
 from gpusync.ir.types import Order, Scalar, Scope, Space, Type, bool_, uint64
 
 UPDATES = {AtomicOp.ADD: 0, AtomicOp.OR: 0, AtomicOp.XOR: 0, AtomicOp.AND: -1}
@@ -201,7 +201,7 @@ def _statement(program: Program, edit: Edit) -> Callable[[Builder], None]:
             with Code.continuing(builder, {}) as code:
                 edit.remedy.write(code, program)
         else:
-            builder.append(replace(_added(edit), span=builder.span))
+            builder.append(_in_dialect(replace(_added(edit), span=builder.span)))
 
     return write
 
@@ -211,12 +211,21 @@ def _added(edit: Edit) -> Instruction:
         return Instruction(
             Op.FENCE, span=edit.at, order=edit.new.order, scope=edit.new.scope, space=edit.new.space
         )
-    if (
-        edit.op is Op.SYNC_LANE and edit.at.dialect
-    ):  # It holds only the active lanes, and waits for no others.
-        return Instruction(Op.SYNC_WAVE, span=edit.at, order=Order.ACQ_REL)
+    if edit.op is Op.SYNC_LANE and edit.at.dialect:
+        # It holds only the active lanes, and waits for no others.
+        return Instruction(Op.SYNC_WAVE, span=edit.at, order=Order.ACQ_REL, space=edit.new.space)
     operands = (Constant(uint64, ALL_LANES),) if edit.op is Op.SYNC_LANE else ()
-    return Instruction(edit.op, operands=operands, span=edit.at)
+    return Instruction(edit.op, operands=operands, span=edit.at, space=edit.new.space)
+
+
+def _in_dialect(step: Instruction) -> Instruction:
+    """A new or changed barrier, fence or atomic, with the rules that its text has if that is OpenCL C."""
+    if step.span.dialect != OPENCL or step.op not in (Op.BARRIER, *VALID_ORDERS):
+        return step
+    if step.op is Op.BARRIER:
+        return replace(step, attribute=Alignment.EVERY_THREAD)
+    orders_both = step.space is Space.GENERIC if step.op is Op.FENCE else step.order is Order.SEQ_CST
+    return replace(step, is_one_space=not orders_both)
 
 
 def loads_of_what_is_stored(program: Program, edit: Edit) -> set[Instruction]:
@@ -289,6 +298,6 @@ def _change(program: Program, edit: Edit) -> Program:
             builder.append(replace(instruction, operands=(everyone, *operands[1:])))
         elif op is not Op.FENCE or order is not Order.RELAXED:
             space = space if op in _ON_ONE_SPACE else instruction.space
-            builder.append(replace(instruction, order=order, scope=scope, space=space))
+            builder.append(_in_dialect(replace(instruction, order=order, scope=scope, space=space)))
 
     return rewrite(program, lambda function, builder: rule)

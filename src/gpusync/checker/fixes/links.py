@@ -29,6 +29,7 @@ from gpusync.checker.reference import (
 )
 from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.threads import ThreadId
+from gpusync.ir.source import OPENCL
 from gpusync.ir.types import Order, Scope, Space
 
 _VISITS = 3
@@ -326,7 +327,7 @@ class _Search:
             needs = {
                 missing: is_release(site) if missing is Missing.RELEASE else is_acquire(site),
                 Missing.SCOPE: scope_includes(site, level),
-                Missing.SPACE: orders_space(site, self.space),
+                Missing.SPACE: orders_space(site, self.space) and pairs(index),
             }
             return [flaw for flaw, is_met in needs.items() if not is_met]
 
@@ -339,7 +340,9 @@ class _Search:
         site = self.events[access].site
         if missing not in flaws(access) and pairs(access):
             return None, access
-        fences = list(filter(pairs, fences))
+        # OpenCL's fence pairs once it has both flags.
+        is_mendable = site.span.dialect == OPENCL and not site.is_bare
+        fences = [index for index in fences if is_mendable or pairs(index)]
         if fences:
             best = min(fences, key=lambda index: (missing in flaws(index), len(flaws(index))))
             fence = self.events[best].site

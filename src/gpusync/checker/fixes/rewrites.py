@@ -18,6 +18,7 @@ from gpusync.checker.fixes.raggedness import ragged_branches
 from gpusync.checker.fixes.spelling.device import DeviceCpp
 from gpusync.checker.fixes.spelling.language import Spelling
 from gpusync.checker.fixes.spelling.lookup import language_at, nearest
+from gpusync.checker.fixes.spelling.opencl import OpenCl
 from gpusync.checker.fixes.statements import Cursor, Form, cursors_around, python_tree
 from gpusync.checker.patches import Change
 from gpusync.checker.run import Subject
@@ -25,7 +26,7 @@ from gpusync.checker.run.results import Race
 from gpusync.checker.source import indentation, source_line, source_lines, user_frames
 from gpusync.ir.ops import Op
 from gpusync.ir.source import Span
-from gpusync.ir.types import Order, Scope
+from gpusync.ir.types import Order, Scope, Space
 from gpusync.loading.cpp.expressions import operator_of
 from gpusync.loading.cpp.source import CppSource, descendants, parse
 
@@ -46,18 +47,19 @@ def rewrites(subject: Subject, race: Race) -> Iterator[Spelling]:
     if race.reason is Reason.UNFENCED:
         yield from _fences_within_lines(first, second, race.distance)
         return
-    code = language_at(second)
+    code, space = language_at(second), race.place.space
     if (
         race.distance is Scope.WARP
         and isinstance(code, DeviceCpp)
+        and not isinstance(code, OpenCl)
         and not _is_ragged(subject, race, Scope.WARP)
     ):
         yield from _read_then_write(code)
     if Scope.THREAD < race.distance <= Scope.BLOCK and all(len(user_frames(s.span)) == 1 for s in sites):
         if first[:2] != second[:2]:
-            yield from _split_guard(subject, *sorted((first, second), key=lambda span: span.line))
+            yield from _split_guard(subject, space, *sorted((first, second), key=lambda span: span.line))
         elif isinstance(code, DeviceCpp) and not _is_ragged(subject, race, Scope.BLOCK):
-            yield from _barrier_within_line(code)
+            yield from _barrier_within_line(code, space)
 
 
 def _is_ragged(subject: Subject, race: Race, level: Scope) -> bool:
@@ -111,8 +113,8 @@ def _writing_steps(code: DeviceCpp) -> list[Node]:
     return [step for step in _steps(code) if _WRITES.search(code.source.text_of(step))]
 
 
-def _barrier_within_line(code: DeviceCpp) -> Iterator[Spelling]:
-    barrier = code.statement(Edit(Action.BEFORE, code.at, Op.BARRIER))
+def _barrier_within_line(code: DeviceCpp, space: Space) -> Iterator[Spelling]:
+    barrier = code.statement(code.limited(Edit(Action.BEFORE, code.at, Op.BARRIER), space))
     steps = _writing_steps(code)
     # A declaration mostly computes an index, so a barrier after one is the less likely.
     pairs = sorted(itertools.pairwise(steps), key=lambda pair: pair[0].type == "declaration")
@@ -171,7 +173,7 @@ def _sides_of_step(source: CppSource, statement: Node) -> tuple[Node, Node] | No
     return (target, value) if read - {source.text_of(target)} else None
 
 
-def _split_guard(subject: Subject, first: Span, second: Span) -> Iterator[Spelling]:
+def _split_guard(subject: Subject, space: Space, first: Span, second: Span) -> Iterator[Spelling]:
     """End an `if` between the accesses, and start it again after a barrier that every thread reaches."""
     earlier, later = cursors_around(first), cursors_around(second)
     pairs = ((one, other, later[depth + 1]) for one in earlier for depth, other in enumerate(later[:-1]))
@@ -183,7 +185,8 @@ def _split_guard(subject: Subject, first: Span, second: Span) -> Iterator[Spelli
     if guard.form is not Form.BRANCH or len(guard.bodies) != 1 or not (guard.alone and rest.statement.alone):
         return
     lines, head = around.lines, source_line(file, guard.first)
-    barrier = language_at(first).statement(Edit(Action.BEFORE, lines, Op.BARRIER))
+    language = language_at(first)
+    barrier = language.statement(language.limited(Edit(Action.BEFORE, lines, Op.BARRIER), space))
     test = re.fullmatch(r"(\s*)if\b(.*?)([:{])\s*((#|//).*)?", head)
     if not (barrier and test) or ragged_guard(subject, lines, Op.BARRIER) or not _holds_still(test[2], rest):
         return

@@ -27,6 +27,7 @@ _UPDATES = (SiteKind.UPDATE, SiteKind.REDUCTION, SiteKind.CAS)
 _ATOMICS_HINT = "give all the atomics on these bytes one size, and a scope that holds both threads"
 _UNFENCED_HINT = "put a fence between the write and its signal, and another between that signal and the read"
 STALE_HINT = "an old value may have led here, so look first for a fence that a signal or a lock lacks"
+INACTIVE_LANE_HINT = "pass `__activemask()`, or a ballot from before the branch"
 RUN_AHEAD_HINT = (
     "an arrival does not wait, so this warp runs a round ahead of those that do: alternate between two "
     "barrier names, or have it wait for the others before it arrives again"
@@ -87,7 +88,7 @@ def race_hint(race: Race, run: Run, subject: Subject) -> str:
     level = race.distance
     language = _language(second)
     phrases = language.phrases
-    barrier = language.name_of(Op.BARRIER)
+    barrier = language.name_of(Op.BARRIER, race.place.space)
     one_line = first.span.user[:2] == second.span.user[:2]
     if reads_through_cache(race):
         return f"no fence orders such a read: {phrases.plain_load}"
@@ -106,7 +107,9 @@ def race_hint(race: Race, run: Run, subject: Subject) -> str:
     if (one_statement and only_stores) or (one_line and any(_overwrites_itself(site, run) for site in sites)):
         return "several threads write this element: let only one, or update it with an atomic or under a lock"
     if level <= Scope.BLOCK and one_statement:
-        meeting = language.name_of(Op.SYNC_LANE if level is Scope.WARP else Op.BARRIER) or barrier
+        meeting = (
+            language.name_of(Op.SYNC_LANE if level is Scope.WARP else Op.BARRIER, race.place.space) or barrier
+        )
         return f"read into a variable, call {meeting}, and only then write"
     if level <= Scope.BLOCK:
         return _barrier_hint(race, subject)
@@ -125,11 +128,11 @@ def _barrier_hint(race: Race, subject: Subject) -> str:
     """For a race between two statements within a block."""
     sites = race.first.site, race.second.site
     language, kinds = _language(sites[1]), {site.kind for site in sites}
-    warp_sync = language.name_of(Op.SYNC_LANE) if race.distance is Scope.WARP else ""
+    warp_sync = language.name_of(Op.SYNC_LANE, race.place.space) if race.distance is Scope.WARP else ""
     if warp_sync and any(site.instruction.attribute is AccessKind.VOLATILE for site in sites):
         return f"lanes need not run in lockstep: call {warp_sync} between each step's reads and its writes"
     where = f"where every thread of the block reaches it{_regroup(race, subject)}"
-    hint = f"put {language.name_of(Op.BARRIER)} between them, {where}"
+    hint = f"put {language.name_of(Op.BARRIER, race.place.space)} between them, {where}"
     if SiteKind.LOAD in kinds and not kinds.isdisjoint(_UPDATES):
         return f"if either value will do, make the read atomic too. Otherwise, {hint}"
     if warp_sync:

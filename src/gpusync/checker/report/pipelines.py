@@ -46,7 +46,6 @@ from gpusync.ir.source import Span
 from gpusync.ir.types import Agent, Scope, Space
 
 _OPERATIONS = {
-    Agent.COPY: "a `cp.async`",
     Agent.REMOTE: "an `st.async`",
     Agent.BULK_TRACKED: "a bulk copy",
     Agent.BULK_GROUPED: "a bulk copy",
@@ -132,7 +131,11 @@ class PipelineWording:
             each.op is Op.STORE and each.agent for each in parts
         ):
             return "a `red.async`"
-        return _OPERATIONS[instruction.agent]
+        return (
+            _language(site).phrases.copy
+            if instruction.agent is Agent.COPY
+            else _OPERATIONS[instruction.agent]
+        )
 
     def actor(self, step: Step) -> str:
         agent, thread = step.site.instruction.agent, self._thread(step.thread)

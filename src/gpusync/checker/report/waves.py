@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gpusync.checker.engine.state.codes import Reason
 from gpusync.checker.faults import steps_of
-from gpusync.checker.fixes.links import Gap
+from gpusync.checker.fixes.links import Gap, Missing
 from gpusync.checker.fixes.search import Diagnosis
 from gpusync.checker.fixes.spelling.lookup import language_at
 from gpusync.checker.fixes.waves.width import NARROW_TARGET
@@ -17,29 +17,36 @@ from gpusync.checker.run.results import Fault, Hang, LaneFault
 from gpusync.checker.source import Location, source_line, written_at
 from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.ops import Op
+from gpusync.ir.source import OPENCL
 
 _WARP = re.compile(r'`[^`]*`|"[^"]*"|(?<![\w.-])warp(?=s?\b)')
 _ANY_SIZE = (
     "write it for waves of any size: use `warpSize` in place of 32, start shuffles at `warpSize / 2`, keep "
     "ballots in `unsigned long long` with `__popcll` and `__ffsll`, and name every lane with `~0ull`"
 )
+BARE_BARRIER = "a barrier without its fences"
+BARE_LABELS = {
+    Missing.RELEASE: "no fence releases before this barrier",
+    Missing.ACQUIRE: "no fence acquires after this barrier",
+}
 _WAIT = "__builtin_amdgcn_s_waitcnt"
 _BARE = "a bare barrier only makes threads meet: without fences, the compiler may move accesses across it"
 
 
-def in_waves(finding: Finding) -> Finding:
-    """Say wave for warp, except in quoted code and in the user's own words."""
-
-    def reworded(text: str) -> str:
-        return _WARP.sub(lambda match: "wave" if match[0] == "warp" else match[0], text)
-
+def reworded(finding: Finding, change: Callable[[str], str]) -> Finding:
+    """The message of an assertion is the user's own, and stays."""
     return replace(
         finding,
-        message=finding.message if finding.kind == "assert" else reworded(finding.message),
-        locations=tuple(replace(at, label=reworded(at.label)) for at in finding.locations),
-        notes=tuple(map(reworded, finding.notes)),
-        fix=reworded(finding.fix),
+        message=finding.message if finding.kind == "assert" else change(finding.message),
+        locations=tuple(dict.fromkeys(replace(at, label=change(at.label)) for at in finding.locations)),
+        notes=tuple(map(change, finding.notes)),
+        fix=change(finding.fix),
     )
+
+
+def in_waves(finding: Finding) -> Finding:
+    """Say wave for warp, except in quoted code."""
+    return reworded(finding, lambda text: _WARP.sub(lambda m: "wave" if m[0] == "warp" else m[0], text))
 
 
 def with_width(finding: Finding, diagnosis: Diagnosis) -> Finding:
@@ -67,7 +74,8 @@ def _is_for_32_lanes(fault: Fault) -> bool:
 
 
 def bare_barrier_notes(gaps: Sequence[Gap]) -> Iterator[str]:
-    for at in [written_at(gap.site.span) for gap in gaps if gap.site.is_bare and not gap.fence][:1]:
+    bare = (gap.site.span for gap in gaps if gap.site.is_bare and not gap.fence)
+    for at in [written_at(span) for span in bare if span.dialect != OPENCL][:1]:
         follows_wait = any(_WAIT in source_line(at.file, line) for line in (at.line - 1, at.line))
         yield _BARE + f". `{_WAIT}` is no fence" * follows_wait
 

@@ -27,6 +27,7 @@ from gpusync.checker.report.conventions import CONVENTIONS
 from gpusync.checker.report.drafts import Draft, one
 from gpusync.checker.report.findings import Finding
 from gpusync.checker.report.hints import (
+    INACTIVE_LANE_HINT,
     RUN_AHEAD_HINT,
     STALE_HINT,
     assertion_hint,
@@ -39,10 +40,18 @@ from gpusync.checker.report.hints import (
     task_race_hint,
     waits_in_library,
 )
+from gpusync.checker.report.opencl import in_opencl
 from gpusync.checker.report.pipelines import LACKS, PipelineWording, mbarrier_at
 from gpusync.checker.report.registers import register_words
 from gpusync.checker.report.styled import count
-from gpusync.checker.report.waves import bare_barrier_notes, in_waves, wave_wait_hint, with_width
+from gpusync.checker.report.waves import (
+    BARE_BARRIER,
+    BARE_LABELS,
+    bare_barrier_notes,
+    in_waves,
+    wave_wait_hint,
+    with_width,
+)
 from gpusync.checker.run import Subject
 from gpusync.checker.run.memory import Place
 from gpusync.checker.run.results import (
@@ -68,6 +77,7 @@ from gpusync.checker.source import Location, user_frames, written_at
 from gpusync.ir.attributes import AccessKind, BarrierKind
 from gpusync.ir.ops import Op
 from gpusync.ir.program import TENSOR_MEMORY
+from gpusync.ir.source import OPENCL
 from gpusync.ir.types import Scope, Space
 from gpusync.runtime.device import Geometry, Sizes
 
@@ -88,10 +98,6 @@ _GAP_LABELS = {
     Missing.SEQ_CST: "this read may run ahead of the thread's own write",
     Missing.ORDER: "this is too weak",
     Missing.LANES: "these are only the lanes that happen to be here together",
-}
-_BARE_LABELS = {
-    Missing.RELEASE: "no fence releases before this barrier",
-    Missing.ACQUIRE: "no fence acquires after this barrier",
 }
 _IN_TENSOR_MEMORY = "lane {}, column {} of tensor memory"
 _EQUAL_VALUES = "both stored the same value on these inputs; if they always do, let one thread store it"
@@ -180,6 +186,8 @@ class Wording:
             waiver,
             diagnosis.caveat,
         )
+        if steps_of(fault)[0].site.span.dialect == OPENCL:
+            return in_opencl(with_width(finding, diagnosis))
         return in_waves(with_width(finding, diagnosis)) if self._subject.rules.lockstep else finding
 
     def _gap_marks(self, gap: Gap, fault: Fault) -> Iterator[tuple[Site, str]]:
@@ -242,7 +250,7 @@ class Wording:
             hint = next((hint for words, hint in _BOUNDS_HINTS.items() if words in fault.message), "")
             return Draft(fault.message, marks, hint or range_hint(task, fault.at.site))
         if fault.kind == "lane":
-            return Draft(fault.message, marks, "pass `__activemask()`, or a ballot from before the branch")
+            return Draft(fault.message, marks, INACTIVE_LANE_HINT)
         draft = Draft(f"assertion failed: {fault.message}" if fault.message else "assertion failed", marks)
         if gaps and gaps[0].missing is not Missing.LANES:
             draft.notes.append(f"with {_lacks(gaps)}, an atomic load may return an older value")
@@ -561,8 +569,8 @@ def _gap_marks(gap: Gap, fault: Fault) -> Iterator[tuple[Site, str]]:
             )
         elif gap.other.span not in accesses:
             yield gap.other, "only this thread waits for the signal; the rest of its block goes ahead"
-    elif gap.site.is_bare and gap.missing in _BARE_LABELS:
-        yield gap.site, _BARE_LABELS[gap.missing]
+    elif gap.site.is_bare and gap.missing in BARE_LABELS:
+        yield gap.site, BARE_LABELS[gap.missing]
     elif gap.missing in _GAP_LABELS and fault.kind != "lane":
         yield gap.site, _GAP_LABELS[gap.missing]
         if gap.fence:
@@ -587,10 +595,7 @@ def _only_strict(convention: Convention) -> str:
 
 
 def _lacks(gaps: Iterable[Gap]) -> str:
-    words = (
-        "a barrier without its fences" if gap.site.is_bare and not gap.fence else gap.missing.value
-        for gap in gaps
-    )
+    words = (BARE_BARRIER if gap.site.is_bare and not gap.fence else gap.missing.value for gap in gaps)
     return " and ".join(itertools.islice(dict.fromkeys(words), 2))
 
 

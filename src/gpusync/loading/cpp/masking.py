@@ -32,6 +32,12 @@ _DECLARATION = re.compile(
     rf"(?:\s|{_QUALIFIER})*(?!operator\b){_WORD}(?:[\s*&]|{_QUALIFIER})*(?:{_WORD}|[<(]|::)|\s*~\w+\(\)"
 )
 """What follows a macro that is no part of a type: a type and a name, or a function's name."""
+_OPENCL_WORDS = "(?:kernel|global|local|constant|private|read_only|write_only|read_write)"
+_OPENCL_QUALIFIER = re.compile(
+    rf"\b__{_OPENCL_WORDS}\b|(?<![\w.>]){_OPENCL_WORDS}\b"
+    rf"(?=\s+(?:__attribute__|(?:{_QUALIFIER}\s+)*{_WORD}(?:\s*\*|\s+[A-Za-z_])))"
+)
+"""Without its underscores, such a word is a name in C++, but never one that stands before a declaration."""
 _NEXT = re.compile(r"\s*([{}])")
 _NAME = re.compile(rf"\s*{_WORD}")
 _OPERATORS = {"and": "&& ", "or": "||"}
@@ -87,6 +93,7 @@ def mask(text: str, shown: int) -> Masked:
                 code[arm.start : arm.stop] = skeleton[arm.start : arm.stop] = " " * len(arm)
                 hidden.append(arm)
     with_symbols = re.sub(r"\b(?:and|or)\b", lambda word: _OPERATORS[word[0]], "".join(skeleton))
+    with_symbols = _OPENCL_QUALIFIER.sub(lambda word: " " * len(word[0]), with_symbols)
     return Masked("".join(code), _without_macros(with_symbols), comments, directives, hidden)
 
 

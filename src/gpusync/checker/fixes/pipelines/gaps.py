@@ -15,11 +15,12 @@ from gpusync.checker.fixes.pipelines.groups import group_gaps, last_wait_gaps
 from gpusync.checker.fixes.pipelines.handover import Handover
 from gpusync.checker.fixes.pipelines.mbarriers import Mbarriers, is_overrun
 from gpusync.checker.fixes.pipelines.signals import signal_gaps, thread_gaps
-from gpusync.checker.fixes.remedies import GROUPED, ClusterSync, Commit
+from gpusync.checker.fixes.remedies import GROUPED, ClusterSync, Commit, GroupWait
 from gpusync.checker.fixes.trace import Trace
 from gpusync.checker.run import Subject
 from gpusync.checker.run.results import BadAccess, Fault, Hang, MbarrierFault, Race, Run, Unawaited, UnsetUse
 from gpusync.checker.run.sites import is_mbarrier
+from gpusync.ir.source import OPENCL
 from gpusync.ir.types import Agent, Scope, Space
 
 
@@ -91,6 +92,10 @@ def _race_gaps(mbarriers: Mbarriers, race: Race, second: int) -> Iterator[Gaps]:
         handover = Handover(trace, race.place, second, first)
     if not handover.agent:
         yield from thread_gaps(handover, mbarriers, handover.first)
+    elif handover.earlier.site.span.dialect == OPENCL:
+        # Its one wait is also the commit and the barrier, and reaches no other work-group.
+        if race.distance <= Scope.BLOCK:
+            yield (handover.gap(Missing.WAIT, handover.later.site, GroupWait(handover.agent)),)
     elif (signal := handover.signal) is not None:
         yield from signal_gaps(handover, mbarriers, signal)
     elif handover.agent in GROUPED:

@@ -50,7 +50,7 @@ class OrderArgument(NamedTuple):
     def swaps(self, edit: Edit) -> list[Swap]:
         """The edit holds for a compare-exchange that fails too, so its second order follows the first."""
         swaps = [reworded(self.text, word(edit.new.order))]
-        old, new = (word(_on_failure(strength.order)) for strength in (edit.old, edit.new))
+        old, new = (word(order_on_failure(strength.order)) for strength in (edit.old, edit.new))
         if self.on_failure and new not in (old, self.on_failure[2].lower()):
             swaps.append(reworded(self.on_failure, new))
         return swaps
@@ -141,7 +141,7 @@ def reworded(text: re.Match[str], new: str) -> Swap:
     return text.span(), text[1] + (new.upper() if text[1].isupper() else new)
 
 
-def _on_failure(order: Order) -> Order:
+def order_on_failure(order: Order) -> Order:
     """A compare-exchange that fails writes nothing, so it cannot release."""
     return {Order.ACQ_REL: Order.ACQUIRE, Order.RELEASE: Order.RELAXED}.get(order, order)
 

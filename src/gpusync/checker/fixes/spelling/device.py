@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from gpusync.checker.fixes.edits import Edit
@@ -12,7 +13,14 @@ from gpusync.checker.source import characters
 from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.ops import Op
 from gpusync.ir.types import Order, Scope, Type, int64, uint64
-from gpusync.loading.cpp.expressions import fields_named, is_bit_field, operator_of, position_of, type_of
+from gpusync.loading.cpp.expressions import (
+    callee_name,
+    fields_named,
+    is_bit_field,
+    operator_of,
+    position_of,
+    type_of,
+)
 from gpusync.loading.cpp.source import ancestors, descendants
 
 if TYPE_CHECKING:
@@ -25,6 +33,7 @@ OPERATORS = {
     AtomicOp.XOR: {"^=": "Xor"},
     AtomicOp.AND: {"&=": "And"},
 }
+_LVALUES = ("identifier", "pointer_expression", "subscript_expression", "field_expression")
 _STATEMENTS = {
     Op.BARRIER: "__syncthreads",
     Op.SYNC_LANE: "__syncwarp",
@@ -67,6 +76,21 @@ class DeviceCpp(Cpp):
             if statement and statement.type == "expression_statement" and self.is_parsed:
                 return statement
         return None
+
+    def read_here(self) -> Node | None:
+        """The expression at the span's column that names what is read, if its address can be taken."""
+        read = next((node for node in self.nodes_here() if node.type in _LVALUES), None)
+        return read if read and not self.is_bit_field(read) and self.is_parsed else None
+
+    def remove(self) -> Spelling | None:
+        statement, call = self.statement_here(), self.call_here()
+        is_fence = call and re.fullmatch(r"__threadfence\w*|\w+_fence", callee_name(self.source, call))
+        if not (
+            is_fence and statement and statement.parent and statement.parent.type == "compound_statement"
+        ):
+            return None
+        is_alone = self.source.has_own_lines(statement) and len(set(self.source.lines_of(statement))) == 1
+        return self.delete_line() if is_alone else None
 
     def update(self, edit: Edit) -> Spelling | None:
         names = OPERATORS[edit.update]

@@ -36,7 +36,6 @@ _SCOPE_NAMES = {
 """For `__hip_atomic_*` and for `__scoped_atomic_*`, whose scopes have different numbers."""
 _USES_BUILTINS = re.compile(r"__builtin_amdgcn_(fence|\w+_barrier)")
 _FLOAT_ATOMIC = r"(?:un)?safeAtomic(Add|Min|Max)|atomic(Add)NoRet"
-_LVALUES = ("identifier", "pointer_expression", "subscript_expression", "field_expression")
 
 
 class Hip(DeviceCpp):
@@ -83,16 +82,6 @@ class Hip(DeviceCpp):
 
     def whole_warp(self, edit: Edit) -> None:
         """A mask for 32 lanes is seldom all that assumes them, so wave_width.py changes it with the rest."""
-
-    def remove(self) -> Spelling | None:
-        statement, call = self.statement_here(), self.call_here()
-        is_fence = call and re.fullmatch(r"__threadfence\w*|\w+_fence", callee_name(self.source, call))
-        if not (
-            is_fence and statement and statement.parent and statement.parent.type == "compound_statement"
-        ):
-            return None
-        is_alone = self.source.has_own_lines(statement) and len(set(self.source.lines_of(statement))) == 1
-        return self.delete_line() if is_alone else None
 
     def set(self, edit: Edit) -> Spelling | None:
         if edit.is_of_barrier:
@@ -169,8 +158,7 @@ class Hip(DeviceCpp):
                 return None
             text = f"__hip_atomic_store({store.address}, {store.operand}, {_arguments(edit.new)})"
             return self.replace((store.node.byte_range, text))
-        read = next((node for node in self.nodes_here() if node.type in _LVALUES), None)
-        if read is None or self.is_bit_field(read) or not self.is_parsed:
+        if (read := self.read_here()) is None:
             return None
         return self.replace(
             (read.byte_range, f"__hip_atomic_load({self.address_of(read)}, {_arguments(edit.new)})")

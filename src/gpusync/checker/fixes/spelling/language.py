@@ -37,6 +37,7 @@ class Phrases(NamedTuple):
     shared_bytes: str = "`shared_bytes=`, or `--shared-bytes`"
     wave_lock: str = ""
     """The loop in which lanes of one wave may contend for a lock."""
+    copy: str = "a `cp.async`"
 
 
 class Language(ABC):
@@ -49,10 +50,14 @@ class Language(ABC):
         self.at = at
         self.line = source_line(at.file, at.line)
 
-    def name_of(self, barrier: Op) -> str:
+    def name_of(self, barrier: Op, space: Space = Space.GENERIC) -> str:
         """The barrier's call in backquotes, for a hint. Empty if the language has no such barrier."""
-        statement = self.statement(Edit(Action.BEFORE, self.at, barrier))
+        statement = self.statement(self.limited(Edit(Action.BEFORE, self.at, barrier), space))
         return f"`{statement.rstrip(';')}`" if statement else ""
+
+    def limited(self, edit: Edit, space: Space) -> Edit:
+        """A new barrier or fence for that memory alone, in a language whose barriers name their memory."""
+        return edit
 
     def nearest(self, edit: Edit) -> Edit:
         """The weakest edit that this language can write, of those that are at least as strong."""
@@ -83,7 +88,7 @@ class Language(ABC):
             return forms[edit.action](edit)
         addition = edit.remedy if isinstance(edit.remedy, Addition) else None
         statement = self.addition(addition) if addition else self.statement(edit)
-        if statement is None:
+        if not statement:
             return None
         name = self.name_for(addition) if addition else f"`{statement.rstrip(';')}`"
         indent = self.line[: indentation(self.line)]

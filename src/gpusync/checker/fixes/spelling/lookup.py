@@ -12,13 +12,14 @@ from gpusync.checker.fixes.spelling.hip import Hip
 from gpusync.checker.fixes.spelling.host import Host
 from gpusync.checker.fixes.spelling.language import Language, Spelling
 from gpusync.checker.fixes.spelling.numba import Numba
+from gpusync.checker.fixes.spelling.opencl import OpenCl
 from gpusync.checker.fixes.spelling.ptx import Ptx
 from gpusync.checker.fixes.spelling.python import Python
 from gpusync.checker.fixes.spelling.triton import Triton
 from gpusync.checker.fixes.statements import is_ptx, python_tree
 from gpusync.checker.patches import Change
 from gpusync.checker.source import source_lines
-from gpusync.ir.source import HIP, Span
+from gpusync.ir.source import HIP, OPENCL, Span
 from gpusync.loading.cpp.functions import is_host_code
 from gpusync.loading.cpp.source import parse
 
@@ -33,6 +34,8 @@ def language_at(at: Span) -> Language:
             return Ptx(at)
         if at.dialect == HIP:
             return Hip(at)
+        if at.dialect == OPENCL:
+            return OpenCl(at)
         if at.file.endswith(".ll"):
             return Generated(at)
         # In C++, only the span of a whole statement, next to which a new one goes, has an end.

@@ -13,7 +13,7 @@ from gpusync.frontends.llvm.calls.table import Call
 from gpusync.frontends.llvm.opencl.synchronization import meet
 from gpusync.frontends.llvm.opencl.table import demangled, function
 from gpusync.frontends.llvm.opencl.work_items import work_group_size
-from gpusync.frontends.llvm.types import PTR, AddressSpace, integer, vector
+from gpusync.frontends.llvm.types import AddressSpace, integer, vector
 from gpusync.frontends.llvm.values import Typed
 from gpusync.frontends.refusals import Unsupported
 from gpusync.ir.numbers import Num
@@ -34,7 +34,7 @@ class _Groups(NamedTuple):
     def of(cls, call: Call) -> _Groups:
         if call.frame.instance is not call.frame.linker.kernel:
             raise Unsupported(f"{demangled(call.name).name} in a function that is not inlined")
-        new = cls(Num(call.code, Register(uint64)), Num(call.code, Register(uint64)))
+        new = cls(Num(call.code, Register(uint32)), Num(call.code, Register(uint32)))
         groups: _Groups = call.frame.notes.setdefault("async copies", new)
         return groups
 
@@ -54,11 +54,12 @@ def strided_copy(call: Call, to: Typed, source: Typed, count: Num, stride: Num, 
     if element is None or not length:
         raise call.mismatch()
     type_ = vector(4 if length == 3 else length, integer(element.bits))
-    is_new = event.one.eq(0)
+    given = event.one.to(uint32)
+    is_new = given.eq(0)
     with code.when(is_new.value):
         groups.commit()
     group = groups.committed + 1
-    groups.chained.assign((is_new | event.one.eq(group)).pick(groups.chained, group))
+    groups.chained.assign((is_new | given.eq(group)).pick(groups.chained, group))
 
     def at(address: Typed, index: Num) -> Typed:
         step = index if address.type.space is AddressSpace.SHARED else index * stride
@@ -71,7 +72,7 @@ def strided_copy(call: Call, to: Typed, source: Typed, count: Num, stride: Num, 
         with code.acting_for(Agent.COPY):
             accesses.store(at(to, index), accesses.load(at(source, index), type_, type_.size), type_.size)
         index.assign(index + size)
-    return is_new.pick(group, event.one)
+    return is_new.pick(group, given)
 
 
 @function("wait_group_events", "i32 ptr")
@@ -79,11 +80,13 @@ def wait(call: Call, count: Num, events: Typed) -> None:
     """Every implementation has a barrier here, and programs count on it for their other accesses."""
     code, groups = call.code, _Groups.of(call)
     last = code.variable(groups.chained)
+    type_ = events.type  # An event is a pointer too, which has 32 bits where there is no generic space.
     with code.count(code.constant(uint64, 0), count.to(uint64)) as index:
-        last.assign(last.max(accesses.load(accesses.moved(events, index * PTR.size), PTR, PTR.size).one))
+        event = accesses.load(accesses.moved(events, index * type_.size), type_, type_.size)
+        last.assign(last.max(event.one.to(uint32)))
     with code.when((last > groups.committed).value):
         groups.commit()
-    code.do(Op.ASYNC_WAIT, (groups.committed - last.min(groups.committed)).to(uint32), agent=Agent.COPY)
+    code.do(Op.ASYNC_WAIT, groups.committed - last.min(groups.committed), agent=Agent.COPY)
     meet(code, Space.GENERIC)
 
 
