@@ -314,12 +314,12 @@ def shortcut(draw):
 
 
 def _narrow_hand_over(draw):
-    script, giver, taker = Pipeline(), Actor(0, 0), Actor(draw.choice([0, 1, 1]), 32)
     agent, op = draw.choice([(Agent.NONE, READ), (Agent.NONE, WRITE), (Agent.COPY, WRITE)])
+    script, giver, taker = Pipeline(), Actor(0, 0), Actor(int(draw.random() < (0.3 if agent else 0.8)), 32)
     script.touch(giver, op, 0, agent)
     script.commit(giver, Agent.COPY)
     script.wait(giver, Agent.COPY, int(draw.random() < 0.2))
-    if draw.random() < 0.6:
+    if draw.random() < (0.3 if agent else 0.7):
         script.fence(giver)
     script.update(giver, (taker.block, 0), scope=Scope.BLOCK)
     script.take(taker, (taker.block, 0), scope=Scope.BLOCK)

@@ -119,15 +119,22 @@ class ConventionTwin(AgentTwin):
         return is_plain_load and self._at_any_scope[Space.SHARED][second] & waits
 
     def _is_landed(self, first, second):
-        """Whether the way between two accesses has a signal to another block, and a wait that acquires it."""
-        before = self._at_any_scope[space_of(self.events[second])]
-        ends = as_set(self.ends(first))
-        signals = (each for each in self._signals if (before[each] | 1 << each) & ends)
+        """Whether an access is complete at a signal to another block, whose wait precedes the second.
+
+        From that wait on, an arrival of any scope will do, as when `peer-frees` follows a multicast.
+        """
+        space, ends = space_of(self.events[second]), as_set(self.ends(first))
+
+        def covered_by(signal):
+            is_copy_alone = agent_of(self.events[signal]) in (Agent.COPY, Agent.BULK_TRACKED)
+            return 1 << signal | (0 if is_copy_alone else self._before[space][signal])
+
         return any(
             is_acquire(self.events[test].site)
             and self.events[test].thread.block != self.events[signal].thread.block
-            and (test == second or self._before[space_of(self.events[second])][second] >> test & 1)
-            for signal in signals
+            and (test == second or self._at_any_scope[space][second] >> test & 1)
+            for signal in self._signals
+            if covered_by(signal) & ends
             for test in self._observers(signal)
         )
 
