@@ -119,8 +119,13 @@ class SubjectInspection:
     @functools.cached_property
     def second_build(self) -> Unfolding | Optimising:
         """nvcc's code is checked optimised and clang's as written. Each hides faults of the other form."""
-        kind = Optimising if any(task.vary for task in self.subject.kernels) else Unfolding
-        return kind(self.subject, self.exploration, self.explore, self.ignores)
+        if any(task.vary for task in self.subject.kernels):
+            return Optimising(self.subject, self.exploration, self._diagnoses, self.explore, self.ignores)
+        return Unfolding(self.subject, self.exploration, self.explore, self.ignores)
+
+    @functools.cached_property
+    def _diagnoses(self) -> list[Diagnosis]:
+        return self._diagnose(self.subject, self.exploration, self.ignores)
 
     def _diagnose(self, subject: Subject, exploration: Exploration, ignore: Ignore) -> list[Diagnosis]:
         if not exploration.failing:
@@ -131,8 +136,7 @@ class SubjectInspection:
     @functools.cached_property
     def report(self) -> Report:
         wording, second = self.wording, self.second_build
-        diagnoses = self._diagnose(self.subject, self.exploration, self.ignores)
-        diagnoses = second.merged(diagnoses, self._diagnose, self.ignores)
+        diagnoses = second.merged(self._diagnoses, self._diagnose, self.ignores)
         waived: dict[Hashable, Diagnosis] = {}
         for run in self.exploration.runs:
             for fault in filter(self.is_waived, run.faults):

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpusync.checker.faults import steps_of
-from gpusync.checker.fixes.recompiling import varied
+from gpusync.checker.fixes.edits import Action
+from gpusync.checker.fixes.recompiling import recompiled, varied
 from gpusync.checker.fixes.search import Diagnosis, Explore, Ignore
 from gpusync.checker.fixes.verification import changes_of, mend_lock
 from gpusync.checker.report.findings import Finding
@@ -27,8 +28,8 @@ from gpusync.loading.edited.files import OPTIMISED, CannotRecompileError
 _READS = (Op.ATOMIC_LOAD, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
 _WRITES = (Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
 _NOTE = (
-    "the code as written ends, but the optimised code (-O3) hangs: clang may move what follows a lane's last "
-    "round out of its loop"
+    "the code as written ends, but the optimised code (-O3) can hang: clang may move a lane's last round out "
+    "of its loop, or make two `if`s the arms of one"
 )
 _UNCHECKED = "the optimised code, in which a wave might hang, could not be checked: {}"
 
@@ -47,41 +48,60 @@ def may_wait_within_wave(program: Program) -> bool:
 
 
 class Optimising:
-    """The optimised build's part in one check, with the same face as `Unfolding`."""
+    """The optimised build's part in one check, with the same face as `Unfolding`.
 
-    def __init__(self, first: Subject, checked: Exploration, explore: Explore, ignores: Ignore) -> None:
+    The build has the fixes for the other faults, which may cure a hang or bring one out.
+    """
+
+    def __init__(
+        self,
+        first: Subject,
+        checked: Exploration,
+        diagnoses: list[Diagnosis],
+        explore: Explore,
+        ignores: Ignore,
+    ) -> None:
         self.notes: list[str] = []
         self.exploration = Exploration([], None)
         self.limit = ""
         self.shown: list[Diagnosis] = []
-        """Each hang, with no fix."""
-        self._first, self._explore = first, explore
+        """Each hang."""
         faults = [fault for run in checked.runs for fault in run.faults]
-        kernels = [task for task in first.kernels if task.vary and task.geometry.threads > 1]
-        chosen = {task.program for task in kernels if may_wait_within_wave(task.program)}
-        if not chosen or checked.inconclusive or any(fault.kind not in SURVIVED for fault in faults):
+        if checked.inconclusive or any(fault.kind not in SURVIVED for fault in faults):
+            return
+        changes = changes_of(diagnoses)
+        adds_poll = any(edit.action is Action.ATOMIC for each in diagnoses for edit in each.edits)
+        kernels = (task for task in first.kernels if task.vary and task.geometry.threads > 1)
+        chosen = {task.program for task in kernels if adds_poll or may_wait_within_wave(task.program)}
+        if not chosen:
             return
         try:
             subject = varied(first, OPTIMISED, chosen)
+            subject = recompiled(subject, changes) if changes else subject
         except (CompileError, CannotRecompileError) as error:
             self.limit = _UNCHECKED.format(str(error).splitlines()[0].rstrip(":"))
             return
+        self._look_for_hangs(subject, explore, ignores, is_faulty=bool(faults))
+        for hang in [each for each in self.shown if not ignores(each.fault)][:1]:
+            mend_lock(hang, first, changes, explore, ignores)
 
+    def _look_for_hangs(self, subject: Subject, explore: Explore, ignores: Ignore, is_faulty: bool) -> None:
         def is_news(fault: Fault) -> bool:
             """The optimiser may turn a race into any other hang."""
-            return isinstance(fault, Hang) and (fault.is_within_wave or not faults)
+            return isinstance(fault, Hang) and (fault.is_within_wave or not is_faulty)
 
-        self.exploration = explore(subject, None, lambda fault: not is_news(fault) or ignores(fault))
-        seen = [(fault, run) for run in self.exploration.runs for fault in run.faults]
-        self.shown = [Diagnosis(fault, subject, run) for fault, run in seen if is_news(fault)]
+        exploration = explore(subject, None, lambda fault: not is_news(fault) or ignores(fault))
+        seen = [(fault, run) for run in exploration.runs for fault in run.faults]
         stops = [fault for fault, _ in seen if fault.kind not in (*SURVIVED, Hang.kind)]
-        if stop := self.exploration.inconclusive:
+        if stop := exploration.inconclusive:
             at = f" (at {Location.of(stop.site.span)})" if stop.site else ""
             self.limit = _UNCHECKED.format(stop.message + at)
-        elif stops and not faults:
+        elif stops:  # The threads that it stopped may be what the others wait for.
             where = Location.of(steps_of(stops[0])[0].site.span)
             self.limit = _UNCHECKED.format(f"a fault of the kind `{stops[0].kind}` stops it (at {where})")
-            self.shown, self.exploration = [], replace(self.exploration, failing=None)
+        else:
+            self.exploration = exploration
+            self.shown = [Diagnosis(fault, subject, run) for fault, run in seen if is_news(fault)]
 
     def noted(self, finding: Finding, fault: Fault) -> Finding:
         if not any(fault is each.fault for each in self.shown):
@@ -94,7 +114,4 @@ class Optimising:
         diagnose: Callable[[Subject, Exploration, Ignore], list[Diagnosis]],
         ignores: Ignore,
     ) -> list[Diagnosis]:
-        hangs = [each for each in self.shown if not ignores(each.fault)][:1]
-        for hang in hangs:
-            mend_lock(hang, self._first, changes_of(first), self._explore, ignores)
-        return first + hangs
+        return first + [each for each in self.shown if not ignores(each.fault)][:1]

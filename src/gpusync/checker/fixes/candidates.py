@@ -296,7 +296,7 @@ def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
                 by_all = (place for place in places if placement.is_unconditional(place[1], site.span))
                 yield from _added(gap._replace(remedy=ClusterSync()), itertools.islice(by_all, 2))
             return
-        for op in (Op.SYNC_LANE, Op.BARRIER) if gap.level is Scope.WARP else (Op.BARRIER,):
+        for op in _barriers_for(subject, gap):
             reached_by_all = (place for place in places if not placement.ragged_guard(subject, place[1], op))
             for action, at in itertools.islice(reached_by_all, 3):
                 yield language_at(at).limited(Edit(action, at, op), gap.space)
@@ -320,6 +320,18 @@ def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
             # A fence on one space alone needs its signal to be in that space too.
             space = gap.space if gap.space is site.space else Space.GENERIC
             yield language_at(at).limited(Edit(action, at, Op.FENCE, Strength(order, gap.level)), space)
+
+
+def _barriers_for(subject: Subject, gap: Gap) -> tuple[Op, ...]:
+    """A block that is one wave of 64 lanes is two on other chips, so its own barrier is the better fix."""
+    if gap.level is not Scope.WARP:
+        return (Op.BARRIER,)
+    is_one_wide_wave = any(32 < task.geometry.threads <= subject.rules.lanes for task in subject.kernels)
+    return (
+        (Op.BARRIER, Op.SYNC_LANE)
+        if is_one_wide_wave and gap.site.span.dialect
+        else (Op.SYNC_LANE, Op.BARRIER)
+    )
 
 
 def _bare_barrier_edits(gap: Gap) -> Iterator[Edit]:

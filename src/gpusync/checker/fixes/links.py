@@ -117,11 +117,18 @@ class _Signal(NamedTuple):
 
 
 def _cost(gaps: Gaps) -> float:
+    return sum(map(_cost_of, gaps))
+
+
+def _cost_of(gap: Gap) -> float:
     """A missing barrier costs more, since the user more likely meant to use a flag that is already there.
 
-    A bare barrier's two fences together cost less.
+    AMD's wave sync may go anywhere, and would pass for both fences of a lock, so it costs more than those.
+    A bare barrier's two fences together cost less than a new barrier.
     """
-    return sum(1.25 if gap.missing is Missing.BARRIER else 0.375 if gap.site.is_bare else 1 for gap in gaps)
+    if gap.missing is Missing.BARRIER:
+        return 2.25 if gap.level is Scope.WARP and gap.site.span.dialect else 1.25
+    return 0.375 if gap.site.is_bare else 1
 
 
 def _signature(gaps: Gaps) -> frozenset[object]:

@@ -82,10 +82,12 @@ def bare_barrier_notes(gaps: Sequence[Gap]) -> Iterator[str]:
 
 def wave_wait_hint(hang: Hang) -> str:
     poll = steps_of(hang)[0].site
-    loop = language_at(written_at(poll.span)).phrases.wave_lock
+    language = language_at(written_at(poll.span))
+    loop = language.phrases.wave_lock
     if not loop:
         return "use `gs.Mutex`, or do the guarded work inside a loop that ends on a ballot"
     lock = f"let one lane of each wave take the lock, or unlock inside a loop that ends on a vote: {loop}"
     if poll.instruction.op is Op.ATOMIC_CAS or poll.instruction.attribute is AtomicOp.EXCHANGE:
         return lock
-    return f"put the awaited lane in another wave, or have it write before the wait. For a lock, {lock}"
+    order = f"have it write before the wait, with {language.name_of(Op.SYNC_LANE) or 'a barrier'} between"
+    return f"put the awaited lane in another wave, or {order}. For a lock, {lock}"

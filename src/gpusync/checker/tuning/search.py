@@ -112,6 +112,13 @@ class _Search:
                 yield weaker
 
     def unwritable(self, edit: Edit) -> str:
+        old, new = edit.old.order, edit.new.order
+        if (
+            edit.at.dialect
+            and edit.op is Op.FENCE
+            and (new.acquires, new.releases) != (old.acquires, old.releases)
+        ):
+            return "not shown: on AMD, a fence may also pair with a barrier, or order the lanes of a wave"
         if self.parts[edit.at] > 1 or not _changes(edit):
             return "its order or scope is not written on this line"
         return ""
