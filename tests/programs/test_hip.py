@@ -69,6 +69,8 @@ def test_after_a_race_within_a_wave_the_program_gets_what_lockstep_gives(run, ca
 def test_a_hint_names_hips_calls(run):
     (finding,) = run("streams").findings
     assert "`hipEventRecord`" in finding.fix and "`hipStreamWaitEvent`" in finding.fix
+    (finding,) = run("coarse_flag").findings
+    assert finding.fix == "allocate it with `hipHostMallocCoherent`"
 
 
 def test_a_stream_that_waits_for_a_value_that_never_comes_hangs(run):
@@ -137,7 +139,7 @@ def test_our_own_headers_compute_alike_on_both_sides_and_meet(tmp_path, capfd):
     assert capfd.readouterr().out.splitlines() == [
         "0.333251953 1.33300781 1.33300781 8.6640625 1 1.3359375 6",
         "0.333984375 1.3359375 1.3359375 8.6875 1 1.3359375 6",
-        "191221",
+        "191221 1 2 5",
     ]
     assert [each.kind for each in run("without the grid's sync").findings] == ["race"]
 
@@ -200,6 +202,20 @@ def test_the_target_says_which_language_a_source_is(tmp_path, monkeypatch, words
 def test_a_build_that_cannot_be_checked_is_refused(flags, target, words):
     with pytest.raises(ValueError, match=words):
         Recipe.parse([str(SOURCES / "rules.hip"), *flags.split()], target)
+
+
+@slow
+def test_a_kernel_from_an_object_that_hipcc_built_is_refused_by_name(tmp_path):
+    (part := tmp_path / "part.hip").write_text(
+        "#include <hip/hip_runtime.h>\n__global__ void built() {}\nint main() { built<<<1, 1>>>(); }\n"
+    )
+    (bundle := tmp_path / "bundle").write_text("__CLANG_OFFLOAD_BUNDLE__" + "\0" * 64)
+    (own := tmp_path / "own.hip").write_text("#include <hip/hip_runtime.h>\n")
+    options = ["--offload-host-only", "-Xclang", "-fcuda-include-gpubinary", "-Xclang", str(bundle), "-c"]
+    HipBuild().run([*options, str(part), "-o", str(tmp_path / "part.o")], tmp_path, part)
+    assert (
+        "`built` was built for HIP elsewhere" in run_in(tmp_path / "build", own, tmp_path / "part.o")().limit
+    )
 
 
 def test_a_program_that_hipcc_built_is_refused_with_advice(tmp_path):

@@ -185,12 +185,14 @@ class ProgramWording(Wording):
         if block.grain is Grain.FENCED:
             limit = "an atomic update there is not atomic with those of"
         note = f"`{block.name}` is coarse-grained memory: {limit} other GPUs or the host, whatever its scope"
-        wait, _ = self.missing_wait(race)
+        fix = _FINE_GRAINED[block.kind]
+        if not (race.first.site.is_strong and race.second.site.is_strong):  # A flag's users must overlap.
+            fix = f"{self.missing_wait(race)[0]}; or, to share it while a kernel runs, {fix}"
         return dataclasses.replace(
             finding,
             message=f"{self.element(race)} is coarse-grained, and two devices use it at once",
             notes=(note,),
-            fix=f"{wait}; or, to share it while a kernel runs, {_FINE_GRAINED[block.kind]}",
+            fix=fix,
             changes=(),
             diff="",
             caveat="",

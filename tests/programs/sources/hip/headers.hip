@@ -1,7 +1,9 @@
 // Uses gpusync's own forms of the headers that Triton's wheel lacks. Prints what the kernels and the host get.
 #include <hip/hip_bf16.h>
 #include <hip/hip_bfloat16.h>
+#include <hip/hip_complex.h>
 #include <hip/hip_cooperative_groups.h>
+#include <hip/hip_ext.h>
 #include <hip/hip_fp16.h>
 
 #include <cstdio>
@@ -28,8 +30,10 @@ void show_narrow() {
   T* total;
   (void)hipMallocManaged(&out, sizeof own), (void)hipMallocManaged(&total, sizeof(T));
   *total = 0;
-  narrow<T, Pair><<<1, 4>>>(1.f / 3, out, total);
-  (void)hipDeviceSynchronize();
+  hipEvent_t done;
+  (void)hipEventCreate(&done);
+  hipExtLaunchKernelGGL(narrow<T, Pair>, 1, 4, 0, nullptr, nullptr, done, 0, 1. / 3, out, total);
+  (void)hipEventSynchronize(done);
   compute<T, Pair>(1.f / 3, own);
   for (int i = 0; i < 6; i++) printf("%.9g ", out[i] == own[i] ? out[i] : -1);
   printf("%g\n", float(*total));
@@ -61,5 +65,6 @@ int main(int count, char**) {
   void* arguments[] = {&out, &meets};
   (void)hipMallocManaged(&out, 3 * sizeof(int));
   if (hipLaunchCooperativeKernel((void*)groups, 2, 128, arguments, 0, 0) || hipDeviceSynchronize()) return 2;
-  printf("%d\n", out[2]);
+  hipComplex ratio = hipCdivf(make_hipComplex(-5, 10), make_hipComplex(3, 4));
+  printf("%d %g %g %g\n", out[2], ratio.x, ratio.y, hipCabs(make_hipDoubleComplex(3, 4)));
 }

@@ -41,6 +41,7 @@
   T x, y;                                                                               \
   __host__ __device__ P() = default;                                                    \
   GPUSYNC_INLINE P(T low, T high) : x(low), y(high) {}                                  \
+  GPUSYNC_INLINE explicit P(float both) : x(both), y(both) {}                           \
   GPUSYNC_ARITHMETIC(P, +, P(a.x + b.x, a.y + b.y))                                     \
   GPUSYNC_ARITHMETIC(P, -, P(a.x - b.x, a.y - b.y))                                     \
   GPUSYNC_ARITHMETIC(P, *, P(a.x * b.x, a.y * b.y))                                     \
