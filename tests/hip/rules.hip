@@ -233,6 +233,15 @@ RULE(volatile_reduction, race, race) {
   if (ME == 0) EXPECT(tile[0], warpSize * (2 * warpSize - 1));
 }
 
+RULE(volatile_load_precedes_the_store_of_its_value, race, race) {
+  __shared__ int tile[kThreads];
+  volatile int* words = tile;
+  words[ME] = ME;
+  int neighbour = words[ME ^ 1];
+  tile[ME] = kFaulty ? 0 : neighbour;
+  EXPECT(neighbour, ME ^ 1);
+}
+
 RULE(volatile_reduction_for_64_lanes, clean, race) {
   __shared__ int tile[kThreads];
   volatile int* words = tile;

@@ -19,6 +19,7 @@ from gpusync.frontends.llvm.signatures import signature
 from gpusync.frontends.llvm.sums import mark_sums
 from gpusync.frontends.llvm.types import AddressSpace, pointer
 from gpusync.frontends.llvm.values import Typed
+from gpusync.frontends.llvm.volatiles import order_dependent_stores
 from gpusync.frontends.refusals import NOT_MODELLED, Malformed, OutOfBounds, Unsupported
 from gpusync.frontends.tidying import tidy
 from gpusync.ir.attributes import FailureKind
@@ -41,6 +42,7 @@ def translate(instance: Instance, linker: Linker) -> None:
         _Translation(Frame(instance, linker)).run()
     tidy(instance.function)
     mark_sums(instance.function)
+    order_dependent_stores(instance.function)
 
 
 class _Translation:
