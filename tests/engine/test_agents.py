@@ -484,7 +484,7 @@ def test_a_peer_s_arrival_shows_that_it_has_started(waits):
     script.do(Actor(0, 0, script.threads), Op.CLUSTER_WAIT)
     script.update(HOME, (1, 0))
     if waits:
-        script.take(PEER, (1, 0))
+        script.take(Actor(1, 0, script.threads), (1, 0))
     script.touch(PEER, READ)
     script.do(Actor(1, 0, script.threads), Op.CLUSTER_WAIT)
     reasons = [fault.reason for fault in outcome(script.finish()).faults]
