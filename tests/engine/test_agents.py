@@ -480,6 +480,7 @@ def test_only_another_block_s_signal_shows_that_it_has_started(giver):
 def test_a_peer_s_arrival_shows_that_it_has_started(waits):
     script = Pipeline(is_set_up=False)
     script.initialise(PEER)
+    script.builder.emit(Op.BARRIER)
     script.builder.emit(Op.CLUSTER_ARRIVE, order=Order.RELEASE)
     script.do(Actor(0, 0, script.threads), Op.CLUSTER_WAIT)
     script.update(HOME, (1, 0))
