@@ -480,13 +480,13 @@ def test_only_another_block_s_signal_shows_that_it_has_started(giver):
 def test_a_peer_s_arrival_shows_that_it_has_started(waits):
     script = Pipeline(is_set_up=False)
     script.initialise(PEER)
-    script.builder.emit(Op.BARRIER)
     script.builder.emit(Op.CLUSTER_ARRIVE, order=Order.RELEASE)
     script.do(Actor(0, 0, script.threads), Op.CLUSTER_WAIT)
     script.update(HOME, (1, 0))
     if waits:
-        script.take(Actor(1, 0, script.threads), (1, 0))
+        script.take(PEER, (1, 0))
     script.touch(PEER, READ)
+    script.builder.emit(Op.BARRIER)  # Until now, no thread of the block has waited for the cluster.
     script.do(Actor(1, 0, script.threads), Op.CLUSTER_WAIT)
     reasons = [fault.reason for fault in outcome(script.finish()).faults]
     assert reasons == [Reason.BLOCK_NOT_STARTED] * (not waits)
