@@ -149,16 +149,8 @@ def verdict(tmp_path, source, *flags):
     return {each.kind for each in report.findings} or report.ok
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "host_polling_scope",
-        *(
-            pytest.param(name, marks=slow)
-            for name in ("bare_barrier", "last_block_no_acquire", "wave64_ballot", "wave_spin_lock")
-        ),
-    ],
-)
+@slow
+@pytest.mark.parametrize("name", sorted(path.stem for path in CASES.glob("*.hip")))
 def test_a_case_is_found_and_its_twin_is_clean(tmp_path, capfd, name):
     source = CASES / f"{name}.hip"
     flag, kind = (re.findall(rf"// {key}: (.*)", source.read_text())[0] for key in ("Flags", "Finds"))
