@@ -8,6 +8,7 @@ The verdicts are model-labelled, from LLVM's AMDGPUUsage.
 import functools
 import re
 import shutil
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +17,11 @@ import pytest
 
 import gpusync as gs
 from gpusync.checker.patches import apply_changes
-from tests.support import IS_SLOW
+from tests.programs.test_agents import runner
+from tests.support import IS_SLOW, slow
 
 FOLDER = Path(__file__).with_name("faulty")
+PROGRAMS = Path(__file__).parents[1] / "programs/cases"
 QUICK = {
     "second_load_of_a_line",
     "plain_flag",
@@ -86,6 +89,20 @@ def test_the_diffs_compile_and_mend(path, tmp_path):
             report = case.check(load(mended, arch=arch))
             assert report.ok, report
             assert report.outputs[2][0] == int(case.out0), case
+
+
+@slow
+@pytest.mark.skipif(sys.platform != "linux", reason="programs run on Linux")
+@pytest.mark.parametrize("source", sorted(PROGRAMS.glob("*.hip")), ids=lambda path: path.stem)
+def test_a_whole_program_is_right_with_its_fix(source, tmp_path, capfd):
+    (finding,) = runner(tmp_path, source)().findings
+    assert finding.verified and not finding.caveat, finding
+    mended = tmp_path / "mended" / source.name
+    mended.parent.mkdir()
+    mended.write_text("".join(apply_changes(source.read_text().splitlines(keepends=True), finding.changes)))
+    capfd.readouterr()
+    report = runner(mended.parent, mended)()
+    assert report.ok and capfd.readouterr().out == "ok\n", report
 
 
 def test_a_hang_of_the_optimised_code_says_so():

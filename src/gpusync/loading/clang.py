@@ -32,6 +32,7 @@ UNOPTIMISED = ("-O1", "-Xclang", "-disable-llvm-passes", "-Xclang", "-disable-li
 """No pass runs, so every access stays. Unlike -O0, this leaves functions free to be inlined."""
 OWN_HEADERS = Path(__file__).with_name("include")
 """Small forms of the headers that only a whole ROCm has."""
+_OPTIMISED = ("-O3", "-include", str(OWN_HEADERS / "gpusync_positions.h"))
 
 PASSED_ON = re.compile(r"-X\w+|-mllvm|-include|-imacros|-isystem|-idirafter|-iquote|-[DUILlx]")
 """The options whose next word is their value."""
@@ -162,7 +163,7 @@ class HipBuild(Options):
             scratch = Path(folder)
             unit, output = scratch / "kernels.hip", scratch / "kernels.bc"
             unit.write_bytes(self.with_instances(source, instances))
-            options = [*(("-O3",) if optimised else UNOPTIMISED), "-gline-tables-only", "-emit-llvm", "-c"]
+            options = [*(_OPTIMISED if optimised else UNOPTIMISED), "-gline-tables-only", "-emit-llvm", "-c"]
             options += ["--offload-device-only", "--no-gpu-bundle-output", "-fno-discard-value-names"]
 
             def compile_(*more: str) -> bytes:

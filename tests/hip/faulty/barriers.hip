@@ -155,3 +155,11 @@ KERNEL(narrow_builtin_fence) {
     out[0] = data[0];
   }
 }
+
+#define WAIT_AND_MEET(...) __VA_ARGS__; __builtin_amdgcn_s_barrier(); __builtin_amdgcn_s_barrier()
+#define SWAP() data[threadIdx.x] = 1; WAIT_AND_MEET(); out[threadIdx.x] = data[127 - threadIdx.x]
+
+// grid=1 block=128 finds=race hints: put `__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup")` before the barrier
+KERNEL(bare_barrier_deep_in_macros) {
+  SWAP();
+}

@@ -144,3 +144,36 @@ KERNEL(wait_for_a_neighbour) {
     while (!__atomic_load_n(flag + threadIdx.x + 1, __ATOMIC_ACQUIRE)) {}
   __atomic_store_n(flag + threadIdx.x, 1, __ATOMIC_RELEASE);
 }
+
+// clang 22 makes a switch of these tests, and its code for gfx942 runs the wait first.
+// grid=1 block=8 finds=hang hints: have it write before the wait, with `__syncwarp()` between
+KERNEL(optimised_signal_to_a_neighbour) {
+  if (threadIdx.x == 0) __atomic_store_n(flag, 1, __ATOMIC_RELEASE);
+  if (threadIdx.x == 1)
+    while (!__atomic_load_n(flag, __ATOMIC_ACQUIRE)) {}
+}
+
+typedef unsigned Lanes;
+
+// grid=1 block=64 finds=race hints: keep ballots in `unsigned long long`
+KERNEL(ballot_behind_a_typedef) {
+  Lanes votes = __ballot(true);
+  out[threadIdx.x - __lane_id() + __popcll(votes & (1ull << __lane_id()) - 1)] = threadIdx.x;
+}
+
+// grid=1 block=64 finds=race out0=1 adds: __syncthreads();
+KERNEL(block_of_one_wave) {
+  data[threadIdx.x] = threadIdx.x;
+  out[threadIdx.x] = data[threadIdx.x ^ 1];
+}
+
+// grid=1 block=64 finds=race out0=64 adds: __threadfence_block();
+KERNEL(lock_with_a_vote_and_no_fences) {
+  for (bool waiting = true; __any(waiting);) {
+    if (waiting && atomicCAS(flag, 0, 1) == 0) {
+      out[0] += 1;
+      atomicExch(flag, 0);
+      waiting = false;
+    }
+  }
+}

@@ -97,10 +97,15 @@ def _at_each_use(subject: Subject, edit: Edit) -> list[Edit]:
 
 
 def unwritable_fence(subject: Subject, run: Run, fault: Fault) -> Gaps:
-    """The one fence that a race's likeliest path lacks, if the source has no place for it to be tried in."""
+    """The one fence that a race's likeliest path lacks, if the source has no place for it to be tried in.
+
+    Or all the fences that AMD's barriers lack there, which a macro may hide.
+    """
     if not isinstance(fault, Race) or is_asynchronous(fault):
         return ()
     gaps = next(_explanations(subject, run, fault), ())
+    if all(gap.site.is_bare or (gap.missing is Missing.SPACE and gap.site.span.dialect) for gap in gaps):
+        return gaps
     is_fence = len(gaps) == 1 and gaps[0].missing in (Missing.RELEASE, Missing.ACQUIRE)
     return gaps if is_fence and not any(_fixes_for(subject, gaps)) else ()
 

@@ -211,7 +211,10 @@ class Repair:
             return None
         in_pipeline = pipeline_gaps(subject, run, fault)
         diagnosis.suspected = diagnosis.suspected or next(iter(in_pipeline), ())
-        if len(self.refuted[identity(fault)]) >= _REFUTATIONS or not self.is_affordable:
+        if not self.is_affordable:
+            return None
+        if len(self.refuted[identity(fault)]) >= _REFUTATIONS:
+            diagnosis.suspected = diagnosis.suspected or unwritable_fence(subject, run, fault)
             return None
 
         def stands(fix: Fix) -> bool:

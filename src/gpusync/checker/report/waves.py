@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from gpusync.checker.engine.state.codes import Reason
 from gpusync.checker.faults import steps_of
+from gpusync.checker.fixes.edits import Action, Edit, Strength
 from gpusync.checker.fixes.links import Gap, Missing
 from gpusync.checker.fixes.search import Diagnosis
 from gpusync.checker.fixes.spelling.lookup import language_at
@@ -18,6 +19,7 @@ from gpusync.checker.source import Location, source_line, written_at
 from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.ops import Op
 from gpusync.ir.source import OPENCL
+from gpusync.ir.types import Order
 
 _WARP = re.compile(r'`[^`]*`|"[^"]*"|(?<![\w.-])warp(?=s?\b)')
 _ANY_SIZE = (
@@ -78,6 +80,26 @@ def bare_barrier_notes(gaps: Sequence[Gap]) -> Iterator[str]:
     for at in [written_at(span) for span in bare if span.dialect != OPENCL][:1]:
         follows_wait = any(_WAIT in source_line(at.file, line) for line in (at.line - 1, at.line))
         yield _BARE + f". `{_WAIT}` is no fence" * follows_wait
+
+
+def barrier_hint(gaps: Sequence[Gap]) -> str:
+    """Empty unless all that is missing is the fences of a bare barrier, or a fence's other memory."""
+    advice = []
+    for gap in gaps:
+        at = written_at((gap.fence or gap.site).span)
+        if gap.missing is Missing.SPACE:
+            advice.append(f"have the fences on line {at.line} order shared and global memory")
+        elif not gap.site.is_bare:
+            return ""
+        elif gap.fence:
+            advice.append(f"give the fence on line {at.line} the scope of its barrier")
+        else:
+            fence = Edit(Action.BEFORE, at, Op.FENCE, Strength(Order[gap.missing.name], gap.site.scope))
+            side = "before" if gap.missing is Missing.RELEASE else "after"
+            call = language_at(at).statement(fence)
+            what = f"`{call.rstrip(';')}`" if call else "a fence"
+            advice.append(f"put {what} {side} the barrier on line {at.line}")
+    return ", and ".join(dict.fromkeys(advice))
 
 
 def wave_wait_hint(hang: Hang) -> str:

@@ -48,6 +48,7 @@ from gpusync.checker.report.waves import (
     BARE_BARRIER,
     BARE_LABELS,
     bare_barrier_notes,
+    barrier_hint,
     in_waves,
     wave_wait_hint,
     with_width,
@@ -148,7 +149,9 @@ class Wording:
         draft = self._draft(diagnosis, gaps)
         links = [*draft.links, *(mark for gap in gaps for mark in self._gap_marks(gap, fault))]
         suspected = () if initialises(fault) else diagnosis.suspected
-        hint = fence_hint(suspected) or self._pipelines.hint(suspected) or draft.hint
+        hint = (
+            barrier_hint(suspected) or fence_hint(suspected) or self._pipelines.hint(suspected) or draft.hint
+        )
         locations = [
             *(Location.of(site.span, label) for site, label in draft.marks if self._is_shown(site, fault)),
             *(Location.of(site.span, label, "link") for site, label in links),

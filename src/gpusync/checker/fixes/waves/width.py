@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpusync.checker.engine.state.codes import SiteKind
 from gpusync.checker.fixes.recompiling import varied
 from gpusync.checker.fixes.spelling.language import Spelling
 from gpusync.checker.fixes.waves.assumptions import Assumption, assumptions
@@ -18,7 +19,7 @@ from gpusync.checker.patches import in_order
 from gpusync.checker.run import Exploration, Subject
 from gpusync.checker.run.results import Run
 from gpusync.checker.run.rules import rules_for
-from gpusync.ir.source import CompileError
+from gpusync.ir.source import HIP, CompileError
 from gpusync.loading.edited.files import CannotRecompileError, Variation
 
 NARROW_TARGET = "gfx1100"
@@ -34,9 +35,12 @@ class Width:
 
     @functools.cached_property
     def narrow(self) -> Subject | None:
-        """The subject on 32 lanes, if its source seems to assume them and compiles for them."""
+        """The subject on 32 lanes, if it may depend on their number and its source compiles for them."""
         subject = self._subject
-        if not self.assumptions or not all(task.vary for task in subject.kernels):
+        if subject.rules.lanes == 32 or not all(task.vary for task in subject.kernels):
+            return None
+        uses_lanes = (site.kind is SiteKind.LANE_MASK and site.span.dialect == HIP for site in subject.sites)
+        if not (self.assumptions or any(uses_lanes)):
             return None
         try:
             narrow = varied(subject, Variation(arch=NARROW_TARGET))
@@ -47,7 +51,7 @@ class Width:
 
 def for_any_wave(found: Sequence[Assumption]) -> Spelling | None:
     """Half a change could hide the fault, so there is none unless it covers every assumption."""
-    if not all(each.changes for each in found):
+    if not found or not all(each.changes for each in found):
         return None
     advice = ", ".join(dict.fromkeys(each.advice for each in found))
     changes = in_order(change for each in found for change in each.changes)
