@@ -6,6 +6,7 @@
 #define ME get_local_id(0)
 #define ALL get_global_id(0)
 #define GROUP get_group_id(0)
+#define LOCAL_BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 
 kernel void local_exchange(global int* g, global int* out) {
   local int tile[128];
@@ -88,7 +89,55 @@ kernel void no_lockstep(global int* g, global int* out) {
   tile[ME] = ALL;
   barrier(CLK_LOCAL_MEM_FENCE);
   // race: => add `barrier(CLK_LOCAL_MEM_FENCE)`
+  // race: barrier(CLK_GLOBAL_MEM_FENCE); => add `CLK_LOCAL_MEM_FENCE`
   out[ALL] = tile[ME ^ 1];
+}
+
+kernel void crowded_line(global int* g, global int* out) {
+  local int tile[128];
+  tile[ME] = ALL;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  // race: => add `barrier(CLK_LOCAL_MEM_FENCE)`
+  out[ALL] = tile[127 - ME]; barrier(CLK_LOCAL_MEM_FENCE);
+}
+
+kernel void under_guard(global int* g, global int* out) {
+  local int tile[4];
+  int me = ME, count = 128 + g[0];
+  if (me < count) {
+    if (me == 0)
+      for (int i = 0; i < 4; i++) tile[i] = i;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    // race: => split the `if`
+    for (int i = 0; i < 4; i++) out[ALL] += tile[i];
+  }
+}
+
+kernel void in_macro(global int* g, global int* out) {
+  g[ALL] = ME;
+  barrier(CLK_GLOBAL_MEM_FENCE);
+  // race: LOCAL_BARRIER(); => add `CLK_GLOBAL_MEM_FENCE` to the flags on line 9
+  out[ALL] = g[ALL ^ 127];
+}
+
+kernel void plain_flag(global int* g, global int* out) {
+  if (ME == 0) {
+    atomic_xchg(&g[GROUP], 1);
+    // race: g[GROUP] = 1; => atomic_xchg
+  } else if (ME == 64) {
+    while (!atomic_or(&g[GROUP], 0)) {}
+    // race: while (!g[GROUP]) {} => atomic_or
+  }
+}
+
+kernel void scope_in_1_2(global int* g, global int* out) {
+  if (ME != 0) return;
+  g[1 + GROUP] = 7;
+  mem_fence(CLK_GLOBAL_MEM_FENCE);
+  if (atomic_inc(&g[0]) != 1) return;
+  mem_fence(CLK_GLOBAL_MEM_FENCE);
+  out[0] = g[1 + GROUP];
+  // race: out[0] = g[1] + g[2]; => memory_scope_device)` in place of `mem_fence(CLK_GLOBAL_MEM_FENCE)` on line 15, which needs `-cl-std=CL2.0`
 }
 
 kernel void legacy_counters(global int* g, global int* out) {

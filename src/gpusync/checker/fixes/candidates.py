@@ -18,6 +18,7 @@ from gpusync.checker.fixes.spelling.host import Host
 from gpusync.checker.fixes.spelling.lookup import language_at, nearest, spell
 from gpusync.checker.fixes.spelling.operands import choice_of
 from gpusync.checker.fixes.trace import Trace, data_loads
+from gpusync.checker.reference import orders_space
 from gpusync.checker.run import Subject
 from gpusync.checker.run.results import Fault, LaneFault, Race, Run
 from gpusync.checker.run.sites import Site, accessed_values, is_mbarrier
@@ -199,6 +200,7 @@ def _explanations(subject: Subject, run: Run, fault: Fault) -> Iterator[Gaps]:
         level = fault.distance
         sites = [fault.first.site, fault.second.site]
         if fault.reason is Reason.VOLATILE:
+            yield from _barriers_on_other_memory(subject, run, fault)
             yield from _barriers(fault)
             return
         are_atomic = all(site.is_strong for site in sites) and sites[0].size == sites[1].size
@@ -236,6 +238,14 @@ def _barriers(race: Race) -> Iterator[Gaps]:
     if Scope.THREAD < level <= Scope.CLUSTER:
         yield (Gap(Missing.BARRIER, race.second.site, level, race.first.site),)
         yield (Gap(Missing.BARRIER, race.first.site, level, race.second.site),)
+
+
+def _barriers_on_other_memory(subject: Subject, run: Run, race: Race) -> Iterator[Gaps]:
+    """Volatile accesses look like signals in the log, so no search for a path would blame such a barrier."""
+    for site in subject.sites:
+        is_barrier = site.kind in (SiteKind.BARRIER, SiteKind.SYNC_LANE) and site.index in run.reached
+        if is_barrier and site.scope >= race.distance and not orders_space(site, race.place.space):
+            yield (Gap(Missing.SPACE, site, site.scope, fence=site),)
 
 
 def _stale_paths(trace: Trace, fault: Fault) -> Iterator[Gaps]:

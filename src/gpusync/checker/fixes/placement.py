@@ -59,8 +59,9 @@ def between(program: Program, first: Span, second: Span) -> list[Position]:
         return any(cursor.statement.form is Form.LOOP for cursor in later[:depth])
 
     def follow(depth: int, cursor: Cursor) -> None:
-        if cursor.number + 1 < len(cursor.body):
-            options.extend((depth, at) for at in _before(program, cursor._replace(number=cursor.number + 1)))
+        following = cursor._replace(number=cursor.number + 1)
+        if following.number < len(cursor.body) and (positions := list(_before(program, following))):
+            options.extend((depth, at) for at in positions)
         elif not _jumps_out(cursor.statement):
             options.extend((depth, at) for at in _after(program, cursor))
 

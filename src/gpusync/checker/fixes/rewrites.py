@@ -28,12 +28,13 @@ from gpusync.ir.ops import Op
 from gpusync.ir.source import Span
 from gpusync.ir.types import Order, Scope, Space
 from gpusync.loading.cpp.expressions import operator_of
-from gpusync.loading.cpp.source import CppSource, descendants, parse
+from gpusync.loading.cpp.source import CppSource, ancestors, descendants, parse
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
 _WRITES = re.compile(r"(?<![=!<>])=(?!=)|\+\+|--|atomic")
+_SCOPES = ("compound_statement", "for_statement")
 _INDICES = re.compile(r"\blen\(\w+\)|\w+_id\(\)")
 _HAS_EFFECTS = re.compile(r"\[|->|\+\+|--|(?<![=!<>])=(?!=)|(^|[^\w\s)])\s*\*|\w\(")
 """In a condition, a read of memory, an assignment or a call."""
@@ -221,6 +222,8 @@ def _holds_still(condition: str, rest: Cursor) -> bool:
         )
         is_target = parent.type == "assignment_expression" and parent.named_children[0] == node
         may_change = is_target or parent.type in ("update_expression", "argument_list", "pointer_expression")
-        if (is_declared and name in used | names) or (may_change and name in names):
+        scope = next((each for each in ancestors(node) if each.type in _SCOPES), source.root)
+        lives_on = source.lines_of(scope)[1] >= rest.statement.first
+        if (is_declared and lives_on and name in used | names) or (may_change and name in names):
             return False
     return True
