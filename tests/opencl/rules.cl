@@ -109,7 +109,21 @@ kernel void under_guard(global int* g, global int* out) {
       for (int i = 0; i < 4; i++) tile[i] = i;
     barrier(CLK_LOCAL_MEM_FENCE);
     // race: => split the `if`
-    for (int i = 0; i < 4; i++) out[ALL] += tile[i];
+    int sum = 0;
+    for (int i = 0; i < 4; i++) sum += tile[i];
+    out[ALL] = sum;
+  }
+}
+
+kernel void both_sides(global int* g, global int* out) {
+  local int tile[128];
+  local int* data = tile;
+  // race: global int* data = g + 128 * GROUP; => to the flags on line 17, and add `CLK_GLOBAL_MEM_FENCE` to the flags on line 19
+  for (int round = 0; round < 3; round++) {
+    if (ME == 70) data[0] = round;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (ME == 0) out[GROUP] += data[0];
+    barrier(CLK_LOCAL_MEM_FENCE);
   }
 }
 

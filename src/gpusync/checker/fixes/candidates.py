@@ -117,6 +117,11 @@ def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Fix]:
         return
     if isinstance(fault, Race) and not fault.is_between_tasks:
         yield from _atomic_update(subject, fault)
+        # In a loop, the barriers on both sides of an access may have the wrong flags.
+        wrong = (gap for gaps in _barriers_on_other_memory(subject, run, fault) for gap in gaps)
+        flagged = {edit: gap for gap in wrong for edit in _spellable(_edits(subject, gap), gap.site)}
+        if 1 < len(flagged) <= _STRENGTHENED_SITES:
+            yield tuple(FixPart((gap,), edit) for edit, gap in flagged.items())
         yield from _two_barriers(subject, fault)
     # Any fence would clear a volatile load that is used as a plain one, and would make nobody wait.
     if fault.reason is not Reason.VOLATILE if isinstance(fault, Race) else run.stale_loads:
@@ -200,6 +205,7 @@ def _explanations(subject: Subject, run: Run, fault: Fault) -> Iterator[Gaps]:
         level = fault.distance
         sites = [fault.first.site, fault.second.site]
         if fault.reason is Reason.VOLATILE:
+            # The log shows such accesses as signals, so no path would blame a barrier.
             yield from _barriers_on_other_memory(subject, run, fault)
             yield from _barriers(fault)
             return
@@ -241,7 +247,6 @@ def _barriers(race: Race) -> Iterator[Gaps]:
 
 
 def _barriers_on_other_memory(subject: Subject, run: Run, race: Race) -> Iterator[Gaps]:
-    """Volatile accesses look like signals in the log, so no search for a path would blame such a barrier."""
     for site in subject.sites:
         is_barrier = site.kind in (SiteKind.BARRIER, SiteKind.SYNC_LANE) and site.index in run.reached
         if is_barrier and site.scope >= race.distance and not orders_space(site, race.place.space):

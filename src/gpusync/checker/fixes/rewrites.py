@@ -181,16 +181,21 @@ def _split_guard(subject: Subject, space: Space, first: Span, second: Span) -> I
     found = next((each for each in pairs if each[0].body is each[1].body), None)
     if found is None or found[0].number >= found[1].number:
         return
-    _, rest, around = found
-    file, guard, start = around.file, around.statement, rest.statement.first
-    if guard.form is not Form.BRANCH or len(guard.bodies) != 1 or not (guard.alone and rest.statement.alone):
+    behind, ahead, around = found
+    file, guard = around.file, around.statement
+    if guard.form is not Form.BRANCH or len(guard.bodies) != 1 or not guard.alone:
         return
     lines, head = around.lines, source_line(file, guard.first)
     language = language_at(first)
     barrier = language.statement(language.limited(Edit(Action.BEFORE, lines, Op.BARRIER), space))
     test = re.fullmatch(r"(\s*)if\b(.*?)([:{])\s*((#|//).*)?", head)
-    if not (barrier and test) or ragged_guard(subject, lines, Op.BARRIER) or not _holds_still(test[2], rest):
+    if not (barrier and test) or ragged_guard(subject, lines, Op.BARRIER):
         return
+    rests = (ahead._replace(number=number) for number in range(ahead.number, behind.number, -1))
+    rest = next((each for each in rests if each.statement.alone and _holds_still(test[2], each)), None)
+    if rest is None:
+        return
+    start = rest.statement.first
     indent, closing = test[1], f"{test[1]}}}\n" * (test[3] == "{")
     change = Change(file, start, 0, start, 0, f"{closing}{indent}{barrier}\n{head[: test.end(3)]}\n")
     advice = f"split the `if` before line {start}, and put `{barrier.rstrip(';')}` between its halves"

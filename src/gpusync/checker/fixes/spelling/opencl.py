@@ -34,6 +34,7 @@ _LEGACY_FENCES = {
     Order.RELEASE: "write_mem_fence",
 }
 _BARRIERS = ("barrier", "work_group_barrier", "sub_group_barrier")
+_WRITTEN_FLAGS = re.compile(r"barrier\s*\(\s*(CLK_\w+(?:\s*\|\s*CLK_\w+)*)")
 _OPERANDS = {
     "load|flag_test_and_set|flag_clear": 1,
     "store|exchange|fetch_[a-z]+": 2,
@@ -144,12 +145,15 @@ class OpenCl(DeviceCpp):
     def _in_macro(self, flag: str) -> Spelling:
         """A barrier that a macro hides gets the flag at the macro's definition, if that is in this file."""
         name = next((self.text(node) for node in self.nodes_here() if node.type == "identifier"), "")
-        pattern = rf"(?m)^[ \t]*#\s*define\s+{name}\b(?:\\\n|.)*?barrier\s*\(\s*(CLK_\w+)"
-        found = list(re.finditer(pattern, self.source.text)) if name else []
-        if len(found) != 1:
+        text = self.source.text
+        definitions = re.finditer(rf"(?m)^[ \t]*#\s*define\s+{name}\b(?:\\\n|.)*", text) if name else ()
+        written = (flags for each in definitions for flags in _WRITTEN_FLAGS.finditer(text, *each.span()))
+        swaps = [(flags.span(1), f"{flags[1]} | {flag}") for flags in written if flag not in flags[1]]
+        if not swaps:
             return Spelling(f"add `{flag}` to the flags of the barrier on line {self.at.line}")
-        changes = self.replace((found[0].span(1), f"{found[0][1]} | {flag}")).changes
-        return Spelling(f"add `{flag}` to the flags on line {changes[0].line}", changes)
+        changes = self.replace(*swaps).changes
+        lines = " and ".join(dict.fromkeys(f"on line {change.line}" for change in changes))
+        return Spelling(f"add `{flag}` to the flags {lines}", changes)
 
     def _set_fence(self, edit: Edit) -> Spelling | None:
         old, new = edit.old, edit.new
