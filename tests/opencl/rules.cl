@@ -178,6 +178,24 @@ kernel void legacy_float_sum(global int* g, global int* out) {
   // race: } while (*total = sum.number, 0); => hint
 }
 
+kernel void no_atomic_for_floats(global int* g, global int* out) {
+  global float* total = (global float*)g;
+  total[ALL] += 1;
+  // race: total[0] += 1; => hint
+}
+
+kernel void components_and_private_arrays(global int* g, global int* out) {
+  local int4 tile[128];
+  int own[4];
+  own[g[0]] = 1;
+  // bounds: own[g[0] + 4] = 1; => hint
+  // uninitialised: own[g[0] + 1] = 1; => hint a private array
+  tile[ME].y = own[g[1]];
+  barrier(CLK_LOCAL_MEM_FENCE);
+  out[ALL] = tile[127 - ME].y;
+  // uninitialised: out[ALL] = tile[127 - ME].x + 1; => hint local memory
+}
+
 kernel void legacy_message(global int* g, global int* out) {
   if (ME == 0) {
     g[2 + GROUP] = 7;

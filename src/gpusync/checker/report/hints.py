@@ -129,8 +129,11 @@ def _barrier_hint(race: Race, subject: Subject) -> str:
     sites = race.first.site, race.second.site
     language, kinds = _language(sites[1]), {site.kind for site in sites}
     warp_sync = language.name_of(Op.SYNC_LANE, race.place.space) if race.distance is Scope.WARP else ""
-    if warp_sync and any(site.instruction.attribute is AccessKind.VOLATILE for site in sites):
-        return f"lanes need not run in lockstep: call {warp_sync} between each step's reads and its writes"
+    if race.distance is Scope.WARP and any(
+        site.instruction.attribute is AccessKind.VOLATILE for site in sites
+    ):
+        meeting = warp_sync or f"{language.name_of(Op.BARRIER, race.place.space)}, in every thread,"
+        return f"lanes need not run in lockstep: call {meeting} between each step's reads and its writes"
     where = f"where every thread of the block reaches it{_regroup(race, subject)}"
     hint = f"put {language.name_of(Op.BARRIER, race.place.space)} between them, {where}"
     if SiteKind.LOAD in kinds and not kinds.isdisjoint(_UPDATES):

@@ -26,4 +26,9 @@ _ANY_WORD = re.compile(
 
 
 def in_opencl(finding: Finding) -> Finding:
-    return reworded(finding, lambda text: _ANY_WORD.sub(lambda match: _WORDS.get(match[0], match[0]), text))
+    def change(text: str) -> str:
+        # A work-item's private arrays all go by this one name.
+        text = text.replace("`local memory", "`private memory")
+        return _ANY_WORD.sub(lambda match: _WORDS.get(match[0], match[0]), text)
+
+    return reworded(finding, change)

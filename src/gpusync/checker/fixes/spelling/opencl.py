@@ -12,8 +12,8 @@ from gpusync.checker.fixes.spelling.cpp import Swap, order_on_failure
 from gpusync.checker.fixes.spelling.device import OPERATORS, DeviceCpp
 from gpusync.checker.fixes.spelling.language import Phrases, Spelling, word
 from gpusync.ir.ops import Op
-from gpusync.ir.types import Order, Scope, Space, uint32, uint64
-from gpusync.loading.cpp.expressions import arguments_of, callee_name, operator_of
+from gpusync.ir.types import Order, Scope, Space
+from gpusync.loading.cpp.expressions import arguments_of, callee_name, operator_of, type_of
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -41,6 +41,7 @@ _OPERANDS = {
     "compare_exchange_(strong|weak)": 3,
 }
 """How many arguments each atomic of 2.0 has before its order."""
+_ATOMIC_INTEGER = re.compile(r"(u|unsigned )?(int|long)|unsigned")
 _NEEDS_2 = ", which needs `-cl-std=CL2.0`"
 
 
@@ -217,23 +218,24 @@ class OpenCl(DeviceCpp):
 
     def update(self, edit: Edit) -> Spelling | None:
         names = OPERATORS[edit.update]
-        prefix = "atomic" if edit.type is uint32 else "atom" if edit.type is uint64 else ""
-        if not (prefix and _is_legacy(edit) and (update := self.assignment(*names))):
+        if (update := self.assignment(*names)) is None:
             return None
-        name = f"{prefix}_{names[operator_of(update.node)].lower()}"
-        return self.replace((update.node.byte_range, f"{name}({update.address}, {update.operand})"))
+        name = names[operator_of(update.node)].lower()
+        return self._legacy_atomic(edit, update.node, update.target, name, update.operand)
 
     def atomic(self, edit: Edit) -> Spelling | None:
         """Only the atomics of 1.2 work on a plain `int`, and they have no load and no store."""
-        if not _is_legacy(edit):
-            return None
         if edit.op is Op.STORE:
-            if (store := self.assignment("=")) is None:
-                return None
-            return self.replace((store.node.byte_range, f"atomic_xchg({store.address}, {store.operand})"))
+            store = self.assignment("=")
+            return store and self._legacy_atomic(edit, store.node, store.target, "xchg", store.operand)
         read = self.read_here()
-        return self.replace((read.byte_range, f"atomic_or({self.address_of(read)}, 0)")) if read else None
+        return self._legacy_atomic(edit, read, read, "or", "0") if read else None
 
-
-def _is_legacy(edit: Edit) -> bool:
-    return edit.new[:2] == (Order.RELAXED, Scope.DEVICE)
+    def _legacy_atomic(self, edit: Edit, old: Node, target: Node, name: str, operand: str) -> Spelling | None:
+        """The text must show the type, since a compiler only warns if a float's address is passed."""
+        type_ = type_of(self.source, target)
+        integer = _ATOMIC_INTEGER.fullmatch(type_.base) if type_ and not type_.is_pointer else None
+        if not integer or edit.new[:2] != (Order.RELAXED, Scope.DEVICE):
+            return None
+        function = f"{'atom' if 'long' in integer[0] else 'atomic'}_{name}"
+        return self.replace((old.byte_range, f"{function}({self.address_of(target)}, {operand})"))
