@@ -190,7 +190,7 @@ kernel void components_and_private_arrays(global int* g, global int* out) {
   own[g[0]] = 1;
   // bounds: own[g[0] + 4] = 1; => hint
   // uninitialised: own[g[0] + 1] = 1; => hint a private array
-  tile[ME].y = own[g[1]];
+  tile[ME].y = own[g[1]] + 1;
   barrier(CLK_LOCAL_MEM_FENCE);
   out[ALL] = tile[127 - ME].y;
   // uninitialised: out[ALL] = tile[127 - ME].x + 1; => hint local memory

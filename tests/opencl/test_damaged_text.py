@@ -8,6 +8,7 @@ import pytest
 
 from gpusync.frontends.llvm.calls import builtin_named
 from tests.llvm.test_damaged_text import assert_compiles_or_is_refused
+from tests.support import IS_SLOW
 
 NAMES = """
 abs abs_diff add_sat all async_work_group_copy async_work_group_strided_copy atan2pi atom_inc atomic_add
@@ -67,5 +68,5 @@ def test_the_names_are_those_of_functions():
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GPUSYNC_FUZZ_SEEDS", 1))))
 def test_any_call_compiles_or_is_refused(seed):
     draw = random.Random(seed)
-    for _ in range(600):
+    for _ in range(600 if IS_SLOW else 200):
         assert_compiles_or_is_refused(kernel_with_call(draw))

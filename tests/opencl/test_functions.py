@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import gpusync as gs
-from tests.support import IS_SLOW
+from tests.support import IS_SLOW, slow
 
 TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 TYPES |= {"long": "i8", "ulong": "u8", "half": "f2", "float": "f4", "double": "f8"}
-INTEGERS = list(TYPES)[:8] if IS_SLOW else ["char", "ulong"]
+INTEGERS = list(TYPES)[:8] if IS_SLOW else ["char"]
 
 
 def evaluated(load, type_, cases, inputs, length="", block=None, **options):
@@ -100,6 +100,7 @@ def towards(mode, exact, dtype):
     return near
 
 
+@slow
 def test_conversions_round_in_each_mode(load):
     inputs = integers("long")
     whole, halves = inputs[0].tolist(), (inputs[1] % 2000 - 1000) / 4
@@ -264,7 +265,7 @@ def test_asynchronous_copies_move_their_elements(load):
 
 
 @pytest.mark.parametrize(
-    ("grid", "block", "axes"), [(2, 3, 1), ((2, 1), (3, 1), 2), ((2, 3, 2), (2, 1, 3), 3)]
+    ("grid", "block", "axes"), [((2, 1), (3, 1), 2), *[(2, 3, 1), ((2, 3, 2), (2, 1, 3), 3)] * IS_SLOW]
 )
 def test_a_work_item_knows_its_place(load, grid, block, axes):
     kernel = load("""

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import gpusync as gs
+from tests.support import slow
 
 TILES = """
 kernel void k(global int* out, local int* first, local int* second) {
@@ -166,6 +167,7 @@ def test_what_is_not_modelled_is_refused_by_name(load, parameter, statement, nam
     assert name in str(report)
 
 
+@slow
 def test_the_command_that_is_suggested_runs(tmp_path):
     path = tmp_path / "k.cl"
     path.write_text(

@@ -14,6 +14,18 @@ SOURCE = Path(__file__).with_name("rules.cl")
 PREAMBLE, *KERNELS = re.split(r"(?m)^(?=kernel )", SOURCE.read_text())
 TWIN = re.compile(r"\s*// (\w+):(.*) => (hint)? ?(.*)")
 TARGETS = ["gfx942", "gfx1100"] if IS_SLOW else ["gfx942"]
+QUICK = {
+    "local_exchange": (1, 3),
+    "global_exchange": (2,),
+    "early_return": (1,),
+    "within_sub_group": (2,),
+    "no_lockstep": (1,),
+    "last_group": (2,),
+    "message": (2,),
+    "flag_in_other_space": (1,),
+    "copy_in": (3,),
+}
+"""The kernels of the default suite, with the numbers of their twins there."""
 
 
 class Twin(NamedTuple):
@@ -28,7 +40,6 @@ def name_of(kernel):
 
 
 def twins():
-    """The default suite has the first twin of each kernel, and the second of those that test flags."""
     for kernel in KERNELS:
         lines, count = kernel.splitlines(), 0
         code = [line for line in lines if not TWIN.match(line)]
@@ -40,7 +51,7 @@ def twins():
                 yield pytest.param(
                     Twin(text, twin[1], bool(twin[3]), twin[4]),
                     id=f"{name_of(kernel)}-{count}",
-                    marks=[] if count <= 1 + ("exchange" in name_of(kernel)) else [slow],
+                    marks=[] if count in QUICK.get(name_of(kernel), ()) else [slow],
                 )
 
 
@@ -49,7 +60,9 @@ def checked(kernel):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("kernel", KERNELS, ids=name_of)
+@pytest.mark.parametrize(
+    "kernel", [each for each in KERNELS if IS_SLOW or name_of(each) in QUICK], ids=name_of
+)
 def test_a_clean_kernel_has_no_finding(load, kernel, target):
     report = checked(load(PREAMBLE + kernel, arch=target)[name_of(kernel)])
     assert report.ok, report
@@ -65,3 +78,12 @@ def test_a_faulty_twin_is_found_and_told_its_cure(load, twin):
     assert not re.search(r"`__|cp\.async|atomicAdd|cuda|\b(thread|block|warp|shared)s?\b", str(report)), (
         report
     )
+
+
+@slow
+def test_tuning_keeps_the_seq_cst_that_orders_the_other_memory():
+    module, arrays = gs.load(SOURCE), np.zeros((2, 512), np.int32)
+    assert "+    while (!atomic_load_explicit(flag, memory_order_acquire))" in str(
+        gs.tune(module["message"][2, 128], *arrays)
+    )
+    assert "0 of 3 places can be weaker" in str(gs.tune(module["flag_in_other_space"][2, 128], *arrays))

@@ -73,7 +73,7 @@ def orders_space(site: Site, space: Space, signal: Space = Space.GENERIC) -> boo
     With a `-one-as` scope, a release or an acquire orders only the space of the atomic that is its `signal`.
     """
     named = Space.GENERIC if site.is_access else site.space
-    through = signal if site.instruction.is_one_space else Space.GENERIC
+    through = signal if site.is_one_space else Space.GENERIC
     return space is Space.GENERIC or {named, through} <= {Space.GENERIC, space}
 
 
@@ -325,7 +325,7 @@ class BaseCausalityOrder:
         thread = self._thread(fence.thread)
         if is_acquire(fence.site):
             self._acquire_pattern(fence, thread)
-            if not fence.site.instruction.is_one_space:
+            if not fence.site.is_one_space:
                 kind = "barriers", fence.site.scope, fence.site.space
                 for collective in thread.passed[thread.acquired.get(kind, 0) :]:
                     self._acquire_arrivals(fence, collective, thread)
@@ -366,7 +366,7 @@ class BaseCausalityOrder:
         """
         site, key = acquire.site, None if acquire.kind is EventKind.FENCE else location(acquire)
         writes = thread.observed.get(key, [])
-        kind = key, site.scope, orders_space(site, self._space), site.instruction.is_one_space
+        kind = key, site.scope, orders_space(site, self._space), site.is_one_space
         unacquired = writes[thread.acquired.get(kind, 0) :]
         if key and site.is_scripted:
             unacquired = [write for write in writes[-1:] if write == acquire.source]
@@ -532,7 +532,7 @@ class _Scopes:
         """The releases that have a `-one-as` scope."""
         for index, event in enumerate(events):
             if event.kind <= EventKind.FENCE and is_release(event.site):
-                self.one_space |= event.site.instruction.is_one_space << index
+                self.one_space |= event.site.is_one_space << index
                 self._by_scope[event.site.scope][event.thread.group(event.site.scope)] |= 1 << index
                 self._by_thread[event.thread] |= 1 << index
         self._made_in: dict[Scope, dict[Group, Events]] = {}

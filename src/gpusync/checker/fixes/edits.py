@@ -219,13 +219,12 @@ def _added(edit: Edit) -> Instruction:
 
 
 def _in_dialect(step: Instruction) -> Instruction:
-    """A new or changed barrier, fence or atomic, with the rules that its text has if that is OpenCL C."""
-    if step.span.dialect != OPENCL or step.op not in (Op.BARRIER, *VALID_ORDERS):
+    """A new or changed barrier or fence, with the rules that its text has if that is OpenCL C."""
+    if step.span.dialect != OPENCL or step.op not in (Op.BARRIER, Op.FENCE):
         return step
     if step.op is Op.BARRIER:
         return replace(step, attribute=Alignment.EVERY_THREAD)
-    orders_both = step.space is Space.GENERIC if step.op is Op.FENCE else step.order is Order.SEQ_CST
-    return replace(step, is_one_space=not orders_both)
+    return replace(step, is_one_space=step.space is not Space.GENERIC)
 
 
 def loads_of_what_is_stored(program: Program, edit: Edit) -> set[Instruction]:

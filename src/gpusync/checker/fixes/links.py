@@ -340,7 +340,7 @@ class _Search:
 
         def pairs(index: int) -> bool:
             """A `-one-as` scope orders only the space that its signal is in, and a barrier is in none."""
-            if not self.events[index].site.instruction.is_one_space:
+            if not self.events[index].site.is_one_space:
                 return True
             return not site.is_bare and self.space in (Space.GENERIC, space_of(self.events[access]))
 

@@ -88,7 +88,7 @@ class SiteTable:
         self.levels = self._levels(site for site in sites if _acquires(site) or _releases(site))
         self.seq_cst_levels = self._levels(site for site in fences if site.order is Order.SEQ_CST)
         barriers = [site for site in sites if site.kind in (SiteKind.BARRIER, SiteKind.SYNC_LANE)]
-        has_one_space = any(site.instruction.is_one_space for site in sites)
+        has_one_space = any(site.is_one_space for site in sites)
         self.splits_spaces = has_one_space or any(s.space is not Space.GENERIC for s in (*fences, *barriers))
         if any(s.kind is SiteKind.BARRIER and (s.is_bare or s.space is not Space.GENERIC) for s in barriers):
             self.levels |= 1 << Scope.BLOCK
@@ -104,7 +104,7 @@ class SiteTable:
 
         widest_acquire = max(map(self._acquire_reach, strong), default=0)
         narrowest_release = min((self._release_reach(site) for site in strong if site.may_write), default=0)
-        mixes_spaces = len({site.instruction.is_one_space for site in strong}) > 1
+        mixes_spaces = len({site.is_one_space for site in strong}) > 1
         records = (tables.Site.ctype() * len(sites))()
         for site, record in zip(sites, records, strict=True):
             _describe(site, record)
@@ -139,7 +139,7 @@ def _describe(site: Site, record: Any) -> None:
     record.role = ROLES.get(instruction.attribute, Role.OTHER)
     if record.role == Role.VOLATILE and instruction.is_one_space:
         record.role = Role.OTHER
-    record.is_bare, record.is_one_space = site.is_bare, instruction.is_one_space
+    record.is_bare, record.is_one_space = site.is_bare, site.is_one_space
     if site.kind is SiteKind.STORE and is_mbarrier(instruction):
         word = instruction.operands[1]
         record.role = Role.OTHER if word == Constant(word.type, 0) else Role.INITIALISATION

@@ -8,7 +8,7 @@ from gpusync.checker.engine.state.codes import SiteKind, Use
 from gpusync.ir.attributes import AccessKind, AtomicOp, BarrierHalf, BarrierKind
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Constant, Instruction, Value
-from gpusync.ir.source import Span
+from gpusync.ir.source import OPENCL, Span
 from gpusync.ir.types import Order, Pointer, Scope, Space
 
 KINDS = {
@@ -88,6 +88,13 @@ class Site:
     def is_bare(self) -> bool:
         """Whether threads meet here, and only their fences order their accesses."""
         return self.instruction.op in (Op.BARE_BARRIER, Op.SYNC_WAVE) and self.order is Order.RELAXED
+
+    @property
+    def is_one_space(self) -> bool:
+        """In OpenCL that depends on an atomic's order, which may not be the one that it was compiled with."""
+        if self.is_strong and self.span.dialect == OPENCL:
+            return self.order is not Order.SEQ_CST
+        return self.instruction.is_one_space
 
     @property
     def may_write(self) -> bool:
