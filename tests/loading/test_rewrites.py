@@ -51,8 +51,8 @@ def test_a_guard_in_python_is_split_unless_its_test_would_change(tmp_path, step,
     body = f"""
         tile, t, i = gs.shared_array(64, gs.int32), gs.thread_id(), gs.global_id()
         if i < len(out):
-            tile[t] = data[i]
             {step}
+            tile[t] = data[t]
             out[i] = tile[t // 2]
         gs.sync_threads()
     """
