@@ -28,7 +28,7 @@ QUICK = {
     "bare_barrier_in_a_macro",
     "barrier_on_shared_memory",
     "ballot_in_32_bits",
-    "row_for_each_warp",
+    "bit_array_of_zeros",
     "optimised_lock",
 }
 
@@ -103,6 +103,38 @@ def test_a_whole_program_is_right_with_its_fix(source, tmp_path, capfd):
     capfd.readouterr()
     report = runner(mended.parent, mended)()
     assert report.ok and capfd.readouterr().out == "ok\n", report
+
+
+def test_a_fix_in_a_header_is_compiled_by_whatever_path_that_is_included(tmp_path):
+    folder = tmp_path / "é #1"
+    (folder / "include").mkdir(parents=True)
+    (folder / "link").symlink_to("include")
+    swap = "#pragma once\n__device__ void swap(int* d) {\n"
+    swap += "\td[threadIdx.x] = 1;\n\td[2 + threadIdx.x] = d[1];\n}\n"
+    (folder / "include/swap.h").write_text(swap, newline="\r\n")
+    includes = f'#include <hip/hip_runtime.h>\n#include "{folder}/link/swap.h"\n#include "include/swap.h"\n'
+    (folder / "k.cpp").write_text(includes + "__global__ void k(int* d) { swap(d); }\n")
+    (finding,) = gs.check(
+        gs.load(folder / "k.cpp", arch="gfx1100")["k"][1, 2], np.zeros(4, np.int32)
+    ).findings
+    assert finding.verified and not finding.caveat and "+\t__syncwarp();\r\n" in finding.diff, finding
+
+
+@slow
+@pytest.mark.parametrize(
+    ("call", "mended"),
+    [
+        ("atomicAdd(n, 1)", "atomicAdd_system(n, 1)"),
+        ("atomicInc(n, 9)", '__builtin_amdgcn_atomic_inc32(n, 9, __ATOMIC_RELAXED, "")'),
+        ("unsafeAtomicAdd((float*)n, 1)", "atomicAdd_system((float*)n, 1)"),
+    ],
+)
+def test_a_classic_atomic_reaches_another_gpu(tmp_path, call, mended):
+    path = tmp_path / "k.hip"
+    path.write_text(f"#include <hip/hip_runtime.h>\n__global__ void k(unsigned* n) {{ {call}; }}\n")
+    launch, counter = gs.load(path)["k"][1, 1], np.zeros(1, np.uint32)
+    (finding,) = gs.check_together(gs.on(0, launch, counter), gs.on(1, launch, counter)).findings
+    assert finding.verified and not finding.caveat and mended in finding.diff, finding
 
 
 def test_a_hang_of_the_optimised_code_says_so():

@@ -1,11 +1,14 @@
 """Which kernels are also checked as clang optimises them, and what happens if that cannot be done."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import gpusync as gs
 from gpusync.checker.patches import apply_changes
 from gpusync.loading.clang_source import ClangSource
+from tests.programs.test_agents import runner
 from tests.support import slow
 
 SOURCE = """#include <hip/hip_runtime.h>
@@ -79,3 +82,27 @@ def test_the_cure_for_the_hang_goes_with_the_fix_for_a_race(path):
     path.write_text("".join(lines))
     report = check(gs.load(path), "lock")
     assert report.ok and report.outputs[0][1] == 4
+
+
+MAIN = """int main(int count, char**) {
+  int* words;
+  hipStream_t other;
+  if (hipMalloc(&words, 64) || hipMemset(words, 0, 64) || hipDeviceSynchronize()) return 1;
+  if (hipStreamCreateWithFlags(&other, hipStreamNonBlocking)) return 1;
+  if (count > 1) histogram<<<1, 4, 0, other>>>(words + 8);
+  lock<<<1, 4>>>(words);
+  if (count > 1) histogram<<<1, 4, 0, other>>>(words + 8);
+  return hipDeviceSynchronize();
+}
+"""
+
+
+@slow
+@pytest.mark.skipif(sys.platform != "linux", reason="programs run on Linux")
+def test_a_programs_launch_is_checked_optimised_alone_and_beside_other_work(path):
+    fenced = SOURCE.replace("words[1] += 1;", "__threadfence(); words[1] += 1; __threadfence();")
+    path.write_text(fenced + MAIN)
+    run = runner(path.parent, path)
+    for report in (run(), run("overlapping")):
+        (finding,) = report.findings
+        assert finding.message.startswith("once optimised") and finding.verified, report

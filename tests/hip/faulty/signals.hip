@@ -208,3 +208,13 @@ KERNEL(unrolled_sum_in_a_wave) {
   sums[me] += sums[me + 1];
   if (me == 0) out[0] = sums[0];
 }
+
+// The host has no `atomicAdd`.
+__host__ __device__ void count(int* total) {
+  *total += 1;
+}
+
+// grid=2 block=1 finds=race hints: update it with an atomic
+KERNEL(update_that_the_host_makes_too) {
+  count(out);
+}

@@ -177,3 +177,19 @@ KERNEL(lock_with_a_vote_and_no_fences) {
     }
   }
 }
+
+// On these inputs, half as many words of votes would look the same.
+// grid=1 block=128 finds=lane hints: use `warpSize` in place of 32
+KERNEL(bit_array_of_zeros) {
+  unsigned votes = __ballot_sync(FULL_MASK, data[threadIdx.x]);
+  if (threadIdx.x % 32 == 0) out[threadIdx.x / 32] = votes;
+  flag[threadIdx.x] = 1;
+}
+
+// On these inputs, it would not show that the rewrite counts each wave's sum twice.
+// grid=1 block=128 finds=lane hints: use `warpSize` in place of 32
+KERNEL(sum_of_zeros) {
+  int sum = data[threadIdx.x];
+  for (int offset = 16; offset > 0; offset /= 2) sum += __shfl_xor_sync(FULL_MASK, sum, offset);
+  if (__lane_id() == 0 || __lane_id() == 32) atomicAdd(out, sum);
+}

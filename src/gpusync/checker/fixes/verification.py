@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from gpusync.checker.engine.state.codes import Reason
 from gpusync.checker.faults import identity, is_asynchronous
@@ -177,9 +178,10 @@ def _mends(repair: Repair, diagnosis: Diagnosis, changes: list[Change]) -> bool:
         subject = recompiled(repair.original, changes)
     except (CompileError, CannotRecompileError):
         return False
+    if diagnosis.on_32_lanes:
+        after = repair.explore(replace(subject, keeps_footprints=True), None, ignores)
+        return after.ok and has_same_results(subject, diagnosis.on_32_lanes, after)
     after = repair.explore(subject, diagnosis.run.schedule, ignores)
-    if after.ok and diagnosis.on_32_lanes:
-        return has_same_results(diagnosis.on_32_lanes, after)
     if not after.ok or not isinstance(race, Race) or race.reason is not Reason.UNFENCED:
         return after.ok
     # Fences in the wrong places can make a signal look like none, so the accesses must now be ordered.

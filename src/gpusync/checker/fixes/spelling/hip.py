@@ -35,6 +35,7 @@ _SCOPE_NAMES = {
 }
 """For `__hip_atomic_*` and for `__scoped_atomic_*`, whose scopes have different numbers."""
 _USES_BUILTINS = re.compile(r"__builtin_amdgcn_(fence|\w+_barrier)")
+_ONLY_ON_DEVICE = re.compile(r"threadIdx|__sync|__threadfence|__builtin_amdgcn|\batomic[A-Z]")
 _FLOAT_ATOMIC = r"(?:un)?safeAtomic(Add|Min|Max)|atomic(Add)NoRet"
 
 
@@ -73,6 +74,17 @@ class Hip(DeviceCpp):
     def statement(self, edit: Edit) -> str:
         is_builtin = edit.op is Op.FENCE and self._uses_builtins
         return f"{builtin_fence(edit.new)};" if is_builtin else super().statement(edit)
+
+    def spell(self, edit: Edit) -> Spelling | None:
+        needs_device = edit.inserts or edit.action is Action.UPDATE
+        return None if needs_device and self._may_run_on_host else super().spell(edit)
+
+    @property
+    def _may_run_on_host(self) -> bool:
+        """Only device code is compiled again, so an intrinsic that the host lacks would go unnoticed."""
+        function = next((node for node in self.nodes if node.type == "function_definition"), None)
+        text = self.source.code[self.source.start_of(function) : function.end_byte] if function else ""
+        return "__host__" in text.partition("{")[0] and not _ONLY_ON_DEVICE.search(text)
 
     def definition(self) -> str:
         return hip_barriers.wrapper(self)

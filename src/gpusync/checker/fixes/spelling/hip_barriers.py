@@ -61,12 +61,15 @@ def surrounded(line: DeviceCpp, fences: Strength) -> Spelling | None:
             (Order.ACQUIRE, fences.order.acquires),
         )
     )
-    swaps = _in_macro(line, release, acquire) or _around_statement(line, release, acquire)
+    in_macro = _in_macro(line, release, acquire)
+    swaps = in_macro or _around_statement(line, release, acquire)
     if not swaps:
         return None
     changes = line.replace(*swaps).changes
     places = [*(f"`{each}` before" for each in release), *(f"`{each}` after" for each in acquire)]
-    return Spelling(f"add {' and '.join(places)} the barrier on line {changes[0].line}", changes)
+    name = "" if in_macro else wrapper(line)
+    where = f"in `{name}`, or its uses" if name else f"on line {changes[0].line}"
+    return Spelling(f"add {' and '.join(places)} the barrier {where}", changes)
 
 
 def _in_macro(line: DeviceCpp, release: list[str], acquire: list[str]) -> list[Swap]:

@@ -46,7 +46,7 @@ class Width:
             narrow = varied(subject, Variation(arch=NARROW_TARGET))
         except (CompileError, CannotRecompileError):
             return None
-        return replace(narrow, rules=rules_for(NARROW_TARGET, subject.rules.is_strict))
+        return replace(narrow, keeps_footprints=True, rules=rules_for(NARROW_TARGET, subject.rules.is_strict))
 
 
 def for_any_wave(found: Sequence[Assumption]) -> Spelling | None:
@@ -62,6 +62,11 @@ def first_run(exploration: Exploration) -> Run | None:
     return next((run for run in exploration.runs if run.schedule.number == 1), None)
 
 
-def has_same_results(narrow: Run, after: Exploration) -> bool:
-    wide = first_run(after)
-    return wide is not None and all(map(np.array_equal, narrow.outputs, wide.outputs))
+def has_same_results(subject: Subject, narrow: Run, after: Exploration) -> bool:
+    """Inputs of zeros hide a difference, so the runs must change something and access the same bytes."""
+    wide, inputs = first_run(after), (each.contents for each in subject.allocations)
+    if wide is None or all(map(np.array_equal, narrow.outputs, inputs)):
+        return False
+    are_alike = (np.array_equal(own, wide.footprints[index]) for index, own in narrow.footprints.items())
+    same_bytes = narrow.footprints.keys() == wide.footprints.keys() and all(are_alike)
+    return same_bytes and all(map(np.array_equal, narrow.outputs, wide.outputs))
