@@ -61,7 +61,7 @@ def _declared(index: Index, header: Header) -> list[tuple[str, str] | None]:
     found: list[tuple[str, str] | None] = []
     for name, text, parameter in zip(names, types, header.parameters, strict=True):
         memory = "__local " if parameter.type.space is AddressSpace.SHARED else ""
-        found.append((name_of(f'"{name}"'), memory + _SPELLED_OUT.sub(r"\1\2", text)))
+        found.append((name_of(f'"{name}"'), memory + _SPELLED_OUT.sub(r"\1\2", text.replace("__local", ""))))
     return found
 
 
