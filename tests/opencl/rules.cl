@@ -258,6 +258,23 @@ kernel void flag_in_other_space(global int* g, global int* out) {
   }
 }
 
+kernel void volatile_message(volatile global int* g, global int* out) {
+  volatile local int flag;
+  if (ME == 0) flag = 0;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (ME == 0) {
+    g[GROUP] = 7;
+    mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    // race: => add `mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)`
+    // race: mem_fence(CLK_LOCAL_MEM_FENCE); => add `CLK_GLOBAL_MEM_FENCE`
+    flag = 1;
+  } else if (ME == 64) {
+    while (!flag) {}
+    mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    out[GROUP] = g[GROUP];
+  }
+}
+
 kernel void lock(global int* g, global int* out) {
   global atomic_int* mutex = (global atomic_int*)g;
   if (ME % 64) return;

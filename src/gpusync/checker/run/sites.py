@@ -91,9 +91,12 @@ class Site:
 
     @property
     def is_one_space(self) -> bool:
-        """In OpenCL that depends on an atomic's order, which may not be the one that it was compiled with."""
+        """In OpenCL every atomic below seq_cst is, also one that `tune` has weakened to that.
+
+        One that signals.py has raised is not, since it stands for any fence that its author could have added.
+        """
         if self.is_strong and self.span.dialect == OPENCL:
-            return self.order is not Order.SEQ_CST
+            return self.order is not Order.SEQ_CST and self.order <= self.instruction.order
         return self.instruction.is_one_space
 
     @property
