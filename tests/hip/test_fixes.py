@@ -30,6 +30,7 @@ QUICK = {
     "ballot_in_32_bits",
     "bit_array_of_zeros",
     "optimised_lock",
+    "signal_on_the_way_out",
 }
 
 

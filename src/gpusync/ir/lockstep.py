@@ -72,6 +72,17 @@ def _is_way_out(block: Block) -> bool:
     return any(each.attribute is SuspendKind.WAY_OUT for each in block.instructions)
 
 
+def _leads_out(block: Block, arms: list[Block]) -> bool:
+    """Whether one of a branch's arms is a way out, or the later tests of an `&&` that guards one."""
+    seen = set(arms)
+    while not _is_way_out(block):
+        onward = set(block.successors) - seen
+        if len(block.successors) != 2 or len(onward) != 1:
+            return False
+        seen.add(block := onward.pop())
+    return True
+
+
 def _ordered(entry: Block, region: set[Block], bodies: dict[Block, set[Block]], reverse: bool) -> list[Block]:
     """Reverse postorder, in which each inner loop is at first one node."""
 
@@ -82,7 +93,7 @@ def _ordered(entry: Block, region: set[Block], bodies: dict[Block, set[Block]], 
         members = inner[block] if block in inner else [block]
         targets = [target for member in members for target in member.successors if target in region]
         # A compiler may put either arm first, and only a late way out can race with what follows a barrier.
-        targets.sort(key=_is_way_out)
+        targets = sorted(targets, key=lambda target: _leads_out(target, targets))
         return iter(targets if reverse else reversed(targets))
 
     inner: dict[Block, list[Block]] = {}

@@ -193,3 +193,15 @@ KERNEL(sum_of_zeros) {
   for (int offset = 16; offset > 0; offset /= 2) sum += __shfl_xor_sync(FULL_MASK, sum, offset);
   if (__lane_id() == 0 || __lane_id() == 32) atomicAdd(out, sum);
 }
+
+// Either arm may run first, though two tests guard the one that skips the barrier.
+// grid=1 block=2 finds=hang hints: put the awaited lane in another wave
+KERNEL(signal_on_the_way_out) {
+  if (blockIdx.x == 0 && threadIdx.x == 0) {
+    atomicExch(flag, 1);
+    return;
+  }
+  while (!atomicAdd(flag, 0)) {}
+  __syncthreads();
+  out[0] = 1;
+}
