@@ -323,6 +323,8 @@ def _narrow_hand_over(draw):
         script.fence(giver)
     script.update(giver, (taker.block, 0), scope=Scope.BLOCK)
     script.take(taker, (taker.block, 0), scope=Scope.BLOCK)
+    if draw.random() < 0.2:
+        script.fence(taker)
     later = [(Agent.TENSOR_MMA, READ), (Agent.BULK_TRACKED, WRITE)] * 2
     agent, op = draw.choice(
         [*later, (Agent.BULK_TRACKED, REDUCE), (Agent.BULK_GROUPED, READ), (Agent.NONE, WRITE)]
@@ -355,3 +357,49 @@ def _store_by_lanes(draw):
         value = Constant(uint32, 7) if draw.random() < 0.7 else script.me
         script.builder.emit(WRITE, script.pointer(0), value, agent=Agent.BULK_GROUPED)
     return script
+
+
+def relay(draw):
+    """An operation signals another block, whose narrow wait is followed by up to two more hand-overs."""
+    memory = draw.choice(["shared", "shared", "global"])
+    script, actor = Pipeline(memory), Actor(1, 0)
+
+    def signal(giver, mbarrier, agent=Agent.REMOTE, op=None):
+        script.update(giver, mbarrier, size=4, order=Order.RELAXED)
+        script.begin(giver, agent, mbarrier)
+        if op:
+            script.touch(giver, op, 0, agent)
+        script.update(giver, mbarrier, 0, -4, agent=agent)
+
+    agent, op = draw.choice(
+        [each for each in OPERATIONS[memory] if each[0] in (*TRACKED, Agent.BULK_GROUPED)]
+    )
+    if agent in TRACKED:
+        signal(actor, (0, 0), agent, op)
+    else:
+        script.touch(actor, op, 0, agent)
+        script.commit(actor, agent)
+        script.wait(actor, agent)
+        signal(actor, (0, 0))
+    script.take(actor := Actor(0, 0), (0, 0), scope=Scope.BLOCK)
+    for hop in range(1, draw.randint(1, 3)):
+        if draw.random() < 0.4:
+            script.fence(actor)
+        taker, scope = Actor(draw.randrange(2), 31 + hop), draw.choice([Scope.BLOCK] * 2 + [Scope.CLUSTER])
+        if draw.random() < 0.3:
+            signal(actor, (taker.block, hop))
+        else:
+            script.update(actor, (taker.block, hop), scope=scope)
+        script.take(actor := taker, (taker.block, hop), scope=scope)
+    if draw.random() < 0.4:
+        script.fence(actor)
+    agent, op = draw.choice(
+        [each for each in OPERATIONS[memory] if each[0] not in (Agent.WGMMA, Agent.REMOTE)]
+    )
+    if agent is Agent.TENSOR_MMA:
+        script.begin(actor, agent)
+    if agent is Agent.BULK_TRACKED:
+        script.copy(actor, op, (actor.block, 3))
+    else:
+        script.touch(actor, op, 0, agent)
+    return script.finish()

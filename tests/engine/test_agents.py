@@ -221,6 +221,47 @@ def test_a_narrow_arrival_publishes_nothing_to_a_reduction_and_no_copy_to_a_pair
     assert [fault.kind for fault in outcome(script.finish()).faults] == ["race"] * races
 
 
+@pytest.mark.parametrize(
+    ("scope", "agent", "op", "convention"),
+    [
+        (Scope.CLUSTER, Agent.NONE, READ, Convention.DEFAULT_WAIT),
+        (Scope.BLOCK, Agent.NONE, READ, None),
+        (Scope.BLOCK, Agent.NONE, WRITE, None),
+        (Scope.BLOCK, Agent.BULK_GROUPED, READ, None),
+        (Scope.BLOCK, Agent.BULK_TRACKED, WRITE, Convention.PEER_FREES),
+        (Scope.BLOCK, Agent.TENSOR_MMA, READ, Convention.PAIR_FILLS),
+    ],
+)
+def test_a_narrow_arrival_passes_on_a_peers_copy_only_as_it_would_a_store(scope, agent, op, convention):
+    script = Pipeline()
+    script.update(HOME, FULL, size=4)
+    copy(script, PEER)
+    script.take(HOME, FULL, scope=Scope.BLOCK)
+    hand_over(script, HOME, PEER, scope)
+    if agent is Agent.BULK_TRACKED:
+        awaited_copy(script, PEER, op, (1, 0))
+    elif agent is Agent.TENSOR_MMA:
+        core(script, PEER, op)
+    else:
+        script.touch(PEER, op, 0, agent)
+    run = outcome(script.finish())
+    assert [fault.kind for fault in run.faults] == ["race"] * (not convention)
+    assert not convention or [note.convention for note in run.notes] == [convention]
+
+
+@pytest.mark.parametrize("scope", [Scope.CLUSTER, Scope.BLOCK])
+def test_a_narrow_wait_does_not_see_a_peers_bulk_store(scope):
+    script = Pipeline("global")
+    script.touch(PEER, WRITE, agent=Agent.BULK_GROUPED)
+    script.commit(PEER, Agent.BULK_GROUPED)
+    script.wait(PEER, Agent.BULK_GROUPED)
+    script.update(HOME, FULL, size=4)
+    copy(script, PEER, agent=Agent.REMOTE, slot=1)
+    script.take(HOME, FULL, scope=scope)
+    script.touch(HOME, READ)
+    assert [fault.kind for fault in outcome(script.finish()).faults] == ["race"] * (scope is Scope.BLOCK)
+
+
 @pytest.mark.parametrize("is_sound", [True, False])
 def test_a_block_must_outlast_its_copy_to_a_peer(is_sound):
     script = Pipeline()

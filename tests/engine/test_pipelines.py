@@ -9,7 +9,7 @@ from collections import Counter
 from gpusync.checker.run import driver
 from gpusync.checker.run.results import Race, Unawaited
 from tests.engine.agreement import agreed_races, assert_reaches, compare, main
-from tests.engine.pipelines import pipeline, shortcut
+from tests.engine.pipelines import pipeline, relay, shortcut
 from tests.engine.test_twin import EAGER_COLLECTION
 from tests.engine.twin_conventions import ConventionTwin
 from tests.support import IS_SLOW
@@ -27,15 +27,23 @@ def pipelines(seed):
     return compare(subject, seed, agreed)
 
 
-def shortcuts(seed):
+def shortcuts(seed, generate=shortcut):
     def agreed(subject, run):
         return agreed_races(ConventionTwin(subject, run), run, subject.rules.is_strict)
 
-    return compare(shortcut(random.Random(seed)), seed, agreed)
+    return compare(generate(random.Random(seed)), seed, agreed)
+
+
+def relays(seed):
+    return shortcuts(seed, relay)
 
 
 def test_shortcuts_agree():
     assert_reaches(shortcuts, 10, "PEER_FREES PAIR_FILLS COPY_OPERANDS MAP_WAIT TWIN_STORES")
+
+
+def test_relays_agree():
+    assert_reaches(relays, 10, "DEFAULT_WAIT PEER_FREES IN_FLIGHT")
 
 
 def test_races_and_conventions_agree(monkeypatch):
@@ -47,4 +55,4 @@ def test_races_and_conventions_agree(monkeypatch):
 
 if __name__ == "__main__":
     driver.LEAST_CREDIT = EAGER_COLLECTION
-    main(pipelines=pipelines, shortcuts=shortcuts)
+    main(pipelines=pipelines, shortcuts=shortcuts, relays=relays)

@@ -15,7 +15,7 @@ from gpusync.checker.reference import (
     space_of,
 )
 from gpusync.checker.run.sites import is_mbarrier
-from gpusync.ir.attributes import AccessKind, BarrierKind
+from gpusync.ir.attributes import AccessKind, BarrierKind, ProxyFence
 from gpusync.ir.types import Agent, Order, Scope, Space
 from tests.engine.pipelines import MATCHED
 from tests.engine.programs import ADDRESS
@@ -55,12 +55,13 @@ class ConventionTwin(AgentTwin):
         is_shared = in_async_proxy(later) and space_of(later) is Space.SHARED
         is_operand = is_shared and agent_of(later) >= Agent.WGMMA and not is_write(later)
         reduces = is_read(later) and is_write(earlier)
+        is_handed = is_shared and at_any_scope and (needs_no_fence or self._is_fenced_first(first, second))
         holds = {
-            Convention.PEER_FREES: is_shared and is_write(later) and not reduces and at_any_scope,
+            Convention.PEER_FREES: is_handed and is_write(later) and not reduces,
             Convention.PAIR_FILLS: is_operand
             and agent_of(later) >= Agent.TENSOR_MMA
             and agent_of(earlier) is not Agent.COPY
-            and at_any_scope,
+            and is_handed,
             Convention.DEFAULT_WAIT: agent_of(earlier) and at_any_scope and self._is_landed(first, second),
             Convention.WGMMA_WAIT: is_shared and is_write(later) and self._is_behind_wgmma(first, second),
             Convention.COPY_OPERANDS: is_operand and agent_of(earlier) is Agent.COPY and is_complete,
@@ -107,6 +108,17 @@ class ConventionTwin(AgentTwin):
         }
         return {convention for convention, does in holds.items() if does}
 
+    def _is_fenced_first(self, first, second):
+        """Whether the proxy fence that an access needs, if any, comes before every narrow arrival."""
+        return in_async_proxy(self.events[first]) or any(
+            self.events[fence].site.space is not Space.GLOBAL
+            and self._at_any_scope[Space.SHARED][second] >> fence & 1
+            and (
+                self._before[Space.SHARED][fence] & as_set(self.ends(first)) or self._is_landed(first, fence)
+            )
+            for fence in self._fences(ProxyFence.ASYNC)
+        )
+
     def _is_behind_wgmma(self, first, second):
         load = self.events[first]
         fences = (
@@ -119,24 +131,24 @@ class ConventionTwin(AgentTwin):
         return is_plain_load and self._at_any_scope[Space.SHARED][second] & waits
 
     def _is_landed(self, first, second):
-        """Whether an access is complete at a signal to another block, whose wait precedes the second.
+        """Whether two accesses are in order if each wait acquires the signals of other blocks.
 
-        From that wait on, an arrival of any scope will do, as when `peer-frees` follows a multicast.
+        No thread's narrow arrival may lie on the way, and no signal stands for a write to global memory.
         """
-        space, ends = space_of(self.events[second]), as_set(self.ends(first))
-
-        def covered_by(signal):
-            is_copy_alone = agent_of(self.events[signal]) in (Agent.COPY, Agent.BULK_TRACKED)
-            return 1 << signal | (0 if is_copy_alone else self._before[space][signal])
-
-        return any(
-            is_acquire(self.events[test].site)
-            and self.events[test].thread.block != self.events[signal].thread.block
-            and (test == second or self._at_any_scope[space][second] >> test & 1)
-            for signal in self._signals
-            if covered_by(signal) & ends
-            for test in self._observers(signal)
-        )
+        earlier = self.events[first]
+        before, ends, waits = self._before[space_of(earlier)], as_set(self.ends(first)), 0
+        for signal in self._signals:
+            event = self.events[signal]
+            is_copy_alone = agent_of(event) in (Agent.COPY, Agent.BULK_TRACKED)
+            if (1 << signal | (0 if is_copy_alone else before[signal])) & (ends | waits):
+                waits |= as_set(
+                    test
+                    for test in self._observers(signal)
+                    if is_acquire(self.events[test].site)
+                    and self.events[test].thread.block != event.thread.block
+                )
+        is_global_write = is_write(earlier) and space_of(earlier) is Space.GLOBAL
+        return not is_global_write and (1 << second | before[second]) & waits
 
     def _is_behind_init_fence(self, first, second):
         """The store's thread fences, and a cluster barrier of any order lies between the two accesses."""

@@ -37,12 +37,16 @@ from gpusync.runtime.cpu.lanes import lowest
 
 @function(inline=False)
 def learn_by_convention(thread: Thread, which: I64, clock: U32) -> None:
-    """Keep a clock that the thread has not acquired. What that knew by convention is passed on as it is."""
+    """Keep a clock that the thread has not acquired. What that knew by convention is passed on.
+
+    But a narrow arrival does no more for the copies that its thread has seen than for its thread's stores.
+    """
     world = thread.world
     if clock:
         learn(thread, as_view(world, which, clock))
         for other in range(View.LOADS + 1):
-            learn(thread, view_of(world, other, view(world, clock, other)))
+            kept_as = which if other == View.LANDED else other
+            learn(thread, view_of(world, kept_as, view(world, clock, other)))
 
 
 @function
@@ -113,7 +117,9 @@ def convention_for(thread: Thread, site: Site, writes: Bool, earlier: Site, othe
         if 0 < other ^ thread.number < 1 << LANE_BITS:
             return Convention.TWIN_STORES
     if tick >= ASYNCHRONOUS and clock_covers(thread, view(world, clock, View.LANDED), space, other, tick):
-        return Convention.DEFAULT_WAIT
+        # No operation that signals an mbarrier writes global memory, of which a block may cache stale data.
+        if site.region.area == Area.SHARED or earlier.kind == SiteKind.LOAD:
+            return Convention.DEFAULT_WAIT
     if earlier.reads_map and earlier.queue == Queue.TRACKED:
         if covers(thread, generic, other, in_queue(tick, Queue.MAP_READS)):
             return Convention.MAP_WAIT
