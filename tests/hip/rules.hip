@@ -242,6 +242,26 @@ RULE(volatile_load_precedes_the_store_of_its_value, race, race) {
   EXPECT(neighbour, ME ^ 1);
 }
 
+// The lanes of a wave may all make the same update, or take turns.
+RULE(volatile_update_by_several_lanes, race, race) {
+  __shared__ volatile int sums[kThreads];
+  volatile int& sum = sums[ME / warpSize];
+  sum = 0;
+  sum += kFaulty ? LANE : 10;
+  for (int turn = 0; turn < 4; turn++)
+    if (LANE == turn) sum += turn;
+  EXPECT(sum, 16);
+}
+
+// Each lane tags its count, and tries again if another's store has won.
+RULE(volatile_update_that_is_read_back, race, race) {
+  volatile int& bin = data[ME / warpSize];
+  int tagged;
+  do bin = tagged = LANE << 8 | ((bin & 255) + 1);
+  while (!kFaulty && bin != tagged);
+  data[kResults + ME] = bin & 255;
+}
+
 RULE(volatile_reduction_for_64_lanes, clean, race) {
   __shared__ int tile[kThreads];
   volatile int* words = tile;

@@ -69,6 +69,11 @@ def test_a_clean_kernel_also_runs_on_the_cpu(name, target):
     assert sorted(data) == sorted(subject.arrays(exploration.runs[0])[0])
 
 
+def test_a_lost_update_gets_an_atomic():
+    launch = module("gfx942")["faulty_volatile_update_that_is_read_back"][1, THREADS]
+    assert "update it with an atomic" in str(gs.check(launch, np.zeros(3 * THREADS, np.int32)))
+
+
 def test_strict_rules_do_not_let_a_fence_order_its_wave():
     assert verdict("clean_fence_orders_only_its_own_wave", is_strict=True) == "race"
     assert verdict("clean_plain_exchange_in_a_wave", is_strict=True) == "clean"

@@ -14,6 +14,7 @@ from gpusync.checker.fixes.spelling.lookup import language_at
 from gpusync.checker.run import Subject
 from gpusync.checker.run.events import Event
 from gpusync.checker.run.results import BarrierFault, Failure, Hang, Race, Run, Waiting
+from gpusync.checker.run.signals import is_collision
 from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.tasks import KernelTask, Task
 from gpusync.checker.source import source_line, written_at
@@ -104,7 +105,8 @@ def race_hint(race: Race, run: Run, subject: Subject) -> str:
         )
     one_statement = one_line and not _has_several_assignments(first.span.user)
     only_stores = first.kind is second.kind is SiteKind.STORE
-    if (one_statement and only_stores) or (one_line and any(_overwrites_itself(site, run) for site in sites)):
+    overwrites = one_line and any(_overwrites_itself(site, run) for site in sites)
+    if (one_statement and only_stores) or overwrites or is_collision(race, subject):
         return "several threads write this element: let only one, or update it with an atomic or under a lock"
     if level <= Scope.BLOCK and one_statement:
         meeting = (

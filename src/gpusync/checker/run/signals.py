@@ -297,6 +297,8 @@ class Signals:
         if any(Use.POLLED in site.use for site in sharing):
             return False
         race = decode_conflict(self._subject.layout, self._seen[pair][0], Reason.VOLATILE)
+        if is_collision(race, self._subject):
+            return self._is_lost_update(load, store)
         is_written_back = any(self._feeds(load, site) for site in sharing if site.may_write)
         if race.distance is Scope.WARP:
             # The last step of a warp's reduction stores to a word that no other lane reads.
@@ -313,6 +315,15 @@ class Signals:
             return False
         return is_written_back or not any(
             _orders(site) or Use.DECIDES in site.use for site in self._ran((load.index, store.index))
+        )
+
+    def _is_lost_update(self, load: Site, store: Site) -> bool:
+        """Lanes whose stores collide may read the word back, and try again."""
+        tests = [site for site in self._ran((load.index, store.index)) if Use.DECIDES in site.use]
+        return self._feeds(load, store) and not any(
+            _is_volatile(site) and site is not load and flow.share_array(site.instruction, store.instruction)
+            for site in tests
+            for flow in self._flows
         )
 
     def _may_be_guarded(self, pair: Pair) -> bool:
@@ -428,6 +439,12 @@ class Signals:
             elif by_lanes and site.kind is SiteKind.LANE_OPERATION:
                 changes[site.index] = Order.SEQ_CST, site.scope
         return changes
+
+
+def is_collision(race: Race, subject: Subject) -> bool:
+    """Whether lanes in lockstep have given a volatile word different values. OpenCL's are not in step."""
+    is_in_step = subject.rules.lockstep and not race.second.site.instruction.is_one_space
+    return race.reason is Reason.VOLATILE and race.distance is Scope.WARP and is_in_step
 
 
 def _count(conflicts: Iterable[Conflict], pair: Pair, follows_signal: bool = False) -> int:

@@ -145,12 +145,28 @@ def pass_on_signal(thread: Thread, group: U64) -> None:
 def note_write(thread: Thread, site: Site, location: Location, write: Write) -> None:
     """In a series of updates of one kind, keep the last by another thread and the last by another block."""
     before = write.older
+    if before and before.site == site.index and in_wave_order(thread, site, before.thread):
+        _check_collision(thread, site, location, write)
     if not write.linked or site.kind == SiteKind.CAS or thread.world.sites[before.site].change != site.change:
         location.other_thread.what = location.other_block.what = 0
     elif before.thread != thread.number:
         _keep(location.other_thread, before)
         if (before.thread ^ thread.number) >> thread.grid.shifts[Scope.BLOCK]:
             _keep(location.other_block, before)
+
+
+@function(inline=False)
+def _check_collision(thread: Thread, site: Site, location: Location, write: Write) -> None:
+    """Lockstep does not order one volatile store's lanes. If their values differ, an update may be lost.
+
+    The conflict is with the wave's last load of the word. Equal values may be those of uniform code.
+    """
+    before, read = write.older, location.loads.first
+    is_unseen = not before.readers.first and not covers(thread, site.space, before.thread, before.tick)
+    if is_unseen and write.value != before.value and read and in_wave_order(thread, site, read.thread):
+        address = unique_address(thread, thread.accessed)
+        if fault := report(thread, site, Reason.CONCURRENT, site_of(read), before.thread, address):
+            fault.writes, fault.other_writes = True, False
 
 
 @function

@@ -347,7 +347,7 @@ class Role(IntEnum):
     VOLATILE = 16
     SUMMED = 17
     """What the shuffle gives is only added up."""
-    INITIALISATION = 17
+    INITIALISATION = 18
     """The store is an `mbarrier.init`, and no `mbarrier.inval`."""
     MAP_RELEASE = 7
     """This and the roles after it are named after a `ProxyFence`."""
