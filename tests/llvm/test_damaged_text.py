@@ -130,7 +130,8 @@ llvm.vector.reduce.smin llvm.vector.reduce.add llvm.memcpy llvm.memset llvm.ptrm
 llvm.frexp llvm.fma llvm.ldexp llvm.lround llvm.modf __ocml_frexp_f32 __ocml_sincos_f64
 __ocml_add_rtz_f32 __ocml_pown_f32 __ocml_nextafter_f32 __ocml_ilogb_f64 __ocml_isnan_f32
 __ockl_mul24_i32 __ockl_mul_hi_u64 __ockl_sdot4 __ockl_fdot2 __ockl_wfred_add_f32 __ockl_wfred_min_i32
-__ockl_get_local_id __assert_fail __ockl_sadd_u32
+__ockl_get_local_id __assert_fail __ockl_sadd_u32 __ocml_cvtrtz_f32_s32 __ocml_cvtrtn_f16_f32
+__ocml_remquo_f32 __ocml_erfinv_f32 __ocml_scalb_f32
 """.split()
 NAMES += [
     f"llvm.amdgcn.{name}"

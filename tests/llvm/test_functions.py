@@ -1,6 +1,7 @@
 """The functions that only AMD has give what Python computes from their definitions."""
 
 import math
+from statistics import NormalDist
 
 import ml_dtypes
 import numpy as np
@@ -44,6 +45,42 @@ def test_the_maths_library(type_, dtype):
             expected = function(*np.float64([a, b])[: 1 + (name in OF_TWO)])
         np.testing.assert_allclose(result, expected, 8 * np.finfo(dtype).eps, 1e-14, err_msg=name)
     np.testing.assert_array_equal(next_, np.nextafter(a, b))
+
+
+def doubles(names, *columns):
+    given = ", ".join(f"double %{name}" for name in "abc"[: len(columns)])
+    cases = [Case(("double",) * 3, "double", f"call double @__ocml_{name}_f64({given})") for name in names]
+    return results(cases, operand_bytes(*map(np.float64, columns))).view(np.float64)[:, :, 0].T
+
+
+def test_the_inverse_error_functions():
+    tails = np.concatenate([np.logspace(-300, -1, 50), np.linspace(0.01, 0.99, 99)])
+    inverse, of_tail, of_normal = doubles(["erfinv", "erfcinv", "ncdfinv"], tails)
+    normal = np.vectorize(NormalDist().inv_cdf)
+    np.testing.assert_allclose(of_normal, normal(tails), 1e-14, 1e-16)
+    np.testing.assert_allclose(of_tail, -normal(tails / 2) / math.sqrt(2), 1e-14, 1e-16)
+    np.testing.assert_allclose(np.vectorize(math.erf)(inverse), tails, 1e-15)
+    ends = doubles(["erfinv", "erfcinv"], [-2, -1, 0, 1, 2])
+    nan, inf = math.nan, math.inf
+    np.testing.assert_array_equal(ends, [[nan, -inf, 0, inf, nan], [nan, nan, inf, 0, -inf]])
+
+
+def test_scaled_functions_and_lengths():
+    x = np.arange(-20, 105) / 4
+    np.testing.assert_allclose(doubles(["erfcx"], x)[0], np.exp(x * x) * np.vectorize(math.erfc)(x), 1e-14)
+    assert doubles(["erfcx"], [-math.inf, -1e100, 1e200, math.inf])[0].tolist() == pytest.approx(
+        [math.inf, math.inf, 1e-200 / math.sqrt(math.pi), 0], rel=1e-15, abs=0
+    )
+    assert doubles(["scalb"], [3, 3], [4, -1]).tolist() == [[48, 1.5]]
+    assert doubles(["len3", "rlen3"], [2], [3], [6]).ravel().tolist() == pytest.approx([7, 1 / 7], rel=1e-15)
+
+
+def test_conversions_round_in_each_direction():
+    numbers = np.int64([(1 << 60) + 1, -(1 << 60) - 1])
+    cases = [Case(("i64",), "float", f"call float @__ocml_cvtrt{to}_f32_s64(i64 %a)") for to in "npz"]
+    near, far = 2.0**60, 2.0**60 + 2.0**37
+    out = results(cases, operand_bytes(numbers)).view(np.float32)[:, :, 0]
+    assert out.tolist() == [[near, far, near], [-far, -near, -near]]
 
 
 def test_directed_rounding_brackets_the_exact_result():
@@ -90,6 +127,7 @@ def test_fields_bytes_and_dot_products():
         "llvm.amdgcn.perm(i32 %a, i32 %b, i32 218893063)": 0xFF00FF84,
         "llvm.amdgcn.alignbyte(i32 %a, i32 %b, i32 1)": 0x01000000 | 0x000102,
         "llvm.amdgcn.sdot4(i32 %a, i32 %b, i32 5, i1 false)": 5 + 1 * 3 + 2 * 2 - 13 * 1,
+        "__ockl_sdot8(i32 %a, i32 %a, i32 0, i1 false)": 64 + 16 + 1 + 9 + 4 + 1,
         "__ockl_mul24_i32(i32 %a, i32 2)": 2 * (0xF30201 - (1 << 24)),
         "__ockl_mul_hi_u32(i32 %a, i32 16)": 8,
     }

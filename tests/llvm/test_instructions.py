@@ -1,6 +1,7 @@
 """Each instruction gives what LLVM's own code for the host gives, on random and on extreme operands."""
 
 import ctypes
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -75,3 +76,19 @@ def test_halves_are_rounded_once():
     with np.errstate(all="ignore"):
         expected = [a + b, a - b, a * b, a / b, -a]
     np.testing.assert_array_equal(results(cases, operand_bytes(a, b)).view(np.float16)[:, :, 0].T, expected)
+
+
+@pytest.mark.parametrize("bits", [96, 128, 256])
+def test_wide_division_is_pythons(bits):
+    """The host's LLVM would need a library for it."""
+    t, given = f"i{bits}", operands()
+    for row, bytes_ in zip(given, range(THREADS), strict=True):
+        row[1, bytes_ % 40 + 1 :], row[1, 0] = 0, row[1, 0] | 1
+    cases = [Case((t, t), t, f"{opcode} {t} %a, %b") for opcode in ("udiv", "urem", "sdiv", "srem")]
+    for row, out in zip(given, results(cases, given), strict=True):
+        expected = []
+        for is_signed in (False, True):
+            a, b = (int.from_bytes(each[: bits // 8], "little", signed=is_signed) for each in row[:2])
+            quotient = int(Fraction(a, b))
+            expected += [quotient % (1 << bits), (a - quotient * b) % (1 << bits)]
+        assert [int.from_bytes(each, "little") for each in out] == expected

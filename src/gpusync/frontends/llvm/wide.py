@@ -12,9 +12,14 @@ from gpusync.ir.numbers import Num
 from gpusync.ir.ops import Op
 from gpusync.ir.types import uint64
 
+WIDEST_DIVISION = 256
+_SIGNED = ("ashr", "sdiv", "srem")
+
 
 def binary(opcode: str, type_: Type, left: Sequence[Num], right: Sequence[Num]) -> list[Num]:
     a, b = [limb.to(uint64) for limb in left], [limb.to(uint64) for limb in right]
+    if opcode in _SIGNED:
+        a[-1], b[-1] = (as_signed(each[-1], type_.leaves[-1][1].bits).to(uint64) for each in (left, right))
     zero = a[0].like(0)
     if opcode == "add":
         result = _sum(a, b, zero)
@@ -27,10 +32,14 @@ def binary(opcode: str, type_: Type, left: Sequence[Num], right: Sequence[Num]) 
     elif opcode == "lshr":
         result = _shifted(a, b[0], len(a), zero)
     elif opcode == "ashr":
-        top = as_signed(left[-1], type_.leaves[-1][1].bits).to(uint64)
-        result = _shifted([*a[:-1], top], b[0], len(a), (top.signed >> LIMB - 1).unsigned)
-    else:
+        result = _shifted(a, b[0], len(a), _sign(a))
+    elif type_.bits > WIDEST_DIVISION:
         raise Unsupported(f"{opcode} of {type_}")
+    else:
+        a_sign, b_sign = (_sign(a), _sign(b)) if opcode in _SIGNED else (zero, zero)
+        both = zero.code.call(_divided, *_with_sign(a, a_sign), *_with_sign(b, b_sign))
+        quotient, remainder = both[: len(a)], both[len(a) :]
+        result = _with_sign(quotient, a_sign ^ b_sign) if "div" in opcode else _with_sign(remainder, a_sign)
     return [wrapped(limb, leaf.bits) for limb, (_, leaf) in zip(result, type_.leaves, strict=True)]
 
 
@@ -51,6 +60,30 @@ def _product(a: Sequence[Num], b: Sequence[Num]) -> list[Num]:
         high = [zero] * (position + 1) + [limb.apply(Op.MUL_HIGH, factor) for limb in a]
         result = _sum(_sum(result, low[: len(a)], zero), high[: len(a)], zero)
     return result
+
+
+def _sign(limbs: Sequence[Num]) -> Num:
+    """All ones for a negative number, or else zero."""
+    return (limbs[-1].signed >> LIMB - 1).unsigned
+
+
+def _with_sign(limbs: Sequence[Num], sign: Num) -> list[Num]:
+    return _sum([limb ^ sign for limb in limbs], [sign.like(0)] * len(limbs), sign & 1)
+
+
+def _divided(*limbs: Num) -> list[Num]:
+    """From the limbs of a dividend and a divisor, long division gives the quotient's and the remainder's."""
+    count, code, zero = len(limbs) // 2, limbs[0].code, limbs[0].like(0)
+    # The dividend's bits move up into the remainder, and the quotient's take their place.
+    state = [*map(code.variable, [*limbs[:count], *[zero] * (count + 1)])]
+    with code.repeat(LIMB * count):
+        doubled = _sum(state, state, zero)
+        reduced = _sum(doubled[count:], [~limb for limb in (*limbs[count:], zero)], zero + 1)
+        fits = _sign(reduced).eq(0)
+        new = [doubled[0] | fits.to(uint64), *doubled[1:count], *map(fits.pick, reduced, doubled[count:])]
+        for register, limb in zip(state, new, strict=True):
+            register.assign(limb)
+    return state[:-1]
 
 
 def _shifted(limbs: Sequence[Num], distance: Num, count: int, fill: Num) -> list[Num]:

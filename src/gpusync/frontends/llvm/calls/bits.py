@@ -11,7 +11,7 @@ from gpusync.frontends.llvm.values import Typed, as_signed, as_unsigned, words_o
 from gpusync.frontends.refusals import Unsupported
 from gpusync.ir.numbers import Num, join
 from gpusync.ir.ops import Op
-from gpusync.ir.types import SIGNED, UNSIGNED, int8, int32, int64, uint8, uint32, uint64
+from gpusync.ir.types import int8, int32, int64, uint8, uint32, uint64
 
 _COUNTS = {
     **dict.fromkeys(["ctpop", "popcount"], Op.POPCOUNT),
@@ -142,14 +142,15 @@ def permute_bytes(call: Call, high: Num, low: Num, selectors: Num) -> Num:
     return join([*map(selected, selectors.split(uint8))])
 
 
-@builtin("(?:__ockl_|llvm.amdgcn.)(s|u)dot(2|4)", "any any i32 constant")
+@builtin("(?:__ockl_|llvm.amdgcn.)(s|u)dot(2|4|8)", "any any i32 constant")
 def dot_product(call: Call, sign: str, count: str, a: Typed, b: Typed, start: Num, clamps: int) -> Num:
     if a.require(Kind.INTEGER).type is not b.type or a.type.bits != 32:
         raise call.mismatch()
-    element = (SIGNED if sign == "s" else UNSIGNED)[32 // int(count)]
-    result = int32 if sign == "s" else uint32
-    pairs = zip(*(words_of(each)[0].split(element) for each in (a, b)), strict=True)
-    total = sum((x.to(int64) * y.to(int64) for x, y in pairs), start.to(result).to(int64))
+    result, width = int32 if sign == "s" else uint32, 32 // int(count)
+    x, y = (words_of(each)[0].to(result) for each in (a, b))
+    total = start.to(result).to(int64)
+    for above in range(0, 32, width):
+        total += (x << above >> 32 - width).to(int64) * (y << above >> 32 - width).to(int64)
     return total.max(result.min).min(result.max) if clamps else total
 
 

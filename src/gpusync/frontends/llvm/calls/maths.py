@@ -11,14 +11,15 @@ import math
 import operator
 from collections.abc import Callable
 
-from gpusync.frontends.formats import F32
+from gpusync.frontends.formats import F16, F32
 from gpusync.frontends.llvm import accesses
 from gpusync.frontends.llvm.arithmetic import float_remainder
-from gpusync.frontends.llvm.calls.table import Call, builtin, each_element, elementwise
-from gpusync.frontends.llvm.types import I32, Kind
+from gpusync.frontends.llvm.calls.error_functions import erfcinv, erfcx, erfinv
+from gpusync.frontends.llvm.calls.table import Call, builtin, each_element, elementwise, numbers_as
+from gpusync.frontends.llvm.types import DOUBLE, FLOAT, HALF, I32, Kind, Type
 from gpusync.frontends.llvm.values import Typed, as_float, from_float
 from gpusync.frontends.refusals import Unsupported
-from gpusync.frontends.rounding import directed, exponent_of, narrow, power_of_two
+from gpusync.frontends.rounding import directed, exponent_of, integer_for_rounding, narrow, power_of_two
 from gpusync.ir.attributes import MathFunction
 from gpusync.ir.numbers import Num
 from gpusync.ir.types import float32, float64, int32, int64
@@ -70,6 +71,20 @@ def _remainder(a: Num, b: Num) -> Num:
     once = left - divisor
     left = (left * 2 > divisor).pick((once * 2 >= divisor).pick(once - divisor, once), left)
     return left * _copysign(a.like(1), a)
+
+
+def _remainder_and_quotient(a: Num, b: Num) -> tuple[Num, Num]:
+    """Only the quotient's sign and its low seven bits are given."""
+    left = _remainder(a, b)
+    size = abs(b).to(float64)
+    reduced = float_remainder(abs(a).to(float64), size * 128)
+    count = _rint(reduced / size - (left * _copysign(a.like(1), a)).to(float64) / size)
+    bits = count.to(int32) & 127
+    return left, ((a.signed ^ b.signed) < 0).pick(-bits, bits)
+
+
+def _length(*sides: Num) -> Num:
+    return functools.reduce(_host("hypot"), sides)
 
 
 def _next_after(a: Num, b: Num) -> Num:
@@ -127,6 +142,10 @@ FUNCTIONS: dict[str, tuple[Function, str]] = {
             "cospi": _in_float64(lambda a: _sine_of_half_turns(a, 1)),
             "tanpi": _in_float64(lambda a: _sine_of_half_turns(a, 0) / _sine_of_half_turns(a, 1)),
             "ncdf": _in_float64(lambda a: _host("erfc")(a * -math.sqrt(0.5)) * 0.5),
+            "ncdfinv": _in_float64(lambda a: erfcinv(a * 2) * -math.sqrt(2)),
+            "erfinv": _in_float64(erfinv),
+            "erfcinv": _in_float64(erfcinv),
+            "erfcx": _in_float64(erfcx),
             "ilogb": _integer_logarithm,
             "logb": lambda a: (a.ne(0) & _is_finite(a)).pick(
                 _integer_logarithm(a).to(a.type), _host("log")(abs(a))
@@ -150,15 +169,18 @@ FUNCTIONS: dict[str, tuple[Function, str]] = {
             "remainder": _remainder,
             "nextafter": _with_nans(_next_after),
             "powr": _power_by_logarithm,
-            "rhypot": _in_float64(lambda a, b: _reciprocal(_host("hypot")(a, b))),
+            "scalb": _with_nans(lambda a, b: scaled(a, _rint(b))),
             "divide": operator.truediv,
         }.items()
         for name in names.split()
     },
     **dict.fromkeys(["fmuladd", "mad"], (_host("fma"), "float float float")),
     "fmed3": (lambda a, b, c: a.min(b).max(a.max(b).min(c)), "float float float"),
-    "len3": (_in_float64(lambda *all_: functools.reduce(_host("hypot"), all_)), "float float float"),
-    "len4": (_in_float64(lambda *all_: functools.reduce(_host("hypot"), all_)), "float float float float"),
+    **{f"len{count}": (_in_float64(_length), "float " * count) for count in (3, 4)},
+    **{
+        name: (_in_float64(lambda *sides: _reciprocal(_length(*sides))), "float " * count)
+        for count, name in enumerate(["rhypot", "rlen3", "rlen4"], 2)
+    },
     **dict.fromkeys(["ldexp", "scalbn"], (scaled, "float signed")),
     **dict.fromkeys(["powi", "pown"], (_in_float64(_host("pow")), "float signed")),
 }
@@ -215,7 +237,8 @@ def fraction_and_whole(a: Num) -> tuple[Num, Num]:
     return _copysign(abs(a).eq(math.inf).pick(0, a - _trunc(a)), a), _trunc(a)
 
 
-PAIRS: dict[str, Callable[[Num], tuple[Num, Num]]] = {
+PAIRS: dict[str, Callable[..., tuple[Num, Num]]] = {
+    "remquo": _remainder_and_quotient,
     "frexp": fraction_and_exponent,
     "modf": fraction_and_whole,
     "sincos": lambda a: (_host("sin")(a), _host("cos")(a)),
@@ -229,13 +252,15 @@ def two_results(name: str, a: Num) -> tuple[Num, Num]:
     return PAIRS[name](a)
 
 
-@builtin(rf"__ocml_({'|'.join(PAIRS)})_f\d\d", "any ptr")
-def second_result_in_memory(call: Call, name: str, a: Typed, address: Typed) -> Num:
-    first, second = PAIRS[name](as_float(a.require(Kind.FLOAT).one, a.type.element))
+@builtin(r"__ocml_(frexp|modf|sincos|sincospi)_f\d\d", "any ptr")
+@builtin(r"__ocml_(remquo)_f\d\d", "any any ptr")
+def second_result_in_memory(call: Call, name: str, *arguments: Typed) -> Num:
+    (*operands, address), leaf = arguments, call.result
+    if leaf.kind is not Kind.FLOAT or any(each.type is not leaf for each in operands):
+        raise call.mismatch()
+    first, second = PAIRS[name](*(as_float(each.one, leaf) for each in operands))
     stored = (
-        Typed(a.type.element, [from_float(second, a.type.element)])
-        if second.type.is_float
-        else Typed(I32, [second.unsigned])
+        Typed(leaf, [from_float(second, leaf)]) if second.type.is_float else Typed(I32, [second.unsigned])
     )
     accesses.store(address, stored, stored.type.alignment)
     return first
@@ -258,6 +283,23 @@ def _rounded(operation: str, mode: str, *operands: Num) -> Num:
         return a / b if operation == "div" else _host(operation)(*operands)
     result = directed(operation, mode, *(each.to(float64) for each in operands))
     return narrow(result, F32, mode) if a.type is float32 else result
+
+
+def to_float(number: Num, leaf: Type, rounding: str | None) -> Num:
+    """The part that holds the number. By default it is rounded to the nearest."""
+    mode = ROUNDINGS[rounding or "rte"]
+    if mode == "rn" and (number.type.is_float or leaf is not HALF):
+        return from_float(number, leaf)
+    wide = number.to(float64) if number.type.is_float else integer_for_rounding(number, leaf is DOUBLE, mode)
+    return wide if leaf is DOUBLE else narrow(wide, F16 if leaf is HALF else F32, mode)
+
+
+@builtin(rf"__ocml_cvt({'|'.join(ROUNDINGS)})_f\d\d_([fsu])\d\d", "any")
+def convert(call: Call, rounding: str, kind: str, value: Typed) -> Typed:
+    if call.result not in (HALF, FLOAT, DOUBLE) or value.type.length != 1:
+        raise call.mismatch()
+    (number,) = numbers_as(call, {"f": "float", "s": "signed", "u": "unsigned"}[kind], value)
+    return Typed(call.result, [to_float(number, call.result, rounding)])
 
 
 @builtin("llvm.is.fpclass", "any constant")

@@ -36,11 +36,13 @@ class Call(NamedTuple):
 
 
 Builtin = Callable[[Call], Typed]
+Meaning = Callable[[tuple[str, ...], Call], Typed]
+"""A builtin that first takes the groups of the pattern that its name has matched."""
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 _OVERLOADS = r"(?:\.(?:v\d+)?(?:i\d+|b?f\d+|p\d+))*"
 """An intrinsic's name ends in the types that it is used for."""
-_BUILTINS: list[tuple[re.Pattern[str], Callable[[Call, tuple[str, ...]], Typed]]] = []
+_BUILTINS: list[tuple[re.Pattern[str], Meaning]] = []
 
 
 @functools.lru_cache(maxsize=4096)
@@ -48,13 +50,11 @@ def builtin_named(name: str) -> Builtin | None:
     """This meaning takes the place of any body that the module has for the function."""
     for pattern, meaning in _BUILTINS:
         if match := pattern.fullmatch(name):
-            return functools.partial(
-                lambda meaning, groups, call: meaning(call, groups), meaning, match.groups()
-            )
+            return functools.partial(meaning, match.groups())
     return None
 
 
-def _register(names: str, meaning: Callable[[Call, tuple[str, ...]], Typed]) -> None:
+def _register(names: str, meaning: Meaning) -> None:
     """A dot in `names` is only a dot."""
     _BUILTINS.append((re.compile(f"(?:{names.replace('.', '[.]')}){_OVERLOADS}", re.ASCII), meaning))
 
@@ -68,7 +68,7 @@ def builtin(names: str, parameters: str = "") -> Callable[[Handler], Handler]:
     """
 
     def register(handler: Handler) -> Handler:
-        def meaning(call: Call, groups: tuple[str, ...]) -> Typed:
+        def meaning(groups: tuple[str, ...], call: Call) -> Typed:
             return _result(call, handler(call, *groups, *_arguments(call, parameters.split())))
 
         _register(names, meaning)
@@ -128,7 +128,7 @@ def elementwise(names: str, parameters: str) -> Callable[[Handler], Handler]:
 
     def register(handler: Handler) -> Handler:
         _register(
-            names, lambda call, groups: each_element(call, functools.partial(handler, *groups), parameters)
+            names, lambda groups, call: each_element(call, functools.partial(handler, *groups), parameters)
         )
         return handler
 
@@ -144,13 +144,13 @@ def each_element(call: Call, function: Callable[..., Num | tuple[Num, ...]], par
     length, types = passed[0][1].type.length, {word: each.type for word, each in passed}
     if any(each.type is not types[word] or each.type.length not in (1, length) for word, each in passed):
         raise call.mismatch()
-    columns = [_numbers(call, word, each) * (length // each.type.length) for word, each in passed]
+    columns = [numbers_as(call, word, each) * (length // each.type.length) for word, each in passed]
     results = [function(*row) for row in zip(*columns, strict=True)]
     fields = zip(*(each if isinstance(each, tuple) else (each,) for each in results), strict=True)
     return _result(call, [number for field in fields for number in field])
 
 
-def _numbers(call: Call, word: str, argument: Typed) -> list[Num]:
+def numbers_as(call: Call, word: str, argument: Typed) -> list[Num]:
     leaf = argument.require(Kind.FLOAT if word == "float" else Kind.INTEGER).type.element
     if word == "float":
         return [as_float(part, leaf) for part in argument.parts]

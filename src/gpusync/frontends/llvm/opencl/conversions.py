@@ -2,28 +2,17 @@
 
 from __future__ import annotations
 
-from gpusync.frontends.formats import F16, F32
-from gpusync.frontends.llvm.calls.maths import ROUNDINGS
+from gpusync.frontends.llvm.calls.maths import ROUNDINGS, to_float
 from gpusync.frontends.llvm.calls.table import Call
 from gpusync.frontends.llvm.opencl.table import function, numbers_of
-from gpusync.frontends.llvm.types import DOUBLE, FLOAT, HALF, Kind, Type
-from gpusync.frontends.llvm.values import Typed, from_float
-from gpusync.frontends.rounding import TO_INTEGER, integer_for_rounding, narrow, saturate
+from gpusync.frontends.llvm.types import DOUBLE, FLOAT, HALF, Kind
+from gpusync.frontends.llvm.values import Typed
+from gpusync.frontends.rounding import TO_INTEGER, saturate
 from gpusync.ir.numbers import Num
-from gpusync.ir.types import SIGNED, UNSIGNED, Scalar, float64
+from gpusync.ir.types import SIGNED, UNSIGNED, Scalar
 
 ROUNDING = f"(?:_({'|'.join(ROUNDINGS)}))?"
 LENGTH = "(?:2|3|4|8|16)?"
-_FORMATS = {HALF: F16, FLOAT: F32}
-
-
-def to_float(number: Num, leaf: Type, rounding: str | None) -> Num:
-    """The part that holds the number. By default it is rounded to the nearest."""
-    mode = ROUNDINGS[rounding or "rte"]
-    if mode == "rn" and (number.type.is_float or leaf is not HALF):
-        return from_float(number, leaf)
-    wide = number.to(float64) if number.type.is_float else integer_for_rounding(number, leaf is DOUBLE, mode)
-    return wide if leaf is DOUBLE else narrow(wide, _FORMATS[leaf], mode)
 
 
 def _to_integer(number: Num, type_: Scalar, saturates: bool, rounding: str | None) -> Num:

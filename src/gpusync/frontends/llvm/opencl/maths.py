@@ -136,21 +136,10 @@ def _log_gamma_and_sign(a: Num) -> tuple[Num, Num]:
     return a.math(MathFunction.LGAMMA), ((a <= 0) & a.eq(floor)).pick(0, sign)
 
 
-def _remainder_and_quotient(a: Num, b: Num) -> tuple[Num, Num]:
-    """Only the quotient's sign and its low seven bits are given."""
-    left = _computed("remainder", a, b)
-    size = abs(b).to(float64)
-    reduced = float_remainder(abs(a).to(float64), size * 128)
-    count = (reduced / size - (left * _with_sign(1, a)).to(float64) / size).math(MathFunction.RINT)
-    bits = count.to(int32) & 127
-    return left, ((a.signed ^ b.signed) < 0).pick(-bits, bits)
-
-
 _PAIRS: dict[str, Callable[..., tuple[Num, Num]]] = {
     **PAIRS,
     "fract": _fraction_and_floor,
     "lgamma_r": _log_gamma_and_sign,
-    "remquo": _remainder_and_quotient,
 }
 
 

@@ -6,8 +6,9 @@ import functools
 import operator
 
 from gpusync.frontends.llvm import accesses
+from gpusync.frontends.llvm.calls.maths import to_float
 from gpusync.frontends.llvm.calls.table import Call
-from gpusync.frontends.llvm.opencl.conversions import LENGTH, ROUNDING, to_float
+from gpusync.frontends.llvm.opencl.conversions import LENGTH, ROUNDING
 from gpusync.frontends.llvm.opencl.table import function, numbers_of
 from gpusync.frontends.llvm.types import HALF, Kind, Type, shaped_like
 from gpusync.frontends.llvm.values import Typed, as_signed
