@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import gpusync as gs
 from gpusync.cli.main import app
+from gpusync.loading.inlining import inlined
 
 SOURCE = Path(__file__).with_name("values.hip")
 SMALL = """#include <hip/hip_runtime.h>
@@ -63,6 +64,37 @@ def test_a_finding_has_the_names_and_the_line_of_the_source(module):
     assert gs.check(launch, out, 3).ok
     text = str(gs.check(launch, out, row=4))
     assert "error[bounds]" in text and "`tile" in text and f"values.hip:{line_of('tile[row]')}:" in text
+
+
+def test_a_local_array_may_not_be_indexed_into_its_neighbour(module):
+    launch, out = module["past_a_local_array"][1, 1], np.zeros(1, np.int32)
+    assert gs.check(launch, out, 4).ok
+    report = gs.check(launch, out, 5)
+    assert [each.kind for each in report.findings] == ["bounds"]
+    assert "4 bytes at offset 16 are outside the 16 of items" in str(report)
+
+
+def test_a_variable_may_not_be_used_before_it_is_set(module):
+    launch, out = module["variables"][1, 4], np.zeros(4, np.int32)
+    report = gs.check(launch, out, 0)
+    assert report.ok and report.outputs[0].tolist() == [12] * 4
+    for bit, name in enumerate(["sum", "limit", "target"]):
+        report = gs.check(launch, out, 1 << bit)
+        assert report.findings[0].kind == "uninitialised" and f"a read of `{name}`" in str(report)
+
+
+def test_a_variable_may_start_as_nan(module):
+    out = np.zeros(2, np.int32)
+    module["remainders"][1, 1](out)
+    assert out.tolist() == [1, -4]
+    assert str([module.read(name, np.float32).tolist() for name in ("special", "specials")]) == (
+        "[[nan, -0.0], [1.0, nan]]"
+    )
+
+
+def test_bitcode_that_llvm_cannot_read_is_a_clear_error():
+    with pytest.raises(gs.CompileError, match="LLVM cannot read the bitcode"):
+        inlined(b"BC\xc0\xde" + bytes(60))
 
 
 def test_what_is_not_modelled_is_named_all_at_once_if_it_is_reached(module):

@@ -59,6 +59,31 @@ __global__ void past_the_tile(int* out, int row) {
   out[threadIdx.x] = tile[row][threadIdx.x];
 }
 
+__global__ void past_a_local_array(int* out, int count) {
+  int before[4] = {}, items[4], after[4] = {};
+  for (int i = 0; i < count; i++) items[i] = i;
+  *out = before[count & 3] + items[count & 3] + after[count & 3];
+}
+
+__device__ void set_if(bool is_wanted, int& value) { if (is_wanted) value = 7; }
+
+// Bit 0, 1 or 2 of `unset` leaves a variable without a value. Lanes may pass one on, or select it away.
+__global__ void variables(int* out, int unset) {
+  float sum;
+  int limit, first, exponent, *target;
+  if (!(unset & 1)) sum = 0;
+  set_if(!(unset & 2), limit);
+  if (!(unset & 4)) target = out;
+  set_if(threadIdx.x == 0, first);
+  for (int i = 0; i < 3; i++) sum += frexpf(i, &exponent) * 2 + exponent;
+  if (limit > 3) target[threadIdx.x] = sum + __shfl(first, 0);
+}
+
+__device__ float special[] = {NAN, -0.0f};
+__device__ float __attribute__((ext_vector_type(2))) specials = {1, NAN};
+
+__global__ void remainders(int* out) { out[0] = remquof(special[1] - 7, 2, &out[1]); }
+
 __global__ void exotic(int* out) {
   if (*out) *out = __builtin_amdgcn_s_getpc() + __builtin_amdgcn_s_getreg(3);
 }

@@ -128,7 +128,8 @@ class Op(Enum):
     LOAD = (
         Effect.MEMORY,
         "pointer -> any+",
-        "A plain load, by any {agent}. Several results are one vector, which is aligned to its whole size.",
+        "A plain load, by any {agent}. Several results are one vector, which is aligned to its whole size. "
+        "Any {symbol} names the local variable that it reads.",
         AccessKind | Invariance | None,
     )
     STORE = (

@@ -9,6 +9,8 @@ import re
 
 from gpusync.frontends.llvm.calls import builtin_named
 from gpusync.frontends.llvm.module import MANAGED_POINTER
+from gpusync.frontends.llvm.unset import with_unset_values, without_needless_stores
+from gpusync.ir.source import CompileError
 from gpusync.targets import llvm
 
 _PASSES = ("sroa", "always_inliner", "sroa", "sccp", "sroa", "global_dead_code_eliminate")
@@ -19,7 +21,8 @@ _INLINING = re.compile(r" (alwaysinline|noinline|optnone)\b")
 
 def inlined(bitcode: bytes) -> str:
     """A function that has a meaning by name, or that is marked `noinline`, stays a call."""
-    machine, text = llvm.Machine("amdgcn-amd-amdhsa", ""), _with_managed_placed(llvm.disassemble(bitcode))
+    machine = llvm.Machine("amdgcn-amd-amdhsa", "")
+    text = with_unset_values(_with_managed_placed(_disassembled(bitcode)))
     groups = "|".join(group.split()[1] for group in _GROUP.findall(text) if " noinline" in group) or "#none"
     marked = set(re.findall(rf'(?m)^define [^@]*@"?([^"(]+)"?\(.*\s(?:{groups})\s', text))
     module = machine.parse(_GROUP.sub(lambda group: _INLINING.sub("", group[0]), text))
@@ -27,7 +30,18 @@ def inlined(bitcode: bytes) -> str:
         if not (function.is_declaration or function.name in marked or builtin_named(function.name)):
             function.add_function_attribute("alwaysinline")
     machine.run_passes(module, _PASSES)
-    return str(module)
+    return without_needless_stores(str(module))
+
+
+def _disassembled(bitcode: bytes) -> str:
+    try:
+        return llvm.disassemble(bitcode)
+    except RuntimeError as error:
+        reason = str(error).strip().rpartition("\n")[2]
+        fix = (
+            "unless the file is damaged, clang has miscompiled it; its -fverify-intermediate-code says where"
+        )
+        raise CompileError(f"LLVM cannot read the bitcode: {reason}", fix=fix) from None
 
 
 def _with_managed_placed(text: str) -> str:

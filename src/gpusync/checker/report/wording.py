@@ -507,15 +507,14 @@ class Wording:
         site, place = fault.at.site, self._place(fault.place, fault.at)
         verb = _verb(site, site.may_write)
         marks = [(site, f"{_PARTICIPLES[verb]} by {self._some(fault.at, fault.count)}")]
-        where = {Space.SHARED: f"shared `{place}`", Space.LOCAL: "local memory"}.get(
-            place.space, f"`{place}`"
-        )
+        local = f"`{variable}`" if (variable := site.instruction.symbol) else "local memory"
+        where = {Space.SHARED: f"shared `{place}`", Space.LOCAL: local}.get(place.space, f"`{place}`")
         if place.name == TENSOR_MEMORY:
             where = _IN_TENSOR_MEMORY.format(*place.index)
         draft = Draft(
             f"{self._pipelines.access(site, verb) or one(verb)} of {where}, which nobody has written",
             marks,
-            _UNSET_HINTS[place.space],
+            f"give {local} a value where it is declared" if variable else _UNSET_HINTS[place.space],
         )
         if written_at(fault.use.span) != written_at(site.span):
             user = "" if fault.user == fault.at.thread else f" in {self._thread(fault.user)}"

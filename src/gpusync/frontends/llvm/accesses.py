@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gpusync.frontends.addresses import known_pointer
 from gpusync.frontends.llvm.index import Index
 from gpusync.frontends.llvm.operands import address_of
 from gpusync.frontends.llvm.symbols import shape_of
-from gpusync.frontends.llvm.types import I8, LIMB, Kind, Type, integer, vector
+from gpusync.frontends.llvm.types import I8, LIMB, PTR, Kind, Type, integer, vector
 from gpusync.frontends.llvm.values import Bits, Typed, bits_of, from_bits, gathered, repacked
 from gpusync.frontends.module import LARGEST
 from gpusync.frontends.refusals import Malformed, Unsupported
-from gpusync.ir.attributes import AccessKind
+from gpusync.ir.attributes import AccessKind, FailureKind
 from gpusync.ir.numbers import Code, Num
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Value, Variable
@@ -25,8 +25,8 @@ MOST_UNROLLED_ACCESSES = 16
 
 Strength = dict[str, Any] | None
 """The order, scope and kind of an atomic or volatile access, or None for a plain one."""
-VOLATILE: Strength = {"order": Order.RELAXED, "scope": Scope.SYSTEM, "attribute": AccessKind.VOLATILE}
-_OPENCL_VOLATILE = {**(VOLATILE or {}), "is_one_space": True}
+VOLATILE: dict[str, Any] = {"order": Order.RELAXED, "scope": Scope.SYSTEM, "attribute": AccessKind.VOLATILE}
+_OPENCL_VOLATILE = VOLATILE | {"is_one_space": True}
 
 
 def strength_of(index: Index, is_volatile: bool) -> Strength:
@@ -34,11 +34,13 @@ def strength_of(index: Index, is_volatile: bool) -> Strength:
     return None if not is_volatile else _OPENCL_VOLATILE if index.is_opencl else VOLATILE
 
 
-def allocate(code: Code, name: str, type_: Type, alignment: int) -> Num:
+def allocate(code: Code, name: str, type_: Type, alignment: int) -> Typed:
+    """Gives a flat pointer to a new local variable."""
     if type_.size > LARGEST[Space.LOCAL]:
         raise Malformed(f"a variable has {type_.size} bytes, more than local memory can hold")
     named = name.partition(".")[0] if name[:1].isalpha() else "a local variable"  # Inlining adds ".i".
-    return address_of(code, Variable(named, Space.LOCAL, type_.size, alignment, *shape_of(type_), code.span))
+    variable = Variable(named, Space.LOCAL, type_.size, alignment, *shape_of(type_), code.span)
+    return Typed(PTR, [address_of(code, variable)], within=variable)
 
 
 def moved(address: Typed, distance: Num | int) -> Typed:
@@ -54,7 +56,18 @@ def pointer_to(address: Typed, size: int) -> Value:
     number = address.one
     if number.place:
         return known_pointer(number.code, number.place, size)
+    if address.within:
+        _require_within(address.within, number, size)
     return number.code.pointer(number, address.space)
+
+
+def _require_within(variable: Variable, address: Num, size: int) -> None:
+    """The checker tests only that an access is to local memory, which all of a thread's variables share."""
+    code = address.code
+    offset, room = address - address_of(code, variable), max(0, (variable.size or 0) - size + 1)
+    with code.when((offset >= room).value):
+        message = f"{size} bytes at offset {{}} are outside the {variable.size} of {variable.name}"
+        code.fail(FailureKind.BOUNDS, message, offset.signed)
 
 
 def _accesses(type_: Type, alignment: int) -> Iterator[tuple[int, Scalar, int]]:
@@ -108,15 +121,19 @@ def store(address: Typed, value: Typed, alignment: int, strength: Strength = Non
         repacked(bits_of(value), (element.bits for _, element, count in planned for _ in range(count)))
     )
     for offset, element, count in planned:
-        where, stored = (
-            pointer_to(moved(address, offset), count * element.size),
-            [next(numbers) for _ in range(count)],
-        )
+        where = pointer_to(moved(address, offset), count * element.size)
+        stored = [next(numbers) for _ in range(count)]
         if strength and not _is_local(where):
             _keep_in_step(code, strength)
             code.do(Op.ATOMIC_STORE, where, *stored, **strength)
         else:
             code.do(Op.STORE, where, *stored)
+
+
+def store_fields(address: Typed, fields: Iterable[tuple[int, Num]]) -> None:
+    """Store each unsigned integer at its offset."""
+    for offset, number in fields:
+        store(moved(address, offset), Typed(integer(number.type.bits), [number]), number.type.size)
 
 
 def _keep_in_step(code: Code, strength: Strength) -> None:
@@ -152,12 +169,8 @@ def copy(to: Typed, source: Typed, size: Num, alignment: int, strength: Strength
     runs_backwards = to.one - source.one < size
     with code.count(size.like(0), size, chunk.size) as done:
         distance = runs_backwards.pick(size - chunk.size - done, done)
-        store(
-            moved(to, distance),
-            load(moved(source, distance), chunk, chunk.size, strength),
-            chunk.size,
-            strength,
-        )
+        value = load(moved(source, distance), chunk, chunk.size, strength)
+        store(moved(to, distance), value, chunk.size, strength)
 
 
 def fill(to: Typed, byte: Num, size: Num, alignment: int, strength: Strength = None) -> None:

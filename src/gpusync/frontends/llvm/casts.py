@@ -39,9 +39,8 @@ def cast(opcode: str, value: Typed, to: Type) -> Typed:
     if opcode == "bitcast":
         is_valid = value.type.bits == to.bits > 0
     else:
-        is_valid = (value.type.element.kind, to.element.kind) == _KINDS[
-            opcode
-        ] and value.type.length == to.length
+        kinds = value.type.element.kind, to.element.kind
+        is_valid = kinds == _KINDS[opcode] and value.type.length == to.length
     if not is_valid:
         raise Malformed(f"{opcode} cannot turn {value.type} into {to}")
     if opcode == "bitcast":
@@ -49,7 +48,7 @@ def cast(opcode: str, value: Typed, to: Type) -> Typed:
     if opcode == "addrspacecast":
         if max(value.type.element.bits, to.element.bits) > LIMB:
             raise Unsupported("a cast of a buffer's descriptor")
-        return Typed(to, value.parts, value.space)
+        return Typed(to, value.parts, value.space, value.within)
     return gathered(to, (_cast(opcode, element, to.element) for element in value.elements))
 
 
@@ -66,11 +65,8 @@ def _cast(opcode: str, value: Typed, to: Type) -> Sequence[Num]:
     if max(source.bits, to.bits) > LIMB:
         raise Unsupported(f"{opcode} from {source} to {to}")
     if source.kind is _INTEGER:
-        return [
-            from_float(
-                as_signed(value.one, source.bits) if opcode == "sitofp" else as_unsigned(value.one), to
-            )
-        ]
+        whole = as_signed(value.one, source.bits) if opcode == "sitofp" else as_unsigned(value.one)
+        return [from_float(whole, to)]
     number = as_float(value.one, source)
     if to.kind is _FLOAT:
         return [from_float(number, to)]

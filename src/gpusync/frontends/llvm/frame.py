@@ -109,9 +109,8 @@ class Frame:
             moves += zip(phi.value.parts, source.parts, strict=True)
         # All the phis take their values at once, so one that another reads is copied first.
         assigned = {target.value for target, _ in moves}
-        for target, part in [
-            (to, code.variable(each) if each.value in assigned else each) for to, each in moves
-        ]:
+        moves = [(target, code.variable(part) if part.value in assigned else part) for target, part in moves]
+        for target, part in moves:
             target.assign(part)
         code.jump(label.entry)
         code.block = origin

@@ -9,8 +9,6 @@ import numpy as np
 from gpusync.frontends.formats import BF16, F16, F32, F64
 from gpusync.frontends.llvm.tokens import Tokens
 from gpusync.frontends.llvm.types import BFLOAT, DOUBLE, FLOAT, HALF, Type
-from gpusync.ir.numbers import Code, Num
-from gpusync.ir.types import UNSIGNED
 
 _FORMATS = {HALF: F16, BFLOAT: BF16, FLOAT: F32, DOUBLE: F64}
 _LITERAL = re.compile(
@@ -20,7 +18,7 @@ _LITERAL = re.compile(
 )
 
 
-def float_literal(tokens: Tokens, code: Code, type_: Type) -> Num:
+def float_bits(tokens: Tokens, type_: Type) -> int:
     if not (match := _LITERAL.fullmatch(tokens.peek())):
         raise tokens.unexpected(f"a {type_}")
     tokens.next()
@@ -34,7 +32,7 @@ def float_literal(tokens: Tokens, code: Code, type_: Type) -> Num:
     else:
         number = np.array(int(match["double"], 16), "u8").view("f8") if match["double"] else float(match[0])
         bits = _nearest(float(number), type_)
-    return code.constant(UNSIGNED[type_.bits], bits).view(type_.held)
+    return bits % (1 << type_.bits)
 
 
 def _payload(tokens: Tokens) -> int:

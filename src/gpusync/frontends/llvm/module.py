@@ -39,10 +39,8 @@ class LlvmModule:
         self._lock = threading.Lock()
         properties = self.index.properties(self.kernels[0]) if self.kernels else {}
         self.target = properties.get("target-cpu", target)
-        is_wide = self.target.startswith("gfx9") or "+wavefrontsize64" in properties.get(
-            "target-features", ""
-        )
-        self.lanes = 64 if is_wide else 32
+        features = properties.get("target-features", "")
+        self.lanes = 64 if self.target.startswith("gfx9") or "+wavefrontsize64" in features else 32
 
     @property
     def kernels(self) -> list[str]:

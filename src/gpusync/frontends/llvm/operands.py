@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 
 from gpusync.frontends.addresses import window
+from gpusync.frontends.llvm import unset
 from gpusync.frontends.llvm.arithmetic import binary
 from gpusync.frontends.llvm.casts import CASTS, cast, element_pointer
-from gpusync.frontends.llvm.literals import float_literal
+from gpusync.frontends.llvm.literals import float_bits
 from gpusync.frontends.llvm.tokens import Tokens, is_word, name_of, unquoted
 from gpusync.frontends.llvm.types import I1, I8, LIMB, VOID, AddressSpace, Kind, Type
 from gpusync.frontends.llvm.values import Typed, gathered, zero
 from gpusync.frontends.refusals import Malformed, Unsupported
 from gpusync.ir.numbers import Code, Num, Place
 from gpusync.ir.program import Register, Variable
-from gpusync.ir.types import uint8, uint64
+from gpusync.ir.types import UNSIGNED, uint8, uint64
 
 FLAGS = frozenset(
     "nuw nsw nusw exact disjoint nneg samesign inbounds fast nnan ninf nsz arcp contract afn reassoc".split()
@@ -141,10 +142,13 @@ class Operands:
             number = self.tokens.integer() % (1 << type_.bits)
             return [code.constant(leaf.held, number >> 8 * offset) for offset, leaf in type_.leaves]
         if type_.kind is Kind.FLOAT:
-            return [float_literal(self.tokens, code, type_)]
+            return [code.constant(UNSIGNED[type_.bits], float_bits(self.tokens, type_)).view(type_.held)]
         if type_.kind is not Kind.POINTER or type_.bits > LIMB:
             raise self.tokens.unexpected(f"a value of {type_}")
-        named = self._symbol(self.tokens.name("@"))
+        name = self.tokens.name("@")
+        if name.startswith(unset.PREFIX):
+            return [unset.unset_value(code, name)]
+        named = self._symbol(name)
         if isinstance(named, int):
             return [code.constant(uint64, named)]
         return [address_of(code, named)]

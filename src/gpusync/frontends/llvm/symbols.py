@@ -10,8 +10,9 @@ import numpy as np
 
 from gpusync.frontends.addresses import function_addresses
 from gpusync.frontends.llvm.index import Index
+from gpusync.frontends.llvm.literals import float_bits
 from gpusync.frontends.llvm.operands import UNSET, Operands
-from gpusync.frontends.llvm.tokens import NAME, Tokens, name_of
+from gpusync.frontends.llvm.tokens import NAME, Tokens, is_word, name_of
 from gpusync.frontends.llvm.types import AddressSpace, Kind, Type
 from gpusync.frontends.module import LARGEST
 from gpusync.frontends.refusals import Malformed, Unsupported
@@ -137,9 +138,12 @@ class _Initialiser:
         operands = self._operands
         if operands.tokens.accept_any(UNSET):
             return
+        is_written_out = not is_word(operands.tokens.peek())
         if (text := operands.string(type_)) is not None:
             self._write(start, text)
-        elif type_.kind in (Kind.ARRAY, Kind.STRUCT):
+        elif type_.kind is Kind.FLOAT and is_written_out:
+            self._write(start, float_bits(operands.tokens, type_).to_bytes(type_.size, "little"))
+        elif type_.kind in (Kind.ARRAY, Kind.STRUCT) or (type_.element.kind is Kind.FLOAT and is_written_out):
             for offset, member in operands.members(type_):
                 self.read(start + offset, member)
         else:

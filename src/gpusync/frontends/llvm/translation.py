@@ -89,7 +89,7 @@ class _Translation:
         for name, type_, attributes in frame.header.parameters:
             value = Typed(type_, [Num(code, next(passed)) for _ in type_.leaves])
             if copied := attributes.by_value:
-                own = Typed(type_, [accesses.allocate(code, name, copied, copied.alignment)])
+                own = accesses.allocate(code, name, copied, copied.alignment)._replace(type=type_)
                 accesses.copy(own, value, own.one.like(copied.size), copied.alignment)
                 value = own
             frame.define(name, value)

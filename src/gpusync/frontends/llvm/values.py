@@ -24,6 +24,8 @@ class Typed(NamedTuple):
     parts: Sequence[Num]
     origin: Space = Space.GENERIC
     """The memory that a flat pointer leads to, if the pointer was cast from another address space."""
+    within: Variable | None = None
+    """The local variable from whose address a pointer was computed."""
 
     @property
     def one(self) -> Num:

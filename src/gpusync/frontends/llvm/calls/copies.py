@@ -43,12 +43,8 @@ def copy_from_buffer(
     call: Call, buffer: Typed, to: Typed, size: int, index: Num, shift: Num, offset: int, policy: int
 ) -> None:
     with call.code.acting_for(Agent.COPY):
-        _fill_slot(
-            call,
-            to,
-            offset,
-            buffers.load(call._replace(result=_copied(size)), buffer, index + offset, shift, 0),
-        )
+        loaded = buffers.load(call._replace(result=_copied(size)), buffer, index + offset, shift, 0)
+        _fill_slot(call, to, offset, loaded)
 
 
 @builtin("llvm.amdgcn.asyncmark")

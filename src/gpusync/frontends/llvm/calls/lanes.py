@@ -62,15 +62,16 @@ def count_below(call: Call, half: str, mask: Num, start: Num) -> Num:
     mine = lane(call.code)
     if mask.constant == uint32.max:
         return start + (mine.min(32) if half == "lo" else mine.max(32) - 32)
-    below = (call.code.constant(uint64, 1) << mine) - 1
-    return start + (mask & below.split(uint32)[half == "hi"]).apply(Op.POPCOUNT)
+    return start + (mask & _lanes_below(mine).split(uint32)[half == "hi"]).apply(Op.POPCOUNT)
 
 
 @builtin("__ockl_activelane_u32")
 def rank_among_active(call: Call) -> Num:
-    return (active_lanes(call.code) & (call.code.constant(uint64, 1) << lane(call.code)) - 1).apply(
-        Op.POPCOUNT
-    )
+    return (active_lanes(call.code) & _lanes_below(lane(call.code))).apply(Op.POPCOUNT)
+
+
+def _lanes_below(mine: Num) -> Num:
+    return (mine.code.constant(uint64, 1) << mine) - 1
 
 
 @builtin("llvm.amdgcn.ballot", "i1")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from gpusync.frontends.llvm import accesses
 from gpusync.frontends.llvm.calls.table import Call, builtin
-from gpusync.frontends.llvm.types import I8, PTR, array, integer
+from gpusync.frontends.llvm.types import I8, array
 from gpusync.frontends.llvm.values import Typed
 from gpusync.frontends.refusals import Unsupported
 from gpusync.ir.attributes import FailureKind
@@ -43,11 +43,8 @@ def print_formatted(code: Code, format_: Num, values: Sequence[Num]) -> None:
         value if is_wide else value.to(uint32) for value, is_wide in zip(values, are_wide, strict=False)
     ]
     offsets, size = pack([number.type for number in numbers])
-    packed = Typed(PTR, [accesses.allocate(code, "printed", array(max(size, 1), I8), 8)])
-    for offset, number in zip(offsets, numbers, strict=True):
-        accesses.store(
-            accesses.moved(packed, offset), Typed(integer(number.type.bits), [number]), number.type.size
-        )
+    packed = accesses.allocate(code, "printed", array(max(size, 1), I8), 8)
+    accesses.store_fields(packed, zip(offsets, numbers, strict=True))
     code.do(Op.PRINTF, code.pointer(format_), code.pointer(packed.one))
 
 

@@ -27,9 +27,8 @@ def is_fnuz(call: Call) -> bool:
 def from_byte(byte: Num, format_: Format, fnuz: bool) -> Num:
     if not fnuz:
         return widen(byte, format_)
-    bits = (byte & format_.sign).to(uint32) << 24 | (byte & format_.nan).to(
-        uint32
-    ) << F32.fraction_bits - format_.fraction_bits
+    sign, magnitude = (byte & format_.sign).to(uint32), (byte & format_.nan).to(uint32)
+    bits = sign << 24 | magnitude << F32.fraction_bits - format_.fraction_bits
     return byte.eq(_FNUZ_NAN).pick(math.nan, bits.view(float32) * 2.0 ** (F32.bias - format_.bias - 1))
 
 

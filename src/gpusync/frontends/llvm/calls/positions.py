@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from gpusync.frontends.llvm import accesses
 from gpusync.frontends.llvm.calls.table import Call, builtin
-from gpusync.frontends.llvm.types import I8, PTR, array, integer
-from gpusync.frontends.llvm.values import Typed
+from gpusync.frontends.llvm.types import I8, array
 from gpusync.ir.attributes import Axis
 from gpusync.ir.numbers import Code, Num
 from gpusync.ir.ops import Op
@@ -71,12 +70,9 @@ def wave_size(call: Call) -> Num:
 
 def _packet(code: Code, name: str, size: int, fields: dict[int, Num]) -> Num:
     """A structure that the runtime fills in, with these fields at their offsets and zeros elsewhere."""
-    address = Typed(PTR, [accesses.allocate(code, name, array(size, I8), 16)])
+    address = accesses.allocate(code, name, array(size, I8), 16)
     accesses.fill(address, code.constant(I8.held, 0), code.constant(uint64, size), 16)
-    for offset, value in fields.items():
-        accesses.store(
-            accesses.moved(address, offset), Typed(integer(value.type.bits), [value]), value.type.size
-        )
+    accesses.store_fields(address, fields.items())
     return address.one
 
 

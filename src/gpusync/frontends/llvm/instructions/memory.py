@@ -33,7 +33,7 @@ def allocate(statement: Statement) -> Typed:
         else:
             raise Unsupported("a local array whose length is not a constant")
     address = accesses.allocate(statement.code, statement.result, type_, alignment or type_.alignment)
-    return Typed(pointer(space), [address])
+    return address._replace(type=pointer(space))
 
 
 @means("getelementptr")
@@ -85,11 +85,8 @@ def load(statement: Statement) -> Typed:
 @means("store")
 def store(statement: Statement) -> None:
     tokens = statement.tokens
-    words, value, address = (
-        tokens.accept_any(("atomic", "volatile")),
-        statement.typed(),
-        statement.after_comma(),
-    )
+    words = tokens.accept_any(("atomic", "volatile"))
+    value, address = statement.typed(), statement.after_comma()
     accesses.store(address, value, *_access(statement, words, Op.ATOMIC_STORE, value.type))
 
 
