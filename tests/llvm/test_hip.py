@@ -75,12 +75,14 @@ def test_a_local_array_may_not_be_indexed_into_its_neighbour(module):
 
 
 def test_a_variable_may_not_be_used_before_it_is_set(module):
-    launch, out = module["variables"][1, 4], np.zeros(4, np.int32)
+    launch, out = module["variables"][1, 4], np.zeros(8, np.int32)
     report = gs.check(launch, out, 0)
-    assert report.ok and report.outputs[0].tolist() == [12] * 4
-    for bit, name in enumerate(["sum", "limit", "target"]):
+    assert report.ok and report.outputs[0][:4].tolist() == [12] * 4
+    for bit, name in enumerate(["sum", "limit", "target", "colour"]):
         report = gs.check(launch, out, 1 << bit)
         assert report.findings[0].kind == "uninitialised" and f"a read of `{name}`" in str(report)
+    launch(out, 1)
+    assert out.tolist() == [12] * 4 + [1] * 4
 
 
 def test_a_variable_may_start_as_nan(module):

@@ -67,7 +67,7 @@ __global__ void past_a_local_array(int* out, int count) {
 
 __device__ void set_if(bool is_wanted, int& value) { if (is_wanted) value = 7; }
 
-// Bit 0, 1 or 2 of `unset` leaves a variable without a value. Lanes may pass one on, or select it away.
+// Each bit of `unset` leaves a variable without a value. Lanes may pass one on, or store it as a spare field.
 __global__ void variables(int* out, int unset) {
   float sum;
   int limit, first, exponent, *target;
@@ -76,7 +76,11 @@ __global__ void variables(int* out, int unset) {
   if (!(unset & 4)) target = out;
   set_if(threadIdx.x == 0, first);
   for (int i = 0; i < 3; i++) sum += frexpf(i, &exponent) * 2 + exponent;
-  if (limit > 3) target[threadIdx.x] = sum + __shfl(first, 0);
+  uchar4 colour;
+  colour.x = 1;
+  if (!(unset & 8)) colour.z = 0;
+  reinterpret_cast<uchar4*>(out + 4)[threadIdx.x] = colour;
+  if (limit > 3) target[threadIdx.x] = sum + __shfl(first, 0) + colour.z;
 }
 
 __device__ float special[] = {NAN, -0.0f};

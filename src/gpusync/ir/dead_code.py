@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from gpusync.ir.ops import Effect
+from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Function, Instruction, Register
 
 
 def remove_dead_code(function: Function) -> None:
-    """Change `function` in place. Even an unused load stays, since the checker must see every access."""
+    """Change `function` in place. Even an unused load stays, since the checker must see every access.
+
+    A load with a symbol only stands for an unset register, and may go.
+    """
     definitions: dict[Register, list[Instruction]] = defaultdict(list)
     pending = []
     for instruction in function.instructions():
-        if instruction.op.effect is Effect.PURE:
+        if instruction.op.effect is Effect.PURE or (instruction.op is Op.LOAD and instruction.symbol):
             definitions[instruction.results[0]].append(instruction)
         else:
             pending.append(instruction)

@@ -129,7 +129,7 @@ class Op(Enum):
         Effect.MEMORY,
         "pointer -> any+",
         "A plain load, by any {agent}. Several results are one vector, which is aligned to its whole size. "
-        "Any {symbol} names the local variable that it reads.",
+        "With a {symbol}, it stands for the unset value of the variable with that name.",
         AccessKind | Invariance | None,
     )
     STORE = (

@@ -9,9 +9,13 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 
 from gpusync.frontends.llvm.index import Index
 from gpusync.frontends.llvm.positions import Positions
+from gpusync.frontends.llvm.types import Kind, Type
+from gpusync.frontends.refusals import Malformed, Unsupported
 from gpusync.ir.numbers import Code, Num
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Variable
@@ -19,16 +23,16 @@ from gpusync.ir.types import Space, uint64
 
 PREFIX = "gpusync.unset."
 """Before the variable's name, this makes that of its symbol."""
-_FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
-_TYPES = "|".join(["i8|i16|i32|i64|ptr[^,]*", *_FLOAT_BITS])
-_SCALAR = re.compile(rf"%(?!retval|coerce)([A-Za-z_]\w*) = alloca ({_TYPES}), (align \d+),", re.ASCII)
+MOST_BYTES = 128
+"""A larger variable is all but sure to stay in memory."""
+_VARIABLE = re.compile(r"%(?!retval|coerce)([A-Za-z_]\w*) = alloca (.*), align \d+, addrspace\(5\)", re.ASCII)
 """clang's own temporaries have a dot or a hyphen in their names, or else have one of these two."""
 _LEFT_IN_MEMORY = re.compile(rf"(?m)^  store [^@\n]*@{re.escape(PREFIX)}.*, align \d+\n")
 """Of the stores of such an address, only those that `with_unset_values` has added lack a source position."""
 
 
 def with_unset_values(text: str) -> str:
-    """Start each scalar variable of the user's functions with its symbol's address."""
+    """Start each part of each variable of the user's functions with its symbol's address."""
     index, lines, names = Index(text, "clang's IR"), text.split("\n"), set()
     positions = Positions(index, text)
     for header, body in index.functions.values():
@@ -38,20 +42,22 @@ def with_unset_values(text: str) -> str:
             continue
         # The inliner moves only the first run of allocas to the caller's entry, so no store may split it.
         allocas = [*itertools.takewhile(lambda line: " = alloca " in line.text, body[1:])]
-        for found in filter(None, (_SCALAR.match(line.text) for line in allocas)):
-            name, type_, alignment = found.groups()
-            store = f"store {type_} {_address_as(type_, name)}, ptr addrspace(5) %{name}, {alignment}"
-            lines[allocas[-1].number - 1] += f"\n{store}"
-            names.add(name)
+        for found in filter(None, (_VARIABLE.match(line.text) for line in allocas)):
+            with suppress(Malformed, Unsupported):
+                lines[allocas[-1].number - 1] += "".join(_stores(found[1], index.tokens(found[2]).type()))
+                names.add(found[1])
     symbols = (f"@{PREFIX}{name} = extern_weak addrspace(1) global i8, align 1" for name in sorted(names))
     return "\n".join([*lines, *symbols])
 
 
-def _address_as(type_: str, name: str) -> str:
-    bits = _FLOAT_BITS.get(type_) or (64 if type_.startswith("ptr") else int(type_[1:]))
-    integer = f"ptrtoint (ptr addrspace(1) @{PREFIX}{name} to i{bits})"
-    cast = "bitcast" if type_ in _FLOAT_BITS else "inttoptr"
-    return integer if type_ == f"i{bits}" else f"{cast} (i{bits} {integer} to {type_})"
+def _stores(name: str, type_: Type) -> Iterator[str]:
+    for offset, leaf in type_.leaves if type_.size <= MOST_BYTES else ():
+        value = f"ptrtoint (ptr addrspace(1) @{PREFIX}{name} to i{leaf.bits})"
+        if leaf.kind is not Kind.INTEGER:
+            value = f"{'bitcast' if leaf.kind is Kind.FLOAT else 'inttoptr'} (i{leaf.bits} {value} to {leaf})"
+        part = f"%{name}.unset.{offset}"
+        yield f"\n{part} = getelementptr i8, ptr addrspace(5) %{name}, i32 {offset}"
+        yield f"\nstore {leaf} {value}, ptr addrspace(5) {part}, align 1"
 
 
 def without_needless_stores(text: str) -> str:

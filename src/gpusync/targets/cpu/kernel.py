@@ -9,7 +9,7 @@ from gpusync.ir import numbers
 from gpusync.ir.attributes import AtomicOp, Comparison, FailureKind, Reduction, Storage, SuspendKind
 from gpusync.ir.mbarriers import settled
 from gpusync.ir.ops import Op
-from gpusync.ir.program import Instruction, Program, Traits, Value
+from gpusync.ir.program import Constant, Instruction, Program, Traits, Value
 from gpusync.ir.types import SIGNED, UNSIGNED, Pointer, Space, bfloat16, float16, uint64
 from gpusync.targets.cpu import entries, jit
 from gpusync.targets.cpu.abi import Thread
@@ -145,6 +145,10 @@ class _RunLowering(Lowering):
     """The lowering for an unchecked run. No checker looks at its accesses, so it tests alignment itself."""
 
     def lower_load(self, instruction: Instruction) -> None:
+        if instruction.symbol:
+            # The variable is unset, and the host's LLVM would drop the code that its value leads to.
+            self.builder.move(instruction.results[0], Constant(uint64, 0))
+            return
         if size := vector_bytes(instruction):
             builder = self.builder
             excess = builder.binary(Op.AND, builder.convert(instruction.operands[0], uint64), size - 1)
