@@ -47,7 +47,7 @@ class Translation:
 
     def launches(self, apart):
         """One launch for each GPU of the test, or for each cluster. Each is told its first block."""
-        _, block, _, (cluster, _, _), _ = self.launch.geometry
+        block, cluster = self.launch.geometry.block, self.launch.geometry.cluster[0]
         spans = defaultdict(list)
         for thread in self.test.threads:
             place = thread.place
