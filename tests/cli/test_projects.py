@@ -6,8 +6,11 @@ import sys
 
 import pytest
 
+from tests.support import slow
+
 KERNELS = """
 import gpusync as gs
+from tests.support import slow
 
 @gs.kernel
 def count(out, scope):
@@ -77,6 +80,7 @@ def test_a_bad_table(check, table, message):
     assert message in done.stderr
 
 
+@slow
 def test_on_a_dask_cluster_that_loses_a_worker(check):
     distributed = pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"allowed_failures": 0}}

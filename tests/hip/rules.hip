@@ -262,6 +262,15 @@ RULE(volatile_update_that_is_read_back, race, race) {
   data[kResults + ME] = bin & 255;
 }
 
+RULE(volatile_load_for_another_array_orders_nothing, race, race) {
+  __shared__ int tile[kThreads], copies[kThreads], plain[kThreads];
+  volatile int* words = tile;
+  plain[ME] = words[ME] = ME;
+  copies[ME] = words[ME ^ 1];
+  if (!kFaulty) __syncwarp();
+  EXPECT(plain[ME ^ 1], ME ^ 1);
+}
+
 RULE(volatile_reduction_for_64_lanes, clean, race) {
   __shared__ int tile[kThreads];
   volatile int* words = tile;

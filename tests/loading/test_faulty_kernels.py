@@ -55,6 +55,7 @@ CASES = [
     for path in FILES
     for comment, kernel in re.findall(r"// (grid=.*)\nKERNEL\((\w+)\)", path.read_text())
 ]
+TRIED = CASES if IS_SLOW else CASES[::2]
 
 
 @functools.cache
@@ -71,7 +72,7 @@ def findings(case, build):
     return case.check(load(case.path, build)).findings
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize("case", TRIED, ids=str)
 def test_the_fault_is_one_finding_in_the_users_file(case, build):
     (finding,) = findings(case, build)
     assert finding.kind == case.get("finds")
@@ -81,7 +82,7 @@ def test_the_fault_is_one_finding_in_the_users_file(case, build):
     assert not (finding.verified and finding.caveat and IS_SLOW), str(finding)
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize("case", TRIED, ids=str)
 def test_the_corrected_form_is_clean(case, build):
     case.assert_right(load(case.path, build, "-DFIXED"))
 
@@ -103,7 +104,7 @@ def test_a_path_is_found_however_much_the_threads_do_afterwards(monkeypatch):
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_the_diffs_compile_and_mend(path, build, tmp_path):
-    cases = [case for case in CASES if case.path == path and case.comment.endswith("mended")]
+    cases = [case for case in TRIED if case.path == path and case.comment.endswith("mended")]
     changes = [change for case in cases for finding in findings(case, build) for change in finding.changes]
     mended = tmp_path / path.name
     mended.write_text("".join(apply_changes(path.read_text().splitlines(keepends=True), changes)))
