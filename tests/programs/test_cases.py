@@ -91,7 +91,7 @@ PIPELINES = {
     "remote_arrive_block_scope": "give the arrival on line 29 `.release.cluster`",
     "tensor_memory_released_early": "add `tcgen05.wait::ld.sync.aligned` before",
     "tensor_store_no_proxy_fence": "add `fence.proxy.async.shared::cta` before line 18",
-    "wgmma_operand_overwritten": "add `__syncthreads()` before line 20",
+    "wgmma_operand_overwritten": "add `__syncthreads()` after line 27",
 }
 
 
