@@ -271,8 +271,11 @@ class PipelineWording:
             message = f"the bytes of {self.operation(site)} may count in the phase before, on {mbarrier}"
             return Draft(message, [(site, f"{who} signals before anybody has waited for that phase")], hint)
         marks = [(site, f"{who} arrives here")]
-        hint = "initialise it with the number of arrivals in one phase"
         if fault.reason is Reason.TOO_MANY_ARRIVALS:
+            hint = (
+                "initialise it with the number of arrivals in one phase; if it has that already, the thread "
+                "has run ahead into the next round, and must first wait until the stage is free"
+            )
             return Draft(f"more arrivals on {mbarrier} than its phase has pending", marks, hint)
         links = [(other.site, f"{self.actor(other)} completed the phase before")] if other else []
         hint = (
