@@ -10,7 +10,6 @@ from tests.support import slow
 
 KERNELS = """
 import gpusync as gs
-from tests.support import slow
 
 @gs.kernel
 def count(out, scope):
