@@ -9,6 +9,7 @@ from tests.support import slow
 
 triton = pytest.importorskip("triton", minversion="3.6")
 tl = triton.language
+RELEASE = tuple(map(int, triton.__version__.split(".")[:2]))
 OTHERS = [pytest.param(chip, marks=slow) for chip in ("gfx90a", "gfx950", "gfx1100", "gfx1201")]
 on_each_chip = pytest.mark.parametrize("target", ["gfx942", *OTHERS])
 
@@ -98,6 +99,7 @@ def test_a_lock_needs_its_release(target):
 
 
 @slow
+@pytest.mark.skipif(RELEASE >= (3, 9), reason="Triton puts a barrier before a release by itself")
 def test_a_lock_needs_the_barrier_before_its_release():
     given = np.ones((3, 256), np.float32), np.zeros(256, np.float32), np.zeros(1, np.int32)
     assert "tl.debug_barrier()" in str(gs.check(accumulate[(3,)], *given, False, "release", target="gfx942"))
