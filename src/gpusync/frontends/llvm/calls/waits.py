@@ -58,7 +58,8 @@ def _emptied(call: Call, instruction: str, operands: str) -> set[str]:
 
 def _wait_for(call: Call, counters: Collection[str]) -> None:
     spaces = {Space.SHARED for name in counters if name in ("lgkmcnt", "dscnt")}
-    if "vmcnt" in counters and _is_cdna(call):
+    # On CDNA, LLVM's own fence for a block waits only for shared memory. Triton writes that wait by hand.
+    if _is_cdna(call) and ("vmcnt" in counters or (spaces and call.frame.index.is_tritons)):
         spaces.add(Space.GLOBAL)
     if "vscnt" in counters or "storecnt" in counters:
         # The readers must still invalidate their cache, which takes a real fence.
