@@ -157,6 +157,15 @@ class Pipeline(Script):
         block, index = mbarrier
         return self._in_block(self.tile, 8 * index, block)
 
+    def issue(self, actor, op, agent, mbarrier):
+        """An access to the first word by any agent. A tracked copy signals that mbarrier of its block."""
+        if agent is Agent.TENSOR_MMA:
+            self.begin(actor, agent)
+        if agent is Agent.BULK_TRACKED:
+            self.copy(actor, op, (actor.block, mbarrier))
+        else:
+            self.touch(actor, op, 0, agent)
+
     def copy(self, actor, op, mbarrier):
         """A bulk copy of the first slot, which completes the mbarrier's phase."""
         self.update(actor, mbarrier, size=4)
@@ -329,12 +338,7 @@ def _narrow_hand_over(draw):
     agent, op = draw.choice(
         [*later, (Agent.BULK_TRACKED, REDUCE), (Agent.BULK_GROUPED, READ), (Agent.NONE, WRITE)]
     )
-    if agent is Agent.TENSOR_MMA:
-        script.begin(taker, agent)
-    if agent is Agent.BULK_TRACKED:
-        script.copy(taker, op, (taker.block, 1))
-    else:
-        script.touch(taker, op, 0, agent)
+    script.issue(taker, op, agent, 1)
     return script
 
 
@@ -396,10 +400,5 @@ def relay(draw):
     agent, op = draw.choice(
         [each for each in OPERATIONS[memory] if each[0] not in (Agent.WGMMA, Agent.REMOTE)]
     )
-    if agent is Agent.TENSOR_MMA:
-        script.begin(actor, agent)
-    if agent is Agent.BULK_TRACKED:
-        script.copy(actor, op, (actor.block, 3))
-    else:
-        script.touch(actor, op, 0, agent)
+    script.issue(actor, op, agent, 3)
     return script.finish()

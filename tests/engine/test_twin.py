@@ -57,6 +57,18 @@ def assert_agree(subject, schedule, twin_type=Twin):
     return Counter(runs=1, racy=bool(twin.races), stale=run.stale_loads > 0)
 
 
+def agree_on_schedules(subject, seed, draw, name, twin_type=Twin):
+    first, *others = islice(schedules(seed), 16)
+    tally = Counter()
+    for schedule in [others.pop(3), *draw.sample([first, *others], 2)]:
+        try:
+            tally += assert_agree(subject, schedule, twin_type)
+        except AssertionError as error:
+            error.add_note(f"{name}, seed {seed}, {schedule}")
+            raise
+    return tally
+
+
 def compare(generator, seed):
     draw = random.Random(seed)
     written = generator(draw)
@@ -67,13 +79,7 @@ def compare(generator, seed):
             if variant or generator in (programs.uniform, worlds.tangle)
             else written
         )
-        first, *others = islice(schedules(seed), 16)
-        for schedule in [others.pop(3), *draw.sample([first, *others], 2)]:
-            try:
-                tally += assert_agree(subject, schedule)
-            except AssertionError as error:
-                error.add_note(f"{generator.__name__}, seed {seed}, variant {variant}, {schedule}")
-                raise
+        tally += agree_on_schedules(subject, seed, draw, f"{generator.__name__}, variant {variant}")
     return tally
 
 

@@ -6,12 +6,11 @@
 import random
 import sys
 from collections import Counter
-from itertools import islice
 
 import pytest
 
-from gpusync.checker.run import driver, schedules
-from tests.engine.test_twin import EAGER_COLLECTION, assert_agree
+from gpusync.checker.run import driver
+from tests.engine.test_twin import EAGER_COLLECTION, agree_on_schedules
 from tests.engine.twin_waves import WaveTwin, relay_of_waves, tangle_of_waves
 from tests.support import IS_SLOW
 
@@ -20,15 +19,7 @@ GENERATORS = {relay_of_waves: 60, tangle_of_waves: 20}
 
 def compare(generator, seed):
     draw = random.Random(seed)
-    subject, tally = generator(draw), Counter()
-    first, *others = islice(schedules(seed), 16)
-    for schedule in [others.pop(3), *draw.sample([first, *others], 2)]:
-        try:
-            tally += assert_agree(subject, schedule, WaveTwin)
-        except AssertionError as error:
-            error.add_note(f"{generator.__name__}, seed {seed}, {schedule}")
-            raise
-    return tally
+    return agree_on_schedules(generator(draw), seed, draw, generator.__name__, WaveTwin)
 
 
 @pytest.mark.parametrize("generator", GENERATORS, ids=lambda generator: generator.__name__)

@@ -11,11 +11,10 @@ from gpusync.frontends.llvm.index import Line
 from gpusync.frontends.llvm.linker import Instance, Linker
 from gpusync.frontends.llvm.operands import FLAGS, Operands
 from gpusync.frontends.llvm.tokens import NAME, Tokens, name_of
-from gpusync.frontends.llvm.types import Type
-from gpusync.frontends.llvm.values import Typed
+from gpusync.frontends.llvm.values import Typed, fresh
 from gpusync.frontends.refusals import Malformed
 from gpusync.ir.numbers import Code, Num
-from gpusync.ir.program import Block, Register
+from gpusync.ir.program import Block
 
 _LABEL = re.compile(rf"({NAME}):\s*(;.*)?")
 _PHI = re.compile(rf"%{NAME}\s*=\s*phi\s")
@@ -86,10 +85,6 @@ class Frame:
             raise Malformed(f"%{name} is defined twice")
         self.registers[name] = value
 
-    def fresh(self, type_: Type) -> Typed:
-        """New registers, which may be assigned many times."""
-        return Typed(type_, [Num(self.code, Register(leaf.held)) for _, leaf in type_.leaves])
-
     def edge(self, name: str) -> Block:
         """Where to go from the current block to reach the block with this label and give its phis values."""
         label, code = self.labels.get(name), self.code
@@ -122,7 +117,7 @@ class Frame:
             name = tokens.name("%")
             tokens.expect("=", "phi")
             tokens.accept_any(FLAGS)
-            phi = Phi(self.fresh(tokens.type()), {})
+            phi = Phi(fresh(self.code, tokens.type()), {})
             for _ in tokens.items(""):
                 tokens.expect("[")
                 source = tokens.up_to_comma()

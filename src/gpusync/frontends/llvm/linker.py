@@ -46,6 +46,11 @@ class Linker:
         """What the functions have that is not modelled, even where no thread can get to it."""
         self._copied = 0
 
+    @property
+    def is_cdna(self) -> bool:
+        """On these chips one counter has loads and stores, and a block's waves share their nearest cache."""
+        return self.target.startswith("gfx9")
+
     def callee(self, name: str, call: Span, parent: Instance) -> Function:
         """Its parameters and results are the leaves of LLVM's."""
         path = (*parent.path, name)

@@ -11,10 +11,10 @@ from gpusync.frontends.llvm.casts import CASTS, cast, element_pointer
 from gpusync.frontends.llvm.literals import float_bits
 from gpusync.frontends.llvm.tokens import Tokens, is_word, name_of, unquoted
 from gpusync.frontends.llvm.types import I1, I8, LIMB, VOID, AddressSpace, Kind, Type
-from gpusync.frontends.llvm.values import Typed, gathered, zero
+from gpusync.frontends.llvm.values import Typed, fresh, gathered, zero
 from gpusync.frontends.refusals import Malformed, Unsupported
 from gpusync.ir.numbers import Code, Num, Place
-from gpusync.ir.program import Register, Variable
+from gpusync.ir.program import Variable
 from gpusync.ir.types import UNSIGNED, uint8, uint64
 
 FLAGS = frozenset(
@@ -64,7 +64,7 @@ class Operands:
         if value is None:
             raise Malformed(f"%{name} is used where it has not been defined")
         if value is UNREACHED:
-            return Typed(type_, [Num(self.code, Register(leaf.held)) for _, leaf in type_.leaves])
+            return fresh(self.code, type_)
         return value
 
     def _word(self, word: str, type_: Type) -> Typed:

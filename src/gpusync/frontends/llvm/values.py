@@ -9,7 +9,7 @@ from gpusync.frontends.addresses import shared_address, shared_pointer, whole_lo
 from gpusync.frontends.llvm.types import BFLOAT, HALF, AddressSpace, Kind, Type, container
 from gpusync.frontends.refusals import Malformed
 from gpusync.ir.numbers import Code, Num
-from gpusync.ir.program import Variable
+from gpusync.ir.program import Register, Variable
 from gpusync.ir.types import Space, bfloat16, bool_, float16, float32, int8, uint8, uint16, uint32
 
 HALVES = {HALF: float16, BFLOAT: bfloat16}
@@ -55,6 +55,11 @@ class Typed(NamedTuple):
 def gathered(type_: Type, elements: Iterable[Sequence[Num]]) -> Typed:
     """A vector, from the parts of each element."""
     return Typed(type_, [part for element in elements for part in element])
+
+
+def fresh(code: Code, type_: Type) -> Typed:
+    """New registers, which may be assigned many times."""
+    return Typed(type_, [Num(code, Register(leaf.held)) for _, leaf in type_.leaves])
 
 
 def zero(code: Code, type_: Type) -> Typed:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from gpusync.frontends.llvm import accesses, types
 from gpusync.frontends.llvm.calls import buffers
+from gpusync.frontends.llvm.calls.lanes import lane
 from gpusync.frontends.llvm.calls.table import Call, builtin
 from gpusync.frontends.llvm.values import Typed
 from gpusync.frontends.refusals import Unsupported
@@ -27,7 +28,7 @@ def _copied(size: int) -> types.Type:
 def _fill_slot(call: Call, start: Typed, offset: int, value: Typed) -> None:
     """A slot has at least a word."""
     stored = value if value.type.size >= 4 else Typed(types.I32, [value.one.to(uint32)])
-    slot = call.code.compute(Op.LANE_ID, uint32).to(uint64) * stored.type.size + int32.wrap(offset)
+    slot = lane(call.code).to(uint64) * stored.type.size + int32.wrap(offset)
     accesses.store(accesses.moved(start, slot), stored, 4)
 
 

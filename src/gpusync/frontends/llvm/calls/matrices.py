@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from gpusync.frontends.formats import BF16, F16, TF32
 from gpusync.frontends.llvm import accesses
+from gpusync.frontends.llvm.calls.lanes import lane
 from gpusync.frontends.llvm.calls.narrow_floats import FORMATS, from_byte, is_fnuz
 from gpusync.frontends.llvm.calls.table import Call, builtin
 from gpusync.frontends.llvm.types import BFLOAT, HALF, I32, I64, Kind, vector
@@ -87,7 +88,7 @@ def _multiply(
 ) -> list[Num]:
     """Each output is a row, and the blocks of the two factors. Its column is the lane's."""
     code = call.code
-    column, columns, sums = _lane(call) % product.columns, {}, []
+    column, columns, sums = lane(call.code) % product.columns, {}, []
     for row, left_block, right_block in outputs:
         if right_block.value not in columns:
             columns[right_block.value] = _line(product, _words(b), column, product.columns, right_block)
@@ -95,10 +96,6 @@ def _multiply(
             _sum_of_products, product, row, left_block, *_words(a), *columns[right_block.value], sited=True
         )
     return sums
-
-
-def _lane(call: Call) -> Num:
-    return call.code.compute(Op.LANE_ID, uint32)
 
 
 def _product(call: Call, shape: str, types: tuple[str, str], a: Typed, b: Typed, blocks: int) -> _Product:
@@ -162,7 +159,7 @@ def mfma(
     run = 1 if left == "f64" else 4
     runs_across = min(64 // size, size // run)
     runs_along = size // (run * runs_across)
-    across, blocks_across = _lane(call) / size, 64 // (size * runs_across)
+    across, blocks_across = lane(call.code) / size, 64 // (size * runs_across)
     own_blocks = [across / runs_across + blocks_across * each for each in range(count // (run * runs_along))]
     outputs = []
     for block in own_blocks:
@@ -191,7 +188,7 @@ def _wmma_sums(call: Call, types: tuple[str, str], a: Typed, b: Typed) -> list[N
         raise Unsupported(f"{call.name} in waves of 64 lanes")
     product, half, block = (
         _product(call, "16x16x16", types, a, b, 1),
-        _lane(call) >> 4,
+        lane(call.code) >> 4,
         call.code.constant(uint32, 0),
     )
     rows = (half + 2 * each if product.groups == 1 else half * 8 + each for each in range(8))
@@ -230,7 +227,7 @@ def transposed_load(call: Call, width: str, address: Typed) -> Typed:
     """Sixteen lanes load the rows of a matrix that has sixteen columns, and each gets one column."""
     if call.result.bits != 64:
         raise call.mismatch()
-    bits, mine, own = int(width), _lane(call), accesses.load(address, I64, 8).one
+    bits, mine, own = int(width), lane(call.code), accesses.load(address, I64, 8).one
     count, column = 64 // bits, mine & 15
     sources = ((mine & ~15) + column / count + 16 // count * row for row in range(count))
     elements = [(_from_lane(own, source) >> column % count * bits).to(UNSIGNED[bits]) for source in sources]

@@ -51,7 +51,7 @@ def _is_bare(instruction: Instruction) -> bool:
 
 def fence(frame: Frame, ordering: Ordering, spaces: Collection[str]) -> None:
     """`spaces` are the names that its annotation has, if it has one."""
-    if frame.index.is_tritons and frame.linker.target.startswith("gfx9") and ordering["scope"] is Scope.BLOCK:
+    if frame.index.is_tritons and frame.linker.is_cdna and ordering["scope"] is Scope.BLOCK:
         # Triton's code has been optimised already, and on CDNA the annotation changes no instruction.
         spaces = ()
     add_fence(frame.code, {_NAMED_SPACES[name] for name in spaces if name in _NAMED_SPACES}, ordering)

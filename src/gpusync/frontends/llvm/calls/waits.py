@@ -29,11 +29,6 @@ _FIELDS = {
 _COUNTER = re.compile(r"([a-z]+cnt)(?:_sat)?\s*\(([^()]*)\)")
 
 
-def _is_cdna(call: Call) -> bool:
-    """On these chips one counter has both loads and stores, and a block's waves share their nearest cache."""
-    return call.frame.linker.target.startswith("gfx9")
-
-
 def number(text: str) -> int:
     try:
         return int(text.strip(), 0)
@@ -59,7 +54,7 @@ def _emptied(call: Call, instruction: str, operands: str) -> set[str]:
 def _wait_for(call: Call, counters: Collection[str]) -> None:
     spaces = {Space.SHARED for name in counters if name in ("lgkmcnt", "dscnt")}
     # On CDNA, LLVM's own fence for a block waits only for shared memory. Triton writes that wait by hand.
-    if _is_cdna(call) and ("vmcnt" in counters or (spaces and call.frame.index.is_tritons)):
+    if call.frame.linker.is_cdna and ("vmcnt" in counters or (spaces and call.frame.index.is_tritons)):
         spaces.add(Space.GLOBAL)
     if "vscnt" in counters or "storecnt" in counters:
         # The readers must still invalidate their cache, which takes a real fence.
@@ -86,7 +81,7 @@ def wait(call: Call, name: str, count: int) -> None:
 
 def keep_after_barrier(call: Call) -> None:
     """Where no cache is in the way, to acquire is only to keep the compiler from moving accesses earlier."""
-    acquire_after_barrier(call.code, BOTH_SPACES if _is_cdna(call) else [Space.SHARED])
+    acquire_after_barrier(call.code, BOTH_SPACES if call.frame.linker.is_cdna else [Space.SHARED])
 
 
 def clobber_memory(call: Call) -> None:

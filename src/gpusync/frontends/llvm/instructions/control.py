@@ -11,7 +11,7 @@ from gpusync.frontends.llvm.frame import Frame
 from gpusync.frontends.llvm.instructions.table import Statement, means
 from gpusync.frontends.llvm.tokens import name_of
 from gpusync.frontends.llvm.types import I1, LIMB, VOID, Kind, Type, pointer
-from gpusync.frontends.llvm.values import Typed, as_unsigned
+from gpusync.frontends.llvm.values import Typed, as_unsigned, fresh
 from gpusync.frontends.refusals import Malformed, Unsupported
 from gpusync.frontends.sources import readable
 from gpusync.ir.attributes import FailureKind
@@ -155,7 +155,7 @@ def _call_indirectly(call: Call, address: Num) -> Typed:
         name: Block() for name in symbols.address_taken if _fits(frame, name, call.arguments, call.result)
     }
     cases = [address.like(symbols.function_addresses[name]) for name in candidates]
-    result, unknown, after = frame.fresh(call.result), Block(), Block()
+    result, unknown, after = fresh(code, call.result), Block(), Block()
     code.do(Op.SWITCH, address, *cases, targets=(*candidates.values(), unknown))
     for name, block in candidates.items():
         code.start(block)

@@ -12,7 +12,7 @@ from gpusync.frontends.llvm.casts import cast
 from gpusync.frontends.llvm.opencl.synchronization import orders, scopes
 from gpusync.frontends.llvm.opencl.table import function, is_signed
 from gpusync.frontends.llvm.types import I1, I32, VOID, Kind, Type, integer
-from gpusync.frontends.llvm.values import Typed
+from gpusync.frontends.llvm.values import Typed, fresh
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import Op
 from gpusync.ir.types import Order, Scope, uint32
@@ -60,7 +60,7 @@ def _ordered(call: Call, op: Op, given: tuple[Typed, ...], access: Callable[[Ord
     """
     if given and given[0].type is not I32:
         raise call.mismatch()
-    result = call.frame.fresh(call.result)
+    result = fresh(call.code, call.result)
     for order in orders(given[0].one, op) if given else [Order.SEQ_CST]:
         for scope in scopes(call, given[1:], Scope.DEVICE):
             value = access({"order": order, "scope": scope, "is_one_space": order is not Order.SEQ_CST})
