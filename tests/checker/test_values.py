@@ -215,7 +215,7 @@ def test_inputs_that_decide_a_bitwise_result_hide_no_race(inputs):
 
 
 def test_too_many_suspect_values_give_no_false_alarm(monkeypatch):
-    monkeypatch.setattr("gpusync.checker.run.values.MOST_TAINTS", 32)
+    monkeypatch.setattr("gpusync.checker.run.suspects.values.MOST_TAINTS", 32)
     report = gs.check(neighbour[1, 64], np.zeros(1, np.int32), 9, 0)
     assert report.inconclusive and not report.findings
 
@@ -231,7 +231,7 @@ def test_a_race_is_found_if_the_taints_run_out_before_any_value_is_used(monkeypa
         if is_used:
             out[t] = total
 
-    monkeypatch.setattr("gpusync.checker.run.values.MOST_TAINTS", 1024)
+    monkeypatch.setattr("gpusync.checker.run.suspects.values.MOST_TAINTS", 1024)
     out = np.zeros(32, np.int32)
     assert [each.kind for each in gs.check(long_sum[1, 32], out, 1).findings] == ["race"]
     report = gs.check(long_sum[1, 32], out, 0)

@@ -26,7 +26,7 @@ int main() {
 """
 NEEDLESS = """
 lark pydantic rich gpusync.checker.fixes gpusync.checker.tuning gpusync.checker.report.wording
-gpusync.checker.run.instrument gpusync.checker.engine.schedule gpusync.frontends.ptx.translation
+gpusync.checker.run.instrumenting.instrument gpusync.checker.engine.schedule gpusync.frontends.ptx.translation
 gpusync.frontends.llvm.translation gpusync.frontends.python.compiler gpusync.library
 gpusync.programs.process.glue.entries gpusync.programs.api.hip gpusync.targets.nvptx.emitter
 """.split()

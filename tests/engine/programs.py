@@ -10,9 +10,9 @@ import numpy as np
 
 from gpusync.checker.engine.state.codes import SiteKind
 from gpusync.checker.run import Subject
-from gpusync.checker.run.memory import Allocation, Label
-from gpusync.checker.run.rules import rules_for
-from gpusync.checker.run.tasks import KernelTask
+from gpusync.checker.run.world.memory import Allocation, Label
+from gpusync.checker.run.world.rules import rules_for
+from gpusync.checker.run.world.tasks import KernelTask
 from gpusync.ir.attributes import AtomicOp, Axis, BarrierKind, Comparison
 from gpusync.ir.builder import Builder
 from gpusync.ir.ops import ALL_LANES, VALID_ORDERS, Op

@@ -5,7 +5,8 @@ from itertools import islice
 import pytest
 
 from gpusync.checker.engine.state.codes import Staleness
-from gpusync.checker.run import Schedule, driver, run, schedules
+from gpusync.checker.run import Schedule, run, schedules
+from gpusync.checker.run.passes import driver
 from tests.engine.programs import written
 from tests.engine.test_twin import EAGER_COLLECTION, assert_agree
 

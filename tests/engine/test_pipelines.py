@@ -6,7 +6,7 @@
 import random
 from collections import Counter
 
-from gpusync.checker.run import driver
+from gpusync.checker.run.passes import driver
 from gpusync.checker.run.results import Race, Unawaited
 from tests.engine.agreement import agreed_races, assert_reaches, compare, main
 from tests.engine.pipelines import pipeline, relay, shortcut

@@ -10,7 +10,8 @@ import pytest
 
 import gpusync as gs
 from gpusync.checker.engine.state.codes import Interleaving, Limit, Staleness
-from gpusync.checker.run import Schedule, explore, replay, run, workspace
+from gpusync.checker.run import Schedule, explore, replay, run
+from gpusync.checker.run.passes import workspace
 from tests.engine.support import clean_outputs, every_run, faults_of, only_fault, source_of, subject_of, zeros
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import gpusync as gs
-from gpusync.checker.run import driver, run, schedules
+from gpusync.checker.run import run, schedules
+from gpusync.checker.run.passes import driver
 from tests.engine.support import subject_of, zeros
 from tests.engine.test_tallies import described
 from tests.engine.test_twin import EAGER_COLLECTION

@@ -11,7 +11,8 @@ from itertools import islice
 import pytest
 
 from gpusync.checker.engine.state.codes import EventKind, SiteKind, Staleness
-from gpusync.checker.run import EVERYTHING, driver, replay, schedules
+from gpusync.checker.run import EVERYTHING, replay, schedules
+from gpusync.checker.run.passes import driver
 from gpusync.checker.run.results import Race
 from tests.engine import programs, worlds
 from tests.engine.twin import Twin

@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from gpusync.checker.run import driver
+from gpusync.checker.run.passes import driver
 from tests.engine.test_twin import EAGER_COLLECTION, agree_on_schedules
 from tests.engine.twin_waves import WaveTwin, relay_of_waves, tangle_of_waves
 from tests.support import IS_SLOW

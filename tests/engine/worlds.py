@@ -11,12 +11,12 @@ import numpy as np
 
 from gpusync.checker.engine.state.codes import HOST, CommandKind
 from gpusync.checker.run import Subject
-from gpusync.checker.run.driver import Execution, Options
-from gpusync.checker.run.layout import Layout
-from gpusync.checker.run.memory import Allocation, Label
-from gpusync.checker.run.rules import rules_for
+from gpusync.checker.run.passes.driver import Execution, Options
 from gpusync.checker.run.schedules import Schedule
-from gpusync.checker.run.tasks import KernelTask, ScriptStep, ScriptTask, script_instruction
+from gpusync.checker.run.world.layout import Layout
+from gpusync.checker.run.world.memory import Allocation, Label
+from gpusync.checker.run.world.rules import rules_for
+from gpusync.checker.run.world.tasks import KernelTask, ScriptStep, ScriptTask, script_instruction
 from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.ops import Op
 from gpusync.ir.source import Span

@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 import gpusync as gs
 from gpusync.checker.engine.state.codes import Limit
 from gpusync.checker.report import progress
-from gpusync.checker.run import Schedule, driver, long_loops, run
+from gpusync.checker.run import Schedule, run
+from gpusync.checker.run.passes import driver, long_loops
 from gpusync.cli.main import app
 from tests.engine.support import subject_of, zeros
 from tests.support import slow

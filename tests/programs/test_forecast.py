@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpusync.checker.run import driver
+from gpusync.checker.run.passes import driver
 from gpusync.checker.run.results import Outputs
 from gpusync.programs.device import forecast, guesses
 from tests.programs.test_agents import runner

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpusync.checker.run.rules import rules_for
+from gpusync.checker.run.world.rules import rules_for
 from gpusync.checker.settings import Settings
 from gpusync.programs.choices import Choices
 from gpusync.programs.process.building import build

@@ -7,9 +7,9 @@ from contextlib import nullcontext
 import numpy as np
 
 from gpusync.checker.run import Subject
-from gpusync.checker.run.memory import Allocation, Label
-from gpusync.checker.run.rules import rules_for
-from gpusync.checker.run.tasks import KernelTask
+from gpusync.checker.run.world.memory import Allocation, Label
+from gpusync.checker.run.world.rules import rules_for
+from gpusync.checker.run.world.tasks import KernelTask
 from gpusync.ir.attributes import AccessKind, AtomicOp, Axis, Comparison
 from gpusync.ir.builder import Builder
 from gpusync.ir.ops import ALL_LANES, Op

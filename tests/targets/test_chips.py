@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpusync.checker.run.rules import rules_for
+from gpusync.checker.run.world.rules import rules_for
 from gpusync.programs.api.cuda.properties import properties
 from gpusync.targets.nvptx.chips import CHIPS
 

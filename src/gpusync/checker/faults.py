@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from gpusync.checker.engine.state.codes import Reason
 from gpusync.checker.run import Subject
-from gpusync.checker.run.memory import Place
 from gpusync.checker.run.results import (
     BadAccess,
     Failure,
@@ -21,7 +20,8 @@ from gpusync.checker.run.results import (
     Waiting,
 )
 from gpusync.checker.run.sites import Site, is_mbarrier
-from gpusync.checker.run.tasks import KernelTask
+from gpusync.checker.run.world.memory import Place
+from gpusync.checker.run.world.tasks import KernelTask
 from gpusync.checker.source import written_at
 from gpusync.ir.attributes import AccessKind
 from gpusync.ir.ops import Op

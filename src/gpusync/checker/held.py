@@ -17,9 +17,9 @@ from pathlib import Path
 
 from gpusync.checker.engine.state.codes import HOST, MOST_GPUS
 from gpusync.checker.inspection import JointInspection
-from gpusync.checker.run.memory import Bytes
 from gpusync.checker.run.results import SURVIVED, Hang, Run
 from gpusync.checker.run.subject import PlacedLaunch
+from gpusync.checker.run.world.memory import Bytes
 from gpusync.runtime.device import Device
 from gpusync.runtime.drivers.gpu import Gpu
 from gpusync.runtime.launch.launch import Plan

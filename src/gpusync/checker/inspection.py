@@ -19,15 +19,15 @@ from gpusync.checker.report.conventions import CONVENTIONS
 from gpusync.checker.report.report import Explored, Reliance, Report
 from gpusync.checker.report.styled import count
 from gpusync.checker.run import Exploration, Subject, explore
-from gpusync.checker.run.arguments import Copies
 from gpusync.checker.run.exploration import INTRICATE
 from gpusync.checker.run.results import SURVIVED, Fault, Race, Unawaited
-from gpusync.checker.run.rules import rules_for
 from gpusync.checker.run.schedules import Schedule
 from gpusync.checker.run.side_by_side import SideBySide
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.subject import PlacedLaunch, prepare_together
-from gpusync.checker.run.tasks import KernelTask
+from gpusync.checker.run.world.arguments import Copies
+from gpusync.checker.run.world.rules import rules_for
+from gpusync.checker.run.world.tasks import KernelTask
 from gpusync.checker.settings import Settings
 from gpusync.checker.source import Location, written_at
 from gpusync.checker.sweep.choice import swept

@@ -18,8 +18,8 @@ from typing import NamedTuple
 from gpusync.checker.engine.state.codes import ABSENT, SHARED_TAG, EventKind, SiteKind
 from gpusync.checker.run.events import Event
 from gpusync.checker.run.sites import Site, is_mbarrier
-from gpusync.checker.run.tasks import KernelTask, ScriptTask, Task, predecessors
-from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.world.tasks import KernelTask, ScriptTask, Task, predecessors
+from gpusync.checker.run.world.threads import ThreadId
 from gpusync.ir.attributes import AccessKind
 from gpusync.ir.types import Agent, Order, Scope, Space
 

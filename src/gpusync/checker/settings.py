@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gpusync.checker.run.rules import Rules
+    from gpusync.checker.run.world.rules import Rules
 
 DEFAULT_TARGET = "sm_90"
 
@@ -32,6 +32,6 @@ class Settings:
 
     @property
     def rules(self) -> Rules:
-        from gpusync.checker.run.rules import rules_for
+        from gpusync.checker.run.world.rules import rules_for
 
         return rules_for(self.target, self.is_strict)

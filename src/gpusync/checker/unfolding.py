@@ -14,7 +14,7 @@ from gpusync.checker.faults import steps_of
 from gpusync.checker.report.findings import Finding
 from gpusync.checker.run import Exploration, Subject
 from gpusync.checker.run.results import SURVIVED, BadAccess, Fault, Race, UnsetUse
-from gpusync.checker.run.tasks import KernelTask
+from gpusync.checker.run.world.tasks import KernelTask
 from gpusync.checker.source import Location
 from gpusync.ir.flow import reachable
 from gpusync.ir.ops import Op

@@ -16,7 +16,7 @@ from gpusync.checker.project_file import nearest_project, project_settings
 from gpusync.checker.report.findings import KINDS
 from gpusync.checker.run import Subject
 from gpusync.checker.run.results import Fault, Race
-from gpusync.checker.run.tasks import KernelTask, Task
+from gpusync.checker.run.world.tasks import KernelTask, Task
 from gpusync.checker.source import source_lines
 from gpusync.ir.source import CompileError, Span
 

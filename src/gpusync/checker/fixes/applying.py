@@ -11,7 +11,7 @@ from gpusync.checker.engine.state.codes import CommandKind
 from gpusync.checker.fixes.edits import Action, Edit, apply_edits, in_text_order
 from gpusync.checker.fixes.insertion import frame_within
 from gpusync.checker.run import Subject
-from gpusync.checker.run.tasks import ScriptStep, ScriptTask, Task, is_host_thread, script_instruction
+from gpusync.checker.run.world.tasks import ScriptStep, ScriptTask, Task, is_host_thread, script_instruction
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Instruction, Program
 

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from gpusync.checker.engine.state.codes import EventKind, Outcome, Reason
 from gpusync.checker.faults import steps_of
 from gpusync.checker.run import Schedule, Subject, replay
-from gpusync.checker.run.decoding import EVENT, decode_conflict, decode_run
-from gpusync.checker.run.driver import Execution, Options
 from gpusync.checker.run.events import Log
-from gpusync.checker.run.layout import Layout
+from gpusync.checker.run.passes.decoding import EVENT, decode_conflict, decode_run
+from gpusync.checker.run.passes.driver import Execution, Options
 from gpusync.checker.run.results import Fault, Run
-from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.world.layout import Layout
+from gpusync.checker.run.world.threads import ThreadId
 from gpusync.ir.types import Scope
 
 WHOLE = 100_000

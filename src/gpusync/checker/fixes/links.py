@@ -28,7 +28,7 @@ from gpusync.checker.reference import (
     takes_part,
 )
 from gpusync.checker.run.sites import Site, is_mbarrier
-from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.world.threads import ThreadId
 from gpusync.ir.source import OPENCL
 from gpusync.ir.types import Order, Scope, Space
 

@@ -18,8 +18,8 @@ from gpusync.checker.fixes.spelling.cpp import Cpp
 from gpusync.checker.fixes.spelling.lookup import language_at
 from gpusync.checker.patches import Change, apply_changes, in_order
 from gpusync.checker.run import Subject
-from gpusync.checker.run.arguments import allocation_of
-from gpusync.checker.run.tasks import KernelTask
+from gpusync.checker.run.world.arguments import allocation_of
+from gpusync.checker.run.world.tasks import KernelTask
 from gpusync.checker.source import display_path, source_lines
 from gpusync.ir.builder import Builder
 from gpusync.ir.program import Instruction, Program, Variable

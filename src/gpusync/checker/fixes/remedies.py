@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from gpusync.checker.run.memory import Place
+from gpusync.checker.run.world.memory import Place
 from gpusync.ir.attributes import AccessKind, AtomicOp, BarrierKind, Completion, ProxyFence
 from gpusync.ir.mbarriers import BYTES, PHASE
 from gpusync.ir.numbers import Code, Num

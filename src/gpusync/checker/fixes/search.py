@@ -29,10 +29,10 @@ from gpusync.checker.fixes.waves.assumptions import Assumption
 from gpusync.checker.fixes.waves.width import Width, first_run
 from gpusync.checker.run import Exploration, Subject
 from gpusync.checker.run.events import Event
-from gpusync.checker.run.memory import Place
 from gpusync.checker.run.results import SURVIVED, Failure, Fault, Hang, Race, Run
 from gpusync.checker.run.schedules import Schedule
 from gpusync.checker.run.sites import is_mbarrier
+from gpusync.checker.run.world.memory import Place
 from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Instruction

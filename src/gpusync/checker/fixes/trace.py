@@ -12,11 +12,11 @@ from gpusync.checker.engine.state.codes import EventKind, SiteKind
 from gpusync.checker.reference import Group, finishes_after, takes_part
 from gpusync.checker.run import Subject
 from gpusync.checker.run.events import Event, Log
+from gpusync.checker.run.instrumenting.value_flow import value_flow
 from gpusync.checker.run.results import Race
 from gpusync.checker.run.sites import Site, is_mbarrier
-from gpusync.checker.run.tasks import ScriptTask
-from gpusync.checker.run.threads import ThreadId
-from gpusync.checker.run.value_flow import value_flow
+from gpusync.checker.run.world.tasks import ScriptTask
+from gpusync.checker.run.world.threads import ThreadId
 from gpusync.ir.attributes import AccessKind
 from gpusync.ir.types import Agent, Scope
 

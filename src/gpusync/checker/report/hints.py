@@ -14,9 +14,9 @@ from gpusync.checker.fixes.spelling.lookup import language_at
 from gpusync.checker.run import Subject
 from gpusync.checker.run.events import Event
 from gpusync.checker.run.results import BarrierFault, Failure, Hang, Race, Run, Waiting
-from gpusync.checker.run.signals import is_collision
+from gpusync.checker.run.signals.judging import is_collision
 from gpusync.checker.run.sites import Site, is_mbarrier
-from gpusync.checker.run.tasks import KernelTask, Task
+from gpusync.checker.run.world.tasks import KernelTask, Task
 from gpusync.checker.source import source_line, written_at
 from gpusync.ir.attributes import AccessKind, AtomicOp
 from gpusync.ir.ops import Op

@@ -34,10 +34,10 @@ from gpusync.checker.fixes.spelling.ptx import SCOPES
 from gpusync.checker.report.drafts import Draft, Mark
 from gpusync.checker.report.styled import count
 from gpusync.checker.run import Subject
-from gpusync.checker.run.memory import Place
 from gpusync.checker.run.results import Hang, MbarrierFault, Race, Step, Unawaited, Waiting
 from gpusync.checker.run.sites import Site, is_mbarrier
-from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.world.memory import Place
+from gpusync.checker.run.world.threads import ThreadId
 from gpusync.checker.source import user_frames, written_at
 from gpusync.ir.attributes import AccessKind, ProxyFence
 from gpusync.ir.mbarriers import MbarrierState

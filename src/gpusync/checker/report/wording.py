@@ -55,7 +55,6 @@ from gpusync.checker.report.waves import (
     with_width,
 )
 from gpusync.checker.run import Subject
-from gpusync.checker.run.memory import Place
 from gpusync.checker.run.results import (
     SURVIVED,
     BadAccess,
@@ -73,8 +72,9 @@ from gpusync.checker.run.results import (
     Waiting,
 )
 from gpusync.checker.run.sites import Site, is_mbarrier
-from gpusync.checker.run.tasks import KernelTask, ScriptTask, Task, is_host_thread
-from gpusync.checker.run.threads import ThreadId, coordinates
+from gpusync.checker.run.world.memory import Place
+from gpusync.checker.run.world.tasks import KernelTask, ScriptTask, Task, is_host_thread
+from gpusync.checker.run.world.threads import ThreadId, coordinates
 from gpusync.checker.source import Location, user_frames, written_at
 from gpusync.ir.attributes import AccessKind, BarrierKind
 from gpusync.ir.ops import Op

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from gpusync.checker.engine.state.codes import EventKind
-from gpusync.checker.run.layout import Layout
 from gpusync.checker.run.sites import Site
-from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.world.layout import Layout
+from gpusync.checker.run.world.threads import ThreadId
 
 
 class Event(NamedTuple):

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from gpusync.checker.engine.state.codes import Convention, Reason, SiteKind
-from gpusync.checker.run.driver import Progress
+from gpusync.checker.run.passes.driver import Progress
 from gpusync.checker.run.results import Fault, Inconclusive, LaneFault, Note, Race, Run
 from gpusync.checker.run.schedules import NO_PATH, SET_UP_STEPS, Allowance, Schedule, schedules
 from gpusync.checker.run.side_by_side import SideBySide
-from gpusync.checker.run.signals import Signals
+from gpusync.checker.run.signals.judging import Signals
 from gpusync.checker.run.sites import depends_on_schedule
 from gpusync.checker.run.subject import Subject
-from gpusync.checker.run.tasks import KernelTask
+from gpusync.checker.run.world.tasks import KernelTask
 from gpusync.ir.types import Scope
 
 STEP_BUDGET = 1 << 22

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from gpusync.checker.engine.state.codes import Cause, Convention, Limit, Reason
 from gpusync.checker.run.events import Log
-from gpusync.checker.run.memory import Bytes, Place
 from gpusync.checker.run.schedules import Schedule
 from gpusync.checker.run.sites import Site
-from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.world.memory import Bytes, Place
+from gpusync.checker.run.world.threads import ThreadId
 from gpusync.ir.attributes import FailureKind
 from gpusync.ir.program import Instruction
 from gpusync.ir.types import Scope, Space

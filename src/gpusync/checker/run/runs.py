@@ -8,15 +8,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpusync.checker.engine.state.codes import Limit, Outcome
-from gpusync.checker.run.decoding import decode_run
-from gpusync.checker.run.driver import Execution, Options, Progress
-from gpusync.checker.run.junk import judge_shuffles
-from gpusync.checker.run.memory import Bytes
-from gpusync.checker.run.pointer_tables import without_stored_pointers
+from gpusync.checker.run.passes.decoding import decode_run
+from gpusync.checker.run.passes.driver import Execution, Options, Progress
 from gpusync.checker.run.results import Hang, Inconclusive, Run
 from gpusync.checker.run.schedules import Schedule
 from gpusync.checker.run.subject import Subject
-from gpusync.checker.run.values import judge_values
+from gpusync.checker.run.suspects.junk import judge_shuffles
+from gpusync.checker.run.suspects.pointer_tables import without_stored_pointers
+from gpusync.checker.run.suspects.values import judge_values
+from gpusync.checker.run.world.memory import Bytes
 from gpusync.runtime.errands import stop_if_cancelled
 
 EVERYTHING = None

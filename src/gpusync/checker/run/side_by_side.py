@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from gpusync.checker.run.driver import SLICE, Progress
+from gpusync.checker.run.passes.driver import SLICE, Progress
 from gpusync.checker.run.results import Run
 from gpusync.checker.run.runs import FirstPass, first_pass, judged
 from gpusync.checker.run.schedules import SET_UP_STEPS, Allowance, Schedule

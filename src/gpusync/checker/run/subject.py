@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from gpusync.checker.run.arguments import Copies, copy_memory
-from gpusync.checker.run.layout import Layout, Overrides
-from gpusync.checker.run.memory import Allocation
 from gpusync.checker.run.results import Run
-from gpusync.checker.run.rules import Rules, rules_for
 from gpusync.checker.run.sites import Site, depends_on_schedule
-from gpusync.checker.run.tasks import KernelTask, ScriptTask, Task, is_host_thread
-from gpusync.checker.run.variables import with_own_variables
+from gpusync.checker.run.world.arguments import Copies, copy_memory
+from gpusync.checker.run.world.layout import Layout, Overrides
+from gpusync.checker.run.world.memory import Allocation
+from gpusync.checker.run.world.rules import Rules, rules_for
+from gpusync.checker.run.world.tasks import KernelTask, ScriptTask, Task, is_host_thread
+from gpusync.checker.run.world.variables import with_own_variables
 from gpusync.forks import delaying_forks
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Block, Function, Instruction, Program

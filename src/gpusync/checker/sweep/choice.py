@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpusync.checker.run.driver import Progress
+from gpusync.checker.run.passes.driver import Progress
 from gpusync.checker.run.results import Run
 from gpusync.checker.run.subject import Subject
 

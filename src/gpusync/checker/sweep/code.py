@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpusync.checker.run.kernels import CheckedKernel
-from gpusync.checker.run.site_table import SiteTable
+from gpusync.checker.run.instrumenting.kernels import CheckedKernel
+from gpusync.checker.run.instrumenting.site_table import SiteTable
 from gpusync.checker.run.sites import site_of
 from gpusync.checker.sweep import translation
 from gpusync.checker.sweep.interpreter import state

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from gpusync.checker.engine.state.sizes import CACHE_LINE, FUEL_PER_STEP
-from gpusync.checker.run.driver import Progress
-from gpusync.checker.run.memory import Bytes
+from gpusync.checker.run.passes.driver import Progress
 from gpusync.checker.run.results import Run
 from gpusync.checker.run.schedules import Schedule
 from gpusync.checker.run.subject import Subject
-from gpusync.checker.run.tasks import KernelTask
+from gpusync.checker.run.world.memory import Bytes
+from gpusync.checker.run.world.tasks import KernelTask
 from gpusync.checker.sweep.code import SweptKernel, swept_kernel
 from gpusync.checker.sweep.interpreter import cells, state
 from gpusync.checker.sweep.interpreter.state import PENDING_UPDATES, Outcome

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpusync.checker.engine.state.codes import LOCALS_AT, PARAMETERS_AT, SHARED_AT, SHARED_STRIDE
-from gpusync.checker.run.value_flow import is_correction
+from gpusync.checker.run.instrumenting.value_flow import is_correction
 from gpusync.checker.sweep.operations import is_operation
 from gpusync.ir.attributes import (
     COMMUTATIVE,

@@ -14,10 +14,10 @@ import numpy as np
 
 from gpusync.checker.engine.state.codes import PARAMETERS_AT, Area
 from gpusync.checker.engine.state.sizes import CACHE_LINE, WORD
-from gpusync.checker.run.driver import owners
-from gpusync.checker.run.memory import Bytes
+from gpusync.checker.run.passes.driver import owners
+from gpusync.checker.run.passes.workspace import copy_bytes
 from gpusync.checker.run.subject import Subject
-from gpusync.checker.run.workspace import copy_bytes
+from gpusync.checker.run.world.memory import Bytes
 from gpusync.checker.sweep.code import SweptKernel
 from gpusync.checker.sweep.interpreter import cells, state
 from gpusync.checker.sweep.interpreter.state import GLOBAL, LOCAL, SHARED

@@ -10,7 +10,7 @@ from gpusync.checker.reference import Group, is_read, is_write
 from gpusync.checker.run import Subject
 from gpusync.checker.run.events import Event
 from gpusync.checker.run.sites import Site
-from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.world.threads import ThreadId
 from gpusync.checker.tuning.addresses import following_block
 from gpusync.ir.source import Span
 from gpusync.ir.types import Scope, Space

@@ -17,7 +17,7 @@ from gpusync.checker.engine.state.codes import SiteKind
 from gpusync.checker.reference import BaseCausalityOrder, Events, FenceOrder, is_write
 from gpusync.checker.run.events import Event
 from gpusync.checker.run.sites import Site, accessed_values
-from gpusync.checker.run.tasks import Task
+from gpusync.checker.run.world.tasks import Task
 from gpusync.ir.attributes import Attribute
 from gpusync.ir.types import Order, Scope, Space
 

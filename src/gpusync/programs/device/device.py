@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from gpusync.checker.run.memory import Bytes
+from gpusync.checker.run.world.memory import Bytes
 from gpusync.programs.device.capture import Captures
 from gpusync.programs.device.gpus import Gpus
 from gpusync.programs.device.graphs import Executable, Node, RecordEvent, WaitEvent

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gpusync.checker.report.report import Explored
 from gpusync.checker.run.exploration import FEWEST_SCHEDULES, INTRICATE
-from gpusync.checker.run.memory import Bytes
+from gpusync.checker.run.world.memory import Bytes
 from gpusync.loading import names
 from gpusync.programs.choices import Choices
 from gpusync.programs.device.memory import Block

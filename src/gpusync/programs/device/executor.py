@@ -13,8 +13,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 
 from gpusync.checker.engine.state.codes import Outcome
-from gpusync.checker.run.memory import Bytes
 from gpusync.checker.run.results import Fault
+from gpusync.checker.run.world.memory import Bytes
 from gpusync.checker.settings import Settings
 from gpusync.checker.source import Location
 from gpusync.programs.device.footprints import as_accesses, of_transfer

@@ -11,9 +11,9 @@ from gpusync.checker.fixes.search import Diagnosis
 from gpusync.checker.report.findings import Finding
 from gpusync.checker.report.wording import Wording
 from gpusync.checker.run import Subject
-from gpusync.checker.run.memory import Place, place_in
 from gpusync.checker.run.results import BadAccess, Race, Step, UnsetUse
-from gpusync.checker.run.tasks import ScriptTask, Task, is_host_thread
+from gpusync.checker.run.world.memory import Place, place_in
+from gpusync.checker.run.world.tasks import ScriptTask, Task, is_host_thread
 from gpusync.ir.source import extension
 from gpusync.ir.types import Scope, Space
 from gpusync.programs.device.memory import Block, Kind

@@ -22,10 +22,10 @@ import numpy as np
 
 from gpusync.checker.run import Subject
 from gpusync.checker.run.exploration import FIXED, begin
-from gpusync.checker.run.memory import Allocation
 from gpusync.checker.run.results import Outputs, Run
 from gpusync.checker.run.schedules import Schedule, schedules
 from gpusync.checker.run.side_by_side import SideBySide
+from gpusync.checker.run.world.memory import Allocation
 from gpusync.checker.settings import Settings
 from gpusync.checker.sweep.choice import swept
 from gpusync.ir.program import Program

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusync.checker.run import Subject
-from gpusync.checker.run.kernels import CheckedKernel
-from gpusync.checker.run.memory import Allocation, Bytes
+from gpusync.checker.run.instrumenting.kernels import CheckedKernel
 from gpusync.checker.run.results import Outputs
+from gpusync.checker.run.world.memory import Allocation, Bytes
 from gpusync.ir.guards import Guards, lies_within
 from gpusync.ir.layout import RAW
 from gpusync.ir.numbers import Num

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpusync.checker.engine.state.codes import CommandKind
-from gpusync.checker.run.tasks import ScriptStep
+from gpusync.checker.run.world.tasks import ScriptStep
 from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.ops import Op
 from gpusync.programs.device.executor import Executor

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from gpusync.checker.engine.state.codes import CommandKind
-from gpusync.checker.run.tasks import ScriptStep
+from gpusync.checker.run.world.tasks import ScriptStep
 from gpusync.ir.ops import Op
 from gpusync.programs.device.memory import Kind, Memory
 from gpusync.programs.device.subjects import THE_HOST, Tasks

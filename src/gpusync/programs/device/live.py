@@ -17,13 +17,13 @@ import numpy as np
 
 from gpusync.checker.engine.state.codes import Outcome
 from gpusync.checker.run import Schedule, Subject
-from gpusync.checker.run.decoding import decode_fault, decode_run, fault_records
-from gpusync.checker.run.driver import Execution, Options, owners
-from gpusync.checker.run.layout import Layout
-from gpusync.checker.run.memory import Bytes
+from gpusync.checker.run.passes.decoding import decode_fault, decode_run, fault_records
+from gpusync.checker.run.passes.driver import Execution, Options, owners
 from gpusync.checker.run.results import Fault, Run
 from gpusync.checker.run.runs import run
-from gpusync.checker.run.tasks import KernelTask, ScriptTask, Task
+from gpusync.checker.run.world.layout import Layout
+from gpusync.checker.run.world.memory import Bytes
+from gpusync.checker.run.world.tasks import KernelTask, ScriptTask, Task
 from gpusync.checker.settings import Settings
 from gpusync.ir.program import Instruction
 from gpusync.ir.types import Scope

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusync.checker.engine.state.codes import Grain
-from gpusync.checker.run.memory import Bytes
+from gpusync.checker.run.world.memory import Bytes
 from gpusync.ir.program import align
 from gpusync.programs.device.pages import DevicePages
 from gpusync.programs.errors import Error, NotModelled, require

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpusync.checker.run.memory import Bytes
+from gpusync.checker.run.world.memory import Bytes
 from gpusync.frontends.llvm.module import LlvmModule
 from gpusync.frontends.module import Module
 from gpusync.frontends.ptx.module import PtxModule

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpusync.checker.run.memory import Bytes
+from gpusync.checker.run.world.memory import Bytes
 from gpusync.programs.device.device import Device
 from gpusync.programs.device.footprints import Strided, as_accesses, changed_words, scattered
 from gpusync.programs.device.memory import Block

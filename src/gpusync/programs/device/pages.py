@@ -14,7 +14,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gpusync.checker.run.memory import Bytes
+from gpusync.checker.run.world.memory import Bytes
 from gpusync.ir.program import align
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.process.arena import BASE, SPAN

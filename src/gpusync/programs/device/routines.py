@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import Callable, Hashable
 
 from gpusync.checker.report.findings import Finding
-from gpusync.checker.run.memory import Bytes
+from gpusync.checker.run.world.memory import Bytes
 from gpusync.programs.device.memory import Memory
 from gpusync.programs.device.unchecked import rows_of
 from gpusync.programs.device.wording import HostWording

@@ -17,9 +17,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusync.checker.engine.state.codes import HOST, CommandKind
-from gpusync.checker.run.memory import Allocation, Label
 from gpusync.checker.run.results import Run
-from gpusync.checker.run.tasks import KernelTask, ScriptStep, ScriptTask, Task, script_instruction
+from gpusync.checker.run.world.memory import Allocation, Label
+from gpusync.checker.run.world.tasks import KernelTask, ScriptStep, ScriptTask, Task, script_instruction
 from gpusync.ir.attributes import Attribute
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Instruction

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from gpusync.checker.report.findings import Finding
 from gpusync.checker.report.styled import count
-from gpusync.checker.run.memory import Label
+from gpusync.checker.run.world.memory import Label
 from gpusync.checker.source import Location, source_line
 from gpusync.ir.source import Span
 from gpusync.programs.device.allocation_names import pointer_name

@@ -8,8 +8,8 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
-from gpusync.checker.run.memory import Bytes
-from gpusync.checker.run.tasks import ScriptStep
+from gpusync.checker.run.world.memory import Bytes
+from gpusync.checker.run.world.tasks import ScriptStep
 from gpusync.ir.program import Program
 from gpusync.programs.device.memory import Block
 from gpusync.programs.device.modules import Kernel

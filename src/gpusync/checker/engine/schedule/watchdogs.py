@@ -16,7 +16,7 @@ from gpusync.ir.layout import U32
 
 @function(inline=False)
 def waits_in_vain(thread: Thread) -> U32:
-    """A kernel asks this before it counts a try. See run/try_counters.py."""
+    """A kernel asks this before it counts a try. See run/instrumenting/try_counters.py."""
     return 1 if thread.waits_in_vain else 0
 
 

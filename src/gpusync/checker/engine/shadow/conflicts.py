@@ -1,6 +1,6 @@
 """Record the pairs of sites whose strong accesses conflict with nothing to order them.
 
-Such a pair is no race in PTX's sense. run/signals.py decides whether the kernel relies on its order. One pair
+Such a pair is no race in PTX's sense. run/signals/judging.py decides whether the kernel relies on its order. One pair
 of accesses stands for its two sites, so an access is compared with only the latest few to its location.
 """
 

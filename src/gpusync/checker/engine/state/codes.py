@@ -134,7 +134,7 @@ class Reason(IntEnum):
     UNSET = 24
     """A value is used that was read from bytes which nobody wrote."""
 
-    # From here on, the engine counts no reason as a fault. See run/signals.py.
+    # From here on, the engine counts no reason as a fault. See run/signals/judging.py.
     CONCURRENT = 32
     """No fault yet: two strong accesses conflict, and no signal can have been meant to order them."""
     AFTER_SIGNAL = 33
@@ -146,7 +146,7 @@ class Reason(IntEnum):
     DEPENDENT = 36
     """Only a note: volatile data is released, and its reader depends on the signal but does not acquire."""
     HALF_WAVE = 37
-    """No fault yet: shuffles on 64 lanes span only 32. See run/junk.py."""
+    """No fault yet: shuffles on 64 lanes span only 32. See run/suspects/junk.py."""
     CONVENTION = 48
     """Only a note: a `Convention` allows what would be a fault. The engine adds the convention to this."""
 

@@ -283,7 +283,7 @@ class Thread(abi.Thread):
     """The address of the thread's first strong access, and `first_read` is that of its first strong read."""
     first_read: U64
     rounds: U64
-    """At a barrier, the round that the thread is in of each loop around it. See run/divergence.py."""
+    """At a barrier, the round that the thread is in of each loop around it. See run/instrumenting/divergence.py."""
     cluster_sites: Annotated[Ptr[U32], Inline(2)]
     """The sites of the thread's last wait at its cluster's barrier, and of its last arrival."""
     last_covered: Annotated[Epoch, Inline()]
@@ -302,7 +302,7 @@ class Thread(abi.Thread):
     polled_address: U64
     polled_value: U64
     distances: Annotated[Ptr[I64], Inline(LOOP_DEPTHS)]
-    """How far the thread is from the end of each loop that it is in. See run/loop_tests.py."""
+    """How far the thread is from the end of each loop that it is in. See run/instrumenting/loop_tests.py."""
 
     stack: U64
     """The address for the local variables of the next function that the thread calls."""
@@ -578,7 +578,7 @@ class Scheduler(Struct):
     doomed_step_limit: I64
     """The same, once a fault has stopped a thread, or may be why threads only poll."""
     excused_until: I64
-    """The steps up to this one do not count against those limits. See run/long_loops.py."""
+    """The steps up to this one do not count against those limits. See run/passes/long_loops.py."""
     polled_in_vain_at: I64
     steps: I64
     ended_at: I64
@@ -693,7 +693,7 @@ class World(Struct):
     is_strict: Bool
     """Whether no `Convention` holds."""
     orders_waves: Bool
-    """Whether each step of a wave in lockstep orders all its lanes' accesses, as run/signals.py may ask."""
+    """Whether each step of a wave in lockstep orders all its lanes' accesses, as run/signals/judging.py may ask."""
     splits_spaces: Bool
     """Whether a fence names an address space, so that shared memory needs a clock of its own."""
     has_seq_cst_fences: Bool
@@ -712,7 +712,7 @@ class World(Struct):
     joined: Joined
     seen: Seen
     heap: Annotated[Pool, Inline()]
-    """run/workspace.py fills this and the pools that follow it as one row."""
+    """run/passes/workspace.py fills this and the pools that follow it as one row."""
     nodes: Annotated[Pool, Inline()]
     records: Annotated[Pool, Inline()]
     overflows: Annotated[Pool, Inline()]

@@ -76,7 +76,7 @@ def complete(world: World, thread: Thread, group: U64) -> None:
     if thread.wait == Wait.SYNC_LANE:
         order_memory(world, warp, thread.mask & warp.present, Area.ANY)
     elif site_at(thread).is_seq_cst:
-        # run/signals.py asks what would be ordered if this passed on the order with the value.
+        # run/signals/judging.py asks what would be ordered if this passed on the order with the value.
         order_memory(world, warp, group, Area.ANY)
     else:
         pass_on_signal(thread, group)

@@ -1,7 +1,7 @@
 """Let a wave in lockstep execute a barrier or a warp sync without the lanes that have skipped it.
 
 Those lanes are held until the others are through, and nothing orders what they do next. That is allowed only
-on their way out: they must not meet the others again. run/divergence.py has them pause in time.
+on their way out: they must not meet the others again. run/instrumenting/divergence.py has them pause in time.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ from gpusync.checker.fixes.links import Gaps, Missing
 from gpusync.checker.fixes.pipelines.handover import Handover
 from gpusync.checker.fixes.remedies import Fence
 from gpusync.checker.run.sites import Site
-from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.world.threads import ThreadId
 from gpusync.ir.attributes import ProxyFence
 from gpusync.ir.tensor_maps import MAP_BYTES
 

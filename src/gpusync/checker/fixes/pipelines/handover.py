@@ -11,9 +11,9 @@ from gpusync.checker.fixes.links import Gap, Gaps, Missing, paths
 from gpusync.checker.fixes.pipelines.precedence import Precedence
 from gpusync.checker.fixes.remedies import Fence, Remedy
 from gpusync.checker.fixes.trace import Trace
-from gpusync.checker.run.memory import Place
 from gpusync.checker.run.sites import Site, is_mbarrier
-from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.world.memory import Place
+from gpusync.checker.run.world.threads import ThreadId
 from gpusync.ir.attributes import ProxyFence
 from gpusync.ir.ops import WARPGROUP
 from gpusync.ir.program import TENSOR_MEMORY

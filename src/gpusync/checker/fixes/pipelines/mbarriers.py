@@ -15,7 +15,7 @@ from gpusync.checker.fixes.trace import Trace
 from gpusync.checker.run import Subject
 from gpusync.checker.run.results import SURVIVED, Fault, Hang, MbarrierFault, Run, Unawaited
 from gpusync.checker.run.sites import Site, is_mbarrier
-from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.world.threads import ThreadId
 from gpusync.ir.mbarriers import MbarrierState
 from gpusync.ir.source import Span
 from gpusync.ir.types import Agent, Scope

@@ -9,9 +9,9 @@ from gpusync.checker.engine.state.codes import EventKind, Use
 from gpusync.checker.fixes.links import Gap, Gaps, Missing
 from gpusync.checker.fixes.remedies import Amendment, Operand
 from gpusync.checker.fixes.trace import Trace
-from gpusync.checker.run.layout import Layout
 from gpusync.checker.run.sites import Site, is_mbarrier
-from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.world.layout import Layout
+from gpusync.checker.run.world.threads import ThreadId
 from gpusync.ir.mbarriers import MbarrierState
 from gpusync.ir.types import Scope
 

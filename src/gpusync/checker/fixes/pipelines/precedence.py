@@ -7,7 +7,7 @@ from collections import defaultdict
 from gpusync.checker.engine.state.codes import EventKind
 from gpusync.checker.fixes.trace import Trace, passes_on_thread
 from gpusync.checker.reference import Group, takes_part
-from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.world.threads import ThreadId
 from gpusync.ir.types import Scope
 
 

@@ -15,7 +15,7 @@ from gpusync.checker.fixes.pipelines.phases import Phases
 from gpusync.checker.fixes.remedies import PhaseWait
 from gpusync.checker.run.events import Event
 from gpusync.checker.run.sites import is_mbarrier
-from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.world.threads import ThreadId
 from gpusync.ir.attributes import AccessKind
 from gpusync.ir.program import TENSOR_MEMORY
 from gpusync.ir.types import Scope

@@ -18,7 +18,7 @@ from gpusync.checker.fixes.waves.assumptions import Assumption, assumptions
 from gpusync.checker.patches import in_order
 from gpusync.checker.run import Exploration, Subject
 from gpusync.checker.run.results import Run
-from gpusync.checker.run.rules import rules_for
+from gpusync.checker.run.world.rules import rules_for
 from gpusync.ir.source import HIP, CompileError
 from gpusync.loading.edited.files import CannotRecompileError, Variation
 

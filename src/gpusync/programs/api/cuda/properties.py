@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpusync.checker.run.rules import Rules
+from gpusync.checker.run.world.rules import Rules
 from gpusync.loading.clang import is_amd
 from gpusync.loading.nvcc import capability
 from gpusync.programs.device.memory import GPU_BYTES

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from gpusync.checker.engine.state.codes import Grain
 from gpusync.checker.mailbox import Mailbox
 from gpusync.checker.report.report import Report
-from gpusync.checker.run.rules import rules_for
+from gpusync.checker.run.world.rules import rules_for
 from gpusync.checker.settings import Settings
 from gpusync.programs.api.cuda import properties
 from gpusync.programs.api.cuda.codes import CODES, MESSAGES, SUCCESS, Code

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusync.checker.run.memory import Bytes
+from gpusync.checker.run.world.memory import Bytes
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.device.work import Box, Operands, Routine
 from gpusync.programs.errors import Error, require

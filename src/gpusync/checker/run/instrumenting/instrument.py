@@ -11,7 +11,7 @@ from typing import TypeVar
 from gpusync.checker.engine.state import world
 from gpusync.checker.engine.state.codes import LOCALS_AT, PARAMETERS_AT, SHARED_STRIDE, Stop
 from gpusync.checker.run.hooks import hooks
-from gpusync.checker.run.loop_tests import loop_tests, note_distance
+from gpusync.checker.run.instrumenting.loop_tests import loop_tests, note_distance
 from gpusync.checker.run.sites import accessed_values, is_mbarrier
 from gpusync.ir.attributes import (
     AccessKind,

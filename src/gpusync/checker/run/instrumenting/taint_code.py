@@ -13,10 +13,10 @@ from pathlib import PurePath
 
 from gpusync.checker.engine.shadow.definedness import EVERY_BIT
 from gpusync.checker.engine.state.taints import Rule
-from gpusync.checker.run.conditional_updates import ConditionalUpdates
 from gpusync.checker.run.hooks import hooks
-from gpusync.checker.run.instrument import Instrumentation
-from gpusync.checker.run.selections import Selection, selections
+from gpusync.checker.run.instrumenting.conditional_updates import ConditionalUpdates
+from gpusync.checker.run.instrumenting.instrument import Instrumentation
+from gpusync.checker.run.instrumenting.selections import Selection, selections
 from gpusync.checker.run.sites import may_discard
 from gpusync.ir import rewrite
 from gpusync.ir.attributes import CallKind, Comparison

@@ -16,16 +16,15 @@ from typing import Any, NamedTuple
 from gpusync.checker.engine.state import tables, world
 from gpusync.checker.engine.state.codes import EVERY_DEVICE, GRANTED, NOBODY, SHARED_STRIDE, Area, Use
 from gpusync.checker.engine.state.sizes import WORD
-from gpusync.checker.run.addresses import Range, place_among, private_ranges
-from gpusync.checker.run.kernels import CheckedKernel, checked_kernel
-from gpusync.checker.run.memory import Allocation, Place
-from gpusync.checker.run.rules import Rules
-from gpusync.checker.run.scratch import SCRATCH
-from gpusync.checker.run.site_table import SiteTable
+from gpusync.checker.run.instrumenting.kernels import CheckedKernel, checked_kernel
+from gpusync.checker.run.instrumenting.scratch import SCRATCH
+from gpusync.checker.run.instrumenting.site_table import SiteTable
 from gpusync.checker.run.sites import Site, site_of
-from gpusync.checker.run.tasks import KernelTask, Task
-from gpusync.checker.run.threads import Numbering, ThreadId
-from gpusync.checker.run.workspace import CELL
+from gpusync.checker.run.world.addresses import Range, place_among, private_ranges
+from gpusync.checker.run.world.memory import CELL, Allocation, Place
+from gpusync.checker.run.world.rules import Rules
+from gpusync.checker.run.world.tasks import KernelTask, Task
+from gpusync.checker.run.world.threads import Numbering, ThreadId
 from gpusync.ir.ops import Op
 from gpusync.ir.program import TENSOR_MEMORY, WORK_GROUP_SCRATCH, Instruction
 from gpusync.ir.types import Order, Scope

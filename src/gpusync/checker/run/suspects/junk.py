@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from gpusync.checker.engine.state.codes import Junk, Outcome, Reason
-from gpusync.checker.run.decoding import decode_run
-from gpusync.checker.run.options import Options
+from gpusync.checker.run.passes.decoding import decode_run
+from gpusync.checker.run.passes.options import Options
 from gpusync.checker.run.results import LaneFault, Run, UnsetUse
 from gpusync.checker.run.subject import Subject
-from gpusync.checker.run.tasks import KernelTask, Task
-from gpusync.checker.run.values import Pass
+from gpusync.checker.run.suspects.values import Pass
+from gpusync.checker.run.world.tasks import KernelTask, Task
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Constant
 

@@ -12,14 +12,14 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from gpusync.checker.engine.state.codes import Limit, Outcome, Reason, SiteKind
-from gpusync.checker.run.decoding import decode_fault, decode_run, fault_records
-from gpusync.checker.run.driver import Execution
-from gpusync.checker.run.layout import Layout
-from gpusync.checker.run.options import Options
+from gpusync.checker.run.instrumenting.selections import selections
+from gpusync.checker.run.passes.decoding import decode_fault, decode_run, fault_records
+from gpusync.checker.run.passes.driver import Execution
+from gpusync.checker.run.passes.options import Options
 from gpusync.checker.run.results import BadAccess, Fault, Inconclusive, Race, Run, Step, UnsetUse
-from gpusync.checker.run.selections import selections
 from gpusync.checker.run.sites import Site, may_discard
 from gpusync.checker.run.subject import Subject
+from gpusync.checker.run.world.layout import Layout
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Block, Instruction, Program, Value
 from gpusync.ir.types import Pointer, Space

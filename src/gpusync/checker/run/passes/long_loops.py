@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from gpusync.checker.engine.state import world
-from gpusync.checker.run.loop_tests import MAY_WAIT, NAME_BITS
+from gpusync.checker.run.instrumenting.loop_tests import MAY_WAIT, NAME_BITS
 
 MOST_STEPS = 1 << 34
 """The steps from one thread's end to the next that closing loops may take. They take about ten minutes."""

@@ -10,13 +10,13 @@ import numpy as np
 from gpusync.checker.engine.state import tables, world
 from gpusync.checker.engine.state.codes import HOST, CommandKind, Interleaving
 from gpusync.checker.run.hooks import hooks
-from gpusync.checker.run.layout import Code, Layout, Placed
-from gpusync.checker.run.memory import Bytes
-from gpusync.checker.run.options import Options
+from gpusync.checker.run.instrumenting.site_table import site_address, site_records
+from gpusync.checker.run.passes.options import Options
+from gpusync.checker.run.passes.workspace import Workspace
 from gpusync.checker.run.schedules import Schedule
-from gpusync.checker.run.site_table import site_address, site_records
-from gpusync.checker.run.tasks import KernelTask, ScriptTask, predecessors
-from gpusync.checker.run.workspace import Workspace
+from gpusync.checker.run.world.layout import Code, Layout, Placed
+from gpusync.checker.run.world.memory import Bytes
+from gpusync.checker.run.world.tasks import KernelTask, ScriptTask, predecessors
 from gpusync.ir.ops import Op
 from gpusync.ir.types import Scope
 from gpusync.targets.cpu.jit import Library

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gpusync.checker.run.divergence import with_rounds, with_ways_out
-from gpusync.checker.run.try_counters import with_stoppable_counts
+from gpusync.checker.run.instrumenting.divergence import with_rounds, with_ways_out
+from gpusync.checker.run.instrumenting.try_counters import with_stoppable_counts
 from gpusync.ir.attributes import SuspendKind
 from gpusync.ir.fuel import unbounded_edges, with_pauses
 from gpusync.ir.lockstep import rounds_with

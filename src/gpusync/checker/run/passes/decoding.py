@@ -11,9 +11,9 @@ import numpy as np
 
 from gpusync.checker.engine.state import tables
 from gpusync.checker.engine.state.codes import NOBODY, Cause, Convention, Limit, Outcome, Reason
-from gpusync.checker.run.driver import Execution
 from gpusync.checker.run.events import Event, Log
-from gpusync.checker.run.layout import Layout
+from gpusync.checker.run.passes.driver import Execution
+from gpusync.checker.run.passes.stuck import why_stuck
 from gpusync.checker.run.results import (
     BadAccess,
     BarrierFault,
@@ -31,7 +31,7 @@ from gpusync.checker.run.results import (
     Unawaited,
 )
 from gpusync.checker.run.schedules import CHOICE
-from gpusync.checker.run.stuck import why_stuck
+from gpusync.checker.run.world.layout import Layout
 from gpusync.ir.attributes import FailureKind
 from gpusync.ir.types import Scope
 from gpusync.targets.cpu.messages import message

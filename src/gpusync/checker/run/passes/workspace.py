@@ -14,13 +14,12 @@ from gpusync.checker.engine.state import cells, tables, world
 from gpusync.checker.engine.state.codes import Outcome
 from gpusync.checker.engine.state.sizes import LOCATION_BITS, REMEMBERED_JOINS, SEEN_SLOTS, SLACK, WORD
 from gpusync.checker.engine.state.taints import Taint
-from gpusync.checker.run.memory import Allocation, Bytes
+from gpusync.checker.run.world.memory import CELL, Allocation, Bytes
 from gpusync.ir.program import align
 from gpusync.runtime.cores import usable_cores
 from gpusync.runtime.pages import MOST_GROWTH, Growing, use_huge_pages, zeros
 from gpusync.runtime.room import LITTLE, MIB, address_limit
 
-CELL = cells.Cell.layout().size
 ALIGNMENT = 64
 FIRST_RING = 128
 MOST_CHOICES = 1 << 20

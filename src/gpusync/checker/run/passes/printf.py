@@ -9,7 +9,7 @@ from typing import Any
 from gpusync.checker.engine.state import world
 from gpusync.checker.engine.state.codes import Area
 from gpusync.checker.run.hooks import hooks
-from gpusync.checker.run.layout import Layout
+from gpusync.checker.run.world.layout import Layout
 
 LONGEST_STRING = 1 << 16
 _USE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_uint64)

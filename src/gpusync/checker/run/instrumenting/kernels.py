@@ -16,12 +16,12 @@ from gpusync.cache import digest, kept
 from gpusync.checker.engine.state.codes import Use
 from gpusync.checker.engine.state.world import MOST_VALUES
 from gpusync.checker.run.hooks import hooks
-from gpusync.checker.run.interruptions import with_interruptions
-from gpusync.checker.run.scratch import replicated_stores
-from gpusync.checker.run.shuffles import with_narrow_shuffles
-from gpusync.checker.run.site_table import SiteTable
+from gpusync.checker.run.instrumenting.interruptions import with_interruptions
+from gpusync.checker.run.instrumenting.scratch import replicated_stores
+from gpusync.checker.run.instrumenting.shuffles import with_narrow_shuffles
+from gpusync.checker.run.instrumenting.site_table import SiteTable
+from gpusync.checker.run.instrumenting.value_flow import value_flow
 from gpusync.checker.run.sites import site_of
-from gpusync.checker.run.value_flow import value_flow
 from gpusync.ir.lockstep import positions
 from gpusync.ir.ops import Op
 from gpusync.ir.pickling import pickled, unpickled
@@ -34,8 +34,8 @@ from gpusync.targets.cpu.arithmetic import ROUTINES, routine_address
 from gpusync.targets.cpu.variables import MODULE_MEMORY, function_address
 
 if TYPE_CHECKING:
-    from gpusync.checker.run.instrument import Instrumentation
-    from gpusync.checker.run.taint_code import TaintInstrumentation
+    from gpusync.checker.run.instrumenting.instrument import Instrumentation
+    from gpusync.checker.run.instrumenting.taint_code import TaintInstrumentation
     from gpusync.targets.cpu.kernel import HostKernel
 
 _Name = str | int | tuple[str, str]
@@ -111,8 +111,8 @@ class KernelCode:
 
     def _instrumented(self) -> tuple[Instrumentation, Program]:
         if not self._lowered:
-            from gpusync.checker.run.instrument import Instrumentation
-            from gpusync.checker.run.taint_code import TaintInstrumentation
+            from gpusync.checker.run.instrumenting.instrument import Instrumentation
+            from gpusync.checker.run.instrumenting.taint_code import TaintInstrumentation
 
             kind = TaintInstrumentation if self._is_tracked else Instrumentation
             instrumentation = kind(self.program, *self._settings)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from gpusync.checker.run.decoding import decode_run
-from gpusync.checker.run.options import Options
+from gpusync.checker.run.passes.decoding import decode_run
+from gpusync.checker.run.passes.options import Options
 from gpusync.checker.run.results import Conflict
 from gpusync.checker.run.runs import execute
 from gpusync.checker.run.schedules import Schedule

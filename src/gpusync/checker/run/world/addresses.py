@@ -15,8 +15,8 @@ from gpusync.checker.engine.state.codes import (
     SHARED_TAG,
     Area,
 )
-from gpusync.checker.run.kernels import CheckedKernel
-from gpusync.checker.run.memory import Allocation, Label, Place, label_of, place_in
+from gpusync.checker.run.instrumenting.kernels import CheckedKernel
+from gpusync.checker.run.world.memory import Allocation, Label, Place, label_of, place_in
 from gpusync.ir.program import align
 from gpusync.ir.types import Space
 from gpusync.runtime.device import Geometry

@@ -1,4 +1,4 @@
-"""Have each thread note how far the test that ends a loop is from doing so, for run/long_loops.py to read.
+"""Have each thread note how far the test that ends a loop is from doing so, for run/passes/long_loops.py to read.
 
 The note is the difference between the two sides of the test, above a byte that names the loop. It is in no
 register, so the state of a loop that never ends still comes round again.

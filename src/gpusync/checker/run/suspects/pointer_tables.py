@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from gpusync.checker.engine.state.codes import Limit, Reason
-from gpusync.checker.run.arguments import Copies
 from gpusync.checker.run.results import BadAccess, Inconclusive, Run
+from gpusync.checker.run.world.arguments import Copies
 
 REACH = 1 << 32
 """How far past a stored pointer an access may be, and still count as made through it."""

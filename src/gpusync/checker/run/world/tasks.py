@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeGuard
 
 from gpusync.checker.engine.state.codes import HOST, CommandKind
-from gpusync.checker.run.memory import Bytes
+from gpusync.checker.run.world.memory import Bytes
 from gpusync.ir.attributes import Attribute
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import Op

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusync.checker.engine.state.sizes import WORD
-from gpusync.checker.run.memory import Allocation, Bytes, Label, label_of
-from gpusync.checker.run.workspace import CELL
+from gpusync.checker.run.world.memory import CELL, Allocation, Bytes, Label, label_of
 from gpusync.frontends.python.signature import ArrayUse
 from gpusync.ir.program import Program, Variable
 from gpusync.runtime.arrays.transfers import elements, read_bytes, write_bytes

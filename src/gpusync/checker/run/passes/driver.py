@@ -22,18 +22,18 @@ from gpusync.checker.engine.state.codes import (
 )
 from gpusync.checker.engine.state.sizes import WORD
 from gpusync.checker.engine.state.taints import Straying
-from gpusync.checker.run.grid_table import WIDE_LEVELS, GridTable
 from gpusync.checker.run.hooks import hooks
-from gpusync.checker.run.layout import Layout
-from gpusync.checker.run.long_loops import LONG, LongLoops
-from gpusync.checker.run.memory import Allocation, Bytes
-from gpusync.checker.run.needs import Needs
-from gpusync.checker.run.options import Options as Options
-from gpusync.checker.run.pointers import read_as
+from gpusync.checker.run.instrumenting.site_table import site_address, site_records
+from gpusync.checker.run.passes.grid_table import WIDE_LEVELS, GridTable
+from gpusync.checker.run.passes.long_loops import LONG, LongLoops
+from gpusync.checker.run.passes.needs import Needs
+from gpusync.checker.run.passes.options import Options as Options
+from gpusync.checker.run.passes.printf import read_as
+from gpusync.checker.run.passes.workspace import TableSizes, Workspace, copy_bytes, shadow_for, start_of
 from gpusync.checker.run.schedules import CHOICE, Schedule
-from gpusync.checker.run.site_table import site_address, site_records
-from gpusync.checker.run.threads import bits_for, whole_digits
-from gpusync.checker.run.workspace import CELL, TableSizes, Workspace, copy_bytes, shadow_for, start_of
+from gpusync.checker.run.world.layout import Layout
+from gpusync.checker.run.world.memory import CELL, Allocation, Bytes
+from gpusync.checker.run.world.threads import bits_for, whole_digits
 from gpusync.ir.types import Scope
 from gpusync.runtime.pages import zeros
 from gpusync.targets.cpu.messages import message

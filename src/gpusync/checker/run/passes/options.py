@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpusync.checker.engine.state.codes import Junk
-from gpusync.checker.run.memory import Bytes
+from gpusync.checker.run.world.memory import Bytes
 
 
 @dataclass(frozen=True)

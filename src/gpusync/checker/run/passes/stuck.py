@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpusync.checker.engine.state import world
 from gpusync.checker.engine.state.codes import Reason
-from gpusync.checker.run.driver import Execution
+from gpusync.checker.run.passes.driver import Execution
 from gpusync.checker.run.results import Hang, LaneFault, Step, Waiting
 from gpusync.checker.run.sites import accessed_values
 from gpusync.ir.types import Scalar, Scope

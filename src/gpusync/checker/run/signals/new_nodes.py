@@ -6,11 +6,11 @@ from collections.abc import Collection
 
 from gpusync.checker.engine.state.codes import Interleaving, SiteKind, Staleness
 from gpusync.checker.run.events import Log
+from gpusync.checker.run.instrumenting.site_table import only_stores
 from gpusync.checker.run.runs import replay
 from gpusync.checker.run.schedules import Schedule
-from gpusync.checker.run.site_table import only_stores
 from gpusync.checker.run.subject import Subject
-from gpusync.checker.run.threads import ThreadId
+from gpusync.checker.run.world.threads import ThreadId
 
 _STALE = (
     Schedule(13, staleness=Staleness.RANDOM),

@@ -10,11 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpusync.checker.engine.state.cells import Cell
 from gpusync.checker.engine.state.codes import Grain
 from gpusync.ir.program import Variable
 from gpusync.ir.types import Space
 
 Bytes = NDArray[np.uint8]
+CELL = Cell.layout().size
+"""The bytes of shadow memory for each word."""
 
 
 class Label(NamedTuple):

@@ -16,16 +16,16 @@ from dataclasses import replace
 from itertools import islice
 
 from gpusync.checker.engine.state.codes import Interleaving, Reason, SiteKind, Use
-from gpusync.checker.run.decoding import decode_conflict
-from gpusync.checker.run.flag_tests import Reading, acts_only_if_torn
-from gpusync.checker.run.new_nodes import are_first, is_retried
-from gpusync.checker.run.probes import Probe
+from gpusync.checker.run.instrumenting.site_table import only_stores, relies_on_value
+from gpusync.checker.run.instrumenting.value_flow import ValueFlow, value_flow
+from gpusync.checker.run.passes.decoding import decode_conflict
 from gpusync.checker.run.results import Conflict, Fault, Race, Run, UnsetUse
 from gpusync.checker.run.schedules import Schedule, schedules
-from gpusync.checker.run.site_table import only_stores, relies_on_value
+from gpusync.checker.run.signals.flag_tests import Reading, acts_only_if_torn
+from gpusync.checker.run.signals.new_nodes import are_first, is_retried
+from gpusync.checker.run.signals.probes import Probe
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.subject import Subject
-from gpusync.checker.run.value_flow import ValueFlow, value_flow
 from gpusync.ir.attributes import AccessKind, AtomicOp
 from gpusync.ir.flow import reachable
 from gpusync.ir.program import Constant

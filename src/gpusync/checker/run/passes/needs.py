@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gpusync.checker.run.layout import Layout
-from gpusync.checker.run.memory import Allocation, Bytes
-from gpusync.checker.run.workspace import FIRST_POOLS_BYTES, Workspace, copy_bytes, shadow_bytes
+from gpusync.checker.run.passes.workspace import FIRST_POOLS_BYTES, Workspace, copy_bytes, shadow_bytes
+from gpusync.checker.run.world.layout import Layout
+from gpusync.checker.run.world.memory import Allocation, Bytes
 from gpusync.runtime.errands import is_on_spare_core
 from gpusync.runtime.pages import untouched
 from gpusync.runtime.room import (

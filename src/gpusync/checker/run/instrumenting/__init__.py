@@ -1,0 +1,1 @@
+"""Rewrite a kernel so that it calls the engine, and compile it."""

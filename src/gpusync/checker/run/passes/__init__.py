@@ -1,0 +1,1 @@
+"""Drive the engine through one pass over a world, and decode what it found."""

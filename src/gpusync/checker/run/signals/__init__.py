@@ -1,0 +1,1 @@
+"""Find the missing fences among volatile and relaxed accesses, which never race in the model."""
