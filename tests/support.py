@@ -9,7 +9,7 @@ import pytest
 from gpusync.checker.fixes import search
 from gpusync.checker.run import side_by_side
 from gpusync.ir.source import CompileError
-from gpusync.loading.nvcc import find_nvcc
+from gpusync.loading.compilers.nvcc import find_nvcc
 from gpusync.runtime.lookahead import Lookahead
 
 IS_SLOW = bool(os.environ.get("GPUSYNC_SLOW"))

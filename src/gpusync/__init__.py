@@ -116,10 +116,10 @@ if TYPE_CHECKING:
         shuffle_xor,
     )
     from gpusync.loading.api import load, loads
-    from gpusync.loading.local_memory import local_memory
+    from gpusync.loading.arguments.local_memory import local_memory
+    from gpusync.loading.arguments.multicast import multicast
+    from gpusync.loading.arguments.tensor_maps import tensor_map
     from gpusync.loading.module import Module
-    from gpusync.loading.multicast import multicast
-    from gpusync.loading.tensor_maps import tensor_map
     from gpusync.runtime.arrays.array import Array, mapped_array, to_device, zeros
     from gpusync.runtime.arrays.retention import synchronize
     from gpusync.runtime.device import Device, DeviceError, LaunchError

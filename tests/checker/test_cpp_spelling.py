@@ -9,7 +9,7 @@ from gpusync.checker.patches import apply_changes
 from gpusync.ir.ops import Op
 from gpusync.ir.source import Span
 from gpusync.ir.types import Order, Scope
-from gpusync.loading.nvcc import Build
+from gpusync.loading.compilers.nvcc import Build
 from tests.support import NVCC
 
 LOAD, STORE, UPDATE, CAS, FENCE = Op.ATOMIC_LOAD, Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS, Op.FENCE

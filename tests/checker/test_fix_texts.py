@@ -8,7 +8,7 @@ import pytest
 
 import gpusync as gs
 from gpusync.checker.fixes import recompiling
-from gpusync.loading.nvcc import Build
+from gpusync.loading.compilers.nvcc import Build
 from tests.checker.support import arrays, check, saved, written
 from tests.support import needs_nvcc
 

@@ -10,9 +10,9 @@ import pytest
 import gpusync as gs
 from gpusync.checker.fixes.search import Repair
 from gpusync.checker.settings import Settings
-from gpusync.programs.device import live
-from gpusync.programs.device.effort import Choices
-from gpusync.programs.device.hosts import Hosts
+from gpusync.programs.device.execution import live
+from gpusync.programs.device.execution.effort import Choices
+from gpusync.programs.device.host.threads import Hosts
 from gpusync.programs.process.recipes import Recipe
 from gpusync.programs.runner import run_program
 from tests.support import NVCC, slow

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import gpusync as gs
 from gpusync.cli.main import app
-from gpusync.loading.inlining import inlined
+from gpusync.loading.compilers.inlining import inlined
 
 SOURCE = Path(__file__).with_name("values.hip")
 SMALL = """#include <hip/hip_runtime.h>

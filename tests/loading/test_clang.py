@@ -7,9 +7,9 @@ import pytest
 from llvmlite import binding as llvm
 
 from gpusync.ir.source import CompileError
-from gpusync.loading import clang
-from gpusync.loading.builds import including
-from gpusync.loading.clang import HipBuild
+from gpusync.loading.compilers import clang
+from gpusync.loading.compilers.builds import including
+from gpusync.loading.compilers.clang import HipBuild
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="HIP's headers come in a wheel for Linux")
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from gpusync.loading import names
+from gpusync.loading.arguments.declarations import _tidy, _written, fields_of
 from gpusync.loading.cpp.source import parse, read
-from gpusync.loading.declarations import _tidy, _written, fields_of
 from gpusync.loading.shapes import _layouts
 
 

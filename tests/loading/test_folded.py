@@ -9,8 +9,8 @@ import pytest
 
 import gpusync as gs
 from gpusync.frontends.ptx.module import PtxModule
-from gpusync.loading import nvcc
-from gpusync.loading.inputs import Inputs
+from gpusync.loading.compilers import nvcc
+from gpusync.loading.compilers.inputs import Inputs
 from gpusync.loading.lost_stores import lines_without_stores
 from gpusync.loading.second_build import cuda_file
 from tests.programs.test_agents import runner

@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from gpusync.loading.builds import including
-from gpusync.loading.nvcc import Build, listed_includes
+from gpusync.loading.compilers.builds import including
+from gpusync.loading.compilers.nvcc import Build, listed_includes
 from tests.support import slow
 
 SOURCE = """

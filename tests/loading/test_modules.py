@@ -11,7 +11,7 @@ import pytest
 
 import gpusync as gs
 from gpusync.cli.array_specs import parse_value
-from gpusync.loading.examples import example
+from gpusync.loading.example_arguments import example
 
 KERNELS = Path(__file__).with_name("kernels.cu")
 

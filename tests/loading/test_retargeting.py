@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpusync as gs
-from gpusync.loading import nvcc
+from gpusync.loading.compilers import nvcc
 from gpusync.loading.retargeting import arch_for
 from gpusync.targets.lookup import target_named
 from tests.support import slow

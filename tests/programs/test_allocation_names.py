@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpusync.programs.device.allocation_names import pointer_name
+from gpusync.programs.device.report.allocation_names import pointer_name
 
 A, B = "cudaMalloc(&a, 4)", "cudaMallocHost((void**)&b, f(8, 1))"
 

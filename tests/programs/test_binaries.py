@@ -11,7 +11,7 @@ import pytest
 from gpusync.checker.settings import Settings
 from gpusync.checker.source import source_line
 from gpusync.loading import fat_binaries
-from gpusync.loading.nvcc import find_nvcc
+from gpusync.loading.compilers.nvcc import find_nvcc
 from gpusync.programs.choices import Choices
 from gpusync.programs.process import toolkits
 from gpusync.programs.runner import run_binary

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gpusync.loading.nvcc import find_nvcc
+from gpusync.loading.compilers.nvcc import find_nvcc
 from gpusync.programs.process.recipes import Recipe
 from tests.support import slow
 

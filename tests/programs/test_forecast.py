@@ -4,7 +4,7 @@ import pytest
 
 from gpusync.checker.run.passes import driver
 from gpusync.checker.run.results import Outputs
-from gpusync.programs.device import forecast, guesses
+from gpusync.programs.device.execution import forecast, guesses
 from tests.programs.test_agents import runner
 from tests.support import slow, use_cores
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpusync.checker.settings import Settings
-from gpusync.loading.clang import HipBuild
+from gpusync.loading.compilers.clang import HipBuild
 from gpusync.programs.choices import Choices
 from gpusync.programs.process.recipes import Recipe
 from gpusync.programs.runner import run_binary

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from gpusync.loading.nvcc import Build, find_nvcc
+from gpusync.loading.compilers.nvcc import Build, find_nvcc
 from tests.programs.test_agents import runner
 from tests.support import slow
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 import gpusync as gs
-from gpusync.loading.tensor_maps import Encoding, Pixels
+from gpusync.loading.arguments.tensor_maps import Encoding, Pixels
 
 GLOBAL, SHARED, RECORD = 1 << 14, 1 << 13, 256
 SIZES = (1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4)

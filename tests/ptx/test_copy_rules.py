@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpusync as gs
-from gpusync.loading.tensor_maps import Encoding, TensorMap
+from gpusync.loading.arguments.tensor_maps import Encoding, TensorMap
 from tests.support import slow
 
 TRACKED = "mbarrier::complete_tx::bytes"

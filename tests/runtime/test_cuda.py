@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpusync as gs
-from gpusync.loading import ptxas
+from gpusync.loading.compilers import ptxas
 from tests.runtime.support import ByDlpack, ByInterface, add, copy, put, run_script, seven
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpusync as gs
-from gpusync.loading.nvcc import find_nvcc
+from gpusync.loading.compilers.nvcc import find_nvcc
 from tests.runtime.support import put, seven
 from tests.support import needs_nvcc
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from gpusync.bench.peers import compile_cuda, require_cuda, run_to_end
 from gpusync.bench.suite import Absent, Case, Failed, Setting, Suite
 from gpusync.ir.source import CompileError
-from gpusync.loading.clang import find_clang, find_headers
+from gpusync.loading.compilers.clang import find_clang, find_headers
 
 SAMPLES = 3
 ENOUGH_SECONDS = 3

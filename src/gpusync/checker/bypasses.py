@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from gpusync.checker.settings import DEFAULT_TARGET
 from gpusync.ir.source import CompileError
-from gpusync.loading.clang import is_amd
-from gpusync.loading.imports import after_import
+from gpusync.loading.compilers.clang import is_amd
+from gpusync.loading.import_hooks import after_import
 from gpusync.runtime import discovery
 from gpusync.runtime.device import LaunchError
 from gpusync.runtime.launch.launch import Plan, start

@@ -52,7 +52,7 @@ def parse_value(text: str, random: np.random.Generator) -> object:
 
 
 def _tensor_map(arguments: list[Any]) -> object:
-    from gpusync.loading.tensor_maps import tensor_map
+    from gpusync.loading.arguments.tensor_maps import tensor_map
 
     try:
         return tensor_map(*arguments)
@@ -61,7 +61,7 @@ def _tensor_map(arguments: list[Any]) -> object:
 
 
 def _local_memory(text: str) -> object:
-    from gpusync.loading.local_memory import local_memory
+    from gpusync.loading.arguments.local_memory import local_memory
 
     if (array := _ARRAY.fullmatch(text)) and not array["fill"]:
         return local_memory(_shape(array["shape"]), _dtype(array["dtype"]))

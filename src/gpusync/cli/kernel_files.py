@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gpusync.cli.scripts import as_program
 from gpusync.frontends.python.definitions import Definition
 from gpusync.ir.source import CompileError, extension
-from gpusync.loading.builds import Options
+from gpusync.loading.compilers.builds import Options
 from gpusync.runtime.launch.kernel import Kernel, PythonKernel
 from gpusync.runtime.launch.launch import Plan, diverted
 
@@ -66,7 +66,7 @@ def kernels_in(path: Path, build: Options, wanted: str | None = None) -> Kernels
 
 
 def _module_entry(kernel: ModuleKernel) -> FoundKernel:
-    from gpusync.loading.examples import example
+    from gpusync.loading.example_arguments import example
 
     entry, block = kernel.entry, kernel.entry.signature.block
     parameters = [Parameter(each.name, str(each), example(entry, each)) for each in entry.parameters]

@@ -21,7 +21,7 @@ from gpusync.cli.array_specs import FORMS, parse_value
 from gpusync.cli.kernel_files import FoundKernel, kernels_in
 from gpusync.cli.scripts import ScriptError, as_program, run_as_main, users_code
 from gpusync.ir.source import extension
-from gpusync.loading.builds import Options
+from gpusync.loading.compilers.builds import Options
 from gpusync.loading.names import NameNotFound
 from gpusync.runtime.launch.launch import Plan
 from gpusync.supervision import termination

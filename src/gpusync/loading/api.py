@@ -15,15 +15,15 @@ from gpusync.forks import delaying_forks
 from gpusync.frontends.llvm.module import LlvmModule
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.ir.source import CompileError, remembered
-from gpusync.loading import clang, nvcc
-from gpusync.loading.builds import Defines, Folders, Options, including
 from gpusync.loading.clang_source import ClangSource
-from gpusync.loading.edited.cpp import name_for, text_ptx, with_name
+from gpusync.loading.compilers import clang, nvcc
+from gpusync.loading.compilers.builds import Defines, Folders, Options, including
+from gpusync.loading.compilers.nvcc_edited import name_for, text_ptx, with_name
+from gpusync.loading.compilers.opencl import OpenClBuild
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import LoadedKernel
 from gpusync.loading.module import Module
 from gpusync.loading.numba_kernels import NumbaKernel
-from gpusync.loading.opencl import OpenClBuild
 from gpusync.loading.retargeting import Retargeting, Source, arch_for
 from gpusync.loading.second_build import CudaSource, cuda_file
 from gpusync.loading.triton_kernels import TritonKernel

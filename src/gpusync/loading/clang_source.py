@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpusync.frontends.llvm.module import LlvmModule
-from gpusync.loading.clang import HipBuild
+from gpusync.loading.compilers.clang import HipBuild
+from gpusync.loading.compilers.inlining import inlined
+from gpusync.loading.compilers.inputs import Inputs
 from gpusync.loading.edited.files import AS_WRITTEN, SOURCE_CHANGED, CannotRecompileError, Files, Variation
 from gpusync.loading.image import Image
-from gpusync.loading.inlining import inlined
-from gpusync.loading.inputs import Inputs
 
 
 class ClangSource:

@@ -11,7 +11,7 @@ import lz4.block
 import zstandard
 
 from gpusync.ir.source import CompileError
-from gpusync.loading.nvcc import capability
+from gpusync.loading.compilers.nvcc import capability
 
 HEADER = struct.Struct("<I2xHQ")
 """A fat binary's magic number, and the sizes of its header and of its images."""

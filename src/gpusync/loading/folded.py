@@ -11,7 +11,7 @@ from gpusync.frontends.sources import readable
 from gpusync.ir.program import Program
 from gpusync.ir.source import CompileError
 from gpusync.loading.edited.files import CannotRecompileError, Rebuild, Unfolded
-from gpusync.loading.edited.ptx import edited_program, lasting_name, same_kernel
+from gpusync.loading.edited.kernels import edited_program, lasting_name, same_kernel
 from gpusync.loading.lost_stores import lines_without_stores
 from gpusync.loading.shapes import with_shapes
 

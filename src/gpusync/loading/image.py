@@ -58,7 +58,7 @@ class Image:
         try:
             return gpu.load_module(ptx + b"\0", file)
         except NewerPtxError:
-            from gpusync.loading.ptxas import cubin
+            from gpusync.loading.compilers.ptxas import cubin
 
             # PTX for sm_90a or sm_100f needs that suffix on the GPU's name too.
             arch = f"sm_{gpu.capability}{self.module.target.lstrip('sm_0123456789')}"

@@ -11,15 +11,15 @@ from typing import Any
 from gpusync.frontends.python.signature import ArrayUse, Compilation, is_array
 from gpusync.ir.program import Function, Program, Traits
 from gpusync.loading import names
-from gpusync.loading.clang import is_amd
-from gpusync.loading.declarations import Declaration, declarations
+from gpusync.loading.arguments.declarations import Declaration, declarations
+from gpusync.loading.arguments.extents import Extent, guards_for, with_extents
+from gpusync.loading.arguments.local_memory import LocalMemory, with_local_memory
+from gpusync.loading.arguments.opaque import is_opaque
+from gpusync.loading.arguments.packing import Packer, struct_code
+from gpusync.loading.compilers.clang import is_amd
 from gpusync.loading.edited.files import Files, Unfolded, Variation, Vary
-from gpusync.loading.edited.ptx import edited_program
-from gpusync.loading.extents import Extent, guards_for, with_extents
+from gpusync.loading.edited.kernels import edited_program
 from gpusync.loading.image import Image
-from gpusync.loading.local_memory import LocalMemory, with_local_memory
-from gpusync.loading.opaque import is_opaque
-from gpusync.loading.packing import Packer, struct_code
 from gpusync.loading.retargeting import gpu_target
 from gpusync.loading.shapes import with_shapes
 from gpusync.runtime.arrays.views import View

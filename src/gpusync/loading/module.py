@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from gpusync.forks import delaying_forks
 from gpusync.ir.source import CompileError
 from gpusync.loading import names
-from gpusync.loading.builds import INSTANCE, instance_symbol
+from gpusync.loading.compilers.builds import INSTANCE, instance_symbol
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import Entry, ModuleKernel
 from gpusync.loading.retargeting import Retargeting, Source

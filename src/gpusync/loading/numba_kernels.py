@@ -12,11 +12,11 @@ import numpy as np
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.frontends.python.definitions import Definition
 from gpusync.frontends.python.signature import is_array
+from gpusync.loading.arguments.opaque import as_stored, is_opaque
+from gpusync.loading.compilers.numba_ptx import numba_ptx
+from gpusync.loading.compilers.nvcc import capability
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import Entry, LoadedKernel
-from gpusync.loading.numba_ptx import numba_ptx
-from gpusync.loading.nvcc import capability
-from gpusync.loading.opaque import as_stored, is_opaque
 from gpusync.runtime.arrays.interop import view_of
 from gpusync.runtime.arrays.views import numpy_dtype
 from gpusync.runtime.device import Geometry, LaunchError

@@ -15,12 +15,12 @@ from typing import Protocol
 
 from gpusync.frontends.python.signature import is_array
 from gpusync.ir.source import CompileError
-from gpusync.loading import clang, nvcc
-from gpusync.loading.builds import Options
+from gpusync.loading.arguments.opaque import as_stored
+from gpusync.loading.arguments.packing import named_fields
+from gpusync.loading.arguments.tensor_maps import TensorMap
+from gpusync.loading.compilers import clang, nvcc
+from gpusync.loading.compilers.builds import Options
 from gpusync.loading.image import Image
-from gpusync.loading.opaque import as_stored
-from gpusync.loading.packing import named_fields
-from gpusync.loading.tensor_maps import TensorMap
 from gpusync.runtime.arrays.interop import view_of
 from gpusync.runtime.arrays.views import View
 from gpusync.runtime.device import LaunchError

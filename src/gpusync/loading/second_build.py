@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpusync.ir.source import CompileError
-from gpusync.loading.builds import including
-from gpusync.loading.edited.cpp import FileSource
+from gpusync.loading.compilers.builds import including
+from gpusync.loading.compilers.inputs import Inputs
+from gpusync.loading.compilers.nvcc import Build
+from gpusync.loading.compilers.nvcc_edited import FileSource
 from gpusync.loading.edited.files import SOURCE_CHANGED, CannotRecompileError, Files
-from gpusync.loading.inputs import Inputs
-from gpusync.loading.nvcc import Build
 
 if TYPE_CHECKING:
     from gpusync.loading.image import Image

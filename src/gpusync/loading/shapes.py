@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 from gpusync.ir.program import Program, Variable
 from gpusync.ir.types import Space
+from gpusync.loading.arguments.declarations import C_TYPES
 from gpusync.loading.cpp.source import CppSource, looked_up
 from gpusync.loading.cpp.variables import PARAMETERS, declarations_of
-from gpusync.loading.declarations import C_TYPES
 
 _MEMORY_SPACE = re.compile(r"\b__(shared|device|constant)__\b")
 

@@ -15,13 +15,13 @@ from gpusync.frontends.module import Module
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.frontends.python.definitions import Definition
 from gpusync.frontends.python.signature import is_array
-from gpusync.loading import triton_descriptors
-from gpusync.loading.clang import is_amd
+from gpusync.loading.arguments import triton_descriptors
+from gpusync.loading.arguments.opaque import as_stored, is_opaque
+from gpusync.loading.compilers.clang import is_amd
+from gpusync.loading.compilers.nvcc import capability
+from gpusync.loading.compilers.triton_builds import TritonBuild
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import Entry, LoadedKernel
-from gpusync.loading.nvcc import capability
-from gpusync.loading.opaque import as_stored, is_opaque
-from gpusync.loading.triton_builds import TritonBuild
 from gpusync.runtime.arrays.interop import view_of
 from gpusync.runtime.device import Geometry, LaunchError
 from gpusync.runtime.launch.call import Call

@@ -20,7 +20,7 @@ from gpusync.checker.mailbox import Mailbox
 from gpusync.checker.report.report import Report
 from gpusync.checker.settings import DEFAULT_TARGET, Settings
 from gpusync.ir.source import CompileError
-from gpusync.loading.clang import is_amd
+from gpusync.loading.compilers.clang import is_amd
 from gpusync.programs.choices import Choices
 from gpusync.programs.errors import INTERRUPTED, NO_KERNEL, STOPS, reason_for
 from gpusync.programs.process import binaries

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpusync.checker.mailbox import Mailbox, Presence
 from gpusync.checker.report.report import Report
 from gpusync.checker.settings import Settings
-from gpusync.loading.clang import is_amd
+from gpusync.loading.compilers.clang import is_amd
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.choices import Choices
 from gpusync.programs.process.building import Built

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Hashable
 
 from gpusync.checker.engine.state.codes import Outcome
 from gpusync.programs.device.queue import Queue
-from gpusync.programs.device.wording import HostWording
+from gpusync.programs.device.report.wording import HostWording
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.process.child import STRONG, Process, Request
 from gpusync.programs.process.events import strong_access

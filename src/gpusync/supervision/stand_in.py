@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from gpusync.checker.mailbox import VARIABLE, Mailbox
-from gpusync.loading.imports import after_import
+from gpusync.loading.import_hooks import after_import
 from gpusync.programs.python import client, libraries, own_kernels
 from gpusync.runtime import discovery
 from gpusync.supervision import termination

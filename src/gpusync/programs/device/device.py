@@ -13,8 +13,8 @@ from gpusync.programs.device.gpus import Gpus
 from gpusync.programs.device.graphs import Executable, Node, RecordEvent, WaitEvent
 from gpusync.programs.device.memory import Memory
 from gpusync.programs.device.queue import Queue
+from gpusync.programs.device.report.wording import HostWording
 from gpusync.programs.device.streams import Event, Stream, Streams
-from gpusync.programs.device.wording import HostWording
 from gpusync.programs.device.work import (
     Action,
     Blocking,

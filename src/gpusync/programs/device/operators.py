@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from gpusync.checker.run.world.memory import Bytes
 from gpusync.programs.device.device import Device
-from gpusync.programs.device.footprints import Strided, as_accesses, changed_words, scattered
+from gpusync.programs.device.execution.footprints import Strided, as_accesses, changed_words, scattered
+from gpusync.programs.device.execution.unchecked import define
 from gpusync.programs.device.memory import Block
 from gpusync.programs.device.streams import Stream
-from gpusync.programs.device.unchecked import define
 from gpusync.programs.device.work import Area, Blocking, Footprint, Wait
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.process.child import Request

@@ -13,15 +13,15 @@ from gpusync.checker.settings import Settings
 from gpusync.checker.waivers import Waivers
 from gpusync.ir.source import Span
 from gpusync.programs.choices import Choices
-from gpusync.programs.device.effort import Effort
-from gpusync.programs.device.executor import Executor
-from gpusync.programs.device.host_atomics import HostAtomics
-from gpusync.programs.device.host_guard import HostGuard
-from gpusync.programs.device.hosts import Hosts, resolved
-from gpusync.programs.device.launches import Launches
+from gpusync.programs.device.execution.effort import Effort
+from gpusync.programs.device.execution.executor import Executor
+from gpusync.programs.device.execution.launches import Launches
+from gpusync.programs.device.host.atomics import HostAtomics
+from gpusync.programs.device.host.guard import HostGuard
+from gpusync.programs.device.host.threads import Hosts, resolved
 from gpusync.programs.device.memory import Block, Kind, Memory
+from gpusync.programs.device.report.wording import HostWording
 from gpusync.programs.device.subjects import Tasks
-from gpusync.programs.device.wording import HostWording
 from gpusync.programs.device.work import Box, Copy, HostCall, HostSteps, Launch, Wait, Work
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.process.child import Process, Request

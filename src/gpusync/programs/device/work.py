@@ -11,8 +11,8 @@ from typing import NamedTuple, Protocol, TypeVar
 from gpusync.checker.run.world.memory import Bytes
 from gpusync.checker.run.world.tasks import ScriptStep
 from gpusync.ir.program import Program
+from gpusync.programs.device.code.modules import Kernel
 from gpusync.programs.device.memory import Block
-from gpusync.programs.device.modules import Kernel
 from gpusync.programs.process.child import Request
 from gpusync.programs.process.host_lines import Stack
 from gpusync.runtime.device import Geometry

@@ -10,8 +10,8 @@ import subprocess
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+from gpusync.loading.compilers.nvcc import capability
 from gpusync.loading.fat_binaries import ADD_PTX, PtxImage, best_image
-from gpusync.loading.nvcc import capability
 from gpusync.programs.process import toolkits
 from gpusync.programs.process.building import Built
 from gpusync.programs.process.elf import Elf

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 from gpusync.cache import cached, digest
 from gpusync.checker.settings import Progress
 from gpusync.ir.source import extension
-from gpusync.loading.builds import including
-from gpusync.loading.inputs import Inputs
+from gpusync.loading.compilers.builds import including
+from gpusync.loading.compilers.inputs import Inputs
 from gpusync.programs.process import instrumentation
 from gpusync.programs.process.cuda_units import CudaUnits
 from gpusync.programs.process.glue import LIBRARY

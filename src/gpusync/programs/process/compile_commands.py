@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpusync.loading.nvcc import PASSED_ON, without_architectures
+from gpusync.loading.compilers.nvcc import PASSED_ON, without_architectures
 
 FILE = "compile_commands.json"
 _OUTPUTS = re.compile(r"-(o|MF|MT|x)")

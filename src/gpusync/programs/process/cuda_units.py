@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpusync.ir.source import CompileError, extension
-from gpusync.loading.inputs import Inputs
-from gpusync.loading.nvcc import Build, listed_includes
+from gpusync.loading.compilers.inputs import Inputs
+from gpusync.loading.compilers.nvcc import Build, listed_includes
 from gpusync.loading.second_build import cuda_file
 from gpusync.programs.process import instrumentation, toolkits
 from gpusync.programs.process.glue import objects as glue

@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpusync.ir.source import CompileError, extension
-from gpusync.loading.builds import including
-from gpusync.loading.clang import HipBuild
 from gpusync.loading.clang_source import ClangSource
-from gpusync.loading.inputs import Inputs
+from gpusync.loading.compilers.builds import including
+from gpusync.loading.compilers.clang import HipBuild
+from gpusync.loading.compilers.inputs import Inputs
 from gpusync.programs.process import instrumentation, toolkits
 from gpusync.programs.process.glue import objects as glue
 from gpusync.programs.process.recipes import Recipe

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpusync.ir.source import extension
-from gpusync.loading import clang, nvcc
+from gpusync.loading.compilers import clang, nvcc
 from gpusync.programs.process import toolkits
 from gpusync.targets.amdgpu.chips import CHIPS
 

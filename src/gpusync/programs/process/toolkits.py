@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gpusync.cache import cached, stamp
 from gpusync.ir.source import CompileError
-from gpusync.loading.nvcc import Build, find_nvcc
+from gpusync.loading.compilers.nvcc import Build, find_nvcc
 
 LIBRARIES = "cuda|cu|cublas|cublasLt|cufft|curand|cusparse|cusolver|cudnn|nccl"
 """Each is also the prefix of its functions. The glue takes their place, whether or not it covers a call."""

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from typing import Any
 
 from gpusync import __version__
-from gpusync.loading.edited.cpp import name_for, text_ptx, with_name
+from gpusync.loading.compilers.nvcc import Build
+from gpusync.loading.compilers.nvcc_edited import name_for, text_ptx, with_name
+from gpusync.loading.compilers.nvrtc import NvrtcSource
 from gpusync.loading.edited.files import Rebuild
-from gpusync.loading.imports import after_import
-from gpusync.loading.nvcc import Build
-from gpusync.loading.nvrtc import NvrtcSource
+from gpusync.loading.import_hooks import after_import
 from gpusync.loading.second_build import unoptimised
 from gpusync.programs.process.descriptions import Description
 from gpusync.programs.python import cupy_memory, cupy_random

@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpusync.loading.imports import before_import
+from gpusync.loading.import_hooks import before_import
 
 if TYPE_CHECKING:
     from gpusync.programs.python.client import Client

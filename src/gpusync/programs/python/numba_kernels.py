@@ -10,9 +10,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gpusync.loading.imports import after_import
-from gpusync.loading.numba_ptx import naming_shared_arrays, numba_ptx, with_grid_sync
-from gpusync.programs.device.linking import linked
+from gpusync.loading.compilers.numba_ptx import naming_shared_arrays, numba_ptx, with_grid_sync
+from gpusync.loading.import_hooks import after_import
+from gpusync.programs.device.code.linking import linked
 from gpusync.programs.process.descriptions import Description
 from gpusync.programs.python.client import Client
 from gpusync.programs.python.rebuilds import saved_with_functions

@@ -10,7 +10,7 @@ import ctypes
 import os
 from typing import Any
 
-from gpusync.loading.imports import after_import
+from gpusync.loading.import_hooks import after_import
 from gpusync.programs.python.client import Client
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gpusync.loading.imports import after_import
+from gpusync.loading.import_hooks import after_import
 from gpusync.programs.process.descriptions import Description
 from gpusync.programs.python.client import Client
 

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from gpusync.ir.source import CompileError
-from gpusync.loading.imports import after_import
+from gpusync.loading.import_hooks import after_import
 from gpusync.programs.python.client import Client
 
 OLDEST = (2, 7)

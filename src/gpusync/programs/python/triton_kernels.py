@@ -10,8 +10,8 @@ from typing import Any
 
 import cloudpickle
 
-from gpusync.loading.imports import after_import
-from gpusync.loading.triton_builds import TritonBuild, cache_key
+from gpusync.loading.compilers.triton_builds import TritonBuild, cache_key
+from gpusync.loading.import_hooks import after_import
 from gpusync.programs.process.descriptions import Description
 from gpusync.programs.python.client import Client
 from gpusync.programs.python.rebuilds import saved_with_functions

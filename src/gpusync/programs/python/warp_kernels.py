@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from gpusync.loading.imports import after_import
+from gpusync.loading.import_hooks import after_import
 from gpusync.programs.process.descriptions import Description
 from gpusync.programs.python.client import Client
 from gpusync.programs.python.warp_core import WarpCore

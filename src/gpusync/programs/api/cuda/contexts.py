@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from gpusync.programs.device import allocation
 from gpusync.programs.device.device import Device
-from gpusync.programs.device.hosts import resolved
+from gpusync.programs.device.host.threads import resolved
 from gpusync.programs.device.memory import Block
 from gpusync.programs.device.work import Blocking, call_name
 from gpusync.programs.errors import Error, NotModelled, require

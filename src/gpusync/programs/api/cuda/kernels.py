@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusync.loading.nvcc import capability
+from gpusync.loading.compilers.nvcc import capability
 from gpusync.programs.api.cuda.properties import REGISTERS, generation
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.cuda.table import Int, covers, kernel_at
-from gpusync.programs.device.modules import Kernel
+from gpusync.programs.device.code.modules import Kernel
 from gpusync.programs.device.streams import Stream
 from gpusync.programs.device.work import Blocking, Launch, Wait
 from gpusync.programs.errors import Error, NotModelled, Refused, require

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from gpusync.checker.run.world.rules import Rules
-from gpusync.loading.clang import is_amd
-from gpusync.loading.nvcc import capability
+from gpusync.loading.compilers.clang import is_amd
+from gpusync.loading.compilers.nvcc import capability
 from gpusync.programs.device.memory import GPU_BYTES
 
 REGISTERS = 32

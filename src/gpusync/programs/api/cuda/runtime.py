@@ -22,14 +22,14 @@ from gpusync.programs.api.cuda.headers import Header
 from gpusync.programs.api.cuda.rejections import Rejections
 from gpusync.programs.choices import Choices
 from gpusync.programs.device import copies
+from gpusync.programs.device.code.modules import Modules
 from gpusync.programs.device.device import Device
-from gpusync.programs.device.launches import KernelFailure
+from gpusync.programs.device.execution.launches import KernelFailure
 from gpusync.programs.device.memory import GPU_BYTES, Memory
-from gpusync.programs.device.modules import Modules
 from gpusync.programs.device.operators import Operators
 from gpusync.programs.device.queue import Queue
+from gpusync.programs.device.report.wording import HostWording
 from gpusync.programs.device.streams import Stream
-from gpusync.programs.device.wording import HostWording
 from gpusync.programs.device.work import Blocking, Copy, Fill, call_name
 from gpusync.programs.errors import Error, NotModelled, Refused, require
 from gpusync.programs.process.building import Built

@@ -12,8 +12,8 @@ from gpusync.programs.api.cuda.codes import CODES, IN_THE_DRIVER, STATUSES, Code
 from gpusync.programs.api.cuda.contexts import Context
 from gpusync.programs.api.cuda.rejections import drops_result
 from gpusync.programs.api.cuda.runtime import Runtime
+from gpusync.programs.device.code.modules import Kernel
 from gpusync.programs.device.memory import Pool
-from gpusync.programs.device.modules import Kernel
 from gpusync.programs.device.streams import Event, Stream
 from gpusync.programs.device.work import Blocking, call_name
 from gpusync.programs.errors import Error, Refused, require

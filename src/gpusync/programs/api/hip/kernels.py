@@ -9,7 +9,7 @@ from gpusync.programs.api.cuda.driver.launches import potential_block_size
 from gpusync.programs.api.cuda.kernels import Configuration, issue_launch, planned_launch
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.cuda.table import Int, covers, kernel_at
-from gpusync.programs.device.modules import Kernel
+from gpusync.programs.device.code.modules import Kernel
 from gpusync.programs.device.streams import Event, Stream
 from gpusync.programs.errors import Error, require
 from gpusync.runtime.device import Geometry, Sizes

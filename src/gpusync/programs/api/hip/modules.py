@@ -6,7 +6,7 @@ import itertools
 
 from gpusync.frontends.llvm.module import LlvmModule
 from gpusync.ir.source import CompileError
-from gpusync.loading.inlining import inlined
+from gpusync.loading.compilers.inlining import inlined
 from gpusync.programs.api.cuda.driver import launches
 from gpusync.programs.api.cuda.driver.modules import Module, image_in, path_at
 from gpusync.programs.api.cuda.runtime import Runtime

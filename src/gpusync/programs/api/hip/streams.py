@@ -7,9 +7,9 @@ import struct
 from pathlib import Path
 
 from gpusync.frontends.llvm.module import LlvmModule
-from gpusync.loading.builds import including
-from gpusync.loading.clang import OWN_HEADERS, HipBuild
-from gpusync.loading.inlining import inlined
+from gpusync.loading.compilers.builds import including
+from gpusync.loading.compilers.clang import OWN_HEADERS, HipBuild
+from gpusync.loading.compilers.inlining import inlined
 from gpusync.programs.api.cuda import capture, streams
 from gpusync.programs.api.cuda.kernels import Configuration, issue_launch
 from gpusync.programs.api.cuda.runtime import Runtime

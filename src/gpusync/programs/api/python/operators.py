@@ -6,7 +6,7 @@ import marshal
 
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.cuda.table import Int, covers
-from gpusync.programs.device.footprints import Strided
+from gpusync.programs.device.execution.footprints import Strided
 from gpusync.programs.device.operators import Operand
 from gpusync.programs.device.streams import Stream
 from gpusync.programs.device.work import Blocking

@@ -7,7 +7,7 @@ import itertools
 from gpusync.programs.api.cuda import kernels
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.cuda.table import Int, covers, kernel_at
-from gpusync.programs.device.modules import Kernel
+from gpusync.programs.device.code.modules import Kernel
 from gpusync.programs.errors import Error, require
 from gpusync.runtime.device import Geometry
 

@@ -11,11 +11,11 @@ from gpusync.frontends.module import Module as Code
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.ir.source import CompileError, remembered
 from gpusync.loading import fat_binaries
-from gpusync.loading.nvcc import capability
+from gpusync.loading.compilers.nvcc import capability
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.cuda.table import Int, covers
-from gpusync.programs.device import linking
-from gpusync.programs.device.modules import Unit
+from gpusync.programs.device.code import linking
+from gpusync.programs.device.code.modules import Unit
 from gpusync.programs.device.work import call_name
 from gpusync.programs.errors import Error, NotModelled, Refused, require
 from gpusync.programs.process.descriptions import detached

@@ -5,8 +5,8 @@ from __future__ import annotations
 import struct
 
 from gpusync.ir.tensor_maps import CHUNK, MOST_AXES
-from gpusync.loading.nvcc import capability
-from gpusync.loading.tensor_maps import ADDRESS_LIMIT, Encoding, Pixels
+from gpusync.loading.arguments.tensor_maps import ADDRESS_LIMIT, Encoding, Pixels
+from gpusync.loading.compilers.nvcc import capability
 from gpusync.programs.api.cuda.runtime import Runtime
 from gpusync.programs.api.cuda.table import Int, covers
 from gpusync.programs.errors import Error, Refused, require

@@ -17,10 +17,10 @@ from typing import ClassVar, NamedTuple
 
 from gpusync.cache import cached, stamp
 from gpusync.ir.source import CompileError
-from gpusync.loading.builds import Options, complaint
+from gpusync.loading.compilers.builds import Options, complaint
+from gpusync.loading.compilers.clang_edited import overlay_options
+from gpusync.loading.compilers.inputs import Inputs
 from gpusync.loading.edited.files import Files
-from gpusync.loading.edited.overlay import overlay_options
-from gpusync.loading.inputs import Inputs
 from gpusync.targets.amdgpu.chips import CHIPS
 from gpusync.targets.amdgpu.rocm import rocm_root
 

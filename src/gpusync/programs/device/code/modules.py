@@ -17,15 +17,15 @@ from gpusync.frontends.ptx.module import PtxModule
 from gpusync.ir.program import Program, Variable
 from gpusync.ir.source import remember_as
 from gpusync.loading import fat_binaries, names
+from gpusync.loading.compilers.nvcc import architecture
 from gpusync.loading.folded import SecondModule
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import Entry
-from gpusync.loading.nvcc import architecture
 from gpusync.loading.second_build import may_lose_variables
-from gpusync.programs.device import linking
-from gpusync.programs.device.hip_code import HipCode
+from gpusync.programs.device.code import linking
+from gpusync.programs.device.code.hip_code import HipCode
+from gpusync.programs.device.code.sources import DeviceSources, FoundSource
 from gpusync.programs.device.memory import Block, Kind, Memory
-from gpusync.programs.device.sources import DeviceSources, FoundSource
 from gpusync.programs.errors import NotModelled
 from gpusync.programs.process.binaries import ONLY_MACHINE_CODE
 from gpusync.programs.process.building import Built

@@ -12,9 +12,9 @@ from llvmlite import binding
 from gpusync.frontends.llvm.module import LlvmModule
 from gpusync.ir.source import CompileError
 from gpusync.loading.clang_source import clang_image
+from gpusync.loading.compilers.inlining import inlined
 from gpusync.loading.edited.files import Files, Variation
 from gpusync.loading.image import Image
-from gpusync.loading.inlining import inlined
 from gpusync.programs.process.hip_units import HipUnits
 from gpusync.targets import llvm
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpusync.ir.source import CompileError
-from gpusync.loading.edited.cpp import with_name
+from gpusync.loading.compilers.nvcc_edited import with_name
 from gpusync.loading.edited.files import Files
 
 

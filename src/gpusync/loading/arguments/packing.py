@@ -16,11 +16,11 @@ from gpusync.frontends.python.signature import is_array
 from gpusync.ir import types
 from gpusync.ir.program import align
 from gpusync.ir.types import Scalar
-from gpusync.loading.declarations import Declaration
-from gpusync.loading.local_memory import LocalMemory, local_argument
-from gpusync.loading.multicast import Multicast
-from gpusync.loading.opaque import as_stored
-from gpusync.loading.tensor_maps import TensorMap
+from gpusync.loading.arguments.declarations import Declaration
+from gpusync.loading.arguments.local_memory import LocalMemory, local_argument
+from gpusync.loading.arguments.multicast import Multicast
+from gpusync.loading.arguments.opaque import as_stored
+from gpusync.loading.arguments.tensor_maps import TensorMap
 from gpusync.runtime.arrays.interop import view_of
 from gpusync.runtime.arrays.views import numpy_dtype
 from gpusync.runtime.device import LaunchError

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from gpusync.loading.arguments.declarations import C_TYPES, Declaration, fields_of
 from gpusync.loading.cpp.source import CppSource, read
-from gpusync.loading.declarations import C_TYPES, Declaration, fields_of
 from gpusync.loading.kernel import Entry
 
 _VECTOR = re.compile(r"(?:__)?(?:nv_)?(u?)(\w+?)([234]|8|16)")

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from gpusync.ir.source import CompileError
-from gpusync.loading.builds import Options, complaint, tool_identity
-from gpusync.loading.inputs import Inputs
+from gpusync.loading.compilers.builds import Options, complaint, tool_identity
+from gpusync.loading.compilers.inputs import Inputs
 
 PASSED_ON = re.compile(r"-X\w+|--\w+-options|--?(pre-)?include")
 """The options whose next word is not nvcc's own to read."""

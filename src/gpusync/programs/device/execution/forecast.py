@@ -29,9 +29,9 @@ from gpusync.checker.run.world.memory import Allocation
 from gpusync.checker.settings import Settings
 from gpusync.checker.sweep.choice import swept
 from gpusync.ir.program import Program
-from gpusync.programs.device.effort import Effort
+from gpusync.programs.device.execution.effort import Effort
+from gpusync.programs.device.execution.unchecked import transfer
 from gpusync.programs.device.memory import Block, Kind, Memory
-from gpusync.programs.device.unchecked import transfer
 from gpusync.programs.device.work import Allocate, Copy, Fill, Launch, Work
 from gpusync.runtime.errands import idle_cores
 from gpusync.runtime.room import require_room
@@ -217,7 +217,7 @@ class Forecast:
             is_small = sum(len(each.contents) for each in subject.allocations) <= worth
             if launch.program is not program or program in self._unguessable or not is_small:
                 return
-            from gpusync.programs.device.guesses import guess  # Few checks need the CPU's compiler.
+            from gpusync.programs.device.execution.guesses import guess  # Few checks need the CPU's compiler.
 
             if not (assumed := guess(subject, seconds / 2)):
                 self._unguessable.add(program)

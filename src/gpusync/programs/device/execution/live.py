@@ -27,10 +27,10 @@ from gpusync.checker.run.world.tasks import KernelTask, ScriptTask, Task
 from gpusync.checker.settings import Settings
 from gpusync.ir.program import Instruction
 from gpusync.ir.types import Scope
+from gpusync.programs.device.execution.unchecked import has_unset_source
 from gpusync.programs.device.memory import Block, Memory
+from gpusync.programs.device.report.wording import HostWording
 from gpusync.programs.device.subjects import Tasks, granted_gpus, pieces, read_arguments
-from gpusync.programs.device.unchecked import has_unset_source
-from gpusync.programs.device.wording import HostWording
 from gpusync.programs.device.work import Copy, Launch, Work
 from gpusync.programs.errors import NotModelled
 

@@ -10,9 +10,9 @@ from collections.abc import Callable, Hashable
 
 from gpusync.checker.report.findings import Finding
 from gpusync.checker.run.world.memory import Bytes
+from gpusync.programs.device.execution.unchecked import rows_of
 from gpusync.programs.device.memory import Memory
-from gpusync.programs.device.unchecked import rows_of
-from gpusync.programs.device.wording import HostWording
+from gpusync.programs.device.report.wording import HostWording
 from gpusync.programs.device.work import Box, Computed, Copy, Routine, Work, call_name
 
 Report = Callable[[Hashable, Callable[[], Finding]], None]

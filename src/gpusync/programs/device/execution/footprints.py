@@ -18,8 +18,8 @@ from gpusync.checker.engine.state.cells import ALL_BYTES
 from gpusync.checker.engine.state.sizes import WORD
 from gpusync.checker.run.results import Run
 from gpusync.checker.run.world.memory import Allocation, Bytes
+from gpusync.programs.device.execution.unchecked import rows_of
 from gpusync.programs.device.memory import Memory
-from gpusync.programs.device.unchecked import rows_of
 from gpusync.programs.device.work import Area, Box, Computed, Copy, Fill, Footprint
 
 

@@ -12,8 +12,8 @@ from gpusync.checker.engine.state.codes import CommandKind
 from gpusync.checker.run.world.tasks import ScriptStep
 from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.ops import Op
-from gpusync.programs.device.executor import Executor
-from gpusync.programs.device.hosts import HostAgent, Hosts
+from gpusync.programs.device.execution.executor import Executor
+from gpusync.programs.device.host.threads import HostAgent, Hosts
 from gpusync.programs.device.memory import Block, Memory
 from gpusync.programs.device.subjects import Tasks
 from gpusync.programs.device.work import Work

@@ -17,14 +17,14 @@ from gpusync.checker.run.results import Fault
 from gpusync.checker.run.world.memory import Bytes
 from gpusync.checker.settings import Settings
 from gpusync.checker.source import Location
-from gpusync.programs.device.footprints import as_accesses, of_transfer
-from gpusync.programs.device.launches import STOPPED_BY_HANG, KernelFailure, Launches, failure_among
-from gpusync.programs.device.live import LiveWorld
+from gpusync.programs.device.execution.footprints import as_accesses, of_transfer
+from gpusync.programs.device.execution.launches import STOPPED_BY_HANG, KernelFailure, Launches, failure_among
+from gpusync.programs.device.execution.live import LiveWorld
+from gpusync.programs.device.execution.routines import Report, computed
+from gpusync.programs.device.execution.unchecked import deliver, transfer
 from gpusync.programs.device.memory import Block, Memory
-from gpusync.programs.device.routines import Report, computed
+from gpusync.programs.device.report.wording import HostWording
 from gpusync.programs.device.subjects import Tasks
-from gpusync.programs.device.unchecked import deliver, transfer
-from gpusync.programs.device.wording import HostWording
 from gpusync.programs.device.work import (
     Box,
     Computed,

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpusync.checker.engine.state.cells import ALL_BYTES
 from gpusync.checker.engine.state.sizes import WORD
-from gpusync.programs.device.live import LiveWorld
+from gpusync.programs.device.execution.live import LiveWorld
 from gpusync.programs.device.memory import Block, Memory
 from gpusync.programs.device.work import Work
 from gpusync.programs.process.child import Process

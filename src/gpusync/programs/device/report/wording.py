@@ -11,8 +11,8 @@ from gpusync.checker.report.styled import count
 from gpusync.checker.run.world.memory import Label
 from gpusync.checker.source import Location, source_line
 from gpusync.ir.source import Span
-from gpusync.programs.device.allocation_names import pointer_name
 from gpusync.programs.device.memory import Block, Memory
+from gpusync.programs.device.report.allocation_names import pointer_name
 from gpusync.programs.device.subjects import THE_HOST
 from gpusync.programs.process.child import Request
 from gpusync.programs.process.host_lines import HostLines, Stack

@@ -14,7 +14,7 @@ from gpusync.ir.builder import Builder
 from gpusync.ir.program import Instruction, Program
 from gpusync.ir.rewrite import rewrite
 from gpusync.ir.types import Space
-from gpusync.loading.declarations import Declaration
+from gpusync.loading.arguments.declarations import Declaration
 from gpusync.runtime.launch.refusals import whole_number
 
 

@@ -24,19 +24,19 @@ from gpusync.checker.waivers import FaultWaivers
 from gpusync.ir.attributes import FailureKind
 from gpusync.ir.lockstep import in_step
 from gpusync.ir.types import Scope, Space
-from gpusync.programs.device.effort import Depth, Effort, Plan
-from gpusync.programs.device.footprints import of_run
-from gpusync.programs.device.forecast import Forecast
-from gpusync.programs.device.live import Episode, LiveWorld
+from gpusync.programs.device.execution.effort import Depth, Effort, Plan
+from gpusync.programs.device.execution.footprints import of_run
+from gpusync.programs.device.execution.forecast import Forecast
+from gpusync.programs.device.execution.live import Episode, LiveWorld
+from gpusync.programs.device.execution.unchecked import FastKernel, KernelFailed
 from gpusync.programs.device.memory import Block, Memory
+from gpusync.programs.device.report.wording import HostWording
 from gpusync.programs.device.subjects import Tasks, named_blocks, pieces, read_arguments, write_back
-from gpusync.programs.device.unchecked import FastKernel, KernelFailed
-from gpusync.programs.device.wording import HostWording
 from gpusync.programs.device.work import Computed, Footprint, Launch, Work
 from gpusync.programs.errors import NotModelled
 
 if TYPE_CHECKING:
-    from gpusync.programs.device.findings import ProgramWording
+    from gpusync.programs.device.report.findings import ProgramWording
 
 Excuse = Callable[[Subject, Fault], bool]
 
@@ -231,7 +231,9 @@ class Launches:
         return inspection
 
     def _program_wording(self, launches: Mapping[int, Launch], subject: Subject) -> ProgramWording:
-        from gpusync.programs.device.findings import ProgramWording  # A clean program need not wait for it.
+        from gpusync.programs.device.report.findings import (
+            ProgramWording,  # A clean program need not wait for it.
+        )
 
         return ProgramWording(subject, self._wording, launches)
 

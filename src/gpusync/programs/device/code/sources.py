@@ -10,12 +10,12 @@ from pathlib import Path
 
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.ir.source import CompileError, extension
-from gpusync.loading.edited.cpp import FileSource
+from gpusync.loading.compilers.nvcc import Build
+from gpusync.loading.compilers.nvcc_edited import FileSource
 from gpusync.loading.edited.files import CannotRecompileError, Files
-from gpusync.loading.edited.ptx import lasting_name
-from gpusync.loading.nvcc import Build
+from gpusync.loading.edited.kernels import lasting_name
 from gpusync.loading.second_build import CudaSource
-from gpusync.programs.device import linking
+from gpusync.programs.device.code import linking
 from gpusync.programs.process import compile_commands
 from gpusync.programs.process.building import Built
 from gpusync.programs.process.cuda_units import CudaUnits

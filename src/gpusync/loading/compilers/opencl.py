@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpusync.ir.source import CompileError
-from gpusync.loading.clang import HipBuild, without_architectures
+from gpusync.loading.compilers.clang import HipBuild, without_architectures
+from gpusync.loading.compilers.inputs import Inputs
 from gpusync.loading.edited.files import Files
-from gpusync.loading.inputs import Inputs
 
 _STANDARDS = ("CL1.2", "CL2.0", "CL3.0")
 """Tried in turn if none is named. A driver takes the first."""

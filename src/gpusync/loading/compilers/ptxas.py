@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gpusync.cache import kept
 from gpusync.ir.source import CompileError
-from gpusync.loading.nvcc import find_nvcc
+from gpusync.loading.compilers.nvcc import find_nvcc
 
 
 def cubin(ptx: bytes, arch: str, driver_version: int) -> bytes | None:

@@ -12,9 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpusync.ir.source import remembered
-from gpusync.loading.builds import including
+from gpusync.loading.compilers.builds import including
+from gpusync.loading.compilers.nvcc import Build
 from gpusync.loading.edited.files import EditedFile, Files, edited_file
-from gpusync.loading.nvcc import Build
 
 _INCLUDE_FLAG = re.compile(r"(?:^|\0)(?:-I|--include-path)[=\0]?([^\0]+)")
 

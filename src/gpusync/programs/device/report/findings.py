@@ -17,10 +17,10 @@ from gpusync.checker.run.world.tasks import ScriptTask, Task, is_host_thread
 from gpusync.ir.source import extension
 from gpusync.ir.types import Scope, Space
 from gpusync.programs.device.memory import Block, Kind
-from gpusync.programs.device.python_calls import respelled
+from gpusync.programs.device.report.python_calls import respelled
+from gpusync.programs.device.report.wording import HostWording, at_line
 from gpusync.programs.device.streams import LEGACY
 from gpusync.programs.device.subjects import THE_HOST, Call, read_arguments
-from gpusync.programs.device.wording import HostWording, at_line
 from gpusync.programs.device.work import Launch
 
 _DRIVER_CALL = re.compile(r"cu[A-Z]")

@@ -9,9 +9,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from gpusync.ir.source import CompileError
+from gpusync.loading.compilers.triton_amd import compile_for_amd
 from gpusync.loading.edited.files import Files
 from gpusync.loading.edited.functions import names_in, triton_functions
-from gpusync.loading.triton_amd import compile_for_amd
 
 
 class TritonBuild(NamedTuple):

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import ClassVar, Self, TypeVar
 
 from gpusync.cache import digest, fetch, store
-from gpusync.loading.inputs import Inputs, snapshot
+from gpusync.loading.compilers.inputs import Inputs, snapshot
 
 Defines = Mapping[str, object] | Iterable[str] | str
 Folders = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]

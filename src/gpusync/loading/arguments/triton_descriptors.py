@@ -7,7 +7,7 @@ from typing import Any
 
 from gpusync.frontends.python.signature import is_array
 from gpusync.ir import tensor_maps as fields
-from gpusync.loading.tensor_maps import Encoding, TensorMap
+from gpusync.loading.arguments.tensor_maps import Encoding, TensorMap
 from gpusync.runtime.arrays.array import zeros
 from gpusync.runtime.arrays.interop import view_of
 from gpusync.targets.cpu.variables import aligned_bytes

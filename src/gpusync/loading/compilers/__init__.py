@@ -1,0 +1,1 @@
+"""Run other compilers (nvcc, NVRTC, ptxas, clang, Triton and Numba), and cache what they make."""

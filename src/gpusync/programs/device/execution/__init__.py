@@ -1,0 +1,1 @@
+"""Run the work that a program has issued, and check it."""

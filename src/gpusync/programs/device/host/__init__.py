@@ -1,0 +1,1 @@
+"""Follow what the host's threads do to the memory that they share with kernels."""
