@@ -52,9 +52,10 @@ def _inspection(
     progress: Progress | None,
     **options: Any,
 ) -> tuple[Inspection, list[str]]:
-    """An option is the kernel's if it has a parameter of that name which `args` do not fill.
+    """Build the inspection of one launch.
 
-    The result has a note on each such option.
+    An option goes to the kernel if that has a parameter of the same name which `args` do not fill. The result
+    has a note on each such option.
     """
     given = {name: value for name, value in options.items() if value is not _DEFAULT}
     awaited = _launch_of(launch, caller, DEFAULT_TARGET).kernel.parameter_names[len(args) :] if given else []

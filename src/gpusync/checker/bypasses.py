@@ -1,4 +1,4 @@
-"""Catch the launches that Triton, Numba and CuPy make by themselves, where no stand-in GPU sees them."""
+"""Catch the launches that Triton, Numba and CuPy make by themselves, where no simulated GPU sees them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from gpusync.runtime.device import LaunchError
 from gpusync.runtime.launch.launch import Plan, start
 
 _FLAGS_OFFSET, _IMMUTABLE = 168, 1 << 8
-"""Of `tp_flags` in a 64-bit CPython's type, and `Py_TPFLAGS_IMMUTABLETYPE`."""
+"""The offset of `tp_flags` in a type of 64-bit CPython, and the flag `Py_TPFLAGS_IMMUTABLETYPE`."""
 
 
 def _loaded(kernel: Any, chip: str | None = None) -> Any:
@@ -53,7 +53,10 @@ class _Launcher(NamedTuple):
     kernel: Callable[..., str | None]
     """Takes the method's arguments, and gives the kernel's name, or None if the call is no launch."""
     plan: Callable[..., Plan] | str
-    """Takes the same arguments. For what compiles nothing, it is a text that says where the kernel runs."""
+    """Takes the same arguments.
+
+    For an interpreter or a simulator, it is words that say where the kernel runs.
+    """
 
 
 _LAUNCHERS = {

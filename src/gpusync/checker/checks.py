@@ -1,6 +1,6 @@
-"""Check, then take effect: keep the reports of a program's launches, and decide whether it goes on.
+"""Keep the reports of a program's launches, and decide after each check whether the program goes on.
 
-Nothing here knows where a launch came from. checker/diversion.py brings Python's launches.
+Nothing here knows where a launch came from. checker/diversion.py handles Python's launches.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from gpusync.checker.run.results import SURVIVED, Hang, Run
 
 
 class StopAt(Enum):
-    """What a program does not go on past."""
+    """What makes a program stop."""
 
     FINDING = auto()
     """Any finding. An inconclusive launch goes on, unchecked."""
@@ -42,14 +42,14 @@ class Checks:
         self.stop_at = stop_at
         self.reports: list[Report] = []
         self.known: set[Hashable] = set()
-        """The faults reported so far, with their echoes.
+        """The faults reported so far, and those that they caused.
 
-        An inspection that is given these goes on past them.
+        An inspection that is given these ignores them.
         """
 
     @property
     def report(self) -> Report:
-        """Of all the launches so far."""
+        """The merged report of all the launches so far."""
         return Report.merge(self.reports)
 
     def judge(self, inspection: SubjectInspection) -> Verdict:

@@ -29,7 +29,7 @@ PATIENCE = 60.0
 """The seconds for which a launch is held while some thread neither launches its partner nor waits."""
 _LOOK_EVERY = 0.02
 _STILL_FOR = 0.1
-"""The seconds for which every thread has to stand still before nothing is taken to be able to come."""
+"""For how many seconds every thread must be blocked before a held launch is taken to have no partner."""
 _TARGET_FOR_LANES = {32: DEFAULT_TARGET, 64: "gfx942"}
 
 
@@ -38,11 +38,11 @@ class InconclusiveWarning(UserWarning):
 
 
 class Stop(SystemExit):
-    """Ends a script that cannot usefully go on, past its own handlers. Other threads end on it silently."""
+    """Ends a script that cannot usefully go on, bypassing its handlers. Other threads end on it silently."""
 
 
 class Diversion:
-    """One thread at a time checks, takes effect or looks at the groups, holding `_turn`."""
+    """Receives Python's launches. Only the thread that holds `_turn` may check one or touch the groups."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Diversion:
         self._turn = threading.Condition()
         self._groups: list[Group] = []
         self._arrivals: dict[Member, None] = {}
-        """The launches whose threads wait for the turn, and that nobody has looked at."""
+        """The launches whose threads are waiting for the turn, and that no other thread has checked."""
         self._inside: list[threading.Thread] = []
         """The threads that have the turn, or wait for a held launch."""
         self._returned: list[Member] = []
@@ -185,7 +185,7 @@ class Diversion:
         self._check([*earlier, member], groups)
 
     def _admit_waiters(self, member: Member) -> None:
-        """Let those launches go first that were made during this one's check, and may be waiting for it.
+        """First admit the launches that were made during this one's check, if they may be waiting for it.
 
         Nothing orders two calls that overlap, so the verdict must not depend on which got the turn.
         """
@@ -235,7 +235,11 @@ class Diversion:
             group.memory = stalled.outputs
 
     def _judge(self, members: Sequence[Member], inspection: JointInspection) -> None:
-        """Launch for real, or keep the first run if that is unsafe or differs from what was checked."""
+        """Judge the launches and let them take effect.
+
+        They run for real if that is safe and is the code that was checked. Otherwise the first run's results
+        are written back.
+        """
         self._seen(inspection)
         verdict, report = self._checks.judge(inspection), inspection.report
         has_had_effect = any(member.has_ended for member in members)
@@ -263,7 +267,10 @@ class Diversion:
             member.has_ended = True
 
     def _stop(self, members: Sequence[Member], report: Report) -> None:
-        """A test or a child process may catch the error and launch again, but a script is over."""
+        """Give the members an error to raise.
+
+        A test or a child process may catch it and go on; a script ends.
+        """
         self.has_stopped = self._checks.stop_at is StopAt.FAILURE
         error = Stop() if self.has_stopped else CheckError(report)
         for member in members:
@@ -285,7 +292,7 @@ class Diversion:
                 for group in list(self._groups):
                     self._catch_up(group)
                 if now[0] is None or now != before or now[1] != self._groups:
-                    # A first look proves nothing, so it does not end a launch that has long been held.
+                    # On the first look no thread has had time to stand still, so no group is given up yet.
                     if before[1]:
                         self._give_up_overdue()
                     before, still_since = now, time.monotonic()
@@ -305,7 +312,7 @@ class Diversion:
             del self._awaited[thread]
 
     def _catch_up(self, group: Group) -> None:
-        """Python itself may have written what the group waits for. The group then starts that much later."""
+        """Check the group again if Python has written its memory, since that may be what the group waits for."""
         if name := group.inspection.copies.first_difference(group.memory):
             if group.has_had_effect:
                 self._give_up(group, f"Python changed `{name}` between the launches that it was checked with")
@@ -338,7 +345,7 @@ class Diversion:
 
 
 def _run_now(member: Member) -> None:
-    """A failure belongs to the launch's own thread."""
+    """Run a launch for real, and keep any error for the launch's own thread to raise."""
     try:
         member.plan.run()
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Where a raw fault is, in the user's terms. That decides when two faults are the same."""
+"""Classify raw faults, and say when two of them are the same fault in the user's code."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ def early_steps(subject: Subject, race: Race) -> list[Step]:
 
 
 def reads_through_cache(race: Race) -> bool:
-    """The read-only cache never sees the launch's own writes, whatever orders them."""
+    """Whether one access is a load through the read-only cache, which no fence makes see the launch's writes."""
     return not race.is_between_tasks and any(
         step.site.instruction.attribute is AccessKind.NONCOHERENT for step in steps_of(race)
     )
@@ -113,7 +113,7 @@ def in_elements(place: Place, site: Site, program: Program) -> Place:
 
 
 def in_mbarriers(place: Place) -> Place:
-    """A small array of bytes is taken to be all mbarriers. In a large one, they go by their offsets."""
+    """Index a small array of bytes as an array of mbarriers. In a large array, keep the offset in bytes."""
     if place.index != (place.offset,) or place.shape[0] > MOST_MBARRIERS * MBARRIER_BYTES:
         return place
     return replace(place, index=(place.offset // MBARRIER_BYTES,), shape=(place.shape[0] // MBARRIER_BYTES,))

@@ -1,7 +1,7 @@
-"""Launches that wait for others, kept as a group until the rest of the group has come.
+"""Launches that wait for others, which are held as a group until the rest of the group has come.
 
-A group is checked again from its first memory whenever a launch joins it. A member that ends in such a check
-returns to its thread with its results, since that thread may have the next member to launch.
+A group is checked again from its initial memory whenever a launch joins it. A member that ends in such a
+check returns to its thread with its results, since that thread may have the next member to launch.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ class Member:
 class Group:
     members: list[Member]
     inspection: JointInspection
-    """The latest, in which some members hang."""
+    """The group's latest check, in which some members hang."""
     memory: Sequence[Bytes]
     """What the members' memory holds now, unless something else has written it."""
     since: float = field(default_factory=time.monotonic)
@@ -81,7 +81,7 @@ class Group:
 
 
 def placed(members: Sequence[Member]) -> list[PlacedLaunch]:
-    """Each on the device where it really runs. A GPU keeps its number if the checker has such a number."""
+    """Place each member on the device where it really runs. A GPU keeps its ordinal if the checker has it."""
     gpus = list(dict.fromkeys(gpu for member in members if isinstance(gpu := member.plan.device, Gpu)))
     numbers = [gpu.ordinal for gpu in gpus]
     if len(set(numbers)) < len(numbers) or any(number >= MOST_GPUS for number in numbers):

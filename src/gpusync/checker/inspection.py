@@ -1,6 +1,6 @@
 """Check one subject: explore it, diagnose what fails, and write the report.
 
-What diagnoses and words a fault is imported only once there is one, since a clean check would wait for it.
+What diagnoses and words a fault is imported only once there is one, so that a clean check starts sooner.
 """
 
 from __future__ import annotations
@@ -59,9 +59,10 @@ class SubjectInspection:
         self.subject = subject
         self.settings = settings
         self.known: set[Hashable] = set()
-        """The identities of faults that have been reported already, which the check goes on past."""
+        """The identities of the faults that have been reported already, which the check ignores."""
         self.most_schedules = INTRICATE.schedules
-        """Unless the settings give their number. A caller may lower it for a kernel that it knows."""
+        """The limit when the settings give no number. A caller may lower it for a kernel that it has checked.
+        """
         self.waiver = FaultWaivers(self.subject).reason
 
     @functools.cached_property
@@ -119,7 +120,10 @@ class SubjectInspection:
 
     @functools.cached_property
     def second_build(self) -> Unfolding | Optimising:
-        """nvcc's code is checked optimised and clang's as written. Each hides faults of the other form."""
+        """nvcc's code is checked optimised, and clang's as written.
+
+        The other form may have faults of its own.
+        """
         if any(task.vary for task in self.subject.kernels):
             return Optimising(self.subject, self.exploration, self._diagnoses, self.explore, self.ignores)
         return Unfolding(self.subject, self.exploration, self.explore, self.ignores)
@@ -167,7 +171,7 @@ class SubjectInspection:
         return [self.wording.finding(Diagnosis(fault, self.subject, run)) for fault in faults[:1]]
 
     def _unreached(self, task: KernelTask) -> list[Site]:
-        """One site for each piece of the user's synchronization in a kernel of which nothing ran."""
+        """Give a site for each barrier, fence or atomic in the user's code that no run reached."""
         ran = {written_at(self.subject.sites[index].span) for index in self.exploration.reached}
         kernel = self.subject.layout.placed[self.subject.tasks.index(task)].code.kernel
         sites = (site for site in (kernel.sites if kernel else ()) if synchronizes(site))
@@ -206,7 +210,7 @@ class SubjectInspection:
         ]
 
     def _blocks_needed(self, task: KernelTask) -> int:
-        """A cluster's blocks always run together, so they ask nothing of the user."""
+        """How many blocks must be resident together. A cluster's blocks always are, so they are not reported."""
         at_once = self.exploration.blocks_at_once if len(self.subject.kernels) == 1 else 1
         return at_once if at_once > math.prod(task.geometry.cluster) else 1
 

@@ -21,7 +21,7 @@ from typing import Any
 from gpusync.checker.report.report import Report
 
 VARIABLE = "GPUSYNC_MAILBOX"
-"""Names the folder to a child. It is empty for one that is not to be supervised."""
+"""The environment variable that gives a child the folder. It is empty for a child that is not supervised."""
 
 
 class Presence:
@@ -44,7 +44,7 @@ class Presence:
             path.unlink(missing_ok=True)
 
     def close(self) -> None:
-        """The lock lasts for as long as another process has the same open file."""
+        """Close the file. The lock stays held for as long as a forked process has the same file open."""
         self._file.close()
 
 

@@ -1,4 +1,4 @@
-"""Rebuild a launch's arguments round the arrays that a run left."""
+"""Rebuild a launch's arguments, with the arrays that a run left in place of the original ones."""
 
 from __future__ import annotations
 

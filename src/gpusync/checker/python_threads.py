@@ -1,7 +1,7 @@
-"""Tell whether any Python thread could still launch a kernel, from where each thread's stack stands.
+"""Tell whether any Python thread could still launch a kernel, by looking at each thread's stack.
 
 The standard library's untimed waits are recognised: joins, futures, events, queues, conditions and idle pool
-workers. A thread in any other call, such as `sleep` or a bare lock's `acquire`, is taken to come back.
+workers. A thread in any other call, such as `sleep` or a bare lock's `acquire`, is assumed to return from it.
 """
 
 from __future__ import annotations
@@ -31,10 +31,10 @@ class PythonThreads:
     def __init__(self) -> None:
         self._older = set(threading.enumerate()) - {threading.current_thread()}
         self.busy = ""
-        """The name of the thread that last kept `standstill` from being one."""
+        """The name of the last thread that `standstill` found busy."""
 
     def standstill(self, held: Collection[threading.Thread]) -> Standstill | None:
-        """None if some thread that is not `held` may yet launch.
+        """Give where every thread waits, or None if some thread that is not `held` may yet launch.
 
         The threads are looked at one by one while they run, so only two equal answers in a row are proof.
         """
@@ -71,8 +71,9 @@ class PythonThreads:
 
 
 def _other_frames() -> dict[int, FrameType]:
-    """With the caller's own frame they would form a cycle, and be freed late and in any order.
+    """Give the innermost frame of every other thread.
 
+    The caller's own frame would form a reference cycle, and the frames would then be freed in any order.
     Their locals may hold an LLVM module, which crashes the process if it is freed after its context.
     """
     frames = sys._current_frames()
@@ -81,7 +82,7 @@ def _other_frames() -> dict[int, FrameType]:
 
 
 def _files(thread: threading.Thread, frame: FrameType) -> list[str]:
-    """Those of the functions that a thread is in, or that it is about to call."""
+    """Give the files of the functions that a thread is in, and of the one that it is about to call."""
     files = [each.f_code.co_filename for each, _ in traceback.walk_stack(frame)]
     target = thread.function if isinstance(thread, threading.Timer) else getattr(thread, "_target", None)
     return [*files, target.__code__.co_filename] if inspect.isfunction(target) else files

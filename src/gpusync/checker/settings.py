@@ -1,4 +1,4 @@
-"""What a user chooses for a check. Importing this costs nothing."""
+"""What a user chooses for a check. This module imports nothing that is slow."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 DEFAULT_TARGET = "sm_90"
 
 Progress = Callable[[str, float], None]
-"""Told what is under way, and how much of that is done, from 0 to 1."""
+"""A callback that is given what is under way, and how much of that is done, from 0 to 1."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Find the memory behind an address, or refuse the access. No pointer of a kernel's is ever followed."""
+"""Find the memory behind an address, or refuse the access. A kernel's pointer is never dereferenced."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _search(thread: Thread, site: Site, address: U64) -> Bool:
         site.visitors = ~(u32(1) << region.rank)
         if is_remote(thread, region):
             note_visit(thread, site, region, address)
-    # A site with no room searches again at each access, since the answer may differ by thread or by moment.
+    # With `room` at 0 the site searches again at each access, since the answer may differ by thread or time.
     if region.lifetime.what and not precedes_grid(thread, region.lifetime.thread):
         site.room = 0
         check_lifetime(thread, site, writes, address)
@@ -150,10 +150,11 @@ def _objection(thread: Thread, site: Site, region: Region, address: U64, writes:
 
 @function
 def _preserve(world: World, region: Region, writes: Bool) -> Bool:
-    """Keep the region's first contents for other runs. False if this run has to start again.
+    """Keep the region's initial contents for other runs. Give False if this run has to start again.
 
-    A live run works on the program's memory and saves a copy. It does so at any access to mapped memory,
-    since the host changes that unasked. Any other run leaves the original alone, and works on the copy.
+    A live run works on the program's memory and saves a copy. For mapped memory it does so at any access,
+    since the host may write there at any time. Any other run leaves the original alone, and works on the
+    copy.
     """
     if not writes and not (world.is_live and region.is_mapped):
         return True

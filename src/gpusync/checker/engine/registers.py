@@ -1,7 +1,7 @@
-"""Judge the accesses to a `wgmma`'s registers, which the kernel follows with marks.
+"""Judge the accesses to a `wgmma`'s registers. The instrumented kernel keeps a *mark* beside each.
 
-A mark has the site that set it in its low half. Its high half has the open group of the warpgroup or, if the
-register waits for a fence, the block's tick.
+A mark has the site that set it in its low half. Its high half has the warpgroup's open group or, if the
+register needs a fence, the block's tick.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def mark_register(thread: Thread, index: U32) -> U64:
 
 @function(inline=False)
 def test_register(thread: Thread, index: U32, mark: U64) -> None:
-    """The detail of a missing wait is how many groups have been committed, from the register's own on."""
+    """Report an access that lacks its fence or wait. A wait's detail is the groups committed since the mark."""
     site, then, operations = thread.grid.sites[index], u32(mark >> 32), operations_of(thread)
     if site.role == Role.WGMMA_FENCE:
         if not thread.warp.fenced_at:

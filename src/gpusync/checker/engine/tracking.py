@@ -24,7 +24,7 @@ from gpusync.runtime.cpu.lanes import lowest
 
 @function
 def _bits(world: World, index: U32) -> U64:
-    """A value that has been used once is no longer followed."""
+    """Give a taint's suspect bits. A value that has been used has none, since it need not be followed again."""
     taint = world.tracking.taints[index]
     return u64(0) if taint.is_used else taint.bits
 
@@ -53,7 +53,10 @@ def _new(world: World, source: U8, bits: U64, left: U32, right: U32, is_unset_co
 
 @function(inline=False)
 def _joined(world: World, first: U32, second: U32, bits: U64, moves: Bool) -> U32:
-    """The taint of a value with these suspect bits, which come from two others and may only have moved."""
+    """Give the taint of a value with these suspect bits, made from two others.
+
+    `moves` says if only by moving.
+    """
     taints = world.tracking.taints
     left = first if _bits(world, first) else u32(0)
     right = second if _bits(world, second) and second != left else u32(0)

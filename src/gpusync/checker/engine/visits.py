@@ -1,7 +1,8 @@
-"""Keep accesses to a block's shared memory within that block's life (CUDA's guide, on distributed memory).
+"""Check that a block's shared memory is accessed only while that block runs, as CUDA's guide requires.
 
-A visitor must know that the block has started, and the block must know before it ends that the visit is over.
-Only the order of execution matters here, so a relaxed barrier or a narrow scope will do.
+A *visit* is an access to the shared memory of another block in the cluster. The visitor must know that the
+block has started, and the block must know before it ends that the visit is over. Only the order of execution
+matters here, so a relaxed barrier or a narrow scope is enough.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ def is_remote(thread: Thread, region: Region) -> bool:
 @function
 def may_be_alone(thread: Thread) -> bool:
     """Whether nothing has shown the thread that the other blocks of its cluster have started."""
-    # Only a run with fresh loads notes signals, which may be how the thread knows.
+    # A signal may show it too. A run with stale loads notes no signals, so it gets the benefit of the doubt.
     block = thread.block
     return not (block.cluster_passes or block.has_heard_of_others or thread.world.strategy.is_stale)
 
@@ -39,7 +40,7 @@ def note_visit(thread: Thread, site: Site, region: Region, address: U64) -> None
     world = thread.world
     if may_be_alone(thread):
         report(thread, site, Reason.BLOCK_NOT_STARTED, NOBODY, NOBODY, unique_address(thread, address))
-    # The mbarrier that an asynchronous operation signals answers for its accesses.
+    # An asynchronous operation's accesses are judged by the mbarrier that it signals.
     if site.agent and (not site.is_mbarrier or site.queue == Queue.TRACKED):
         return
     if not thread.has_visited:

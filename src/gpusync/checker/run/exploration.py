@@ -28,7 +28,7 @@ FIXED = Allowance(8, 1 << 26)
 """The schedules that are not random find the most faults, so they get the largest budget."""
 USUAL = Allowance(32, STEP_BUDGET)
 INTRICATE = Allowance(384, 1 << 18)
-"""The budget for a protocol of several atomics, whose fault may be no race and show in one run of eighty."""
+"""The budget for a protocol of several atomics. Its fault may be no race, and show in one run of eighty."""
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,11 @@ def explore(
     most: int = INTRICATE.schedules,
     begun: SideBySide | None = None,
 ) -> Exploration:
-    """Run `first`, if given, and then `count` of the seed's schedules, or all that are needed up to `most`.
+    """Run the schedule `first`, if given, and then the seed's schedules.
 
-    `progress` is told the schedule's number, how many are planned, the blocks ended and how many there are.
-    `begun` may have some of the runs already.
+    `count` fixes their number. Otherwise as many run as the kernel needs, up to `most`. `progress` is given
+    the schedule's number, how many are planned, the blocks that have ended and the number of blocks. `begun`
+    may hold runs that were started earlier.
     """
     runs: list[Run] = []
     signals = Signals(subject)
@@ -127,7 +128,7 @@ def _slimmed(run: Run) -> Run:
 def begin(
     subject: Subject, seed: int, count: int | None, most: int, progress: Progress
 ) -> tuple[SideBySide, Run]:
-    """Make the first run of an exploration that is yet to come, and leave the others to idle cores."""
+    """Make the first run ahead of its exploration, and start the later runs on idle cores."""
     begun = SideBySide(subject)
 
     def later(last: int) -> Iterator[Schedule]:
@@ -172,7 +173,10 @@ def _with_signals_judged(
 
 
 def _has_chained_dependents(subject: Subject) -> bool:
-    """What a dependent's dependent knows may hang on which thread of a block is the first to signal."""
+    """Whether one dependent launch is the primary of another.
+
+    The second's starting clock may then depend on which thread of a block signals first.
+    """
     dependents = {
         index: task.primary
         for index, task in enumerate(subject.tasks)
@@ -182,10 +186,10 @@ def _has_chained_dependents(subject: Subject) -> bool:
 
 
 def _needed(subject: Subject, first: Run) -> int:
-    """Say how many schedules are needed. One is enough if it had no fault and left its threads no choice.
+    """Say how many schedules are needed. One is enough if it had no fault and no order could change it.
 
-    When several lanes' stores race harmlessly, though, a run remembers only the last lane. That lane's
-    next store then races with nothing, so the reversed schedule is needed too.
+    The exception is a harmless race between several lanes' stores. The shadow keeps only the last lane's
+    store, so that lane's next store appears to race with nothing. The reversed schedule finds that race.
     """
     had_choice = any(depends_on_schedule(subject.sites[index]) for index in first.reached)
     if not (first.faults or had_choice or subject.is_clustered or _has_chained_dependents(subject)):

@@ -25,10 +25,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Race:
-    """Two accesses that nothing orders.
-
-    Of all such pairs at these two sites, their threads are furthest apart.
-    """
+    """Two accesses that nothing orders. Of all such pairs at two sites, these threads are furthest apart."""
 
     first: Step
     second: Step
@@ -59,7 +56,7 @@ class Race:
 
 
 class Conflict(NamedTuple):
-    """Two strong accesses that nothing orders, in the engine's numbers. Most are harmless: see signals.py."""
+    """Two strong accesses that nothing orders, as the engine numbers them. signals/judging.py judges them."""
 
     pair: tuple[int, int]
     """The sites of the earlier access and of the later one."""
@@ -164,7 +161,7 @@ class Waiting(NamedTuple):
 
 @dataclass(frozen=True)
 class Hang:
-    """A proof: every thread is blocked, or the whole state of the world came round again."""
+    """A proved hang: every thread is blocked, or the whole state of the world has repeated."""
 
     waiting: tuple[Waiting, ...]
     """The threads that spin come first."""
@@ -255,10 +252,7 @@ class Outputs(NamedTuple):
 class Run:
     schedule: Schedule
     faults: tuple[Fault, ...]
-    """There is one for each reason and pair of sites, in the order seen.
-
-    Later faults may be echoes of the first.
-    """
+    """One fault for each reason and pair of sites, in the order seen. The first may have caused the rest."""
     notes: tuple[Note, ...]
     """The harmless findings: SAME_VALUE, CONVENTION, and any ABSENT_SOURCE that made no difference."""
     inconclusive: Inconclusive | None
@@ -272,15 +266,15 @@ class Run:
     """What each of the subject's allocations holds afterwards. One that was never written is not copied."""
     printed: str
     blocks_at_once: int
-    """The most blocks that were under way when one woke an earlier one.
+    """The most blocks that were running when one of them woke an earlier block.
 
-    The first schedule needs that many.
+    For the first schedule, this is how many blocks must be resident together.
     """
     steps: int
     stale_loads: int
     """The loads that returned an older value than the newest, and the stores that went before it."""
     conflicts: tuple[Conflict, ...] = field(default=(), repr=False)
-    """A run with stale loads looks for none."""
+    """The unordered pairs of strong accesses. A run with stale loads records none."""
     diverged: bool = False
     """Whether the run stopped short, because the host would have done something other than was recorded."""
     log: Log | None = field(default=None, repr=False)
@@ -298,7 +292,7 @@ class Run:
     footprints: dict[int, tuple[Bytes, Bytes]] = field(default_factory=dict, repr=False)
     """If the subject asks, what `Execution.footprints` gives."""
     is_swept: bool = False
-    """Whether this is a sweep's run. That stands for every schedule, and has no distances in `reached`."""
+    """Whether the sweep made this run. It then stands for every schedule, and `reached` has no distances."""
 
     @property
     def ok(self) -> bool:

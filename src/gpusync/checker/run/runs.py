@@ -37,12 +37,13 @@ class FirstPass(NamedTuple):
 
 
 def run(
-    subject: Subject, schedule: Schedule, progress: Progress | None = None, settled: Collection[int] = ()
+def run(
 ) -> Run:
-    """A run goes on after a race. A thread that fails stops there, and the others go on as far as they can.
+    """Run one schedule, and judge its suspect values.
 
-    Only the first schedule keeps what the kernels print. `settled` are the sites whose unset bytes an earlier
-    run has followed.
+    A run goes on after a race. A thread that fails stops, and the others go on as far as they can. Only the
+    first schedule keeps what the kernels print. `settled` are the sites whose unset bytes an earlier run has
+    followed.
     """
     return judged(subject, first_pass(subject, schedule, progress), progress, settled)
 
@@ -88,7 +89,7 @@ def first_pass(
 def judged(
     subject: Subject, first: FirstPass, progress: Progress | None, settled: Collection[int] | None
 ) -> Run:
-    """Make the further passes that it takes to say what a run means."""
+    """Make the further passes that decide which of the first pass's suspects are faults."""
     schedule, options, result, footprints = first
     if not subject.layout.fits:
         return result

@@ -1,4 +1,4 @@
-"""Make a subject's runs on several cores, and hand over each as if it had been made in its turn."""
+"""Make a subject's runs on several cores, with the same results as if they were made one after another."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from gpusync.runtime import errands
 from gpusync.runtime.lookahead import Lookahead
 
 FOLLOWED = Allowance(32, 1 << 19)
-"""The budget for following unset bytes again, at a site whose values an earlier schedule has dropped."""
+"""The budget for following unset bytes again, at a site whose values an earlier schedule did not use."""
 WORTH_A_CORE = 1 << 15
-"""In steps. A shorter run is mostly Python, which only one thread can run at a time."""
+"""The fewest steps for which a run gets a core. Shorter runs are mostly Python, which holds the GIL."""
 
 
 def is_worth_a_core(steps: int) -> bool:
@@ -38,9 +38,12 @@ class SideBySide:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
         self.meanwhile: Callable[[Run], bool] | None = None
-        """Is given the first run while a core is idle during a later one. It says whether it found work."""
+        """Work for a core that is idle during a later run.
+
+        It takes the first run, and says if it did anything.
+        """
         self.during_first: Progress | None = None
-        """Is called between the slices of a long first run that is made in its turn."""
+        """Called between the slices of a long first run, unless that run was made early."""
         self._first: Run | None = None
         self.early: Run | None = None
         """The first run, if it was made before the exploration."""
@@ -95,7 +98,7 @@ class SideBySide:
         return result
 
     def begin(self, schedules: Iterable[Schedule]) -> None:
-        """Leave these to idle cores, since runs are known to be long."""
+        """Start these schedules on idle cores. The caller knows that runs are long."""
         self._most_steps = max(self._most_steps, WORTH_A_CORE, 1)
         self._ahead.expect(schedules)
 
@@ -112,7 +115,9 @@ class SideBySide:
         progress = functools.partial(self._progress, schedule)
         first = first_pass(self.subject, schedule, progress)
         if first.has_suspects and not self._first and schedule is not self._awaited:
-            errands.pause()  # A fault in the first run mostly ends the check, and judging is partly Python.
+            # A fault in the first run usually ends the check, so wait for that run before judging this one,
+            # which needs the GIL.
+            errands.pause()
         settled = self._settled
         return _Made(first, settled, judged(self.subject, first, progress, settled))
 

@@ -91,9 +91,11 @@ class Site:
 
     @property
     def is_one_space(self) -> bool:
-        """In OpenCL every atomic below seq_cst is, also one that `tune` has weakened to that.
+        """Whether the site orders only its own address space.
 
-        One that signals.py has raised is not, since it stands for any fence that its author could have added.
+        In OpenCL that is so of every atomic below seq_cst, including one that `tune` has weakened. An atomic
+        that a probe has strengthened orders all spaces, since it stands for any fence that its author could
+        have added.
         """
         if self.is_strong and self.span.dialect == OPENCL:
             return self.order is not Order.SEQ_CST and self.order <= self.instruction.order

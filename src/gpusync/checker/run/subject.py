@@ -1,4 +1,4 @@
-"""A world that is ready to be checked, any number of times: its tasks and its first memory."""
+"""A subject is a world that can be checked any number of times: its tasks and its initial memory."""
 
 from __future__ import annotations
 
@@ -42,14 +42,16 @@ class Subject:
     """How many blocks of a grid can run at once, if that is not what the target holds."""
     overrides: Overrides = field(default_factory=dict, repr=False)
     step_limit: int | None = None
-    """The steps with no thread's end that make a run inconclusive. For the default, see long_loops.py."""
+    """How many steps with no thread ending make a run inconclusive. passes/driver.py has the default."""
     copies: Copies | None = field(default=None, repr=False)
     is_partial: bool = False
-    """Whether a program goes on to issue work that these tasks might wait for, so that waiting is no hang."""
+    """Whether the program may later issue work that these tasks wait for. Their waiting is then no hang."""
     keeps_footprints: bool = False
     """Whether the first schedule's run is to say which bytes it read and wrote."""
     always_used: frozenset[Instruction] = field(default=frozenset(), repr=False)
-    """Accesses whose races are faults with no need to follow their values, as an earlier check did."""
+    """Accesses whose values an earlier check found to be used, so their races are faults without a further
+    pass.
+    """
 
     @cached_property
     def layout(self) -> Layout:
@@ -71,10 +73,7 @@ class Subject:
 
     @cached_property
     def program(self) -> Program:
-        """All the code that the tasks run, to be searched and not run.
-
-        The host's accesses are one function.
-        """
+        """All the code of the tasks, for analysis and not for running. The host's accesses form one function."""
         programs = list(dict.fromkeys(task.program for task in self.kernels))
         if len(programs) == 1 and len(self.kernels) == len(self.tasks):
             return programs[0]
@@ -94,7 +93,10 @@ class Subject:
         return not self.is_clustered and not any(map(depends_on_schedule, self.sites))
 
     def overridden(self, changes: Mapping[int, tuple[Order, Scope]]) -> Subject:
-        """With another order and scope at these sites. A relaxed fence does nothing. Nothing is compiled."""
+        """Give a variant with another order and scope at these sites, without compiling anything.
+
+        To remove a fence, make it relaxed.
+        """
         added = {self.sites[index].instruction: change for index, change in changes.items()}
         return replace(self, overrides={**self.overrides, **added})
 
@@ -176,7 +178,7 @@ def prepare_together(
 
 @delaying_forks()
 def _refuse_large_shared_arrays(variant: Variant, rules: Rules) -> None:
-    """Refuse a Python kernel as compiling it would. Another compiler's kernel has passed that compiler."""
+    """Refuse a Python kernel whose shared arrays do not fit. Other kernels have passed their own compilers."""
     if not isinstance(variant, PythonVariant):
         return
     # Near the limit the target's own code decides, since it may declare more, as for AMD's named barriers.

@@ -1,8 +1,9 @@
 """Give each asynchronous access an epoch that only its completion covers.
 
-An operation makes its accesses when it is issued, but they count as unfinished until a wait. Each belongs to
-a `Queue` of its thread, warp or warpgroup, in which operations complete in order. Its tick names the queue
-and its place there, and a clock holds, under each thread, how far each of its queues is known to have got.
+An operation makes its accesses when it is issued, but they count as unfinished until a wait. Each operation
+belongs to a `Queue` of its thread, warp or warpgroup, in which operations complete in order. Its tick holds
+the queue and its *place* in that queue. For each queue of each thread, a clock holds the last place that is
+known to have completed.
 """
 
 from __future__ import annotations
@@ -148,7 +149,7 @@ def commit(thread: Thread, index: U32) -> None:
 
 @function(inline=False)
 def wait(thread: Thread, index: U32, newest: U32) -> None:
-    """A wait for bulk groups is in the queue of their writes, or in that of their reads alone."""
+    """Wait for all but the `newest` groups. For bulk groups, the site's queue says if only reads are awaited."""
     site = thread.grid.sites[index]
     if not log_step(thread, site, EventKind.ASYNC_WAIT, newest):
         return

@@ -1,14 +1,14 @@
-"""Vector clocks, which say what happened before the present of a thread.
+"""Vector clocks, which say what happened before a thread's next event.
 
-This is FastTrack's scheme (Flanagan and Freund, PLDI 2009), with two departures for the sake of scale. All
-the threads of a block share one logical time, its tick, so an access's epoch is its thread and its block's
-tick. And a clock is a trie over the digits of threads' numbers, in which the floor of a node covers all that
-the threads under it did up to that tick. A block that has passed a barrier is thus one node, and so is a
-grid that has finished.
+This is FastTrack's scheme (Flanagan and Freund, PLDI 2009), with two changes for the sake of scale. All the
+threads of a block share one logical time, its *tick*, so an access's epoch is its thread and its block's
+tick. And a clock is a trie over the digits of threads' numbers, in which a node's floor covers all that the
+threads under it did up to that tick. A block that has passed a barrier is thus one node, and so is a grid
+that has finished.
 
-What a thread knows through barriers and whole-warp syncs is in the floors of its own `Block` and `Warp`, so a
-lone kernel that has nothing else never builds a trie. views.py lists the tries of which a clock is made, and
-agents.py has the epochs of asynchronous accesses.
+A thread *knows* what its clock covers. What it knows through barriers and whole-warp syncs is kept in the
+floors of its own `Block` and `Warp`, so a kernel with no other synchronization never builds a trie. views.py
+lists the tries of which a clock is made, and agents.py has the epochs of asynchronous accesses.
 """
 
 from __future__ import annotations
@@ -115,7 +115,7 @@ def _covers_plainly(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
 
 @function(inline=False)
 def _covers_across(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
-    """The present access is not an ordinary one, so only a fence of its own kind orders it after others."""
+    """As `covers`, for an access that needs more: one through a proxy, or to tensor or coarse-grained memory."""
     world = thread.world
     if space == COARSE:
         return _covers_plainly(thread, GLOBAL, other, tick) and _is_flushed(thread, other, tick)
@@ -132,7 +132,7 @@ def _covers_across(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
 
 @function
 def _covers_fenced(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
-    """The words of a tile that one copy wrote all ask the same, so the thread remembers the last yes."""
+    """The words of a tile that one copy wrote share an epoch, so the thread caches the last covered epoch."""
     known = thread.last_covered
     if known.thread == other and known.tick == tick and known.what == space:
         return True
@@ -144,7 +144,7 @@ def _covers_fenced(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
 
 @function
 def _is_flushed(thread: Thread, other: U32, tick: U32) -> Bool:
-    """Whether the end of a kernel, or the start of one, lies between each GPU's access and the other's."""
+    """Whether a kernel's end or start lies between two devices' accesses, as coarse-grained memory needs."""
     world, device = thread.world, grid_of(thread.world, other).device
     if device == thread.grid.device:
         return True
@@ -156,7 +156,7 @@ def _is_flushed(thread: Thread, other: U32, tick: U32) -> Bool:
 
 @function
 def clock_covers(thread: Thread, clock: U32, space: U8, other: U32, tick: U32) -> Bool:
-    """An operation in the async proxy ends with a proxy fence of its own (PTX ISA 9.7.9.25.2)."""
+    """As `covers`, for any clock. An async-proxy operation ends with a proxy fence (PTX ISA 9.7.9.25.2)."""
     part = generic_part(thread, space) if tick >= IN_ASYNC_PROXY else space
     return trie_covers(thread.world, child(thread.world, clock, part), other, tick)
 
@@ -174,7 +174,7 @@ def generic_part(thread: Thread, space: U8) -> U8:
 
 @function
 def map_key(thread: Thread, address: U64) -> U32:
-    """Each block acquires each tensor map for itself. A map is aligned to 64 bytes."""
+    """Give a key for this block and tensor map, since each block must acquire each map for itself."""
     return u32(address >> 6) + (thread.number >> thread.grid.shifts[Scope.BLOCK]) * 0x9E37_79B1
 
 
@@ -186,7 +186,7 @@ def in_wave_order(thread: Thread, site: Site, other: U32) -> Bool:
 
 @function
 def has_block_signal(thread: Thread) -> Bool:
-    """A block's memory is used again for later blocks, so `signalled` may name a thread of an earlier one."""
+    """Whether a thread of the block has seen a signal. `signalled` may be left from an earlier block."""
     signalled = thread.block.signalled
     return signalled != 0 and (signalled - 1 ^ thread.number) >> thread.grid.shifts[Scope.BLOCK] == 0
 
@@ -198,7 +198,7 @@ def trie_covers(world: World, trie: U32, other: U32, tick: U32) -> Bool:
 
 @function(inline=False)
 def _path_covers(world: World, trie: U32, other: U32, tick: U32) -> Bool:
-    """Under each thread's node is a map from its queues to how far they have got."""
+    """Look down the path to the thread `other`. Below its node is a map from its queues to their places."""
     shift = world.number_bits
     while trie and node(world, trie).floor < tick:
         shift -= DIGIT_BITS
@@ -303,7 +303,7 @@ def warp_snapshot(warp: Warp) -> U32:
 
 @function(inline=False)
 def lanes_snapshot(warp: Warp, lanes: U64) -> U32:
-    """What some lanes know and have done, for others of their warp, which have its floors already."""
+    """The join of some lanes' snapshots, without the warp's floors. It is only for lanes of the same warp."""
     world, block = warp.threads.world, warp.threads.block
     done, own = with_floor(world, block.tick), draft(world, 0)
     block.tick += 1

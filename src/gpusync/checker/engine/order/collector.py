@@ -17,7 +17,7 @@ from gpusync.ir.layout import I64, U32, U64, Bool, Ptr
 from gpusync.runtime.cpu.barriers import BARRIERS
 
 AHEAD = 16
-"""How many nodes ahead the collector asks for memory."""
+"""How many nodes ahead the collector prefetches."""
 
 
 @function(inline=False)
@@ -134,7 +134,7 @@ def _add_mark(marks: Marks, trie: U32) -> None:
 
 @function
 def _mark_descendants(world: World) -> None:
-    """Go breadth first, so that many nodes can be on their way from memory at once."""
+    """Mark breadth first, so that many nodes can be prefetched at once."""
     marks, index = world.marks, 0
     while index < marks.count:
         prefetch(node(world, marks.found[min(index + AHEAD, marks.count - 1)]).address)

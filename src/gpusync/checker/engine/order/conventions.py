@@ -37,9 +37,12 @@ from gpusync.runtime.cpu.lanes import lowest
 
 @function(inline=False)
 def learn_by_convention(thread: Thread, which: I64, clock: U32) -> None:
-    """Keep a clock that the thread has not acquired. What that knew by convention is passed on.
+    """Keep, in the view `which`, a clock that the thread has not acquired.
 
-    But a narrow arrival does no more for the copies that its thread has seen than for its thread's stores.
+    The clock's own views are kept too.
+
+    Its LANDED view goes into `which`, since an arrival of too narrow a scope orders the copies that its
+    thread has seen no better than it orders that thread's stores.
     """
     world = thread.world
     if clock:
@@ -57,7 +60,7 @@ def as_view(world: World, which: I64, clock: U32) -> U32:
 
 @function
 def frees_tensor_memory(site: Site) -> Bool:
-    """No other access to tensor memory is its thread's own."""
+    """Whether the site is a `tcgen05.dealloc`, which is the only synchronous access to tensor memory."""
     return site.region.is_tensor_memory and not site.agent
 
 
@@ -70,7 +73,9 @@ def _has_allocated_with(thread: Thread, other: U32) -> Bool:
 
 @function
 def _has_heard_from_warp(thread: Thread, other: U32, tick: U32) -> Bool:
-    """Whether the warp of `other` has matched since the tick, and the thread follows one of its lanes."""
+    """Whether the warp of `other` has run a `match.any` since `tick`, and one of its lanes precedes the
+    thread.
+    """
     if distance(thread, other) > Scope.BLOCK:
         return False
     warp = thread.block.warps[other % (u32(1) << thread.grid.shifts[Scope.BLOCK]) >> LANE_BITS]
@@ -127,12 +132,12 @@ def convention_for(thread: Thread, site: Site, writes: Bool, earlier: Site, othe
         return Convention.NONE
 
     if writes and earlier.role == Role.INITIALISATION and other == thread.number:
-        return Convention.UNUSED_MBARRIER  # One that has been used is still reported as overwritten.
+        return Convention.UNUSED_MBARRIER  # An mbarrier that has been used is still reported, as overwritten.
     if writes and tick < ASYNCHRONOUS and earlier.kind == SiteKind.LOAD:
         if trie_covers(world, view(world, clock, View.LOADS), other, tick):
             return Convention.WGMMA_WAIT
     if clock_covers(thread, view(world, clock, View.PEERS), space, other, tick):
-        # A reduction takes in what was written, so it needs more than that the memory is free.
+        # A reduction reads the old contents, so it is not enough that the memory is free.
         if site.kind == SiteKind.STORE or (writes and earlier.kind == SiteKind.LOAD):
             return Convention.PEER_FREES
         # CUTLASS's users have had stale operands where a `cp.async` was handed over in this way.

@@ -4,7 +4,7 @@ PTX puts morally strong seq_cst fences in some order, and makes that order part 
 The order in which they ran is a legal one, and a run with stale loads needs it to rule out store buffering.
 But it hides races: if the blocks run one by one, the last block's fence acquires everything.
 
-So a run with fresh loads orders two of the widest fences, F and G, only where it has no choice: F happened
+So a run with no stale loads orders two of the widest fences, F and G, only where it has no choice: F happened
 before an access a, a precedes b on one location and one of them writes, and b happened before G. A clock's
 PAST holds the fences that happened before it, and its DUE holds those that any later fence must follow. Both
 map a group of threads at that widest scope to a clock, since fences of two GPUs are not ordered at device
@@ -65,7 +65,7 @@ def _release_by_space(thread: Thread, site: Site) -> None:
 
 @function
 def _take_place_in_order(thread: Thread, site: Site) -> U32:
-    """Give a snapshot of the thread in its place, if one was needed, and otherwise 0."""
+    """Order a seq_cst fence after the earlier ones. Give the thread's snapshot if one was made, or else 0."""
     world = thread.world
     levels = levels_within(world.ordered_levels, site.scope)
     if levels:

@@ -20,7 +20,7 @@ from gpusync.ir.layout import U8, U32, U64
 from gpusync.ir.types import Scope
 
 MAP_HALF = 64
-"""A tensor map has two such parts, and is aligned to one."""
+"""Half the bytes of a tensor map, which is also its alignment."""
 _ANY_LEVEL = (2 << Scope.SYSTEM) - (1 << Scope.BLOCK)
 
 
@@ -58,7 +58,7 @@ def proxy_fence(thread: Thread, index: U32, address: U64) -> None:
 
 @function
 def _released_within(thread: Thread, scope: U8) -> U32:
-    """What has passed those release fences of tensor maps that an acquire of this scope pairs with."""
+    """Give what the tensor-map release fences have released, if they pair with an acquire of this scope."""
     world, released = thread.world, u32(0)
     levels = view(world, thread.clock, View.MAPS_RELEASED)
     for level in range(Scope.BLOCK, i64(scope) + 1):

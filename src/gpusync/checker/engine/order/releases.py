@@ -1,9 +1,9 @@
 """Carry clocks from a release to an acquire, as far as their scopes reach.
 
-A release clock maps a scope, and a group of threads of that scope, to a vector clock. A release gives to its
-own group at each scope up to its own, and an acquire takes in the same way. So the two synchronize exactly
-when the scope of each holds the other's thread. Vector clocks themselves have no scope: a thread passes on
-all that it has acquired, which is PTX's cumulativity.
+A *release clock* maps a scope, and a group of threads of that scope, to a vector clock. A release adds its
+clock to its own group at each scope up to its own, and an acquire reads its own groups likewise. So the two
+synchronize exactly when the scope of each holds the other's thread. Vector clocks themselves have no scope: a
+thread passes on all that it has acquired, which is PTX's cumulativity.
 """
 
 from __future__ import annotations

@@ -1,11 +1,11 @@
 """Immutable tries, of which vector clocks, release clocks and maps are all made.
 
-A node has eight children and a floor. A node never changes once it is made, so a copy is free, tries share
-what they have in common, and a join visits only the parts in which its operands differ. Node 0 is the empty
-trie.
+A node has eight children and a *floor*, which in a clock is a tick that holds for every thread under the
+node. A node never changes once it is made. So a copy is free, tries share what they have in common, and a
+join visits only the parts in which its operands differ. Node 0 is the empty trie.
 
-Most joins are of a clock and an older form of itself. So nodes form lines, in which each holds all that the
-one before it does, and the join of two nodes of one line is the later.
+Most joins are of a clock and an older form of itself. So nodes form *lines*, in which each node holds all
+that the one before it does. The join of two nodes of one line is simply the later node.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ def draft(world: World, trie: U32) -> U32:
 
 @function(inline=False)
 def growing_draft(world: World, trie: U32) -> U32:
-    """As `draft`, for a caller who will only add to the copy."""
+    """As `draft`, for a caller that will only add to the copy. The copy may then continue the root's line."""
     source = node(world, trie)
     made = _copy(world, source)
     if trie and not source.has_heir and (source.stamp + 1) % LINE:
@@ -88,10 +88,7 @@ def with_floor(world: World, floor: U32) -> U32:
 
 @function
 def join(world: World, left: U32, right: U32) -> U32:
-    """Give the trie with the larger floor at each node.
-
-    If that equals an operand, the result is that operand.
-    """
+    """Give the trie with the larger floor at each node. If that equals an operand, it is that operand."""
     if left == right or not right:
         return left
     if not left:

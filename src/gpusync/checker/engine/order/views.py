@@ -12,13 +12,13 @@ from gpusync.ir.layout import I64, U32
 GLOBAL, SHARED = 0, 1
 """What precedes an ordinary access to each space. Unless some fence names a space, GLOBAL serves for both."""
 PAST, DUE = 2, 3
-"""fences.py explains these."""
+"""The parts that hold seq_cst fences. See fences.py."""
 FENCED_GLOBAL, FENCED_SHARED = 4, 5
 """What has also passed a `fence.proxy.async`, and so precedes an access through the async proxy."""
 VIEWS = 6
 """The children of this part are the `View`s."""
 TENSOR, MAPS, COARSE = 8, 9, 10
-"""No parts, but a site's `space` for tensor memory, a tensor map, and memory with `Grain.COARSE`."""
+"""These are not parts. They are a site's `space` for tensor memory, tensor maps and `Grain.COARSE`."""
 
 
 class View(IntEnum):

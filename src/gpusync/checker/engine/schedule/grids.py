@@ -193,7 +193,7 @@ def end_grid(world: World, grid: Grid) -> None:
 
 @function(inline=False)
 def _finish(world: World, grid: Grid) -> None:
-    """A stream's work completes in order, so even a dependent that never waits finishes second."""
+    """Mark a grid as finished. A dependent finishes after its primary, even if it never waits for it."""
     grid.has_finished = True
     if grid.primary:
         grid.end_clock = join(world, grid.end_clock, grid.primary.end_clock)

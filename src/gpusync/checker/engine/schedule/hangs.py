@@ -1,10 +1,10 @@
 """Decide what to do when threads make no progress, and prove a hang.
 
-When no thread can run, those that are parked get some more polls. Then more blocks and grids are started,
-while there is room. Then, unless the host may yet act, comes a proof: all threads take turns in rounds, on
-the newest values and with no parking. If a digest of all their registers and of memory comes round again
-(Brent's cycle search), those rounds can repeat for ever. A proof is also tried, briefly, when threads have
-run for long and none has ended.
+When no thread can run, the parked threads first get some more polls. Then more blocks and grids are started,
+while there is room. Then, unless the host may yet act, a proof begins: all threads take turns in rounds,
+reading the newest values and never parking. If a digest of all their registers and of memory repeats (Brent's
+cycle search), those rounds can go on for ever. A proof is also tried, briefly, when threads have run for a
+long time and none has ended.
 """
 
 from __future__ import annotations
@@ -26,11 +26,12 @@ from gpusync.runtime.cpu.lanes import lowest
 FIRST_PATIENCE = 4
 """How many quanta one thread may use up before a proof is tried. The patience doubles with each try."""
 STEPS_PER_PATIENCE = 1 << 19
-"""The same kind of limit for all threads together, since a thread that is often woken uses up no quantum."""
+"""A proof is also tried after so many steps for each unit of patience, since woken threads use up no quantum.
+"""
 CROWD, STEPS_IN_A_CROWD = 4096, 512
-"""More threads than a crowd, taking turns, may each take so many steps before the first of them ends.
+"""When more than CROWD threads take turns, each may take so many steps before a hang is suspected.
 
-That raises no suspicion, as long as most of the run's limit is left for the proof of a hang.
+That holds only while most of the run's limit is left for the proof of a hang.
 """
 MOST_DOUBTS = 200
 
@@ -63,9 +64,9 @@ def stall(world: World) -> None:
 
 @function
 def _wind_down(world: World) -> None:
-    """After a refusal, only work that does not depend on the refused thread may run.
+    """After a thread has met something that is not modelled, run only work that does not depend on it.
 
-    A wait that timed out, or a grid that followed, would show faults that the real kernel does not have.
+    A wait that timed out, or a later grid, would show faults that the real kernel does not have.
     """
     if can_widen(world):
         widen(world, 2)
@@ -157,10 +158,7 @@ def _end_round(world: World) -> None:
 
 @function
 def _conclude(world: World) -> None:
-    """The state has come round again.
-
-    That is a hang, unless new threads, time or another pace would end it.
-    """
+    """The state has repeated. That is a hang, unless new threads, time or another interleaving would end it."""
     proof = world.proof
     if can_widen(world):
         _end_proof(world)
@@ -183,7 +181,7 @@ def note_move(world: World, thread: Thread) -> None:
     digest = mix_in(u64(thread.number), u64(thread.site) << 32 | thread.wait)
     frame = Ptr[U64].at(thread.frame)
     for word in range(thread.grid.frame_bytes // 8):
-        # No term of a sum waits for the one before, as a link of a chain would.
+        # The words are summed rather than chained, so that the CPU can mix them in parallel.
         digest += mix_in(u64(word) * GOLDEN, frame[word])
     thread.digest, thread.moved_in = mix_in(mix_in(digest, thread.value), thread.accessed), world.proof.round
     world.scheduler.steps += thread.grid.frame_bytes >> 7

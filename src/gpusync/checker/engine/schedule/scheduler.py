@@ -1,4 +1,4 @@
-"""Run every agent of a world on one host thread, a step at a time.
+"""Run every thread of a world on one CPU thread, a step at a time.
 
 A step is one synchronization event and all the plain code after it, up to just before the next event.
 """

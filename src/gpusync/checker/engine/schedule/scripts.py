@@ -1,4 +1,4 @@
-"""Run an agent that follows a script in place of a kernel's code: a host thread, a copy or a memset.
+"""Run a thread that follows a script in place of a kernel's code: a host thread, a copy or a memset.
 
 Its accesses go through the same functions as a kernel's do, so one detector judges them all.
 """
@@ -116,7 +116,7 @@ def _carry_definedness(thread: Thread, site: Site, address: U64, marks: U64) -> 
 
 @function
 def _access_atomically(thread: Thread, site: Site, command: Command) -> Bool:
-    """In a replay the host's later steps depend on the value that it read, so it waits for that value."""
+    """Make a host's atomic. In a replay its later steps assume the recorded result, so it waits for that."""
     if command.awaits_result and site.kind != SiteKind.ATOMIC_LOAD:
         if not locate(thread, site, command.target):
             return False

@@ -1,8 +1,8 @@
 """Take the steps of a warp's lanes, one after another.
 
-The lanes mostly follow each other in the queue, and all but the last stop only to wait for the rest. Such a
-step leaves the scheduler nothing to decide, so it is served here, in a tight loop. The order of steps is the
-one that the scheduler would give them.
+A warp's lanes are usually next to each other in the queue, and all but the last stop only to wait for the
+rest. Such a step leaves the scheduler nothing to decide, so it is handled here in a tight loop. The order of
+steps is the one that the scheduler would give.
 """
 
 from __future__ import annotations
@@ -30,7 +30,10 @@ FUEL = 1024
 
 @function
 def run_lanes(world: World, thread: Thread, until: I64) -> Thread:
-    """Take the thread's step and any that plainly follow. Give the thread whose request is left to serve."""
+    """Take the thread's step, and any later steps that need no decision.
+
+    Give the last thread, not yet served.
+    """
     is_usual = not thread.warp.leaving and not world.proof.is_under_way
     thread = _run_from_queue(world, thread, is_usual, until)
     if is_usual and world.strategy.interleaving == Interleaving.UNTIL_WAIT and not thread.grid.lockstep:
@@ -55,7 +58,7 @@ def _is_held_up(thread: Thread) -> Bool:
 
 @function
 def _has_time(world: World, until: I64) -> Bool:
-    """Whether neither Python nor the collector is due."""
+    """Whether the slice has steps left, and no garbage collection is due."""
     return world.scheduler.steps < until and world.node_credit >= 0
 
 

@@ -23,7 +23,8 @@ def waits_in_vain(thread: Thread) -> U32:
 @function(inline=False)
 def serve_failure(world: World, thread: Thread, site: Site) -> None:
     world.proof.has_refusal |= site.role == Role.REFUSAL
-    # A watchdog may store an error code before it traps. An assertion after a store is about later work.
+    # A watchdog may store an error code before it traps. An assertion after a store is taken to be no
+    # watchdog.
     may_be_watchdog = site.role == Role.TRAP or (site.role == Role.ASSERTION and thread.has_polled)
     if may_be_watchdog and thread.waits_in_vain:
         thread.has_given_up = True

@@ -164,10 +164,7 @@ def _add_read(thread: Thread, site: Site, location: Location, source: Write, mor
 
 @function
 def _add_write(thread: Thread, site: Site, location: Location, write: Write, morally_strong: Bool) -> None:
-    """Complete a new write.
-
-    Only a morally strong update continues the release sequence of the write before.
-    """
+    """Fill in a new write. Only a morally strong update continues the previous write's release sequence."""
     world, before = thread.world, write.older
     write.thread, write.tick = epoch_of(thread, site)
     write.site, write.event, write.is_seq_cst = site.index, world.log.last_event, site.is_seq_cst

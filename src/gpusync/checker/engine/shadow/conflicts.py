@@ -1,7 +1,7 @@
 """Record the pairs of sites whose strong accesses conflict with nothing to order them.
 
-Such a pair is no race in PTX's sense. run/signals/judging.py decides whether the kernel relies on its order. One pair
-of accesses stands for its two sites, so an access is compared with only the latest few to its location.
+Such a pair is no race in PTX's sense; run/signals/ decides whether the kernel relies on its order. One
+example for each pair of sites is enough, so an access is compared with only the latest few to its location.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ def check(thread: Thread, site: Site, writes: Bool, location: Location) -> None:
 
 @function
 def note_signal(thread: Thread, site: Site, writer: U32, is_linked: Bool, links_blocks: Bool) -> None:
-    """Having seen another thread's write, this thread may take what it does next to be ordered after it."""
+    """Note that the thread has used another thread's write, which may be a signal for what it does next."""
     if site.is_used and (writer != thread.number or is_linked):
         thread.warp.informed |= thread.bit
         thread.warp.has_signal |= site.decides
@@ -59,7 +59,7 @@ def note_signal(thread: Thread, site: Site, writer: U32, is_linked: Bool, links_
 
 @function
 def _is_sought(site: Site, other: Site) -> Bool:
-    """Updates of one kind, such as two additions, may come in either order. Two stores may not."""
+    """Whether to look for conflicts between two sites. Updates of one kind commute, but two stores do not."""
     matters = site.change == Change.STORE
     if site.change != other.change:
         matters = _minds(site, other) or _minds(other, site)
@@ -68,7 +68,7 @@ def _is_sought(site: Site, other: Site) -> Bool:
 
 @function
 def _minds(site: Site, other: Site) -> Bool:
-    """A compare-and-swap checks a value against other updates, but a store may still overwrite the swap."""
+    """Whether `site` depends on its order with `other`. Even a validated value can be overwritten by a store."""
     return site.relies_on_value or (site.is_used and other.change == Change.STORE)
 
 
@@ -81,13 +81,13 @@ def _bit(site: Site) -> U64:
 def _check_writes(thread: Thread, site: Site, writes: Bool, location: Location) -> None:
     newest = location.newest
     other = thread.world.sites[newest.site]
-    # The first readers of a write speak for the rest, so that a word which all threads read costs no more.
+    # Only the first few readers of a write are checked, so that a word which all threads read stays cheap.
     if (other.change == Change.NONE or newest.readers.count > MOST_READERS_ASKED) and not writes:
         return
     if not is_ordered(thread, site.space, newest):
         _record(thread, site, writes, other, newest.thread, other.change != Change.NONE)
     elif newest.linked and not other.decides and covers(thread, site.space, newest.thread, newest.tick):
-        # The newest update came after the others only by chance, since nobody looked at what it found.
+        # No thread tested the newest update's result, so it followed the earlier updates only by chance.
         _check_update(thread, site, writes, location.other_thread)
         _check_update(thread, site, writes, location.other_block)
 
@@ -114,7 +114,10 @@ def _record(thread: Thread, site: Site, writes: Bool, other: Site, number: U32, 
 
 @function
 def _says_all(thread: Thread, site: Site, other: Site, number: U32) -> Bool:
-    """Only a load and a store can be a fault when concurrent, and its fix depends on the widest distance."""
+    """Whether this example of a concurrent pair is enough, so that no more need be recorded.
+
+    Only a load and a store can be a fault when concurrent, and their fix depends on the widest distance.
+    """
     if site.is_polled or other.is_polled or site.kind == other.kind:
         return True
     if max(site.kind, other.kind) > SiteKind.ATOMIC_STORE:
@@ -124,7 +127,7 @@ def _says_all(thread: Thread, site: Site, other: Site, number: U32) -> Bool:
 
 @function
 def _may_follow_signal(thread: Thread, site: Site, other: U32) -> Bool:
-    """If this is false, no choice of orders for the atomics would put the other thread's access first."""
+    """Whether stronger orders on the atomics could possibly put the other thread's access before this one."""
     block, grid = thread.block, thread.grid
     if thread.warp.informed & thread.bit or thread.clock != grid.start_clock or not is_in_grid(grid, other):
         return True
@@ -159,9 +162,10 @@ def note_write(thread: Thread, site: Site, location: Location, write: Write) -> 
 
 @function(inline=False)
 def _check_collision(thread: Thread, site: Site, location: Location, write: Write) -> None:
-    """Lockstep does not order one volatile store's lanes. If their values differ, an update may be lost.
+    """Record a possible lost update, when lanes of one volatile store give a word different values.
 
-    The conflict is with the wave's last load of the word. Equal values may be those of uniform code.
+    Lockstep does not order those lanes. The conflict is with the wave's last load of the word. Equal values
+    are left alone, since uniform code stores them.
     """
     before, read = write.older, location.loads.first
     is_unseen = not before.readers.first and not covers(thread, site.space, before.thread, before.tick)

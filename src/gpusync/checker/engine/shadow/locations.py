@@ -87,10 +87,7 @@ def check_own(thread: Thread, site: Site, writes: Bool, location: Location) -> N
 
 @function(inline=False)
 def check_others(thread: Thread, site: Site, writes: Bool, cell: Cell, word: U64, own: Location) -> None:
-    """Check an access against the other locations that it overlaps.
-
-    A write ends their modification orders.
-    """
+    """Check an access against the other locations that it overlaps. A write ends their modification orders."""
     start, end = thread.accessed, thread.accessed + site.size
     first = location = first_location(thread.world, cell)
     while location:
@@ -112,7 +109,7 @@ def check_others(thread: Thread, site: Site, writes: Bool, cell: Cell, word: U64
 
 @function
 def _is_as_new(location: Location) -> Bool:
-    """Whether a location that has been replaced is in one list only, and knows no more than a new one."""
+    """Whether an overwritten location can be freed: it is in one list only, and holds nothing that is needed."""
     is_unknown = location.size <= WORD and not location.is_named and not location.links_blocks
     return is_unknown and not location.after_writes | location.after_reads and location.widest == Scope.SYSTEM
 
@@ -132,7 +129,7 @@ def _report_overwritten(thread: Thread, site: Site, location: Location) -> None:
 
 @function
 def _check_narrow(thread: Thread, site: Site, writes: Bool, location: Location, address: U64) -> None:
-    """The narrow write has as many readers as the launch has warps, so a known race is not sought again."""
+    """Check against `location.narrow`. That may have a reader for each warp, so a known race is skipped."""
     write = location.narrow
     race = records.what_of(site.index, u32(distance(thread, write.thread)) + 1)
     is_own_launch = is_in_grid(thread.grid, write.thread)
@@ -175,7 +172,7 @@ def _check(thread: Thread, site: Site, writes: Bool, location: Location, reach: 
 
 @function
 def _is_strong_with(thread: Thread, reach: U8, write: Write) -> Bool:
-    """Even a thread's own write is not morally strong with an access that reaches nobody."""
+    """A `reach` of THREAD means that the access is morally strong with nothing, not even its thread's writes."""
     return reach != Scope.THREAD and is_morally_strong(thread, reach, write)
 
 

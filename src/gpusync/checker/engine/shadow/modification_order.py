@@ -58,10 +58,7 @@ def is_ordered(thread: Thread, space: U8, write: Write) -> Bool:
 
 @function(inline=False)
 def count_allowed(thread: Thread, site: Site, location: Location) -> I64:
-    """Count the newest writes that an access may read or follow.
-
-    Coherence forbids any before a known write.
-    """
+    """Count the newest writes that an access may read or follow. Coherence forbids any before a known write."""
     count = 1
     write = location.newest
     while write.older and not _is_known(thread, site, write):
@@ -72,9 +69,8 @@ def count_allowed(thread: Thread, site: Site, location: Location) -> I64:
 
 @function
 def _is_known(thread: Thread, site: Site, write: Write) -> Bool:
-    # Seq_cst accesses and fences take their total order from the run. So a load that is in that order, or may
-    # follow a fence that is, cannot go back past a write that is in the order, or may precede a fence that
-    # is.
+    # Seq_cst accesses and fences are totally ordered as they ran. So a seq_cst load cannot go back past a
+    # seq_cst write. Where there are seq_cst fences, one of the two being seq_cst is taken to be enough.
     has_fences = thread.world.has_seq_cst_fences
     if (site.is_seq_cst and (write.is_seq_cst or has_fences)) or (write.is_seq_cst and has_fences):
         return True
@@ -110,10 +106,7 @@ def add_reader(thread: Thread, site: Site, write: Write, morally_strong: Bool) -
 
 @function(inline=False)
 def insert(world: World, location: Location, older: Write, value: U64) -> Write:
-    """Insert a write after `older`, which is null for the first.
-
-    Its site is NOBODY until the caller sets it.
-    """
+    """Insert a write after `older`, which is null for the first. The caller must set its site."""
     write = Write.at(new(world, world.writes, Write))
     write.value, write.site, write.event, write.older = value, NOBODY, -1, older
     if older:
@@ -121,8 +114,7 @@ def insert(world: World, location: Location, older: Write, value: U64) -> Write:
     else:
         location.oldest = write
     if write.newer:
-        # An update that follows now reads the new write, and stale.py has made sure that they are morally
-        # strong.
+        # An update that follows now reads the new write. stale.py has checked that they are morally strong.
         write.newer.older, write.newer.linked, write.newer.supersedes = write, write.newer.is_update, False
     else:
         location.newest = write
@@ -158,8 +150,9 @@ def _retire_oldest(thread: Thread, location: Location) -> None:
         location.narrow, location.narrow_race = write, 0
         return
 
-    # A morally strong update that read the write stands for it, so a million adds to a counter leave one
-    # record. On a busy location, so does a newer write that it happened before, unless its scope is wider.
+    # A write needs no record if a morally strong update has read it, so a million adds to a counter leave
+    # one. On a busy location, it is also dropped if it happened before the next write and its scope is no
+    # narrower.
     is_busy = location.retired >= KEPT_IN_FULL
     if is_linked or (newer and newer.supersedes and is_busy and not is_narrower):
         discard(world, write)

@@ -88,7 +88,7 @@ def load_vector(thread: Thread, index: U32, vector: U64, values: U64) -> None:
 
 @function
 def _is_one_access(thread: Thread, site: Site, vector: U64) -> Bool:
-    """Whether the vector lies in an array, and nobody asks about each of its elements."""
+    """Whether the vector lies in an array, and no log, taint or proof of a hang needs its single elements."""
     world = thread.world
     is_followed = site.is_counted or world.log.entries.address != 0 or world.proof.is_under_way
     return not is_followed and locate(thread, site, vector)

@@ -95,7 +95,8 @@ def _is_pipelined(thread: Thread, site: Site, earlier: Site, other: U32, tick: U
     elif tick == epoch_of(thread, site)[1]:
         return True
     if site.agent == Agent.TENSOR_MMA:
-        # An `mma` overwrites its own reads of its accumulator, so a read that is left was of an operand.
+        # An `mma` overwrites its accumulator, which clears its reads of that. So a remaining read was of an
+        # operand.
         return earlier.agent != Agent.TENSOR_MMA or earlier.kind == SiteKind.STORE
     return earlier.agent == (Agent.TENSOR_SHIFT if site.agent == Agent.TENSOR_COPY else Agent.TENSOR_MMA)
 

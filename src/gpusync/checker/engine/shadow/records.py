@@ -29,10 +29,7 @@ from gpusync.ir.layout import I64, U8, U32, U64, Bool
 RECORD_LANES = 32
 SHORT_LIST = 16
 RACES_SOUGHT = 16
-"""The most races that one access seeks in one list.
-
-More would find the same sites again, at a quadratic cost.
-"""
+"""The most races that one access reports in one list. More would only find the same sites again."""
 
 
 @function
@@ -61,10 +58,7 @@ def set_epoch(epochs: Epochs, thread: U32, tick: U32, what: U32) -> None:
 
 @function(inline=False)
 def add(actor: Thread, records: Records, thread: U32, tick: U32, what: U32, keeps_oldest: Bool) -> None:
-    """Record an access.
-
-    Of one thread's records at one site, a list keeps only the newest, or only the oldest.
-    """
+    """Record an access. Of a thread's records at one site, a list keeps only the newest, or only the oldest."""
     records.edition = 0
     if not records.first or not try_merge(records.first, thread, tick, what):
         set_epoch(push(actor, records, what, keeps_oldest), thread, tick, what)
@@ -90,7 +84,7 @@ def push(actor: Thread, records: Records, what: U32, keeps_oldest: Bool) -> Reco
 
 @function
 def _drop_earlier_launches(world: World, records: Records, what: U32) -> None:
-    """Void each record like `what` whose grid had finished when the grid of a newer such record started.
+    """Empty each record like `what` whose grid had finished when the grid of a newer such record started.
 
     An access that races with the older record races with the newer one too. Without this, memory that every
     launch reads would have a list as long as the whole program.
@@ -118,7 +112,7 @@ def _has_finished(world: World, clocks: I64, thread: U32) -> Bool:
 
 @function
 def _add_start_clock(world: World, clocks: I64, clock: U32) -> I64:
-    """The clocks are kept apart, since joining those of unrelated streams would visit all their launches."""
+    """Add a start clock, and give their new number. Joining them instead would visit every stream's launches."""
     is_new = clock != 0 and clocks < START_CLOCKS
     for index in range(clocks):
         is_new &= world.start_clocks[index] != clock

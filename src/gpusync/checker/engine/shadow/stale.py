@@ -1,6 +1,6 @@
 """Choose the write that a strong access reads, or that it follows in modification order.
 
-A new write may take a place before the newest one. It is then overwritten at once, by a write that ran
+A new write may be placed before the newest one. It then counts as overwritten at once, by a write that ran
 earlier.
 """
 
@@ -71,7 +71,7 @@ def _fits_after(thread: Thread, site: Site, write: Write, operand: U64, expected
 
 @function
 def is_first(thread: Thread, site: Site) -> Bool:
-    """Whether this is the first location that the thread reads or, for a mere write, accesses at all."""
+    """Whether this is the first location that the thread reads or, for a write with no result, accesses."""
     thread.first_accessed = thread.first_accessed or thread.accessed
     if not has_result(site):
         return thread.first_accessed == thread.accessed

@@ -1,9 +1,9 @@
-"""Keep a series of relaxed additions to a word of shared memory in the word's own cell.
+"""Keep a series of relaxed additions to a word of shared memory in the word's own cell, as a *tally*.
 
 A histogram or a radix sort adds to thousands of such words in each block. The additions are morally strong,
-release nothing and can follow only the newest, so the last two say nearly all that a location would. Any
-other access turns the tally into that location. If it then needs an older addition, the run starts again with
-no tallies. So a run is the same with them as without.
+release nothing and always follow the newest write, so the last two hold nearly all that a `Location` would.
+Any other access turns the tally into a location. If that access needs an older addition, the run starts again
+with no tallies. So tallies never change a run's result.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ def try_add(thread: Thread, site: Site, cell: Cell, operand: U64) -> Bool:
     world, tally, write = thread.world, Tally.at(cell.address), cell.write
     if not is_shared_addition(site, operand) or not world.keeps_tallies or not _only_adds(thread, site):
         return False
-    # A warp adds to all its bins in no order, and other blocks may have pushed them out of the cache.
+    # Prefetch the nearby cells: a warp adds to its bins in any order, and other blocks may have evicted them.
     for flipped in static_range(2 * CACHE_LINE, 8 * CACHE_LINE, 2 * CACHE_LINE):
         prefetch(cell.address ^ flipped)
     if write.what & ALL_BYTES and not covers(thread, site.space, write.thread, write.tick):
@@ -65,7 +65,7 @@ def _only_adds(thread: Thread, site: Site) -> Bool:
 
 @function
 def _follow(thread: Thread, site: Site, tally: Tally) -> None:
-    """Note what comes of reading the tally's last addition."""
+    """Record that this addition reads the tally's last one."""
     last, last_site = _in_block(thread, tally.thread), tally.what >> BYTE_BITS
     modification_order.note_distance(thread, site, last, last_site)
     if not thread.world.strategy.is_stale:

@@ -71,8 +71,8 @@ def _access_words(
 ) -> None:
     """Access each word in turn.
 
-    The words of a vector mostly share their past, and then the first one's new cell serves for the rest. It
-    does not once there is a fault, whose cases are counted.
+    The words of a vector usually have equal cells, so the first word's new cell can be copied to the rest.
+    Once the run has a fault, each word is checked by itself, so that the fault's cases are counted.
     """
     first, touched = Ptr[U64].at(cells.address), bytes_in_word(start, size)
     past, is_model = (first[0], first[1], first[2], first[3]), not cells.more
@@ -95,7 +95,10 @@ def _access_words(
 
 @function
 def is_left_to_others(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32) -> Bool:
-    """Once a broadcast is recorded, only the lanes that its vector's address picks check it, in each warp."""
+    """Whether this lane may skip the check of a read that its whole warpgroup makes and has recorded already.
+
+    In each warp, a hash of the vector's address picks the four lanes that do check it.
+    """
     picked = u32(word & ~u64(site.extent - 1)) * u32(_SCATTER) >> 29
     if picked == thread.lane >> 2 or cell.read.what != what_of(site.index, touched):
         return False
@@ -177,7 +180,7 @@ def _check_more(
 
 @function(inline=False)
 def _check_unwritten(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32) -> None:
-    """Report this grid's writes, the thread's own too, since none need reach a noncoherent load."""
+    """Report a noncoherent load of what this grid wrote. It may miss any such write, even its own thread's."""
     write, address = cell.write, first_byte(word, touched)
     if write.what & touched and is_in_grid(thread.grid, write.thread):
         report_race(thread, site, False, site_of(write), write.thread, True, address)
@@ -217,7 +220,7 @@ def _spill_read(thread: Thread, cell: Cell) -> None:
 
 @function(inline=False)
 def _excuse_writes(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32, is_same: Bool) -> None:
-    """Void the writes that this store may replace, even though they did not happen before it."""
+    """Clear the earlier writes that this store may replace without a race, although they are unordered."""
     write = cell.write
     if write.what & touched and _is_excused(thread, site, write, write.thread, word, is_same):
         write.what &= ~touched

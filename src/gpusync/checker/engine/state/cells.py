@@ -18,7 +18,7 @@ class Pool(Struct):
     next: U64
     end: U64
     last_end: U64
-    """How far `end` may move, by mapping more. It starts there unless addresses are scarce."""
+    """How far `end` may move by mapping more memory. The two are equal unless `ulimit -v` is set."""
     free: U64
     """The last item that was given back. Its first word is the address of the one given back before it."""
 
@@ -30,7 +30,7 @@ class Node(Struct):
     floor: U32
     has_heir: Bool
     stamp: U64
-    """The number of the node's line, above its place in that line."""
+    """The number of the node's line in the high bits, and its place in that line in the low bits."""
 
 
 class Joined(Struct):
@@ -47,7 +47,7 @@ class Epoch(Struct):
     thread: U32
     tick: U32
     what: U32
-    """The index of the access's site, above four bits for the bytes of the word. With no bytes it is void."""
+    """The index of the site, above a four-bit mask of the word's bytes. An epoch with no bytes is empty."""
 
 
 class Epochs(Epoch):
@@ -68,11 +68,11 @@ class Records(Struct):
     pruned: U32
     """How many records were left when the list was last pruned."""
     edition: U32
-    """A number that belongs to this list alone until it next grows, or 0 if it has not been given one."""
+    """A number that identifies this list until it next grows, or 0 if it has not been given one."""
 
 
 class Seen(Struct):
-    """While a list is pruned, the lanes of one warp for which it has shown a record at one site."""
+    """While a list is pruned, the lanes of one warp that already have a record at one site."""
 
     pruning: U64
     thread: U32
@@ -91,7 +91,7 @@ class Cell(Struct):
 
 
 class Tally(Struct):
-    """A cell that holds, in place of a read, the last addition to its word and the last by another thread."""
+    """A `Cell` whose `read` is reused for the last addition to its word, and the last by another thread."""
 
     write: Annotated[Epoch, Inline()]
     thread: U16
@@ -99,14 +99,14 @@ class Tally(Struct):
     other_thread: U16
     tick: U32
     what: U32
-    """The site, with no bytes, so that the cell's read is void."""
+    """The site, with no bytes, so that the cell's `read` counts as empty."""
     other_tick: U32
     more: U32
     """The other addition's site, above some flags."""
 
 
 class Write(Struct):
-    """A strong write in a location's modification order. One by NOBODY stands for the initial value."""
+    """A strong write in a location's modification order. One whose site is NOBODY is the initial value."""
 
     older: Write
     newer: Write

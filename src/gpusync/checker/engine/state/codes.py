@@ -84,7 +84,7 @@ class Reason(IntEnum):
 
     NOT_IN_MASK = 3
     LANE_ELSEWHERE = 4
-    """A lane that the mask names waits at something else, for good."""
+    """A lane that the mask names waits at another instruction, and will never come."""
     ABSENT_SOURCE = 5
     """A shuffle read a lane that took no part. A note if the value made no difference."""
 
@@ -120,7 +120,7 @@ class Reason(IntEnum):
     EXPECTED_LATE = 30
     """Bytes are expected only after a phase's last arrival, so the phase may complete without them."""
     BYTES_TOO_EARLY = 31
-    """Bytes for one phase are sent before any wait for the last, whose own bytes they may overtake."""
+    """Bytes for a phase are sent before any wait for the previous phase, whose bytes they may overtake."""
 
     REGISTER = 25
     """An access to a register of a `wgmma` lacks its wait or its fence. See registers.py."""
@@ -436,7 +436,7 @@ class ChoiceKind(IntEnum):
 
 
 class CommandKind(IntEnum):
-    """What a scripted agent does: a host thread, a copy or a memset."""
+    """What a step of a script does, for a host thread, a copy or a memset."""
 
     RANGE = 0
     """Plain loads or stores, as the site says, of a range of bytes."""
@@ -477,8 +477,8 @@ GRANTED = 16
 """In a mask of devices, bit `GRANTED + n` stands for the memory that GPU n has been granted from a pool."""
 EVERY_DEVICE = (1 << 32) - 1
 
-# The addresses at which a kernel sees its parameters, local memory and shared memory. They are never
-# followed.
+# The addresses at which a kernel sees its parameters, local memory and shared memory. They are virtual: the
+# engine translates them, and never dereferences them.
 PARAMETERS_AT = 1 << 37
 LOCALS_AT = 1 << 38
 SHARED_AT = 1 << 39

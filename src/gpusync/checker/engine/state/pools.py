@@ -47,10 +47,7 @@ def prefetch(address: U64) -> None:
 
 @function
 def carve(world: World, pool: Pool, size: U64) -> U64:
-    """Allocate zeroed bytes.
-
-    If the pool runs out the run ends, and the pool's slack lets this step finish.
-    """
+    """Allocate zeroed bytes. If the pool runs out, the run ends, and its slack lets this step finish."""
     address = pool.next
     pool.next += size
     if pool.next > pool.end:
@@ -60,7 +57,7 @@ def carve(world: World, pool: Pool, size: U64) -> U64:
 
 @function(inline=False)
 def _grow(world: World, pool: Pool) -> None:
-    """Map half as much again, behind the slack, or else end the run."""
+    """Grow the pool by half, by mapping more memory after its slack. If that fails, end the run."""
     end = min(pool.next + (pool.next - pool.start) // 2 + GROWTH_UNIT - 1 & -GROWTH_UNIT, pool.last_end)
     if end >= pool.next and world.outcome != Outcome.OUT_OF_MEMORY:
         at, size = pool.end + SLACK, end - pool.end

@@ -20,10 +20,7 @@ class Region(Struct):
     copy: U64
     """Room for a copy of the data and its definedness, which is made before the first write, or else 0."""
     to_defined: U64
-    """How far past each byte its definedness is kept, or 0 if all bytes are set.
-
-    See shadow/definedness.py.
-    """
+    """How far past each byte its definedness is kept (see shadow/definedness.py), or 0 if all are set."""
     taints: U64
     """Added to four times an address, this gives where a byte of shared or local memory has its taint."""
     lifetime: Annotated[Epoch, Inline()]
@@ -65,9 +62,10 @@ class Site(Struct):
     releases: Bool
     is_seq_cst: Bool
     remembers: Bool
-    """Whether a later access to the same address may acquire more of what this one read."""
+    """Whether to remember what this read observed, since a later read of the address may acquire more of it.
+    """
     leaves_release: Bool
-    """Whether a later write to the same address may release less than this one."""
+    """Whether to remember what this write released, since a later write to the address may release less."""
     change: U8
     is_used: Bool
     """This and the next two are bits of the site's `Use`."""
@@ -114,9 +112,9 @@ class Site(Struct):
     start: U64
     room: U64
     visitors: U32
-    """The ranks of the blocks to which that region is another block's shared memory."""
+    """A mask of the ranks for which that region is another block's shared memory."""
     settled: U64
-    """A bit for each site, modulo 64, with which this one has been found to be concurrent."""
+    """A bit for each site, modulo 64, whose conflicts with this one need no more recording."""
     faults: Fault
 
 
@@ -132,9 +130,7 @@ class Command(Struct):
     rows: U64
     pitch: U64
     buffer: U64
-    """Where loaded bytes go or stored bytes come from, with no gaps.
-
-    If it is 0, a store repeats `operand`.
+    """Where loaded bytes go or stored bytes come from, with no gaps. If it is 0, a store repeats `operand`.
     """
     marks: U64
     """For a copy on the device, where a bit is kept for each unset bit of `buffer`, and otherwise 0."""
@@ -144,7 +140,7 @@ class Command(Struct):
     result: U64
     """The value that an atomic read."""
     awaits_result: Bool
-    """Whether `result` is from an earlier run, so that the agent must wait until it can read that value."""
+    """Whether `result` is from an earlier run, so that the thread must wait until it can read that value."""
     is_done: Bool
     """Whether the host has already stored these bytes itself, so that the store only has to be checked."""
     learnt: Bool
@@ -168,7 +164,7 @@ class Fault(Struct):
     writes: Bool
     other_writes: Bool
     differs: Bool
-    """Whether any case was more than a store of the value that was there already."""
+    """Whether in any case the access did more than store the value that was there already."""
     distance: U8
     cause: U8
     convention: U8

@@ -45,9 +45,10 @@ class Rule(IntEnum):
     """The bits move up and then down, and zeros come in."""
     SIGNED_SHIFT = 6
     EXCLUDE = 7
-    """A term is subtracted from a sum that holds it. What the other terms brought is left, as for CARRY."""
+    """A term is subtracted from a sum that contains it. The other terms' suspect bits remain, as for CARRY.
+    """
     AND_DATA = 8
-    """Both operands may have been loaded. Inputs must not hide a race, so they mask only unset bits."""
+    """Both operands were loaded. Their values mask only unset bits, so that no input can hide a race."""
     OR_DATA = 9
 
 

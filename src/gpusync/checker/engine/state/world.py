@@ -1,8 +1,7 @@
 """All that the engine knows during one run, as C structs that Python can also read.
 
-A `World` holds the memory, its shadow and the clocks. The agents in it are `Thread`s, and each belongs to a
-`Grid`: a kernel's launch, or else a grid of one thread that follows a script, as a copy or a host thread
-does.
+A `World` holds the memory, its shadow and the clocks. Each `Thread` belongs to a `Grid`, which is either a
+kernel's launch or a single thread that follows a script, as a copy or a host thread does.
 
 A clock, a release clock or a map is the index of a trie's root (see order/tries.py), and is 0 when it is
 empty. Sets of lanes, warps, scopes and devices are bit masks. These structs point at each other, so they
@@ -28,7 +27,7 @@ LOOP_DEPTHS = 3
 EDITIONS = 4
 START_CLOCKS = 64
 MARKS = 64
-"""A wait that leaves more groups pending than this waits for the older ones too, as on a GPU."""
+"""How many groups of asynchronous operations are remembered. As on a GPU, a wait covers any older ones."""
 MOST_VALUES = 64
 """The most values that one PRINT or FAIL can show."""
 
@@ -46,7 +45,7 @@ class Location(Struct):
 
     start: U64
     beside: Annotated[Ptr[U64], Inline(2)]
-    """The next location in the list of an even word, and the next in the list of an odd word."""
+    """The next location in the list of each word that this one covers: the even word, then the odd one."""
     newest: Write
     """With `oldest`, the ends of the part of the modification order that loads can still read."""
     oldest: Write
@@ -55,7 +54,9 @@ class Location(Struct):
     narrow: Write
     """An older write that the updates since have all observed, but whose scope is narrower than theirs."""
     other_thread: Annotated[Epoch, Inline()]
-    """The last update like the newest by another thread, and `other_block` is the last by another block."""
+    """In a series of updates of one kind, the last by another thread; `other_block` is the last by another
+    block.
+    """
     other_block: Annotated[Epoch, Inline()]
     stores: Annotated[Records, Inline()]
     loads: Annotated[Records, Inline()]
@@ -73,13 +74,13 @@ class Location(Struct):
     size: U8
     is_async_proxy: Bool
     links_blocks: Bool
-    """Whether it may bring one block news of another."""
+    """Whether threads of different blocks have communicated through this location."""
     has_store: Bool
-    """Whether any of its writes has been no update."""
+    """Whether any of its writes was a store, as opposed to an update."""
     is_cut_short: Bool
-    """Whether `oldest` only stands for the writes before the last of a `Tally`, which have not been kept."""
+    """Whether `oldest` is a placeholder for the earlier additions of a `Tally`, which were not kept."""
     is_named: Bool
-    """Whether a thread has kept its key or its address."""
+    """Whether a thread still refers to this location, by key or by address, so that it must not be freed."""
     widest: U8
     """The widest scope that an access here can have. See `Grain`."""
     spread: U8
@@ -103,14 +104,16 @@ class Mbarrier(Struct):
     next: Mbarrier
     location: Location
     landing_site: Site
-    """The last operation whose bytes it counted, which the thread `lander` issued in phase `landed_in`."""
+    """The last operation whose bytes were counted here. The thread `lander` issued it in phase `landed_in`.
+    """
     lander: U32
     landed_in: U32
     early_site: Site
-    """An operation of `early_lander` whose bytes came while the last phase might still want some."""
+    """An operation by `early_lander` whose bytes arrived while the previous phase might still expect bytes.
+    """
     early_lander: U32
     skipping_site: Site
-    """An arrival by `skipper` in the second phase, for which the first was not awaited."""
+    """An arrival by `skipper` in the second phase, made although no thread had waited for the first."""
     skipper: U32
     second_from: U32
     """The block's first tick in the second phase."""
@@ -120,9 +123,9 @@ class Mbarrier(Struct):
     """The last thread to send it a `tcgen05.commit`, which it issued at the tick `committed_at`."""
     committed_at: U32
     piece_bytes: U32
-    """The greatest common divisor of those operations' bytes."""
+    """The greatest common divisor of the sizes of the operations in `landed_bytes`."""
     site: U32
-    """With `thread`, its initialisation."""
+    """With `thread`, where and by whom the mbarrier was initialised."""
     thread: U32
     rank: U32
     queue: U32
@@ -147,7 +150,7 @@ class Operations(Struct):
     """A thread's asynchronous operations. See order/agents.py."""
 
     closed: Annotated[Ptr[U32], Inline(len(codes.Queue))]
-    """For each queue, the last place that takes no more accesses. `awaited` has the last to be waited for."""
+    """For each queue, the last place that takes no more accesses. `awaited` has the last place waited for."""
     awaited: Annotated[Ptr[U32], Inline(len(codes.Queue))]
     tracking_queue: U32
     """The queue of the mbarrier that tracks the present operation."""
@@ -165,7 +168,8 @@ class Operations(Struct):
     """The mbarrier that counts that copy's bytes, in its phase `send_phase`."""
     send_phase: U32
     copy_marks: Annotated[Ptr[U32], Inline(MARKS)]
-    """The last place in each recent group of copies. An arrival on an mbarrier ends a place, but no group."""
+    """The last place in each recent group of `cp.async`. An arrival on an mbarrier ends a place but no group.
+    """
     wgmma_marks: Annotated[Ptr[U32], Inline(MARKS)]
     """The warp's `fenced_at` when each recent group was committed."""
 
@@ -214,7 +218,7 @@ class Polls(Struct):
 
 
 class Thread(abi.Thread):
-    """An agent. Its `site` counts from its grid's `sites`; every other site number is the world's.
+    """One thread. Its `site` is an index into its grid's `sites`; every other site number is the world's.
 
     It fills six cache lines. A step and a plain access need only the first three, which end at `fenced`.
     """
@@ -247,7 +251,8 @@ class Thread(abi.Thread):
     has_woken: Bool
     """Whether the thread has woken others, and must now let them go first."""
     has_polled: Bool
-    """Whether the thread has polled since it last changed memory. If it has not, `polls_made` is void."""
+    """Whether the thread has polled since it last changed memory. If it has not, `polls_made` is not valid.
+    """
     waits_in_vain: Bool
     """Whether the thread has polled while no other thread could go on, and has read nothing new since."""
     has_operations: Bool
@@ -283,14 +288,17 @@ class Thread(abi.Thread):
     """The address of the thread's first strong access, and `first_read` is that of its first strong read."""
     first_read: U64
     rounds: U64
-    """At a barrier, the round that the thread is in of each loop around it. See run/instrumenting/divergence.py."""
+    """At a barrier, the thread's round in each enclosing loop. See run/instrumenting/divergence.py."""
     cluster_sites: Annotated[Ptr[U32], Inline(2)]
     """The sites of the thread's last wait at its cluster's barrier, and of its last arrival."""
     last_covered: Annotated[Epoch, Inline()]
-    """An epoch that precedes the thread's accesses through the async proxy. Its `what` is their space."""
+    """The last epoch found to precede the thread's accesses through the async proxy.
+
+    `what` holds their space.
+    """
     skipped: U32
     asked_for_mask: Bool
-    """Whether the thread has asked since then which lanes are with it, and so may name any of them."""
+    """Whether the thread has asked for the active lanes since it skipped, and so may name any of them."""
     moved_in: U32
     """This and the fields below describe the thread's part in the proof of a hang.
 
@@ -302,13 +310,13 @@ class Thread(abi.Thread):
     polled_address: U64
     polled_value: U64
     distances: Annotated[Ptr[I64], Inline(LOOP_DEPTHS)]
-    """How far the thread is from the end of each loop that it is in. See run/instrumenting/loop_tests.py."""
+    """How far the thread is from the end of each enclosing loop. See run/instrumenting/loop_tests.py."""
 
     stack: U64
     """The address for the local variables of the next function that the thread calls."""
     polls_made: Polls
     operations: Operations
-    """This is void unless `has_operations` is set, and likewise `visits`, which has one for each rank."""
+    """This is valid only if `has_operations` is set. `visits` has one for each rank, if `has_visited`."""
     visits: Visit
 
 
@@ -318,13 +326,13 @@ class Warp(Struct):
     threads: Thread
     index: U32
     floors: Annotated[Ptr[U32], Inline(SPACES)]
-    """In each space, each thread of the warp knows all that the others did up to this tick."""
+    """For each space, the tick up to which the warp's accesses happen before all its threads' next ones."""
     has_arrived: Bool
     """Whether the wave has arrived at a split barrier, and has yet to wait there."""
     has_signal: Bool
     """Whether a value that another thread left has decided a branch of one of the lanes."""
     has_met: Bool
-    """In lockstep, whether lanes have been given their mask, and none of them has ordered their accesses."""
+    """In lockstep, whether lanes have just been given their mask, and none has yet acted for them all."""
     has_allocated: Bool
     """Whether the warp has allocated tensor memory for its CTA pair."""
     fenced_at: U32
@@ -348,8 +356,9 @@ class Warp(Struct):
     """The lanes that wait at a barrier for other warps."""
     at_cluster: U64
     informed: U64
-    """The lanes that have had a signal: a value that another thread's strong write left, which they have
-    used, or may have been given in a shuffle or a vote.
+    """The lanes that have seen a signal, which is a value left by another thread's strong write.
+
+    They have either used it themselves, or may have been given it in a shuffle or a vote.
     """
     has_released: U64
     """In lockstep, the lanes for which the first lane at their fence has already made the release."""
@@ -368,7 +377,8 @@ class Barrier(barriers.Barrier):
     clock: U32
     """What the warps that arrived without waiting knew."""
     needs_fences: Bool
-    """Whether some wave has come to a bare barrier, or the waves' barriers differ in their spaces."""
+    """Whether only fences order memory here: a wave's barrier is bare, or the waves' differ in their spaces.
+    """
     released: U32
     """The release clock of the waves that have signalled."""
     collective: U32
@@ -388,7 +398,7 @@ class Block(abi.Block):
     tick: U32
     """The logical time of all the block's threads."""
     floors: Annotated[Ptr[U32], Inline(SPACES)]
-    """In each space, each thread of the block knows all that the others did up to this tick."""
+    """For each space, the tick up to which the block's accesses happen before all its threads' next ones."""
     passed: U32
     """What the last bare barrier released, and `passed_collective` is its number in the log."""
     passed_collective: U32
@@ -397,12 +407,12 @@ class Block(abi.Block):
     cluster_passes: U32
     """How many phases of the cluster's barrier some thread of the block has waited for."""
     signalled: U32
-    """One more than the number of the block's first thread to have a signal, which was at `signalled_at`."""
+    """One more than the number of the block's first thread to see a signal, at the tick `signalled_at`."""
     signalled_at: U32
     has_learnt: Bool
-    """Whether any thread's clock has grown since that barrier."""
+    """Whether any thread's clock has grown since the block's last barrier."""
     cleared: Annotated[Ptr[U32], Inline(EDITIONS)]
-    """The editions of long lists whose accesses all happened before a barrier of this block."""
+    """The `Records.edition` of some long lists whose accesses all happened before a barrier of this block."""
     has_started: Bool
     has_heard_of_others: Bool
     """Whether a thread of the block has had a signal that may come from another block."""
@@ -576,7 +586,7 @@ class Scheduler(Struct):
     step_limit: I64
     """The most steps from one thread's end to the next."""
     doomed_step_limit: I64
-    """The same, once a fault has stopped a thread, or may be why threads only poll."""
+    """The limit once a fault has stopped a thread, or may be the reason that threads only poll."""
     excused_until: I64
     """The steps up to this one do not count against those limits. See run/passes/long_loops.py."""
     polled_in_vain_at: I64
@@ -595,7 +605,7 @@ class Scheduler(Struct):
     parked: Waiters
     parkings: I64
     yields_are_off: Bool
-    """Whether threads have stopped yielding, because that only made them queue for a lock or the like."""
+    """Whether threads have stopped yielding, because it only made them pile up behind a lock."""
     startable: Grid
     """The grids that could start, in the order in which they were added, up to `last_startable`."""
     last_startable: Grid
@@ -632,7 +642,7 @@ class Proof(Struct):
     saved_in: U32
     first_round: U32
     doubts: U32
-    """How often the state has repeated although time or a different pace might yet end the wait."""
+    """How often the state has repeated while time, or another interleaving, might still end the wait."""
     saved_digest: U64
     memory_digest: U64
 
@@ -693,7 +703,7 @@ class World(Struct):
     is_strict: Bool
     """Whether no `Convention` holds."""
     orders_waves: Bool
-    """Whether each step of a wave in lockstep orders all its lanes' accesses, as run/signals/judging.py may ask."""
+    """Whether each step of a wave in lockstep orders all its lanes' accesses. Only probes ask for this."""
     splits_spaces: Bool
     """Whether a fence names an address space, so that shared memory needs a clock of its own."""
     has_seq_cst_fences: Bool
@@ -722,7 +732,7 @@ class World(Struct):
 
     outcome: U32
     restart_for: Region
-    """The region whose reads the next try at the run must record. If it is null, that keeps no tallies."""
+    """After a RESTART, the region whose reads must be recorded next time. If null, tallies must be off."""
     fence_order: U32
     """The release clock through which seq_cst fences are ordered as they run."""
     node_credit: I64

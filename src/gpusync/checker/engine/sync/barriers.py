@@ -113,7 +113,7 @@ def _arrive_warp(world: World, block: Block, warp: Warp) -> None:
 
 @function(inline=False)
 def _await_others(world: World, block: Block, warp: Warp, first: Thread) -> None:
-    """The wave is at the second half of a split barrier, which cannot open again without it."""
+    """Wait at the second half of a split barrier. The barrier cannot complete again without this wave."""
     if not _lanes_agree(warp, first):
         return
     warp.at_barrier, warp.overtaken, warp.has_arrived = 0, 0, False
@@ -182,7 +182,7 @@ def _agrees(thread: Thread, barrier: Barrier) -> Bool:
 
 @function
 def _holds_block(site: Site) -> Bool:
-    """AMD's own instruction counts waves, wherever they are."""
+    """Whether all the block's warps must be at this same site. AMD's `s_barrier` only counts waves."""
     return site.role == Role.EVERY_THREAD or (
         site.is_aligned and not site.is_bare and site.role != Role.BY_WAVE
     )
@@ -254,7 +254,7 @@ def _try_to_open(world: World, block: Block, name: I64) -> None:
 
 @function
 def _meet(block: Block, barrier: Barrier) -> None:
-    """A warpgroup's meeting orders no memory, but a convention asks what came before its `wgmma.fence`."""
+    """Complete a warpgroup's barrier, which orders no memory. A convention needs the tick of a `wgmma.fence`."""
     site, warps = block.launch.sites[barrier.first_site], barrier.sleepers
     log_event(barrier.first, site, EventKind.MEET)
     if site.role == Role.WGMMA_FENCE:

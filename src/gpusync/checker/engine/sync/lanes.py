@@ -76,7 +76,7 @@ def complete(world: World, thread: Thread, group: U64) -> None:
     if thread.wait == Wait.SYNC_LANE:
         order_memory(world, warp, thread.mask & warp.present, Area.ANY)
     elif site_at(thread).is_seq_cst:
-        # run/signals/judging.py asks what would be ordered if this passed on the order with the value.
+        # A probe of run/signals/ asks what would be ordered if this collective also ordered memory.
         order_memory(world, warp, group, Area.ANY)
     else:
         pass_on_signal(thread, group)
@@ -97,9 +97,9 @@ def complete(world: World, thread: Thread, group: U64) -> None:
 
 @function
 def _is_in_step(thread: Thread, group: U64, has_just_come: Bool) -> Bool:
-    """A wave executes a collective once, with the lanes that are there.
+    """Whether the group can execute the collective together in lockstep. If not, report it.
 
-    Any other lane of the mask must exit.
+    A wave executes a collective once, with the lanes that are there. Any other lane of the mask must exit.
     """
     warp = thread.warp
     here = position(thread)
@@ -116,10 +116,7 @@ def _is_in_step(thread: Thread, group: U64, has_just_come: Bool) -> Bool:
 
 @function(inline=False)
 def order_memory(world: World, warp: Warp, members: U64, area: U8) -> None:
-    """Join the clocks of a warp sync's lanes.
-
-    As at a barrier, a lane that has exited gives but does not take.
-    """
+    """Join the clocks of a warp sync's lanes. As at a barrier, an exited lane releases but does not acquire."""
     first, lanes = warp.threads[lowest(members & warp.live)], members & warp.live
     log_collective(first, members)
     if members == warp.present and not warp.leaving:
@@ -148,10 +145,7 @@ def teach(warp: Warp, lanes: U64, clock: U32) -> None:
 
 @function
 def _give_junk(world: World, warp: Warp, group: U64) -> None:
-    """Give junk to each lane that shuffled from an absent one.
-
-    Python reruns with other junk to see if it matters.
-    """
+    """Give junk to each lane that shuffled from an absent one. Python tries other junk to see if it matters."""
     lanes = select(warp.threads, group, lambda thread: group >> (thread.operand & 63) & 1 == 0)
     if world.junked_lanes and site_at(warp.threads[lowest(group)]).junk:
         lanes |= group & world.junked_lanes
@@ -168,9 +162,10 @@ def _give_junk(world: World, warp: Warp, group: U64) -> None:
 
 @function(inline=False)
 def _watch_halves(world: World, warp: Warp, group: U64) -> None:
-    """Note a shuffle that may be the widest step of a reduction for 32 lanes, if the rest hold data too.
+    """Note a shuffle that may be the widest step of a reduction for 32 lanes, on a wave of 64.
 
-    A constant in the upper half is padding, and so is a copy of the lower half.
+    It matters only if the upper lanes hold data of their own, and not a constant or a copy of the lower
+    lanes.
     """
     threads = warp.threads
     world.joins_halves |= threads.operand >= HALF

@@ -1,7 +1,8 @@
 """Let a wave in lockstep execute a barrier or a warp sync without the lanes that have skipped it.
 
-Those lanes are held until the others are through, and nothing orders what they do next. That is allowed only
-on their way out: they must not meet the others again. run/instrumenting/divergence.py has them pause in time.
+Those lanes are held until the others have passed, and nothing orders what they do next. That is allowed only
+if they go on to exit, and never meet the others again. run/instrumenting/divergence.py makes them pause where
+they skip.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from gpusync.targets.cpu.abi import Wait
 
 @function(inline=False)
 def go_without(world: World, warp: Warp) -> None:
-    """No lane is running. If all that are ready are past the place where the others wait, hold them."""
+    """Call this when no lane is running. If all the ready lanes have skipped the barrier, go on without them."""
     waiting, skipping = warp.at_barrier | warp.at_collective, warp.held
     first = warp.threads[lowest(waiting)]
     if first.wait != Wait.BARRIER and first.wait != Wait.SYNC_LANE:
@@ -52,7 +53,7 @@ def go_without(world: World, warp: Warp) -> None:
 
 @function
 def release(warp: Warp) -> None:
-    """A lane of the wave has moved again, so the barrier is behind it."""
+    """Let the lanes that skipped a barrier run again, now that the others have passed it."""
     warp.live |= warp.leaving
     warp.held |= warp.leaving
     warp.leaving = 0

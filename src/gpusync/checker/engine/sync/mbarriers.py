@@ -64,7 +64,7 @@ def _find(thread: Thread, address: U64) -> Mbarrier:
 
 @function(inline=False)
 def begin(thread: Thread, index: U32, address: U64) -> None:
-    """Start an operation that the mbarrier at this address will track, if it is one that any does."""
+    """Start an asynchronous operation. `address` is that of the mbarrier that tracks it, if one does."""
     site = thread.grid.sites[index]
     if log_step(thread, site, EventKind.ASYNC_BEGIN, unique_address(thread, address)):
         mbarrier = _find(thread, address)
@@ -98,9 +98,9 @@ def set_mbarrier(thread: Thread, index: U32, address: U64, offset: U64, word: U6
 
 @function
 def _take_late_commit(thread: Thread, site: Site, mbarrier: Mbarrier) -> tuple[int, int]:
-    """Excuse an invalidation from the commits of this block that are known to have been issued.
+    """Keep an `mbarrier.inval` from racing with this block's `tcgen05.commit`s that were issued before it.
 
-    Give the `tick` and `what` of the last, or zeros if none is in flight.
+    Give the `tick` and `what` of the last such commit, or zeros if none is in flight.
     """
     committer, tick, what = mbarrier.committer, u32(0), u32(0)
     if not mbarrier.committed_at or distance(thread, committer) > Scope.BLOCK:
@@ -177,7 +177,7 @@ def use_mbarrier(thread: Thread, index: U32, address: U64, offset: U64, operand:
 
 @function
 def _check_and_record(thread: Thread, site: Site, mbarrier: Mbarrier, writes: Bool) -> None:
-    """An operation races with an initialisation, or with any other use of the word, that is unordered."""
+    """Check an operation against the mbarrier's initialisation and any other use of its word, and record it."""
     location, cells = mbarrier.location, cell_at(thread, site.region, thread.accessed)
     for word in range(SIZE // WORD):
         check_word(thread, site, writes, cells[word], thread.accessed + u64(word * WORD), ALL_BYTES, location)
@@ -207,7 +207,7 @@ def _pass(thread: Thread, site: Site, mbarrier: Mbarrier) -> None:
     thread.block.has_heard_of_others |= mbarrier.phases != 0 and mbarrier.location.links_blocks
     mbarrier.awaited = mbarrier.phases
     if not mbarrier.is_under_way:
-        # This test has observed every update, so it stands for them.
+        # This test has observed every update, so its own record can replace theirs.
         records.clear(world, mbarrier.location.stores)
     if thread.grid.has_acquire_fences:
         thread.pending = join(world, thread.pending, arrived.released)

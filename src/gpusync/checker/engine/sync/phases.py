@@ -1,7 +1,7 @@
 """Check that each update of an mbarrier is sure to count in the phase that it was meant for.
 
-Here an operation's bytes land as soon as it is issued. On a GPU they may land later, and in any order, so
-these rules ask what a phase could then have done without them.
+In the engine, an operation's bytes land as soon as it is issued. On a GPU they may land later, and in any
+order. So these rules ask whether a phase could have completed without them.
 """
 
 from __future__ import annotations
@@ -94,7 +94,7 @@ def check_test(thread: Thread, mbarrier: Mbarrier, parity: U64) -> None:
 
 @function
 def end_phase(thread: Thread, mbarrier: Mbarrier) -> None:
-    """Early bytes are a fault only now, since they may just have been too many for the last phase."""
+    """Report any early bytes. Until this phase completed, they might have been a surplus of the previous one."""
     if mbarrier.early_site:
         address = unique_address(thread, thread.accessed)
         fault = report(thread, mbarrier.early_site, Reason.BYTES_TOO_EARLY, NOBODY, NOBODY, address)

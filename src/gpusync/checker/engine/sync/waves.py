@@ -23,7 +23,10 @@ from gpusync.runtime.cpu.lanes import lowest, select
 
 @function
 def _unordered_lanes(thread: Thread) -> U64:
-    """The active lanes, or none if the thread is alone or is not the first of them."""
+    """Give the active lanes if this is the first of them to go on.
+
+    Give none to the others, or to a lone lane.
+    """
     is_first, thread.warp.has_met = thread.warp.has_met, False
     return thread.result if is_first and thread.result != thread.bit and not thread.is_stopped else 0
 
@@ -43,10 +46,11 @@ def sync_wave(thread: Thread) -> None:
 
 @function(inline=False)
 def fence_wave(thread: Thread) -> None:
-    """A fence waits for the whole wave's accesses, and stops the compiler from moving any across it.
+    """Run a fence that a wave executes together, which also orders its lanes' accesses with each other.
 
-    LLVM's model does not promise that, so strict rules leave it out. A fence for the wave alone does it only
-    if it both releases and acquires, since either half is meant for a bare wave sync.
+    The hardware waits for the whole wave's accesses, and the compiler moves none across the fence. LLVM's
+    model does not promise that, so strict rules leave it out. A fence of wave scope counts only if it both
+    releases and acquires, since either half alone is meant to pair with a bare wave sync.
     """
     world, warp, site, lanes = thread.world, thread.warp, site_at(thread), _unordered_lanes(thread)
     is_whole = site.acquires and site.releases and site.scope == Scope.WARP

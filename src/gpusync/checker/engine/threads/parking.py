@@ -26,7 +26,7 @@ GRACE = 64
 MOST_PARKINGS = 1 << 14
 """After so many parkings, beyond one for each thread, threads stop yielding.
 
-Under a random schedule, each turn of a lock can cost a poll by every one of its waiters.
+Otherwise, under a random schedule, every waiter of a lock may poll it each time that it changes hands.
 """
 
 

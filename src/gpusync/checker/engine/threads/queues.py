@@ -1,6 +1,7 @@
 """Queue the threads that can run. Ready threads go first, then lingering ones, and then woken ones.
 
-A thread that has had a whole quantum of turns lingers behind all the others, so every schedule is fair.
+A *lingering* thread waits until no other is ready. A thread lingers once it has had a whole quantum of turns,
+so every schedule is fair.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Keep a virtual timer. A kernel can only count on it to move forwards, so it moves as suits the run."""
+"""Keep a virtual timer. A kernel may only assume that it moves forwards, so the engine sets its pace."""
 
 from __future__ import annotations
 

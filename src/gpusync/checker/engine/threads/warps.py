@@ -2,8 +2,8 @@
 
 NVIDIA's lanes are independent. They gather only at a LANE_MASK, which waits until no lane can run. AMD's
 lanes move in lockstep: of the lanes that are ready, only those at the earliest position take a step. A lane
-that spins thus holds back the rest of its wave. Lockstep decides progress and masks, and of all accesses
-it orders only the volatile ones.
+that spins thus holds back the rest of its wave. Lockstep decides progress and masks, but it orders no
+accesses other than volatile ones.
 """
 
 from __future__ import annotations
@@ -73,10 +73,7 @@ def settle(world: World, warp: Warp) -> None:
 
 @function(inline=False)
 def _gather(world: World, warp: Warp) -> None:
-    """Answer each LANE_MASK with the lanes at its site.
-
-    A split run also separates lanes by their branches.
-    """
+    """Answer each LANE_MASK with the lanes at its site. A split run also separates lanes by their branches."""
     lanes, warp.gathering = warp.gathering, 0
     left = lanes
     while left:

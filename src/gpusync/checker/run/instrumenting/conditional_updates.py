@@ -1,9 +1,9 @@
 """Recognise the conditional updates from which a compiler has removed the branch.
 
 nvcc turns `if (c) v += k` into `v += c ? k : 0`, and `if (n < 0) v++` into `v += unsigned(n) >> 31`. When the
-condition is false, such an update only copies `v`. A zero that is data makes no copy, since an input of zeros
-would then hide the use of an unset `v`. So each register that may hold a constant which a condition chose has
-a flag beside it, which says whether it does now.
+condition is false, such an update only copies `v`, and so does not use an unset `v`. Adding a zero that was
+loaded from memory must not count as a copy, or an input of zeros would hide a real use. So each register that
+may hold a constant chosen by a condition gets a flag, which says whether it holds one now.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from gpusync.ir.types import Scalar, bool_
 
 _IDENTITIES = {Op.ADD: 0, Op.SUB: 0, Op.XOR: 0, Op.MUL: 1}
 _ARITHMETIC = (*_IDENTITIES, Op.MOVE, Op.BITCAST, Op.CONVERT, Op.NEG, Op.SHL, Op.SHR, Op.AND, Op.OR)
-"""What these make of chosen constants alone is one too, since a compiler merges several updates."""
+"""Applied to chosen constants, these give a chosen constant. Compilers merge several updates in this way."""
 _DATA, _CHOSEN = Constant(bool_, False), Constant(bool_, True)
 
 
@@ -58,7 +58,7 @@ class ConditionalUpdates:
             builder.move(self._flags[result], flag)
 
     def copies(self, builder: Builder, instruction: Instruction) -> Iterator[tuple[Value, Value, Value]]:
-        """Each operand that an update may only copy, the other operand, and whether it does so this time."""
+        """Give each operand that the update may only copy, the other operand, and whether it is copied now."""
         if instruction.op in _IDENTITIES:
             orders = [instruction.operands] + [instruction.operands[::-1]] * (instruction.op is not Op.SUB)
             for kept, other in orders:

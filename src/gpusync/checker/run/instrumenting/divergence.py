@@ -1,9 +1,9 @@
 """Mark the places where a thread can go past a barrier without waiting at it, so that the engine can tell.
 
-A barrier for a whole block may stand in conditional code only if its threads all decide alike (PTX ISA 9.1,
-section 9.7.13.1). That they reach one instruction is not enough: they must reach it in the same round of each
-loop. A thread may also skip a barrier and exit, which every target allows. But in lockstep, all that it does
-after the branch may come only once the rest of its wave is through the barrier.
+A barrier for a whole block may be in conditional code only if all the threads take the same branch (PTX ISA
+9.1, section 9.7.13.1). They must reach the same instruction, and also reach it in the same round of each
+enclosing loop. Every target allows a thread to skip a barrier and exit. But in lockstep, that thread's code
+after the branch may run only once the rest of its wave has passed the barrier.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ def _is_block_barrier(instruction: Instruction) -> bool:
 
 
 def _or_call(program: Program, test: Test) -> Test:
-    """A test that a call passes too, if it may lead to an instruction that passes `test`."""
+    """Extend `test` to the calls that may lead to an instruction which passes it."""
     callees = CallGraph(program).reaching(test)
     return lambda instruction: test(instruction) or instruction.callee in callees
 
@@ -61,7 +61,11 @@ class _Loop(NamedTuple):
 
 
 def _skipping_loops(function: Function, kinds: Iterable[tuple[Test, Test]]) -> list[_Loop]:
-    """Each kind of barrier has two tests: whether an instruction is one, and whether it may lead to one."""
+    """Find the function's `_Loop`s.
+
+    `kinds` has two tests for each kind of barrier: whether an instruction is such a barrier, and whether it
+    is or may call one.
+    """
     found: dict[Block, _Loop] = {}
     for is_barrier, may_wait in kinds:
         holders, waits = _blocks_with(function, may_wait), _blocks_with(function, is_barrier)
@@ -70,7 +74,7 @@ def _skipping_loops(function: Function, kinds: Iterable[tuple[Test, Test]]) -> l
             if head in found or holders.isdisjoint(body) or function.blocks[0] in body - {head}:
                 continue
             in_round = {block: body.intersection(block.successors) - {head} for block in body}
-            # An inner loop may share this head. Its rounds do not count, since no barrier leads to their end.
+            # An inner loop may share this head. Its back edges are left out, since no barrier leads to them.
             latches = {block for block in reachable(holders & body, in_round) if head in block.successors}
             if latches & (reachable([head], in_round, stops=waits) - waits):
                 found[head] = _Loop(head, body, latches)
@@ -78,16 +82,18 @@ def _skipping_loops(function: Function, kinds: Iterable[tuple[Test, Test]]) -> l
 
 
 def with_rounds(program: Program) -> Program:
-    """Keep in the thread's `rounds`, at each barrier, the count of each loop that the thread is in."""
+    """Count the rounds of the loops around each barrier, in the thread's `rounds`."""
     kinds = [(test, _or_call(program, test)) for test in (_is_block_barrier, _is_aligned)]
     counted = {function: _skipping_loops(function, kinds) for function in program.functions}
     return rewrite(program, _Rounds(program, counted).rule_for) if any(counted.values()) else program
 
 
 class _Rounds:
-    """The counts are bit fields, one for each depth of nesting, with the outermost loop's lowest.
+    """Adds the counts of rounds to a program.
 
-    They are in no register, so the state of a loop that never ends still comes round again.
+    The counts are bit fields, one for each depth of nesting, with the outermost loop's lowest. They are kept
+    out of the thread's registers, so that the state of an endless loop still repeats and its hang can be
+    proved.
     """
 
     def __init__(self, program: Program, counted: dict[Function, list[_Loop]]) -> None:
@@ -171,7 +177,9 @@ def _ways_out(function: Function, may_sync: Test, may_access: Test) -> set[Block
     syncs = _blocks_with(function, may_sync)
     if not syncs:
         return set()
-    # A region is what leads to one barrier, in this round or in any, or else a loop that holds one.
+    # Three kinds of region are tried: the blocks that lead to one barrier in this round, those that lead to
+    # it in any round, and a loop that holds a barrier. A lane skips if it leaves a region that another
+    # successor stays in.
     in_loops = dict.fromkeys(function.blocks, 0)
     for number, body in enumerate(body for body in loops(function).values() if not syncs.isdisjoint(body)):
         for block in body:

@@ -158,7 +158,7 @@ class Instrumentation(Lowering):
         return len(values) > 1 and values[0].type.size >= 4 and not self.follows_elements
 
     def _buffer(self) -> Value:
-        """Where a vector lies on its way to or from the engine."""
+        """Give the address of the buffer in which a vector is passed to or from the engine."""
         return self.builder.value(
             Op.ADDRESS_OF, Pointer(Space.LOCAL), variable=self._vector, attribute=Storage.STACK
         )
@@ -173,7 +173,10 @@ class Instrumentation(Lowering):
         pass
 
     def lower_atomic_load(self, instruction: Instruction) -> None:
-        """A vector's elements are accessed in one step, and so are those of an asynchronous reduction."""
+        """Lower any strong access. The thread pauses once, before all the elements of a vector.
+
+        An asynchronous reduction does not pause.
+        """
         site, operands = self.site(instruction), instruction.operands[1:]
         access = hooks().use_mbarrier if is_mbarrier(instruction) else hooks().access
         self._thread.set("accessed", self._bits(instruction.operands[0]))
@@ -196,7 +199,10 @@ class Instrumentation(Lowering):
     lower_atomic_store = lower_atomic_update = lower_atomic_cas = lower_atomic_load
 
     def _swap_pair(self, instruction: Instruction, site: Value, address: Value) -> None:
-        """The engine swaps one word at a time. Unless both match, each expects a value that it lacks."""
+        """Lower a 128-bit compare-and-swap as two of 64 bits.
+
+        Unless both halves match, each is given an expected value that differs from its word, so both fail.
+        """
         builder, expected, new = self.builder, instruction.operands[1:3], instruction.operands[3:]
         offsets = [offset for offset, _ in _elements(new)]
         held = [self._hook(hooks().preview, uint64, site, address, offset) for offset in offsets]
@@ -220,7 +226,7 @@ class Instrumentation(Lowering):
     lower_memory_fence = lower_fence
 
     def lower_active_lanes(self, instruction: Instruction) -> Value | None:
-        """The engine keeps the lanes in step at every event, so only the mask needs a stop of its own."""
+        """Lanes in lockstep already meet at every event, so this pauses only if the mask is used."""
         return self.lower_lane_mask(instruction) if instruction.results else None
 
     def lower_sync_wave(self, instruction: Instruction) -> None:
@@ -337,9 +343,10 @@ def _elements(values: tuple[V, ...]) -> list[tuple[Value, V]]:
 
 
 def _spread(program: Program) -> dict[Variable, int]:
-    """Shared variables as far apart as they can be, so that no overrun of one lands in another.
+    """Place the shared variables as far apart as possible, so that no overrun of one lands in another.
 
-    If matrix descriptors may name them, they must all lie within the reach of those.
+    If the kernel uses matrix descriptors, all the variables must stay within the range that those can
+    address.
     """
     variables = program.variables(Space.SHARED)
     sized = [each for each in variables if each.size is not None and each.name != TENSOR_MEMORY]

@@ -1,7 +1,7 @@
 """Compile a program for the engine, once for all the launches, orders and scopes that it is checked with.
 
-A kernel's sites and its code are each made when they are first needed, and kept in the cache on disk.
-What makes them is imported only then.
+A kernel's sites and its code are each made when they are first needed, and kept in the cache on disk. The
+compiler is imported only when the cache lacks them.
 """
 
 from __future__ import annotations
@@ -39,16 +39,16 @@ if TYPE_CHECKING:
     from gpusync.targets.cpu.kernel import HostKernel
 
 _Name = str | int | tuple[str, str]
-"""An address, as any process knows it: a hook's name, a variable's number, or a routine's text and symbol."""
+"""Names an address in any process: by a hook's name, a variable's number, or a routine's text and symbol."""
 
 
 class _Outline(NamedTuple):
-    """What instrumenting a program has found. Its instructions are given by their numbers."""
+    """What instrumenting a program has found, in a form for the cache: instructions are given by number."""
 
     sites: list[int | Instruction]
     """A site may also be an instruction that the instrumentation has added."""
     uses: list[int | Instruction]
-    """A branch or a call is given as a copy that leads nowhere."""
+    """The instructions that may use a value. A branch or a call is a copy without its targets or callee."""
     stack_bytes: int
     shared_offsets: list[int]
 
@@ -85,10 +85,7 @@ class KernelCode:
         return max(FRAME_ALIGNMENT, self._text().frame_bytes)
 
     def load(self, is_large_launch: bool) -> tuple[jit.Library, int]:
-        """Give the loaded code and the address of its `void resume(Thread *)`.
-
-        Optimising pays only at scale.
-        """
+        """Give the loaded code and the address of its `void resume(Thread *)`. Only large launches optimise."""
         code = self._text()
         effort = code.effort if is_large_launch else jit.Effort.LIGHT
         with self._lock:
@@ -98,7 +95,7 @@ class KernelCode:
         return self._libraries[effort], self._libraries[effort][code.symbol]
 
     def other_code(self, name: str, compile_: Callable[[], HostKernel]) -> HostKernel:
-        """Another compilation of the program, through the cache. It comes without its sites."""
+        """Give another compilation of the program, from the cache if it is there. The result has no sites."""
 
         def write() -> tuple[HostKernel, tuple[_Name, ...]]:
             code = compile_()
@@ -200,7 +197,7 @@ class CheckedKernel(KernelCode):
         self._tables: dict[Scope, SiteTable] = {}
 
     def table(self, widest: Scope) -> SiteTable:
-        """The table of the sites as they are, for a world in which they come first."""
+        """Give the table of sites for a world that has no overrides, and in which this is the first kernel."""
         if widest not in self._tables:
             self._tables[widest] = kept(f"table {widest}", lambda: SiteTable(self.sites, widest), self._key)
         return self._tables[widest]

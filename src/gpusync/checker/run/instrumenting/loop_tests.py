@@ -1,7 +1,7 @@
-"""Have each thread note how far the test that ends a loop is from doing so, for run/passes/long_loops.py to read.
+"""Have each thread record how far each loop is from its end, for run/passes/long_loops.py to read.
 
-The note is the difference between the two sides of the test, above a byte that names the loop. It is in no
-register, so the state of a loop that never ends still comes round again.
+The record is the difference between the two sides of the loop's exit test, above a byte that names the loop.
+It is kept out of the thread's registers, so that the state of an endless loop still repeats.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from gpusync.targets.cpu.records import THREAD, Record
 
 NAME_BITS = 8
 MAY_WAIT = 1
-"""The bit of a name that says that the loop has other ways out, as one that counts its tries has."""
+"""The bit of a loop's name that says that it has other exits, as a wait that counts its tries has."""
 _Sources = defaultdict[Instruction, list[Instruction]]
 """For each pure instruction of a loop, those of the loop that may have made its operands."""
 
@@ -51,7 +51,7 @@ def note_distance(builder: Builder, comparison: Instruction, test: LoopTest) -> 
 
 
 def _depths_of_calls(program: Program, bodies: dict[Function, list[set[Block]]]) -> dict[Function, int]:
-    """For each function, the most loops that its callers may be in, as far as that matters."""
+    """For each function, give the most loops that its callers may be in, up to LOOP_DEPTHS."""
     depths, pending = dict.fromkeys(program.functions, 0), list(program.functions)
     while pending and len(depths) > 1:
         caller = pending.pop()
@@ -65,7 +65,7 @@ def _depths_of_calls(program: Program, bodies: dict[Function, list[set[Block]]])
 
 
 def _test_of(function: Function, body: set[Block]) -> tuple[Instruction, bool] | None:
-    """Also say whether anything else can end the loop, short of a failure."""
+    """Give the comparison that most likely counts the loop's rounds, and whether the loop has other exits."""
     blocks = [block for block in function.blocks if block in body]
     exits = [
         block.instructions[-1]
@@ -97,7 +97,7 @@ def _test_of(function: Function, body: set[Block]) -> tuple[Instruction, bool] |
 
 
 def _deciders(branch: Instruction, sources: _Sources) -> Iterator[Instruction]:
-    """The instructions whose results a branch's condition is made of by logic alone."""
+    """Give the comparisons and other values that logical operations combine into a branch's condition."""
     seen, pending = {branch}, [branch]
     while pending:
         for each in sources[pending.pop()]:

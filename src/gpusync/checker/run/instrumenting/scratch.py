@@ -1,4 +1,4 @@
-"""Recognise the shared memory that a compiler lays out by itself, and the stores that it replicates there."""
+"""Recognise the shared memory that a compiler manages by itself, and the replicated stores to it."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ SCRATCH = ("global_smem",)
 
 
 def replicated_stores(program: Program) -> set[Instruction]:
-    """The stores whose address follows from a tensor's layout, and not from data as a scatter's does.
+    """Give the stores whose address comes from a tensor's layout, and not from loaded data as in a scatter.
 
-    Threads that store to one address there hold copies of one element. The copies of a sum may differ in
+    Threads that make such a store to one address hold copies of one element. Copies of a sum may differ in
     their last bits, since each lane fuses its own product into its first addition.
     """
     instructions = list(program.instructions())

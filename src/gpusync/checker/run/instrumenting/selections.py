@@ -54,7 +54,10 @@ def _selections_in(function: Function, only_computes: Callable[[Block], bool]) -
 def _arms(
     start: Block, before: dict[Block, list[Block]], only_computes: Callable[[Block], bool]
 ) -> tuple[list[Block], Block] | None:
-    """The arms and their join. A block is taken only after all its predecessors, so no loop is."""
+    """Give a branch's arms and the block where they join, or None if they do more than compute.
+
+    A block counts as an arm only after all its predecessors, which rules out loops.
+    """
     taken, ahead = {start: None}, dict.fromkeys(start.successors)
     while len(ahead) > 1:
         ready = (each for each in ahead if each not in taken and all(map(taken.__contains__, before[each])))

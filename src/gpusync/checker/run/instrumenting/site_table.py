@@ -1,4 +1,4 @@
-"""Write sites as the engine reads them, and sum up what they need of it."""
+"""Encode sites as the engine's records, and summarise which of the engine's features they need."""
 
 from __future__ import annotations
 
@@ -184,7 +184,7 @@ def _change(site: Site) -> int:
 
 
 def only_stores(site: Site) -> bool:
-    """Whether a strong access leaves a value of its own, whatever was there."""
+    """Whether a strong access writes a value that does not depend on the old one, and ignores the old one."""
     return _change(site) == Change.STORE
 
 

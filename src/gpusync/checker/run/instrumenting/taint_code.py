@@ -118,7 +118,7 @@ class TaintInstrumentation(Instrumentation):
         return Constant(uint32, len(self.uses) - 1)
 
     def _mixed_results(self, callee: Function, operands: tuple[Value, ...]) -> list[Value]:
-        """Operands that reach the same results are mixed once for them all."""
+        """Give the taint of each result of a pure call. Operands that reach the same results are mixed once."""
         alike: defaultdict[tuple[bool, ...], list[Value]] = defaultdict(list)
         for operand, reached in zip(operands, _results_reached(callee), strict=True):
             alike[reached].append(self._taint(operand))
@@ -248,7 +248,10 @@ def _is_float(type_: Type) -> bool:
 
 
 def _makes_sum_exclusive(instruction: Instruction) -> bool:
-    """CUB's warp scan takes a lane's own integer off its inclusive sum, so an unset one cancels out."""
+    """Whether this is the subtraction by which CUB's warp scan makes an inclusive sum exclusive.
+
+    It takes off the lane's own term, so an unset term cancels out.
+    """
     span = instruction.span
     return instruction.op is Op.SUB and span.library and PurePath(span.file).name.startswith("warp_scan")
 

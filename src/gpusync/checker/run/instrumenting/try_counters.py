@@ -1,7 +1,7 @@
-"""Stop a watchdog's count of tries while its thread polls in vain, so that the hang can be proved.
+"""Freeze a watchdog's count of tries while its thread polls in vain, so that the hang can be proved.
 
-Such a count keeps the state from coming round again, and its limit may be billions of polls away. It decides
-nothing but when the thread fails, so stopping it hides no way out of the wait.
+The count keeps the thread's state from repeating, and its limit may be billions of polls away. It decides
+only when the thread fails, so freezing it hides no way out of the wait.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ def _increments(function: Function) -> list[Instruction]:
 
 
 def _counts_for(tests: set[Instruction], code: list[Instruction]) -> list[Instruction]:
-    """The additions in a loop that feed themselves, and decide only these tests and how long to sleep."""
+    """Give the loop's counters: the additions that feed themselves, and decide only these tests and sleeps."""
     readers: defaultdict[Value, list[Instruction]] = defaultdict(list)
     for instruction in code:
         for operand in instruction.operands:

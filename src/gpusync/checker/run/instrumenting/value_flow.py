@@ -64,7 +64,7 @@ class ValueFlow:
         return pointer_origins(self._program)
 
     def links_to(self, access: Instruction) -> set[Instruction]:
-        """The reads of an index or a pointer that the access may follow. A ticket is neither."""
+        """Give the reads of an index or a pointer from which the access's address comes, leaving out tickets."""
         behind = self._behind(access.operands[:1])
         reads = (read for read in self._reads if not behind.isdisjoint(read.results))
         return {read for read in reads if Use.ONLY_READS in self.uses[read] or not _is_ticket(read)}
@@ -96,9 +96,10 @@ class ValueFlow:
 
     @functools.cached_property
     def waiting(self) -> set[Instruction]:
-        """The reads with which a thread waits for a flag or a lock, or learns that it is the last.
+        """The reads with which a thread waits for a flag or a lock, or learns that it is the last to arrive.
 
-        The others that decide a branch take items from a queue or search a table, and order threads by luck.
+        Other reads that decide a branch take items from a queue or search a table, and order threads only by
+        luck.
         """
         deciding = {read for read, use in self.uses.items() if Use.DECIDES in use}
         moving = set()
@@ -111,7 +112,7 @@ class ValueFlow:
 
     @functools.cached_property
     def dealing(self) -> set[Instruction]:
-        """The tickets of a work queue, which a loop draws from one counter until it has no item left."""
+        """The updates with which a loop takes the items of a work queue from one counter, until none is left."""
         spans = set()
         for body, inside in self._loops():
             ending, carried = self._behind_exits(body), self._carried(inside)
@@ -241,7 +242,10 @@ class ValueFlow:
                 self.uses[read] |= Use.POLLED
 
     def _picks_other_values(self, read: Instruction, selections: list[Instruction]) -> bool:
-        """A selection is a branch in another form, unless it may pick the value, as a maximum does."""
+        """Whether the read decides a select between other values, which is a branch in another form.
+
+        A select that may pick the value itself, as a maximum does, is no branch.
+        """
         ahead = reachable(read.results, self._users)
         return any(each.operands[0] in ahead and ahead.isdisjoint(each.operands[1:]) for each in selections)
 
@@ -254,7 +258,7 @@ class ValueFlow:
         return len(set(operands)) <= 1
 
     def _origin(self, value: Value) -> Value:
-        """The value of which this one is only ever a copy."""
+        """Follow the copies back from a value, for as long as each has only one source."""
         seen = set()
         while value not in seen:
             seen.add(value)
@@ -263,7 +267,7 @@ class ValueFlow:
         return value
 
     def _word(self, access: Instruction) -> tuple[Value, ...]:
-        """Two accesses with the same answer are to the same word."""
+        """Give a key for the access's address. Two accesses with equal keys are to the same word."""
         pointer = self._origin(access.operands[0])
         return tuple(map(self._origin, self._offsets.get(pointer, (pointer,))))
 

@@ -56,7 +56,7 @@ MBARRIER_REASONS = (
 NOTES = (Reason.SAME_VALUE, Reason.ABSENT_SOURCE, Reason.HALF_WAVE, Reason.CONVENTION)
 CONFLICTS = (Reason.CONCURRENT, Reason.AFTER_SIGNAL)
 NOT_MODELLED = (FailureKind.UNSUPPORTED, FailureKind.RECURSION)
-"""Kinds of failure that say nothing against the kernel."""
+"""The kinds of failure that are the checker's limits, and no fault of the kernel."""
 _SCOPES = np.array(list(Scope), object)
 EVENT = np.dtype(tables.LogEntry.ctype())
 EVENT.names = Event._fields
@@ -77,7 +77,7 @@ def decode_run(execution: Execution) -> Run:
             inconclusive = Inconclusive(Limit.UNSUPPORTED, fault.at.site, fault.message)
         else:
             faults.append(fault)
-    # Threads that wait for one that was stopped have no fault of their own.
+    # A thread that waits for one which a fault has stopped is not reported as hanging.
     if state.outcome == Outcome.STUCK and not scheduler.stopped_threads and not diverged:
         faults += why_stuck(execution)
 
@@ -115,7 +115,7 @@ def _host_awaits_value(execution: Execution) -> bool:
 
 
 def fault_records(execution: Execution, after: Any = None) -> Iterator[Any]:
-    """The engine's records of faults, in the order in which it made them; or only those since `after`."""
+    """Give the engine's records of faults, oldest first. With `after`, give only those that follow it."""
     address = after.next if after else execution.world.first_fault
     while address:
         record = tables.Fault.ctype().from_address(address)

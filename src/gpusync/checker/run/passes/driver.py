@@ -50,9 +50,9 @@ LEAST_CREDIT = 1 << 15
 SLICE = 1 << 17
 """The steps between two returns to Python, where Ctrl-C takes effect. They take some milliseconds."""
 STEP_LIMIT = 1 << 26
-"""The steps that a small world may take with no thread ending and no loop closing. They take seconds."""
+"""How many steps a small world may take while no thread ends and no loop nears its end: a few seconds."""
 DOOMED_SHARE = 32
-"""A run gets so many times fewer steps once a fault may be why it does not end."""
+"""The limit on steps is divided by this once a fault may be the reason that the run does not end."""
 SMALL_ALLOCATION = 1 << 18
 """Recording the reads of an allocation this small costs less than the restart that it may save."""
 _CELL = np.dtype(Cell.ctype())
@@ -65,7 +65,7 @@ def _advance() -> Callable[[int, int, int], int]:
 
 
 def owners(allocation: Allocation) -> int:
-    """The mask that a grid's `reaches` must meet if the grid is to access this memory."""
+    """Give the mask of the devices that own this memory. A grid needs one of them in its `reaches`."""
     if allocation.granted is not None:
         return sum(1 << GRANTED + gpu for gpu in allocation.granted)
     return EVERY_DEVICE if allocation.gpu is None else 1 << allocation.gpu
@@ -132,7 +132,8 @@ class Execution:
     def _describe_tracking(self) -> None:
         tracking, options = self.world.tracking[0], self.options
         if room := options.most_taints:
-            # Each counted load makes a taint, and the step that runs out of them may make a few more loads.
+            # Each counted load makes a taint, and the step in which the taints run out may make a few more
+            # loads.
             self._used = zeros(2 * room)
             tracking.used, tracking.room = self._used.ctypes.data, room - 1
             tracking.sample = len(self._used) if options.sample is None else options.sample
@@ -146,7 +147,7 @@ class Execution:
         return self._used[: self.world.tracking[0].loads]
 
     def catch_up(self) -> None:
-        """Describe whatever the layout has gained. New allocations must lie above the earlier ones."""
+        """Tell the engine of whatever is new in the layout. New allocations must lie above the earlier ones."""
         layout = self.layout
         new = range(len(self.regions), len(layout.allocations))
         if self.options.is_live:
@@ -166,7 +167,7 @@ class Execution:
         self.scheduler.doomed_step_limit = given or doomed_limit
 
     def _describe_allocation(self, index: int) -> None:
-        """The pages of its shadow and of its copy cost nothing until they are used."""
+        """Give an allocation a region, a shadow and room for a copy. Unused pages of these cost nothing."""
         allocation, state = self.layout.allocations[index], self.world
         start, size, is_roomy = allocation.address, len(allocation.contents), self._needs.is_roomy()
         region = _REGION.from_address(state.regions + state.region_count * ctypes.sizeof(_REGION))
@@ -182,7 +183,8 @@ class Execution:
         region.records_reads = (
             self.options.is_live or size <= SMALL_ALLOCATION or index in self.layout.written
         )
-        # With little room, even a first write starts the run again, so that its copy is looked at beforehand.
+        # When memory is short, even a first write restarts the run, so that `Needs` can check that the copy
+        # fits.
         region.was_read = not is_roomy
         self.await_copy(index)
         self._data_bytes += size
@@ -219,7 +221,8 @@ class Execution:
             if indices:
                 self.sites[field][list(indices)] = value
         if self.options.is_live and first < state.site_count:
-            # The program needs its results even if a replay finds that the stray value is never used.
+            # A live program needs the kernel's results, so a load outside its array does not stop the thread.
+            # A replay may yet find that the value is never used.
             new = self.sites[first:]
             new["straying"][(new["kind"] == SiteKind.LOAD) & (new["is_scripted"] == 0)] = Straying.REPORTED
 
@@ -283,7 +286,7 @@ class Execution:
 
     @property
     def blocks_done(self) -> float:
-        """Those that have ended, and a share of those that are in long loops."""
+        """How many blocks have ended, plus a fraction for each block that is in a long loop."""
         done = float(self.scheduler.finished_blocks)
         if self.long_loops:
             done += _GRID.from_address(self.current.grid).started_blocks * self.long_loops.share_done
@@ -314,9 +317,10 @@ class Execution:
         return int(self.layout.placed[self.layout.task_of(thread.number)].code.first_site + thread.site)
 
     def copy_or_original(self, index: int) -> Bytes:
-        """An allocation's copy if the engine has made one, and otherwise its own contents.
+        """Give an allocation's copy if the engine has made one, and otherwise its own contents.
 
-        These are a run's outputs. In a live run, which works on the originals, they are its inputs.
+        An ordinary run writes to the copies, so these bytes are its outputs. A live run writes to the
+        originals, so there they are its inputs.
         """
         contents = self.layout.allocations[index].contents
         return contents if self.regions[index].copy else self.copies[index][: len(contents)]
@@ -339,9 +343,10 @@ class Execution:
         return self.shadows[index][: words * CELL].view(_CELL)
 
     def footprints(self) -> dict[int, tuple[Bytes, Bytes]]:
-        """By each allocation that was accessed, the bytes of each word that were plainly read, and written.
+        """For each allocation that was accessed, give two masks a word: the bytes plainly read, and written.
 
-        A word's last write hides the reads before it. Reads are known if the allocation `may_be_written`.
+        A word's last write hides the reads before it. Reads are known only if the allocation
+        `may_be_written`.
         """
         found = {}
         for index in (index for index, region in self.regions.items() if region.was_accessed):

@@ -24,11 +24,11 @@ from gpusync.targets.cpu.jit import Library
 WINDOW = 64
 """How many blocks of a grid run at once in a schedule that reorders them."""
 INTERLEAVED_THREADS = 2048
-"""Fewer blocks take turns step by step, since threads that contend cost the square of their number."""
+"""The most threads that run at once when they take turns, since contention is quadratic in their number."""
 LARGE_LAUNCH = 1 << 18
 """A launch of so many threads repays the time that it takes to optimise its kernel."""
 USUAL_RUNS = 8
-"""A launch that reads atomics is run about so often, so it needs that many times fewer threads."""
+"""A launch that reads atomics gets about so many runs, so it repays optimisation with fewer threads."""
 WIDE_LEVELS = 1 << Scope.DEVICE | 1 << Scope.SYSTEM
 """The scopes that reach from one grid to another."""
 _GRID = world.Grid.ctype()
@@ -71,7 +71,8 @@ class GridTable:
         grid.free_clusters = ctypes.addressof(self._free_clusters[code])
         grid.sites, grid.device = site_address(self._world, code.first_site), task.device
         grid.levels |= WIDE_LEVELS if self._options.is_live else levels & WIDE_LEVELS
-        # A live world may come to split its clocks while this grid runs, too late for the grid to rely on it.
+        # In a live world, a later kernel may add a clock for shared memory while this grid runs. That is too
+        # late for this grid to use it.
         grid.splits_spaces |= self._world.splits_spaces and not self._options.is_live
         grid.first_thread, grid.numbers = numbering.first, numbering.end - numbering.first
         grid.range_shift, grid.ranges = numbering.range_shift, grid.numbers >> numbering.range_shift

@@ -1,8 +1,8 @@
-"""Follow a run in which no thread has ended for long: how far it has come, and whether it may go on.
+"""Follow a run in which no thread has ended for a long time, and decide whether it may go on.
 
-A loop is *closing* while the two sides of its test draw nearer. Steps do not count against the engine's limit
-while some thread's loop is closing, at a pace that would end it within MOST_STEPS. So counted loops finish,
-and waits and endless loops are given up in seconds. Nothing here changes which steps a run takes.
+A loop is *closing* while the two sides of its exit test draw nearer. Steps do not count against the engine's
+limit while some thread's loop is closing, at a pace that would end it within MOST_STEPS. So counted loops
+finish, and waits and endless loops are given up in seconds. Nothing here changes which steps a run takes.
 """
 
 from __future__ import annotations
@@ -17,10 +17,10 @@ from gpusync.checker.run.instrumenting.loop_tests import MAY_WAIT, NAME_BITS
 MOST_STEPS = 1 << 34
 """The steps from one thread's end to the next that closing loops may take. They take about ten minutes."""
 LONG = 1 << 18
-"""The steps with no thread's end, after which loops are looked at."""
+"""Loops are watched once so many steps have passed with no thread ending."""
 FOLLOWED_THREADS = 16
 MOST_RESTARTS = 4
-"""A loop that starts again more often is inside another, which has to be closing too."""
+"""A loop that restarts more often than this is an inner loop, and only the loop around it can count."""
 _THREAD = world.Thread.ctype()
 
 
@@ -36,18 +36,18 @@ class _Seen(NamedTuple):
 
 
 class LongLoops:
-    """Those of one stretch of a run, from a thread's end to the next."""
+    """Watches the loops during one stretch of a run, from one thread's end to the next."""
 
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
         self.start = self._looked_at = scheduler.ended_at
         self._threads: dict[int, dict[_Loop, _Seen]] = {}
-        """By the address of each thread that is followed."""
+        """What has been seen of the loops of each followed thread, by that thread's address."""
         self._restarts: Counter[_Loop] = Counter()
         self._outermost = world.LOOP_DEPTHS
         """The depth of the outermost loop that has been closing."""
         self.expected_steps = 0
-        """How long that loop was last expected to make the stretch."""
+        """The latest estimate of the stretch's length, from the pace of that loop."""
 
     @property
     def share_done(self) -> float:
@@ -58,7 +58,7 @@ class LongLoops:
         )
 
     def look(self, may_excuse: bool) -> None:
-        """Call this between slices."""
+        """Sample the followed threads between two slices, and excuse the steps so far if a loop is closing."""
         scheduler = self._scheduler
         if scheduler.current not in self._threads and len(self._threads) < FOLLOWED_THREADS:
             self._threads[scheduler.current] = {}
@@ -83,7 +83,9 @@ class LongLoops:
             self._restarts = Counter({loop: n for loop, n in self._restarts.items() if loop.depth <= depth})
 
     def _changes(self, address: int) -> Iterator[tuple[_Loop, int | None]]:
-        """A thread's loops that have moved, each with the steps left at its pace, or None if it went back."""
+        """Give each of a thread's loops that has moved, with the steps left at its pace or None if it
+        restarted.
+        """
         seen, step = self._threads[address], self._scheduler.steps
         for depth, note in enumerate(_THREAD.from_address(address).distances):
             loop, distance = _Loop(depth, note % (1 << NAME_BITS)), abs(note >> NAME_BITS)

@@ -25,14 +25,14 @@ from gpusync.runtime.room import (
 )
 
 STEP_BYTES = 1 << 17
-"""The memory that a step is taken to touch at most, as when each round of its loop is on new pages."""
+"""The most new memory that one step is assumed to touch, as when each round of a loop is on a new page."""
 FEWEST_STEPS = 1 << 10
 _claims: dict[int, int] = {}
-"""For each pass that there is, on any thread, the memory that it is expected to touch at most."""
+"""For each pass that is under way, on any thread, the most memory that it is expected to touch."""
 
 
 class Needs:
-    """Those of one pass. It is given the pass's regions and shadows, by the index of each allocation."""
+    """Tracks the memory that one pass needs. `regions` and `shadows` are by the index of each allocation."""
 
     def __init__(
         self, layout: Layout, workspace: Workspace, regions: Mapping[int, Any], shadows: Mapping[int, Bytes]
@@ -61,7 +61,7 @@ class Needs:
         _claims[id(self)] = self._mapped + self._layout.pool_bytes
 
     def _require_spare_room(self) -> None:
-        """A pass that is made ahead of its turn must leave room for the others, and for one more like it."""
+        """A pass that runs early on a spare core must leave room for the other passes, and for one more."""
         own = _claims[id(self)]
         if own > LITTLE and (wanted := own + sum(_claims.copy().values())) > memory_left():
             raise memory_budget().refusal(wanted)
@@ -77,7 +77,7 @@ class Needs:
         return wanted if self.is_roomy() else min(wanted, max(FEWEST_STEPS, memory_left() // STEP_BYTES))
 
     def require_more(self, finished: int, blocks: int) -> None:
-        """Refuse to go on if no memory is left, once so many of the blocks have ended."""
+        """Raise NoRoom if memory has run out. `finished` of the `blocks` have ended, which gives an estimate."""
         pools = self._workspace.pool_bytes
         self._layout.pool_bytes = max(self._layout.pool_bytes, pools)
         to_come = pools * (blocks - finished) // finished if finished else pools

@@ -14,11 +14,11 @@ class Options:
     junk: Mapping[int, Junk] = field(default_factory=dict)
     """For some sites, what a shuffle from an absent lane gives. The other sites give zeros."""
     junked_lanes: int = 0
-    """At those sites, a mask of the lanes that get junk from any lane."""
+    """At those sites, a mask of the lanes that get junk even if their source lane is present."""
     most_taints: int = 0
     """If this is not 0, the pass follows suspect values, until it has made so many taints."""
     sample: int | None = None
-    """If such a pass follows only the first accesses at the `counted` sites, how many those are."""
+    """If such a pass follows only the first few accesses at the `counted` sites, this is their number."""
     straying: frozenset[int] = frozenset()
     """The sites whose loads may go just outside an array."""
     counted: frozenset[int] = frozenset()
@@ -26,7 +26,7 @@ class Options:
     used_loads: Bytes | None = None
     """For each load at those sites, whether its value is used, if a pass has found that out."""
     most_steps: int | None = None
-    """Where a pass stops that follows one which never ended. Its taints would hide the proof of a hang."""
+    """The step at which to stop when repeating a run that never ended. Taints would hide the hang's proof."""
     orders_waves: bool = False
     """Whether lockstep orders all the accesses of a wave, and not only the volatile ones."""
     all_resident: bool = False

@@ -25,7 +25,7 @@ FIRST_RING = 128
 MOST_CHOICES = 1 << 20
 """The choices of one run that are recorded. The seed gives the rest again in a replay."""
 SMALL_PAGES = 4 * MIB
-"""So much of a pool, and a shadow of this size, would waste most of a huge page."""
+"""The start of a pool, and any shadow below this size, use small pages: a huge page would be mostly waste."""
 POOLS = {
     "heap": MOST_GROWTH - SLACK,  # Much of it is room for local variables that is never touched.
     "nodes": 16 << 30,
@@ -49,7 +49,7 @@ _JOINED_BYTES = REMEMBERED_JOINS * cells.Joined.layout().size
 _CHOICE_BYTES = tables.Choice.layout().size
 _SEEN_BYTES, _PATH_BYTES = SEEN_SLOTS * cells.Seen.layout().size, MOST_CHOICES * _CHOICE_BYTES
 FIRST_POOLS_BYTES = _SEEN_BYTES + _PATH_BYTES + len(POOLS) * (MIB + SLACK)
-"""The addresses that any run takes, where they are scarce."""
+"""The address space that every run takes. It matters only under `ulimit -v`."""
 
 
 def start_of(array: Bytes) -> int:
@@ -66,7 +66,7 @@ def copy_bytes(allocation: Allocation) -> int:
 
 
 def shadow_for(allocation: Allocation, is_roomy: bool) -> Bytes:
-    """Huge pages are faster, but a few scattered accesses would fill them all, so they need room."""
+    """Allocate a shadow. Huge pages are faster, but scattered accesses fill them, so they need spare memory."""
     if (size := shadow_bytes(allocation)) < SMALL_PAGES:
         return np.zeros(size, np.uint8)
     shadow = zeros(size)
@@ -94,7 +94,7 @@ class _Pools:
         self._seen_and_path = zeros(_SEEN_BYTES + _PATH_BYTES)
         self.seen = self._seen_and_path.ctypes.data
         self.empty = _POOL_ROW()
-        """The pools as a run finds them."""
+        """The engine's `Pool` records as they are at the start of a run."""
         self._memories = list(map(_fill, self.empty, POOLS.values()))
 
     def take_back(self, state: Any, row: Any) -> None:

@@ -1,8 +1,8 @@
-"""Work out from a program's text whether a test of two flags acts on a state that never was.
+"""Work out from a program's text whether a test of two flags acts on a state that never existed.
 
-A thread may raise one flag and only then lower another, so that one of them is always up. A reader that finds
-the second lowered, and the first not yet raised, then does what it would do neither before, between nor after
-the two stores. Such a test relies on their order, even if each flag is otherwise read at any time.
+A writer may set one flag and only then clear another, so that at least one is always set. A reader without a
+fence can find the second cleared and the first not yet set. If it then does something that it does in none of
+the three real states, it relies on the order of the two stores.
 """
 
 from __future__ import annotations
@@ -19,14 +19,16 @@ from gpusync.ir.program import Block, Constant, Instruction, Program, Value
 from gpusync.ir.types import Scalar
 
 Reading = tuple[Instruction, bool]
-"""A load of a flag, and whether the flag's new value is up."""
+"""A load of a flag, and whether the value that the writer stores there is non-zero."""
 
 _MOST_BLOCKS = 16
 
 
 @functools.lru_cache(maxsize=4096)
 def acts_only_if_torn(program: Program, first: Reading, second: Reading) -> bool:
-    """Whether a new value at the first load and an old one at the second lead where no other values do."""
+    """Whether the thread acts differently only when the first load finds the new value and the second the
+    old.
+    """
     blocks = (block for function in program.functions for block in function.blocks)
     block = next((block for block in blocks if first[0] in block.instructions), None)
     if block is None:
@@ -38,7 +40,7 @@ def acts_only_if_torn(program: Program, first: Reading, second: Reading) -> bool
         }
         actions[are_new] = _next_action(block, first[0], flags)
     torn = actions.pop((True, False))
-    # An update that follows may be there to check what the loads found.
+    # An atomic update whose result is used may be there to validate what the loads found.
     is_checked = torn is None or (torn.op in (Op.ATOMIC_CAS, Op.ATOMIC_UPDATE) and bool(torn.results))
     return not is_checked and len(set(actions.values())) == 1 and torn not in actions.values()
 

@@ -1,10 +1,11 @@
 """Decide which unordered conflicts between volatile or relaxed accesses are races.
 
-PTX says that such accesses never race, and many algorithms rely on that. But data is often kept in them too,
-and handed over with a signal. The two are told apart by running the kernel again as if every signal released
-and acquired. If that orders every conflict on some data, the signals were meant to, and what they lack is
-the fault. If conflicts remain, the algorithm has to cope with any order. This is a dynamic test of robustness
-(Lahav and Margalit, PLDI 2019), which leaves out the words that are used concurrently on purpose.
+PTX says that such accesses never race, and many algorithms rely on that. But kernels also keep ordinary data
+in them, and hand it over with a *signal*: a flag, a lock or a counter. To tell the two apart, the kernel is
+run again as if every signal released and acquired. Such a run is a *probe*. If the probes order every
+conflict on some data, the signals were meant to order it, and their missing fences are the fault. If
+conflicts remain, the algorithm has to cope with any order. This is a dynamic test of robustness (Lahav and
+Margalit, PLDI 2019), which leaves out the words that are used concurrently on purpose.
 """
 
 from __future__ import annotations
@@ -42,10 +43,10 @@ PROBES = (
     Schedule(11, interleaving=Interleaving.BURSTS, reverse=True),
     Schedule(12, interleaving=Interleaving.DELAYS),
 )
-"""Threads that run one after the other are ordered by any ticket that they take, so these mix them."""
+"""These schedules interleave the threads. Run one after another, any shared counter would order them."""
 FURTHER_PROBES = tuple(islice((each for each in schedules() if each.number > 12 and not each.is_stale), 24))
 FURTHER_STEPS = 1 << 21
-"""Before it is given a finding, a small launch gets further probes, of so many steps in all."""
+"""The budget for the FURTHER_PROBES, which a small launch gets before a finding is reported."""
 
 
 class Signals:
@@ -62,7 +63,7 @@ class Signals:
         self._are_first = functools.cache(functools.partial(are_first, subject))
         self._changes = functools.cache(self._find_changes)
         self._data: dict[int, frozenset[int]] = {}
-        """For each site, those that share its data. It is emptied whenever a pair is added."""
+        """A cache of `_sharing_with`, which is emptied whenever a pair is added."""
 
     def add(self, result: Run) -> None:
         self._reached.update(result.reached)
@@ -74,7 +75,7 @@ class Signals:
                 self._concurrent.add(conflict.pair)
 
     def judge(self) -> list[tuple[Race, Run]]:
-        """The races and notes, each with a run that shows it. Those that lack a fence come first."""
+        """Give the races and notes, each with a run that shows it. Those that lack a fence come first."""
         found: dict[Pair, Reason] = {}
         rules = self._judge_handover, self._judge_beside_poll, self._judge_under_lock, self._judge_first_store
         for rule in rules:
@@ -96,7 +97,7 @@ class Signals:
         return [(decode_conflict(self._subject.layout, each, reason), at) for each, at, reason in shown]
 
     def with_races_for_unset(self, result: Run) -> Run:
-        """A volatile load that finds unset memory because it does not wait for the store is a race."""
+        """Report a volatile load that finds unset memory as a race, if it merely ran before the store."""
 
         def cause(fault: Fault) -> Fault:
             if isinstance(fault, UnsetUse):
@@ -108,7 +109,7 @@ class Signals:
         return replace(result, faults=tuple(map(cause, result.faults))) if result.faults else result
 
     def _is_handover(self, pair: Pair) -> bool:
-        """Whether a value is relied on that another thread wrote."""
+        """Whether the later access relies on a value that the earlier one wrote."""
         return self._seen[pair][0].first_writes and relies_on_value(self._sites[pair[1]])
 
     def _judge_handover(self, pair: Pair) -> Reason | None:
@@ -117,7 +118,9 @@ class Signals:
         return self._lack(pair, self._steers, lambda concurrent: not self._rivals(pair, concurrent))
 
     def _judge_beside_poll(self, pair: Pair) -> Reason | None:
-        """That one load polls some data does not excuse another, which takes whatever it finds."""
+        """Judge a load that takes whatever it finds, on data that is concurrent only for another load's
+        polls.
+        """
         load = self._sites[pair[1]]
         if not self._is_handover(pair) or Use.ONLY_READS not in load.use or _decides(load):
             return None
@@ -129,7 +132,7 @@ class Signals:
         return self._lack(pair, self._waits, is_only_polled)
 
     def _judge_under_lock(self, pair: Pair) -> Reason | None:
-        """That one load peeks at some data does not excuse another, which reads it again under a lock."""
+        """Judge a load under a lock, on data that another load peeks at without the lock."""
         store, load = (self._sites[index] for index in pair)
         is_read = Use.ONLY_READS in load.use and Use.POLLED not in load.use
         if not (is_read and only_stores(store) and self._is_handover(pair)):
@@ -146,7 +149,9 @@ class Signals:
         return self._lack(pair, self._takes_lock, excludes_stores)
 
     def _judge_first_store(self, pair: Pair) -> Reason | None:
-        """That a node is used concurrently once it is published does not excuse the store that sets it up."""
+        """Judge the store that initialises a node, although the node is used concurrently once it is
+        published.
+        """
         store, user = (self._sites[index] for index in pair)
         if not only_stores(store) or only_stores(user):
             return None
@@ -169,7 +174,7 @@ class Signals:
         return None if may_retry and is_retried(self._subject, stores, self._copies(user)) else reason
 
     def _judge_overwrite(self, pair: Pair) -> Reason | None:
-        """A write may overtake an earlier read or write, which then finds or leaves the wrong value."""
+        """Judge a write that may overtake an earlier read or write, so that a wrong value is read or left."""
         first, second = (self._sites[index] for index in pair)
         if self._is_handover(pair):
             return None
@@ -192,14 +197,20 @@ class Signals:
         return self._lack(pair, self._waits, is_guarded)
 
     def _lack(self, pair: Pair, is_signal: Test, is_guarded: Callable[[set[Pair]], bool]) -> Reason | None:
-        """What a pair lacks, if the signals would order it under every schedule that is tried."""
+        """Give the reason to report the pair, if the signals would order it in every probe, and otherwise
+        None.
+
+        `is_signal` picks the reads that acquire in the probes. `is_guarded` is given the pairs that are still
+        concurrent, and says whether the pair's data is free of them.
+        """
         takes_all = is_signal == self._steers
         if not is_guarded(self._concurrent):
             return None
         if not (takes_all or any(is_signal(self._sites[index]) for index in self._reached)):
             return None
         conflict, result = self._seen[pair]
-        # Lanes that meet only each other in a shuffle have no signal to pass on.
+        # Shuffles count as signals only between warps. Within a warp, they would order the pair by
+        # themselves.
         by_lanes = conflict.distance > Scope.WARP
         reason = Reason.UNFENCED
         if any(_is_volatile(self._sites[index]) for index in pair):
@@ -216,7 +227,7 @@ class Signals:
         with probe.each(tried, result.steps) as probed:
             for conflicts in probed:
                 left = {conflict.pair for conflict in conflicts}
-                # What only some of the signals leave unordered says nothing about other data.
+                # A pair counts as concurrent for other data only if it is left when every signal acquires.
                 if takes_all and not left <= self._concurrent:
                     self._concurrent |= left
                     self._data.clear()
@@ -225,7 +236,9 @@ class Signals:
         return reason
 
     def _is_message_test(self, pair: Pair) -> bool:
-        """Whether a kernel reads a flag and then data, and looks at neither until it has both."""
+        """Whether the kernel reads a flag and then data, and tests neither until it has both, as litmus tests
+        do.
+        """
         result = self._seen[pair][1]
         store, load = (self._sites[index] for index in pair)
         if (store.kind, load.kind) != (SiteKind.ATOMIC_STORE, SiteKind.ATOMIC_LOAD) or not load.use:
@@ -258,7 +271,7 @@ class Signals:
         return bool(widened) and _count(self._with_changes(widened).conflicts(result.schedule), pair) < cases
 
     def _is_torn_test(self, pair: Pair) -> bool:
-        """Whether a load may miss a flag that was set before another, and flag_tests.py says that matters."""
+        """Whether a load may miss one flag and see a later one, in a test that flag_tests.py says is harmed."""
         if not (second := self._reading(pair)) or Use.POLLED in self._sites[pair[1]].use:
             return False
         result = self._seen[pair][1]
@@ -290,7 +303,7 @@ class Signals:
         return any(all(site.instruction in block.instructions for site in reads) for block in blocks)
 
     def _is_volatile_as_plain(self, pair: Pair) -> bool:
-        """Whether a volatile load takes a value that a concurrent volatile store changes, as mere data."""
+        """Whether a volatile load uses as ordinary data a value that a concurrent volatile store changes."""
         sites = [self._sites[index] for index in pair]
         if not all(map(_is_volatile, sites)) or not self._relies(pair) or self._may_be_guarded(pair):
             return False
@@ -320,7 +333,7 @@ class Signals:
         )
 
     def _is_lost_update(self, load: Site, store: Site) -> bool:
-        """Lanes whose stores collide may read the word back, and try again."""
+        """Whether colliding lanes store what they computed from the load, and never read back to try again."""
         tests = [site for site in self._ran((load.index, store.index)) if Use.DECIDES in site.use]
         return self._feeds(load, store) and not any(
             _is_volatile(site) and site is not load and flow.share_array(site.instruction, store.instruction)
@@ -332,7 +345,7 @@ class Signals:
         return not self._rivals(pair, self._concurrent)
 
     def _rivals(self, pair: Pair, concurrent: set[Pair]) -> list[Pair]:
-        """The concurrent pairs on the same data, in which a value is relied on."""
+        """Give the concurrent pairs on the same data in which some access relies on the value that it finds."""
         data = self._sharing_data(pair)
         return [each for each in concurrent if each[0] in data and self._relies(each)]
 
@@ -344,7 +357,9 @@ class Signals:
         return {site.index for site in self._sites if site.is_strong and relies_on_value(site)}
 
     def _is_checked(self, pair: Pair) -> bool:
-        """Whether the pair is a store with a compare-and-swap, or with a load that one checks."""
+        """Whether the pair is a store and a compare-and-swap, or a store and a load that such a swap
+        validates.
+        """
         return not (self._relies(pair) or self._are_stores(pair))
 
     def _are_stores(self, pair: Pair) -> bool:
@@ -391,7 +406,10 @@ class Signals:
         return list(map(value_flow, {task.program for task in self._subject.kernels}))
 
     def _steers(self, site: Site) -> bool:
-        """Whether later accesses depend on the value that the site reads. A work queue orders by luck."""
+        """Whether later accesses depend on the value that the site reads.
+
+        A work queue's tickets are left out, since they order threads only by luck.
+        """
         if not site.use or any(site.instruction in flow.dealing for flow in self._flows):
             return False
         return _decides(site) or any(site.instruction in flow.steering for flow in self._flows)
@@ -440,7 +458,7 @@ class Signals:
 
 
 def is_collision(race: Race, subject: Subject) -> bool:
-    """Whether lanes in lockstep have given a volatile word different values. OpenCL's are not in step."""
+    """Whether lanes in lockstep have stored different values to one volatile word. OpenCL has no lockstep."""
     is_in_step = subject.rules.lockstep and not race.second.site.instruction.is_one_space
     return race.reason is Reason.VOLATILE and race.distance is Scope.WARP and is_in_step
 
@@ -472,7 +490,7 @@ def _orders(site: Site) -> bool:
 
 
 def _copies_of(original: Site) -> Test:
-    """A compiler copies an access when it unrolls a loop."""
+    """Give a test for the sites that a compiler has copied from this one, as when it unrolls a loop."""
     return lambda site: (site.span, site.kind) == (original.span, original.kind)
 
 

@@ -1,4 +1,7 @@
-"""Find out from replays whether a store sets up new nodes, and what threads do if they miss it."""
+"""Find out from replays whether a store initialises the new nodes of a linked structure.
+
+Also find out what threads do when they miss that store.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ _MOST_EVENTS = 200_000
 
 
 def are_first(subject: Subject, schedule: Schedule, stores: Collection[int]) -> bool:
-    """Whether, in its launch, only its own thread's stores ever come to a word before one of these stores."""
+    """Whether each of these stores precedes every access to its word, other than its own thread's stores."""
     owners: dict[tuple[int, int], ThreadId | None] = {}
     for event in _log(subject, schedule):
         if event.site.is_strong:
@@ -34,10 +37,10 @@ def are_first(subject: Subject, schedule: Schedule, stores: Collection[int]) -> 
 
 
 def is_retried(subject: Subject, stores: Collection[int], loads: Collection[int]) -> bool:
-    """Whether most of the loads that miss one of the stores are made again before their threads write.
+    """Whether most loads that miss one of the stores are repeated before their threads write anything.
 
-    Some algorithms leave a mark in a new node, and a thread that still finds the mark comes back later. That
-    is a poll, even in a loop that does too much else to look like one.
+    Some algorithms leave a marker in a new node, and a thread that still finds the marker comes back later.
+    That is a poll, even if its loop does too much else for value_flow.py to recognise one.
     """
     misses = retries = 0
     for schedule in _STALE:

@@ -1,4 +1,4 @@
-"""Run a subject whose orders have been raised, to see which of its strong accesses still conflict."""
+"""Run a subject with stronger orders, to see which of its strong accesses still conflict."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Probe:
 
     @contextlib.contextmanager
     def each(self, schedules: Sequence[Schedule], steps: int) -> Iterator[Iterator[tuple[Conflict, ...]]]:
-        """The conflicts of each schedule in turn. A run is expected to take so many steps."""
+        """Give the conflicts of each schedule in turn. `steps` is the expected length of one run."""
         ahead = len(schedules) if is_worth_a_core(steps) else 0
         with in_turn(self._run, schedules, lambda _: ahead) as results:
             yield (self._found.setdefault(schedule, conflicts) for schedule, conflicts in results)

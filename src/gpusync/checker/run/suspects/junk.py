@@ -1,4 +1,4 @@
-"""Judge a run's suspect shuffles, by making it again with junk in place of what they give."""
+"""Decide whether a run's suspect shuffles are faults, by running again with junk as their results."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ _GROUP_SIZES: dict[Op, Callable[[int], int]] = {
     Op.AND: lambda mask: mask + 1,
     Op.SHR: lambda bits: 1 << bits % 64,
 }
-"""By what number each operation groups threads, given its constant."""
+"""For each operation, the size of the groups that it divides threads into, given its constant operand."""
 
 
 def judge_shuffles(subject: Subject, execute: Pass, options: Options, run: Run) -> Run:
-    """Make faults of those notes on shuffles that matter. `options` are those that make the run again."""
+    """Turn the notes on shuffles into faults where junk changes the run. `options` reproduce the run."""
 
     def matters(shuffles: list[LaneFault], lanes: int = 0) -> bool:
         # Junk in the place of real values may keep a loop going for very long.
@@ -49,7 +49,8 @@ def judge_shuffles(subject: Subject, execute: Pass, options: Options, run: Run) 
     if absent and matters(absent):
         guilty = [shuffle for shuffle in absent if len(absent) == 1 or matters([shuffle])] or absent
     elif run.ok and run.schedule.number == 1:
-        # A reduction for 32 lanes has lost half its wave's data if only the lower half's results count.
+        # A reduction written for 32 lanes loses half of a wave's data. It shows when junk in the lower half
+        # changes the outputs, and junk in the upper half does not.
         suspects = (each for each in halved if not _has_warps_of_32(subject.tasks[each.at.thread.task]))
         guilty = [
             each for each in suspects if not matters([each], UPPER_HALF) and matters([each], LOWER_HALF)
@@ -59,7 +60,7 @@ def judge_shuffles(subject: Subject, execute: Pass, options: Options, run: Run) 
 
 
 def _has_warps_of_32(task: Task) -> bool:
-    """Whether a kernel groups its threads by 32 and never by 64. It drops the same data on any GPU."""
+    """Whether a kernel groups its threads by 32 and never by 64, and so drops the same data on any GPU."""
     assert isinstance(task, KernelTask)
     sizes = {task.geometry.block[0]} & {32}
     for each in task.program.instructions():

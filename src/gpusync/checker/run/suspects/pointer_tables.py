@@ -1,4 +1,4 @@
-"""Tell a bad address from a pointer that the caller stored in an array, to memory that was not copied."""
+"""Tell a bad address from a valid pointer in an argument's data, whose target the checker did not copy."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _MESSAGE = (
 
 
 def without_stored_pointers(run: Run, copies: Copies) -> Run:
-    """The thread stopped at that access, so the faults after it may be its echoes, and are left out too."""
+    """Make the run inconclusive at the first access through such a pointer.
+
+    The thread stopped there, so later faults may only be consequences of that, and are dropped.
+    """
     for index, fault in enumerate(run.faults):
         if not isinstance(fault, BadAccess) or fault.reason is not Reason.OUT_OF_RANGE or fault.place:
             continue

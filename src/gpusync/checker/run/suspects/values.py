@@ -2,7 +2,7 @@
 
 A load is suspect if it races, strays just outside its array, or reads bytes that nobody wrote. Compilers add
 such loads to correct code and drop the values. So the run is made again with taints, and only a load whose
-value is used is a fault. So it is for a library's stores that race with each other in shared memory.
+value is used is a fault. The same holds for a library's stores that race with each other in shared memory.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ FEW_TAINTS = 1 << 20
 SAMPLE_SHARE = 64
 """A sample of loads may make so many taints for each load."""
 LONG_RUN = 1 << 14
-"""In steps. A shorter run is followed to its end at once."""
+"""A run of fewer steps is followed to its end, with no trial on its start."""
 
 Pass = Callable[[Options], Execution]
 _LOSSY = (Op.SELECT, Op.AND, Op.OR, Op.SHL, Op.SHR, Op.CONVERT)
@@ -39,7 +39,7 @@ _LOSSY = (Op.SELECT, Op.AND, Op.OR, Op.SHL, Op.SHR, Op.CONVERT)
 def judge_values(
     subject: Subject, execute: Pass, options: Options, fast: Run, settled: Collection[int] | None
 ) -> tuple[Run, Options]:
-    """Give the run without the faults of unused loads, and the options that make it again.
+    """Give the run without the faults of unused loads, and the options that reproduce that run.
 
     Unset bytes that were read at the `settled` sites are not followed. None stands for all sites.
     """
@@ -71,7 +71,7 @@ def judge_values(
 
 
 def _tracking(options: Options, most_taints: int) -> Options:
-    """Only formatting a `printf` shows which bytes it uses."""
+    """Give the options of a pass that follows values. It prints, to learn which bytes each `printf` uses."""
     return replace(options, most_taints=most_taints, log_room=0, prints=True)
 
 
@@ -82,7 +82,10 @@ def _is_whole(tracked: Execution) -> bool:
 def _without_unused_strays(
     layout: Layout, execute: Pass, options: Options, fast: Run
 ) -> tuple[Run, Options, Execution | None]:
-    """Also give the pass that followed the values, if it was the same run and so need not be made again."""
+    """Drop the faults of the loads outside their arrays whose values are not used.
+
+    Give the run, the options that reproduce it, and the pass that followed the values if that can be reused.
+    """
     if strays := {site.index for site in _doubtful(layout, _stray_loads(fast))}:
         # A thread that was stopped at one load may go on to stray at others.
         loads = {site.index for site in layout.sites if site.kind is SiteKind.LOAD and not site.is_scripted}
@@ -102,9 +105,10 @@ def _without_unused_strays(
 def _without_unused_races(
     subject: Subject, execute: Pass, options: Options, run: Run
 ) -> tuple[Run, Options, bool]:
-    """Also say whether every value could be followed.
+    """Drop the races of unused loads. Give the run, its options, and whether every value could be followed.
 
-    A word remembers only a thread's last read, so leaving one out may bare another that has to be judged too.
+    The shadow keeps only a thread's last read of a word. Leaving that read out may uncover an earlier one
+    that races, so this repeats until no new site appears.
     """
     while racing := _doubtful_sites(subject, run) - options.counted:
         counting = replace(options, counted=options.counted | racing)
@@ -153,7 +157,7 @@ def _doubtful_sites(subject: Subject, run: Run) -> set[int]:
 
 
 def _are_soon_confirmed(execute: Pass, options: Options, run: Run, tracked: Execution) -> bool:
-    """Whether the start of a long run shows each of its races with a load that is used, as it mostly does."""
+    """Whether the start of a long run already shows each of its races with a load that is used."""
     steps = tracked.scheduler.steps
     start = execute(replace(options, used_loads=tracked.used_loads, most_steps=steps, log_room=0))
     confirmed = {_lines_of(decode_fault(start.layout, record)) for record in fault_records(start)}
@@ -242,7 +246,10 @@ def _unset_uses(tracked: Execution) -> Iterator[UnsetUse]:
 
 
 def _is_librarys_own(use: UnsetUse) -> bool:
-    """Thrust's set operations compare the junk past the end of a tile, and then discard what they chose."""
+    """Whether a library reads its own unset scratch memory, only to choose a branch or a load.
+
+    Thrust's set operations compare the junk past the end of a tile, and then discard what they chose.
+    """
     site = use.at.site
     is_scratch = site.kind is SiteKind.LOAD and use.place.space is not Space.GLOBAL
     only_steers = bool(use.use.targets) or use.use.op is Op.LOAD
@@ -250,6 +257,6 @@ def _is_librarys_own(use: UnsetUse) -> bool:
 
 
 def _with_races_first(run: Run, uses: list[UnsetUse]) -> Run:
-    """Unset values may follow from races, and other faults from them."""
+    """Order the faults by cause: races may lead to unset values, and those to the other faults."""
     races = [fault for fault in run.faults if isinstance(fault, Race)]
     return replace(run, faults=(*races, *uses, *(each for each in run.faults if not isinstance(each, Race))))

@@ -22,7 +22,7 @@ from gpusync.ir.types import Space
 from gpusync.runtime.device import Geometry
 
 NEAR = 1 << 35
-"""An address that is further than this from every range is named after none."""
+"""An address that is further than this from every range gets no name."""
 SPACES = {
     Area.GLOBAL: Space.GLOBAL,
     Area.SHARED: Space.SHARED,
@@ -54,7 +54,10 @@ class Range(NamedTuple):
 def private_ranges(
     kernel: CheckedKernel, geometry: Geometry, parameter_bytes: int
 ) -> tuple[list[Range], int]:
-    """A grid's parameters, local and shared memory, in order of address; and a cluster's bytes of shared."""
+    """Give the ranges of a grid's parameters, local memory and shared memory, in order of address.
+
+    Also give the bytes of shared memory that one cluster takes.
+    """
     ranges = [
         Range(start, size, area, (Label(name, 0, 1, (size,)),))
         for start, size, area, name in [
@@ -79,7 +82,7 @@ def private_ranges(
 
 
 def place_among(ranges: Iterable[Range], unique: int) -> Place | None:
-    """Name an address, as logs and faults give it, after the nearest range."""
+    """Name an address after the nearest range. `unique` is in the form that logs and faults use."""
     is_shared = unique >> 62 == SHARED_TAG >> 62
     address = SHARED_AT + unique % (1 << CLUSTER_SHIFT) if is_shared else unique
     nearest = min(ranges, key=lambda each: (each.distance(address), each.start, each.size), default=None)

@@ -24,7 +24,7 @@ FIRST_ADDRESS = 1 << 40
 SPACING = 1 << 36
 """More than a 32-bit index can reach, so that no overrun of one array lands in another."""
 HOST_ALIGNMENT = 16
-"""What every allocator gives. A copy keeps its array's alignment up to this; beyond it, that is luck."""
+"""The alignment that every allocator gives. A copy keeps only this much of its array's alignment."""
 
 
 class _Part(NamedTuple):
@@ -42,11 +42,14 @@ class _Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Copies:
-    """Arguments that overlap share an allocation, whichever launches have them. Variables come last."""
+    """The checker's copies of the memory that some launches use.
+
+    Arguments that overlap share an allocation, even across launches. The modules' variables come last.
+    """
 
     allocations: tuple[Allocation, ...]
     parameters: tuple[bytes, ...]
-    """Each launch's, pointing at the copies."""
+    """The parameter bytes of each launch, with pointers to the copies."""
     _parts: tuple[_Part, ...]
     _variables: dict[Variable, int]
     """The index of each variable's allocation."""
@@ -138,7 +141,7 @@ def _whole_extent(group: Sequence[int], arrays: Sequence[BoundArray]) -> tuple[i
 def _require_room_for(
     groups: list[list[int]], arrays: Sequence[BoundArray], uses: Sequence[ArrayUse]
 ) -> None:
-    """Refuse arrays whose copies do not fit, with the size of the runs that would follow too."""
+    """Refuse arrays whose copies do not fit. The error gives the memory that the whole check would need."""
     sizes = [high - low for low, high in (_whole_extent(group, arrays) for group in groups)]
     if (total := sum(sizes)) > LITTLE:
         run = 1 + CELL // WORD
@@ -152,7 +155,7 @@ def _require_room_for(
 
 
 def _overlapping(arrays: Sequence[BoundArray]) -> list[list[int]]:
-    """The indices of the arrays, in groups, in the order of the arguments."""
+    """Group the indices of the arrays that overlap. The groups are in the order of the arguments."""
     groups: list[list[int]] = []
     end = 0
     for index in sorted(range(len(arrays)), key=lambda index: arrays[index].view.extent):
@@ -166,7 +169,7 @@ def _overlapping(arrays: Sequence[BoundArray]) -> list[list[int]]:
 
 
 def allocation_of(variable: Variable) -> Allocation:
-    """A module's variable keeps its own address, which others may hold."""
+    """A module's variable keeps its real address, since other variables may point at it."""
     contents = MODULE_MEMORY.bytes_of(variable)
     return Allocation(
         MODULE_MEMORY.address_of(variable), contents.copy(), (label_of(variable, len(contents)),)

@@ -34,16 +34,17 @@ from gpusync.targets.cpu.abi import FRAME_ALIGNMENT
 Overrides = Mapping[Instruction, tuple[Order, Scope]]
 
 TRUSTED = ("cooperative groups' scratch", WORK_GROUP_SCRATCH)
-"""Shared memory through which a vendor's own code passes values with no ordering that the model knows."""
+"""Shared memory in which races are not reported: vendors' own code orders it by means outside the model."""
 ONE_THREAD = Geometry((1, 1, 1), (1, 1, 1))
 _SCRIPT_ENTRY = Instruction(Op.SUSPEND)
 
 
 @dataclass(eq=False)
 class Code:
-    """What all the launches of one kernel share, if they have one origin, one shape of block and one device.
+    """What the launches of one kernel share, if they have the same origin, shape of block and device.
 
-    Faults are kept by site, so a waiver on one line that launches a kernel hides nothing from another.
+    Faults are recorded by site. Each line that launches a kernel gets its own sites, so that a waiver on one
+    such line hides no fault of another.
     """
 
     kernel: CheckedKernel | None
@@ -65,7 +66,7 @@ class Placed(NamedTuple):
 
 class Layout:
     def __init__(self, rules: Rules, widest: Scope, overrides: Overrides) -> None:
-        """`widest` is SYSTEM only if several devices may synchronize, since one scope is cheaper than two."""
+        """`widest` is SYSTEM only if several devices may synchronize. Leaving that scope out saves time."""
         self.rules, self.widest, self._overrides = rules, widest, overrides
         self.placed: list[Placed] = []
         self.allocations: list[Allocation] = []
@@ -77,7 +78,7 @@ class Layout:
         self.written: set[int] = set()
         """The allocations whose reads are worth recording. Runs add to it, to spare later ones a restart."""
         self.needs_every_addition = False
-        """Whether a run has had to start again with no tallies, so that later ones should keep none."""
+        """Whether a run was restarted because a `Tally` lost an addition. Later runs then use no tallies."""
         self._codes: dict[object, Code] = {}
         self._script_sites: dict[Instruction, int] = {}
         self._firsts: list[int] = []

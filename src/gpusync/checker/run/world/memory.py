@@ -31,7 +31,7 @@ class Label(NamedTuple):
     strides: tuple[int, ...] = ()
     """The strides are in bytes. They are empty for C order with no gaps."""
     task: int | None = None
-    """The index of the launch whose parameter has this name, if other launches may have their own names."""
+    """The index of the launch that uses this name, where several launches have their own names."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +68,7 @@ class Place:
     offset: int
     """The byte's distance from the array's element 0."""
     address: int
-    """The address to watch in a replay.
-
-    In shared memory it differs from block to block, unlike the kernel's.
+    """The address to watch in a replay. For shared memory it is not the kernel's: it also names the cluster.
     """
 
     def __str__(self) -> str:
@@ -99,7 +97,7 @@ def _index(label: Label, offset: int) -> tuple[tuple[int, ...], int]:
     ]
     offset -= sum((length - 1) * min(stride, 0) for length, stride in zip(shape, strides, strict=True))
     index = [0] * len(shape)
-    # An axis of one element has any stride, and only takes the blame for an overrun if there is no other.
+    # The stride of an axis of length 1 is arbitrary, so that axis is used only if there is no other.
     axes = [axis for axis, length in enumerate(shape) if length > 1] or list(range(len(shape)))[-1:]
     for axis in sorted(axes, key=lambda axis: -abs(strides[axis])):
         if strides[axis]:

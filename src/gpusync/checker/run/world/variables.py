@@ -18,10 +18,10 @@ _POINTER_BYTES = 8
 
 
 def with_own_variables(programs: Sequence[Program], devices: Sequence[int]) -> list[Program]:
-    """The program that each launch runs on its device.
+    """Give the program that each launch runs on its device.
 
-    The host keeps the variables themselves, or else the first launch's GPU does. Every other device has
-    instances that start with the same values.
+    The original variables belong to the host if it runs a launch, and otherwise to the first launch's GPU.
+    Every other device gets instances that start with the same values.
     """
     home = HOST if HOST in devices else devices[0]
 
@@ -52,7 +52,7 @@ def with_own_variables(programs: Sequence[Program], devices: Sequence[int]) -> l
 
 
 def _copy_values(instances: dict[Variable, Variable]) -> None:
-    """A pointer that still leads to the variable that it was declared to point at follows that variable."""
+    """Copy each variable to its instance, and redirect the pointers that still lead to their initial targets."""
     for variable, own in instances.items():
         contents = MODULE_MEMORY.bytes_of(own)
         contents[:] = MODULE_MEMORY.bytes_of(variable)
