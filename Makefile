@@ -24,7 +24,7 @@ lint: $(VENV)/installed-test
 
 # HIP and OpenCL C need the one system package, unless ROCm or conda has brought a clang.
 clang: $(VENV)/installed
-	$(BIN)/python -c 'from gpusync.loading.clang import find_clang; find_clang()' 2>/dev/null \
+	$(BIN)/python -c 'from gpusync.loading.compilers.clang import find_clang; find_clang()' 2>/dev/null \
 	|| { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -qq -y --no-install-recommends clang-22; }
 
 $(VENV)/installed: pyproject.toml

@@ -8,8 +8,10 @@ import pytest
 from typer.testing import CliRunner
 
 import gpusync as gs
-from gpusync.bench import algorithms, barrier, costs, cpu, fences, handover, match, render, runner, timing
-from gpusync.bench.peers import Script
+from benchmarks import algorithms
+from benchmarks.contenders import PEERS as PEER_FILES
+from gpusync.bench import barrier, costs, cpu, fences, handover, match, render, runner, timing
+from gpusync.bench.processes import Script
 from gpusync.bench.suite import Ours, Setting, Suite, expect
 from gpusync.cli.main import app
 from tests.support import NVCC, needs_nvcc
@@ -29,14 +31,14 @@ def wrong(timer, n):
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     """Runs the command on a made-up suite, with the peers named."""
-    (tmp_path / "benchmarks").mkdir()
-    (tmp_path / "benchmarks/peers.py").write_text(PEERS)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "peers.py").write_text(PEERS)
 
     def bench(*options, ours=lambda setting, n: 2e-6 * n, peers=()):
         cases = {"one": (1,), "two": (2,)}
         suite = Suite("toy", "A toy", lambda device: cases, (Ours(ours), *peers), runs_on="any")
-        monkeypatch.setitem(runner.SUITES, "toy", suite)
-        return CliRunner().invoke(app, ["bench", "toy", "--checkout", str(tmp_path), *options])
+        monkeypatch.setattr(runner, "INSTALLED", (suite,))
+        return CliRunner().invoke(app, ["bench", "toy", *options])
 
     return bench
 
@@ -45,16 +47,12 @@ def test_a_peer_is_shown_with_the_speedup_and_a_missing_one_as_absent(bench, tmp
     peers = (
         Script("steady", "peers.py", "steady"),
         Script("uninstalled", "peers.py", "steady", needs=("no_such_package",)),
-        Script("elsewhere", "other.py", "steady"),
     )
     done = bench("--json", "--plot", str(tmp_path / "plot.svg"), peers=peers)
     assert done.exit_code == 0
     (result,) = json.loads(done.stdout)
     assert result["seconds"] == {"one": {"gpusync": 2e-6, "steady": 6e-6}, "two": {"gpusync": 4e-6}}
-    assert result["absent"] == {
-        "uninstalled": "needs the Python package no_such_package",
-        "elsewhere": "needs benchmarks/other.py from a checkout of gpusync",
-    }
+    assert result["absent"] == {"uninstalled": "needs the Python package no_such_package"}
     assert "6.00 µs (3.00x)" in done.stderr
     assert "steady" in (tmp_path / "plot.svg").read_text()
 
@@ -73,6 +71,7 @@ def test_a_wrong_result_is_reported_in_place_of_its_time(bench):
     [
         (["fence"], "there is no benchmark 'fence'"),
         (["fences", "--device", "cpu"], "'fences' needs a GPU"),
+        (["--checkout", "/"], "/ is no checkout of this release of gpusync"),
         (["--device", "tpu"], "'tpu' is no device"),
         (["cpu", "--plot", "plot.txt"], "--plot takes a .png"),
     ],
@@ -81,6 +80,18 @@ def test_bad_input_is_refused_before_anything_runs(options, message):
     done = CliRunner().invoke(app, ["bench", *options], env={"COLUMNS": "300"})
     assert done.exit_code == 2
     assert message in done.output
+
+
+def test_a_checkout_adds_the_peers_and_the_suites_that_need_its_files():
+    host = gs.devices()[-1]
+    names = [
+        {suite.name: [each.name for each in suite.contenders] for suite in runner.choose([], host, checkout)}
+        for checkout in (None, runner.own_checkout())
+    ]
+    assert [each["check"] for each in names] == [["gpusync"], ["gpusync", "Oclgrind"]]
+    assert ["programs" in each for each in names] == [False, True]
+    with pytest.raises(ValueError, match="give --checkout for more"):
+        runner.choose(["programs"], host, None)
 
 
 @pytest.mark.parametrize(("seconds", "text"), [(1.1e-8, "11.0 ns"), (1.3e-6, "1,300 ns"), (0.035, "35.0 ms")])
@@ -109,11 +120,11 @@ SMALL_CASES = [
 def test_a_benchmark_gets_its_expected_result(case, monkeypatch, tmp_path):
     monkeypatch.setattr(timing, "SAMPLE_SECONDS", 0)
     measure, *numbers = case
-    assert 0 < measure(Setting(gs.devices()[0], runner.CHECKOUT, tmp_path), *numbers) < math.inf
+    assert 0 < measure(Setting(gs.devices()[0], tmp_path), *numbers) < math.inf
 
 
 @needs_nvcc
 def test_the_cuda_harness_compiles(tmp_path):
-    source = runner.CHECKOUT / "benchmarks/match.cu"
+    source = PEER_FILES / "match.cu"
     subprocess.run([NVCC, "-ptx", source, "-o", tmp_path / "match.ptx"], check=True)
     assert "match.any.sync" in (tmp_path / "match.ptx").read_text()

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 import gpusync as gs
-from gpusync.bench import programs, runner
+from benchmarks import BENCHMARKS, commands, programs, stopwatch
+from gpusync.bench import runner
 from gpusync.bench.suite import Absent, Failed, Setting, Suite
 from tests.support import slow
 
@@ -46,7 +47,7 @@ def tools(tmp_path, monkeypatch):
 
 @pytest.fixture
 def setting(tmp_path):
-    return Setting(H100, runner.CHECKOUT, tmp_path)
+    return Setting(H100, tmp_path)
 
 
 def test_a_program_is_built_once_and_timed_under_each_tool(tools, setting):
@@ -56,18 +57,16 @@ def test_a_program_is_built_once_and_timed_under_each_tool(tools, setting):
         assert programs.Sanitizer(name).time(setting, [SMALL])[0] > 0
     built, *runs = log.read_text().splitlines()
     program = setting.scratch / "checked_programs"
-    assert (
-        built == f"nvcc -arch=sm_90 -lineinfo {runner.CHECKOUT}/benchmarks/checked_programs.cu -o {program}"
-    )
+    assert built == f"nvcc -arch=sm_90 -lineinfo {BENCHMARKS}/checked_programs.cu -o {program}"
     assert runs == [
         f"compute-sanitizer --tool {name} --error-exitcode 1 {program} matmul 256"
         for name in ("racecheck", "memcheck")
-        for _ in range(1 + programs.SAMPLES)
+        for _ in range(1 + stopwatch.SAMPLES)
     ]
 
 
 def test_a_slow_row_is_timed_once(tools, setting, monkeypatch):
-    monkeypatch.setattr(programs, "ENOUGH_SECONDS", 1e-9)
+    monkeypatch.setattr(stopwatch, "ENOUGH_SECONDS", 1e-9)
     log = tools(NO_HAZARDS)
     programs.Sanitizer("racecheck").time(setting, [case("attention"), case("single-pass scan")])
     assert log.read_text().count("/scan\n") == 2  # nvcc wrote it, and the sanitizer ran it.
@@ -114,6 +113,15 @@ def test_the_sanitizer_leaves_out_what_its_gpu_cannot_run(tools, setting):
 @slow
 @pytest.mark.parametrize("label", [*programs.TUNED, *programs.UNTUNED])
 def test_each_program_is_clean_and_right(label, setting, monkeypatch):
-    monkeypatch.setattr(programs, "SAMPLES", 1)
+    monkeypatch.setattr(stopwatch, "SAMPLES", 1)
     if math.isnan(programs.Checker().time(setting, [case(label)])[0]):
         pytest.skip("needs clang, or torch and Triton")
+
+
+@slow
+@pytest.mark.parametrize("index", range(len(commands.COMMANDS)), ids=commands.COMMANDS)
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_each_command_gives_the_verdict_that_is_timed(index, is_faulty, setting, monkeypatch):
+    monkeypatch.setattr(stopwatch, "SAMPLES", 1)
+    if math.isnan(commands.Column("", 1024, is_faulty=is_faulty).time(setting, [(index,)])[0]):
+        pytest.skip("needs clang, nvcc or a Python package")

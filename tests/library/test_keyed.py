@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpusync as gs
-from gpusync.bench.keys import RUNS, SORTED, UNIFORM, ZIPF, are_claims, keys_of
+from benchmarks.keys import RUNS, SORTED, UNIFORM, ZIPF, are_claims, keys_of
 from gpusync.bench.timing import load
 from gpusync.library import combining
 from tests.support import IS_SLOW, slow

@@ -5,7 +5,6 @@ import math
 import statistics
 
 import gpusync as gs
-from gpusync.bench.peers import CudaProgram
 from gpusync.bench.suite import Case, Ours, Setting, Suite, expect
 from gpusync.bench.timing import seconds_per_run
 from gpusync.runtime.device import Device
@@ -48,4 +47,4 @@ def cases(device: Device) -> dict[str, Case]:
     return {f"{blocks:,} blocks of {threads}": (blocks, threads, ROUNDS, PLACES) for blocks, threads in grids}
 
 
-BARRIER = Suite("barrier", "One grid barrier", cases, (Ours(measure), CudaProgram("grid.sync", "barrier.cu")))
+BARRIER = Suite("barrier", "One grid barrier", cases, (Ours(measure),))

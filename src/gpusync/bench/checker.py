@@ -1,16 +1,14 @@
-"""Time the checker on the textbook kernels, beside Oclgrind's race detector."""
+"""Time the checker on the textbook kernels."""
 
 import os
 
 import gpusync as gs
 from gpusync.bench.cpu import KERNELS, THREADS, problem
-from gpusync.bench.peers import Script
 from gpusync.bench.suite import Case, Ours, Setting, Suite, expect
 from gpusync.bench.timing import seconds_per_run
 from gpusync.checker.run import Schedule, prepare, run
 
 BLOCKS = 256
-OCLGRIND = Script("Oclgrind", "with_oclgrind.py", "textbook", ("pyopencl",))
 
 
 def one_schedule(setting: Setting, kernel: int, blocks: int, cores: int) -> float:
@@ -43,14 +41,14 @@ SUITES = (
         "schedule",
         "One GPU thread's share of one checked run, on one core",
         lambda device: _cases(1),
-        (Ours(one_schedule), OCLGRIND),
+        (Ours(one_schedule),),
         runs_on="cpu",
     ),
     Suite(
         "check",
-        "One GPU thread's share of a whole default check; Oclgrind makes one run, on every core",
+        "One GPU thread's share of a whole default check, on every core",
         lambda device: _cases(os.cpu_count() or 1),
-        (Ours(whole_check), OCLGRIND),
+        (Ours(whole_check),),
         runs_on="cpu",
     ),
 )

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 import gpusync as gs
-from gpusync.bench.peers import Script
 from gpusync.bench.suite import Ours, Setting, Suite, expect
 from gpusync.bench.timing import seconds_per_run
 
@@ -77,10 +76,6 @@ CPU = Suite(
     "cpu",
     f"One GPU thread's share of a kernel run on the CPU, in blocks of {THREADS}",
     lambda device: {name: (kernel,) for name, kernel in KERNELS.items()},
-    (
-        Ours(measure),
-        Script("Numba's simulator", "with_numba_simulator.py", "textbook", ("numba",)),
-        Script("PoCL", "with_pocl.py", "textbook", ("pyopencl",)),
-    ),
+    (Ours(measure),),
     runs_on="cpu",
 )

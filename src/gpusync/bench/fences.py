@@ -1,7 +1,6 @@
 """Time a store followed by each fence, in one warp."""
 
 import gpusync as gs
-from gpusync.bench.peers import CudaProgram
 from gpusync.bench.suite import Case, Ours, Setting, Suite, expect
 from gpusync.bench.timing import seconds_per_run
 from gpusync.runtime.device import Device
@@ -34,15 +33,4 @@ def cases(device: Device) -> dict[str, Case]:
     }
 
 
-FENCES = Suite(
-    "fences",
-    "A store and then a fence, in one warp",
-    cases,
-    (
-        Ours(measure),
-        CudaProgram("ptx::fence", "fences.cu"),
-        CudaProgram("atomic_thread_fence", "fences.cu"),
-        CudaProgram("__threadfence", "fences.cu"),
-    ),
-    notes=("ptx::fence is libcu++'s best form. Its atomic_thread_fence widens a one-way fence to acq_rel.",),
-)
+FENCES = Suite("fences", "A store and then a fence, in one warp", cases, (Ours(measure),))

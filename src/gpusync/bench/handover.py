@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 import gpusync as gs
-from gpusync.bench.peers import CudaProgram
 from gpusync.bench.suite import Case, Ours, Setting, Suite, expect
 from gpusync.bench.timing import seconds_per_run
 from gpusync.runtime.device import Device
@@ -62,13 +61,7 @@ CHANNEL = Suite(
         for promise, ordered in (("release and acquire", 1), ("payload only", 0))
         for ends, alone in (("any threads", 0), ("own ends", 1))
     },
-    (
-        Ours(measure_channel),
-        CudaProgram("libcu++", "channel.cu"),
-        CudaProgram("__threadfence", "channel.cu"),
-        CudaProgram("libcu++, packed", "channel.cu"),
-        CudaProgram("libcu++, tickets", "channel.cu"),
-    ),
+    (Ours(measure_channel),),
 )
 
 
@@ -111,7 +104,7 @@ MUTEX = Suite(
     "mutex",
     "One turn with a lock, with a block on each multiprocessor",
     mutex_cases,
-    (Ours(measure_mutex), CudaProgram("libcu++", "mutex.cu")),
+    (Ours(measure_mutex),),
 )
 
 
@@ -149,15 +142,5 @@ BUCKETS = Suite(
         "2^12 threads, 4 buckets": (1 << 12, 4, 1),
         "2^20 threads, 2^20 buckets, runs of 8": (1 << 20, 1 << 20, 8),
     },
-    (
-        Ours(measure_buckets),
-        *(
-            CudaProgram(name, "buckets.cu")
-            for name in ("__threadfence", "atomic_ref", "back-off", "semaphore")
-        ),
-    ),
-    notes=(
-        "The peers have a spin lock for each bucket: atomicCAS with __threadfence, libcu++'s atomic_ref with "
-        "acquire and release, the same with back-off, and libcu++'s binary_semaphore.",
-    ),
+    (Ours(measure_buckets),),
 )

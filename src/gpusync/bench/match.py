@@ -3,7 +3,6 @@
 import numpy as np
 
 import gpusync as gs
-from gpusync.bench.peers import CudaProgram
 from gpusync.bench.suite import Ours, Setting, Suite, expect
 from gpusync.bench.timing import seconds_per_run
 
@@ -49,7 +48,7 @@ def _suite(bits: int) -> Suite:
             for label, distinct in DISTINCT.items()
             if distinct <= 1 << bits
         },
-        (Ours(measure), CudaProgram("match.any", "match.cu")),
+        (Ours(measure),),
     )
 
 

@@ -32,14 +32,7 @@ class Setting(NamedTuple):
     """Where a run takes place."""
 
     device: Device
-    checkout: Path
-    """The folder that holds benchmarks/ and examples/."""
     scratch: Path
-
-    def file(self, relative: str | Path) -> Path:
-        if not (path := self.checkout / relative).is_file():
-            raise Absent(f"needs {relative} from a checkout of gpusync")
-        return path
 
 
 class Contender(Protocol):

@@ -1,4 +1,4 @@
-"""The stopwatch that every contender in Python uses. benchmarks/harness.cuh has its twin for CUDA C++.
+"""The stopwatch that every contender in Python uses. The peers in CUDA C++ have one like it.
 
 Run as a script, it times one function of a file in a fresh process:
 

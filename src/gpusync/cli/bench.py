@@ -30,16 +30,19 @@ def bench(
     from gpusync.cli.session import Interruption, Status, device_named
 
     chosen = device_named(device)
+    checkout = checkout or runner.own_checkout()
     try:
-        suites = runner.choose(names or [], chosen)
+        suites = runner.choose(names or [], chosen, checkout)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
     if plot:
         _require_plottable(plot)
 
     console, results = Console(stderr=as_json), []
+    if checkout is None:
+        console.print("The peers are in gpusync's sources. To time them too, give --checkout.", style="dim")
     with Interruption() as interruption:
-        for result in runner.run(suites, chosen, checkout or runner.CHECKOUT):
+        for result in runner.run(suites, chosen):
             console.print(render.table(result))
             results.append(result)
     if as_json:

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from gpusync.bench.keys import checked_values, keys_of, values_of
+from benchmarks.keys import checked_values, keys_of, values_of
 
 
 def random_bytes(size):

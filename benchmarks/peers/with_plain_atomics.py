@@ -3,7 +3,7 @@
 import cupy
 import numpy as np
 
-from gpusync.bench.keys import checked_values, keys_of, values_of
+from benchmarks.keys import checked_values, keys_of, values_of
 
 SOURCE = """
 #include <cuda_bf16.h>

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 import gpusync as gs
-from gpusync.bench.keys import (
+from benchmarks import EXAMPLES
+from benchmarks.contenders import CudaProgram, python_peer
+from benchmarks.keys import (
     BELL,
     FEW_OF_MANY,
     RUNS,
@@ -17,13 +19,12 @@ from gpusync.bench.keys import (
     keys_of,
     values_of,
 )
-from gpusync.bench.peers import CudaProgram, Script
-from gpusync.bench.suite import Case, Ours, Setting, Suite, expect
+from gpusync.bench.suite import Case, Contender, Ours, Setting, Suite, expect
 from gpusync.bench.timing import load, seconds_per_run
 
 SIZE = 1 << 24
 CLAIM_SHAPES = (256, 16), (512, 16), (1024, 8), (1024, 16)
-"""The threads of a block, and the keys of a thread. benchmarks/claim.cu tries the same."""
+"""The threads of a block, and the keys of a thread. peers/claim.cu tries the same."""
 DISTRIBUTIONS = {
     "8 bins": (UNIFORM, 8),
     "1,024 bins": (UNIFORM, 1024),
@@ -53,7 +54,7 @@ def _converted(array: Any, dtype: Any, setting: Setting) -> Any:
 
 def measure_scatter(setting: Setting, distribution: int, bins: int, size: int, is_narrow: int) -> float:
     device, dtype = setting.device, gs.bfloat16 if is_narrow else np.float32
-    add = load(setting.file("examples/scatter_add.py")).ScatterAdd(size, bins, device)
+    add = load(EXAMPLES / "scatter_add.py").ScatterAdd(size, bins, device)
     drawn = keys_of(distribution, bins, size)
     checked = checked_values(drawn, bool(is_narrow))
     first, values = (
@@ -89,8 +90,8 @@ def measure_claim(setting: Setting, buckets: int, size: int) -> float:
     return min(seconds(*shape) for shape in CLAIM_SHAPES)
 
 
-def _scatter(name: str, title: str, cases: dict[str, Case], *peers: Script) -> Suite:
-    index_add = Script("index_add_", "with_torch.py", "index_add", ("torch",))
+def _scatter(name: str, title: str, cases: dict[str, Case], *peers: Contender) -> Suite:
+    index_add = python_peer("index_add_", "with_torch.py", "index_add", "torch")
     return Suite(name, title, lambda device: cases, (Ours(measure_scatter), index_add, *peers))
 
 
@@ -98,8 +99,8 @@ def _sized(distributions: dict[str, tuple[int, int]], size: int, is_narrow: bool
     return {name: (*each, size, int(is_narrow)) for name, each in distributions.items()}
 
 
-_PLAIN = Script("plain atomics", "with_plain_atomics.py", "scatter_add", ("cupy",))
-_PEERS = Script("bincount", "with_torch.py", "weighted_bincount", ("torch",)), _PLAIN
+_PLAIN = python_peer("plain atomics", "with_plain_atomics.py", "scatter_add", "cupy")
+_PEERS = python_peer("bincount", "with_torch.py", "weighted_bincount", "torch"), _PLAIN
 SUITES = (
     _scatter("scatter", "Adding 2^24 float32 values by key", _sized(DISTRIBUTIONS | UNTUNED, SIZE), *_PEERS),
     _scatter("scatter-small", "Adding 2^16 float32 values by key", _sized(DISTRIBUTIONS, 1 << 16), *_PEERS),
@@ -112,7 +113,7 @@ SUITES = (
         lambda device: {f"{buckets:,} buckets": (buckets, SIZE) for buckets in (8, 256, 4096)},
         (
             Ours(measure_claim),
-            Script("torch.sort", "with_torch.py", "sort", ("torch",)),
+            python_peer("torch.sort", "with_torch.py", "sort", "torch"),
             CudaProgram("plain atomics", "claim.cu"),
             CudaProgram("privatised", "claim.cu"),
         ),

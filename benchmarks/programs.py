@@ -7,22 +7,18 @@ import math
 import os
 import re
 import shutil
-import statistics
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from gpusync.bench.peers import compile_cuda, require_cuda, run_to_end
+from benchmarks import BENCHMARKS
+from benchmarks.contenders import compile_cuda, has_clang, require_cuda
+from benchmarks.stopwatch import median_seconds, time_each
+from gpusync.bench.processes import run_to_end
 from gpusync.bench.suite import Absent, Case, Failed, Setting, Suite
-from gpusync.ir.source import CompileError
-from gpusync.loading.compilers.clang import find_clang, find_headers
 
-SAMPLES = 3
-ENOUGH_SECONDS = 3
-"""A command is not timed again once its runs have taken this long."""
 SANITIZER_PREFIX = "========="
 
 
@@ -37,8 +33,12 @@ class Program(NamedTuple):
     gpu: str | None = None
     """The only GPU that runs it, if its flags name one."""
 
-    def path(self, setting: Setting) -> Path:
-        return setting.file(Path("benchmarks", self.file))
+    def __str__(self) -> str:
+        return " ".join((self.file, *self.arguments))
+
+    @property
+    def path(self) -> Path:
+        return BENCHMARKS / self.file
 
 
 def _checked(job: str, size: int, prints: float) -> Program:
@@ -86,8 +86,8 @@ class Checker:
         def measure(program: Program) -> float:
             if not _can_build(program):
                 return math.nan
-            sources = [program.path(setting), *program.flags, "--", *program.arguments]
-            words = _pytest(program, setting) or sources
+            sources = [program.path, *program.flags, "--", *program.arguments]
+            words = _pytest(program) or sources
 
             def run() -> None:
                 done = run_to_end([sys.executable, "-m", "gpusync", "run", *words], setting)
@@ -98,9 +98,9 @@ class Checker:
             if (kernels := (program.file, program.arguments[:1])) not in warm:
                 run()
                 warm.add(kernels)
-            return _median_seconds(run)
+            return median_seconds(run)
 
-        return _each(cases, measure)
+        return time_each([PROGRAMS[index] for (index,) in cases], measure)
 
 
 @dataclass(frozen=True)
@@ -122,8 +122,8 @@ class Sanitizer:
             if program.file.endswith(".hip") or not _can_build(program) or program.gpu not in (None, gpu):
                 return math.nan
             flags = [*program.flags, *([] if program.gpu else [f"-arch={gpu}"]), "-lineinfo"]
-            suite = _pytest(program, setting)
-            words = suite or [compile_cuda(program.path(setting), flags, setting), *program.arguments]
+            suite = _pytest(program)
+            words = suite or [compile_cuda(program.path, flags, setting), *program.arguments]
 
             def run() -> None:
                 tool = ["compute-sanitizer", "--tool", self.name, "--error-exitcode", "1"]
@@ -139,28 +139,23 @@ class Sanitizer:
             if (cached := program.file if suite else self.name) not in warm:
                 run()
                 warm.add(cached)
-            return _median_seconds(run)
+            return median_seconds(run)
 
-        return _each(cases, measure)
+        return time_each([PROGRAMS[index] for (index,) in cases], measure)
 
 
 def _can_build(program: Program) -> bool:
     if program.file.endswith(".py"):
         return all(map(importlib.util.find_spec, ("pytest", "torch", "triton")))
-    if program.file.endswith(".hip"):
-        try:
-            find_clang(), find_headers()
-        except CompileError:
-            return False
-    return True
+    return not program.file.endswith(".hip") or has_clang()
 
 
-def _pytest(program: Program, setting: Setting) -> list[str | Path]:
+def _pytest(program: Program) -> list[str | Path]:
     """The command that runs a suite, with none of the checkout's settings. Other programs have none."""
     if not program.file.endswith(".py"):
         return []
     options = ["-q", "-c", os.devnull, "-p", "no:cacheprovider"]
-    return [sys.executable, "-m", "pytest", *options, program.path(setting)]
+    return [sys.executable, "-m", "pytest", *options, program.path]
 
 
 def _expect_printed(program: Program, lines: Sequence[str]) -> None:
@@ -173,29 +168,6 @@ def _expect_printed(program: Program, lines: Sequence[str]) -> None:
         is_right = False
     if not is_right:
         raise Failed(f"printed {' '.join(lines)!r}, not {program.prints}")
-
-
-def _median_seconds(run: Callable[[], None]) -> float:
-    times: list[float] = []
-    while len(times) < SAMPLES and sum(times) < ENOUGH_SECONDS:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def _each(cases: list[Case], measure: Callable[[Program], float]) -> list[float]:
-    """A program that fails loses only its own row."""
-    seconds, failures = [], []
-    for program in (PROGRAMS[index] for (index,) in cases):
-        try:
-            seconds.append(measure(program))
-        except Failed as error:
-            seconds.append(math.nan)
-            failures.append(f"{' '.join((program.file, *program.arguments))}: {error}")
-    if failures:
-        raise Failed("\n".join(failures), seconds)
-    return seconds
 
 
 def _suite(name: str, title: str, programs: dict[str, Program], *notes: str) -> Suite:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 import gpusync as gs
-from gpusync.bench.peers import CudaProgram, Script
+from benchmarks import EXAMPLES
+from benchmarks.contenders import CudaProgram, python_peer
 from gpusync.bench.suite import Ours, Setting, Suite, expect
 from gpusync.bench.timing import load, seconds_per_run
 
@@ -16,7 +17,7 @@ def _random_bytes(size: int) -> Any:
 
 
 def measure_sum(setting: Setting, size: int) -> float:
-    example = load(setting.file("examples/one_launch_sum.py"))
+    example = load(EXAMPLES / "one_launch_sum.py")
     values = _random_bytes(size)
     x, out = gs.to_device(values, setting.device), gs.zeros(1, np.int32, setting.device)
     total = example.Sum(np.int32, setting.device)
@@ -26,7 +27,7 @@ def measure_sum(setting: Setting, size: int) -> float:
 
 
 def measure_scan(setting: Setting, size: int) -> float:
-    example = load(setting.file("examples/single_pass_scan.py"))
+    example = load(EXAMPLES / "single_pass_scan.py")
     values = _random_bytes(size)
     x, out = gs.to_device(values, setting.device), gs.zeros(size, np.int32, setting.device)
     scan = example.Scan(size, setting.device)
@@ -36,7 +37,7 @@ def measure_scan(setting: Setting, size: int) -> float:
 
 
 def measure_histogram(setting: Setting, size: int) -> float:
-    example = load(setting.file("examples/histogram.py"))
+    example = load(EXAMPLES / "histogram.py")
     keys = _random_bytes(size)
     x, out = gs.to_device(keys, setting.device), gs.zeros(256, np.int64, setting.device)
     histogram = example.Histogram(256, setting.device)
@@ -50,7 +51,7 @@ def _suite(name: str, title: str, measure: Callable[..., float], cub: str, torch
         name,
         title,
         lambda device: {f"2^{power}": (1 << power,) for power in (16, 20, 24, 28)},
-        (Ours(measure), CudaProgram("CUB", cub), Script("torch", "with_torch.py", torch, ("torch",))),
+        (Ours(measure), CudaProgram("CUB", cub), python_peer("torch", "with_torch.py", torch, "torch")),
     )
 
 
