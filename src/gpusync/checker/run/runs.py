@@ -37,7 +37,7 @@ class FirstPass(NamedTuple):
 
 
 def run(
-def run(
+    subject: Subject, schedule: Schedule, progress: Progress | None = None, settled: Collection[int] = ()
 ) -> Run:
     """Run one schedule, and judge its suspect values.
 
