@@ -312,7 +312,7 @@ class Diversion:
             del self._awaited[thread]
 
     def _catch_up(self, group: Group) -> None:
-        """Check the group again if Python has written its memory, since that may be what the group waits for."""
+        """Check the group again if Python has written its memory, which may be what it waits for."""
         if name := group.inspection.copies.first_difference(group.memory):
             if group.has_had_effect:
                 self._give_up(group, f"Python changed `{name}` between the launches that it was checked with")

@@ -98,7 +98,7 @@ def early_steps(subject: Subject, race: Race) -> list[Step]:
 
 
 def reads_through_cache(race: Race) -> bool:
-    """Whether one access is a load through the read-only cache, which no fence makes see the launch's writes."""
+    """Whether one access loads through the read-only cache, which no fence keeps up to date."""
     return not race.is_between_tasks and any(
         step.site.instruction.attribute is AccessKind.NONCOHERENT for step in steps_of(race)
     )

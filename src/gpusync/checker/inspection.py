@@ -210,7 +210,10 @@ class SubjectInspection:
         ]
 
     def _blocks_needed(self, task: KernelTask) -> int:
-        """How many blocks must be resident together. A cluster's blocks always are, so they are not reported."""
+        """How many blocks must be resident together.
+
+        A cluster's blocks always are, so they are not reported.
+        """
         at_once = self.exploration.blocks_at_once if len(self.subject.kernels) == 1 else 1
         return at_once if at_once > math.prod(task.geometry.cluster) else 1
 

@@ -25,7 +25,10 @@ def mark_register(thread: Thread, index: U32) -> U64:
 
 @function(inline=False)
 def test_register(thread: Thread, index: U32, mark: U64) -> None:
-    """Report an access that lacks its fence or wait. A wait's detail is the groups committed since the mark."""
+    """Report an access that lacks its fence or wait.
+
+    A wait's detail is the groups committed since the mark.
+    """
     site, then, operations = thread.grid.sites[index], u32(mark >> 32), operations_of(thread)
     if site.role == Role.WGMMA_FENCE:
         if not thread.warp.fenced_at:

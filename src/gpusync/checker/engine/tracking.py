@@ -24,7 +24,7 @@ from gpusync.runtime.cpu.lanes import lowest
 
 @function
 def _bits(world: World, index: U32) -> U64:
-    """Give a taint's suspect bits. A value that has been used has none, since it need not be followed again."""
+    """A taint's suspect bits. A value that has been used has none, since it need not be followed again."""
     taint = world.tracking.taints[index]
     return u64(0) if taint.is_used else taint.bits
 

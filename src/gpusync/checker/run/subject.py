@@ -49,8 +49,7 @@ class Subject:
     keeps_footprints: bool = False
     """Whether the first schedule's run is to say which bytes it read and wrote."""
     always_used: frozenset[Instruction] = field(default=frozenset(), repr=False)
-    """Accesses whose values an earlier check found to be used, so their races are faults without a further
-    pass.
+    """Accesses whose values an earlier check found to be used, so that no pass need follow them again.
     """
 
     @cached_property
@@ -73,7 +72,10 @@ class Subject:
 
     @cached_property
     def program(self) -> Program:
-        """All the code of the tasks, for analysis and not for running. The host's accesses form one function."""
+        """All the code of the tasks, for analysis and not for running.
+
+        The host's accesses form one function.
+        """
         programs = list(dict.fromkeys(task.program for task in self.kernels))
         if len(programs) == 1 and len(self.kernels) == len(self.tasks):
             return programs[0]
@@ -178,7 +180,10 @@ def prepare_together(
 
 @delaying_forks()
 def _refuse_large_shared_arrays(variant: Variant, rules: Rules) -> None:
-    """Refuse a Python kernel whose shared arrays do not fit. Other kernels have passed their own compilers."""
+    """Refuse a Python kernel whose shared arrays do not fit.
+
+    Other kernels have passed their own compilers.
+    """
     if not isinstance(variant, PythonVariant):
         return
     # Near the limit the target's own code decides, since it may declare more, as for AMD's named barriers.

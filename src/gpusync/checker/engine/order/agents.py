@@ -149,7 +149,10 @@ def commit(thread: Thread, index: U32) -> None:
 
 @function(inline=False)
 def wait(thread: Thread, index: U32, newest: U32) -> None:
-    """Wait for all but the `newest` groups. For bulk groups, the site's queue says if only reads are awaited."""
+    """Wait for all but the `newest` groups.
+
+    For bulk groups, the site's queue says if only reads are awaited.
+    """
     site = thread.grid.sites[index]
     if not log_step(thread, site, EventKind.ASYNC_WAIT, newest):
         return

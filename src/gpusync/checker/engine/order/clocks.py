@@ -115,7 +115,7 @@ def _covers_plainly(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
 
 @function(inline=False)
 def _covers_across(thread: Thread, space: U8, other: U32, tick: U32) -> Bool:
-    """As `covers`, for an access that needs more: one through a proxy, or to tensor or coarse-grained memory."""
+    """As `covers`, for an access through a proxy, or to tensor or coarse-grained memory."""
     world = thread.world
     if space == COARSE:
         return _covers_plainly(thread, GLOBAL, other, tick) and _is_flushed(thread, other, tick)

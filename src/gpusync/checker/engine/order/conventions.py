@@ -73,9 +73,7 @@ def _has_allocated_with(thread: Thread, other: U32) -> Bool:
 
 @function
 def _has_heard_from_warp(thread: Thread, other: U32, tick: U32) -> Bool:
-    """Whether the warp of `other` has run a `match.any` since `tick`, and one of its lanes precedes the
-    thread.
-    """
+    """Whether `other`'s warp ran a `match.any` since `tick`, and one of its lanes precedes the thread."""
     if distance(thread, other) > Scope.BLOCK:
         return False
     warp = thread.block.warps[other % (u32(1) << thread.grid.shifts[Scope.BLOCK]) >> LANE_BITS]

@@ -158,7 +158,10 @@ def _end_round(world: World) -> None:
 
 @function
 def _conclude(world: World) -> None:
-    """The state has repeated. That is a hang, unless new threads, time or another interleaving would end it."""
+    """The state has repeated.
+
+    That is a hang, unless new threads, time or another interleaving would end it.
+    """
     proof = world.proof
     if can_widen(world):
         _end_proof(world)

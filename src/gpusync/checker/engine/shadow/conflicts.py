@@ -68,7 +68,10 @@ def _is_sought(site: Site, other: Site) -> Bool:
 
 @function
 def _minds(site: Site, other: Site) -> Bool:
-    """Whether `site` depends on its order with `other`. Even a validated value can be overwritten by a store."""
+    """Whether `site` depends on its order with `other`.
+
+    Even a validated value can be overwritten by a store.
+    """
     return site.relies_on_value or (site.is_used and other.change == Change.STORE)
 
 

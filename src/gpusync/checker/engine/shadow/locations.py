@@ -87,7 +87,10 @@ def check_own(thread: Thread, site: Site, writes: Bool, location: Location) -> N
 
 @function(inline=False)
 def check_others(thread: Thread, site: Site, writes: Bool, cell: Cell, word: U64, own: Location) -> None:
-    """Check an access against the other locations that it overlaps. A write ends their modification orders."""
+    """Check an access against the other locations that it overlaps.
+
+    A write ends their modification orders.
+    """
     start, end = thread.accessed, thread.accessed + site.size
     first = location = first_location(thread.world, cell)
     while location:
@@ -109,7 +112,7 @@ def check_others(thread: Thread, site: Site, writes: Bool, cell: Cell, word: U64
 
 @function
 def _is_as_new(location: Location) -> Bool:
-    """Whether an overwritten location can be freed: it is in one list only, and holds nothing that is needed."""
+    """Whether an overwritten location can be freed: it is in one list only, and nothing needs it."""
     is_unknown = location.size <= WORD and not location.is_named and not location.links_blocks
     return is_unknown and not location.after_writes | location.after_reads and location.widest == Scope.SYSTEM
 
@@ -172,7 +175,7 @@ def _check(thread: Thread, site: Site, writes: Bool, location: Location, reach: 
 
 @function
 def _is_strong_with(thread: Thread, reach: U8, write: Write) -> Bool:
-    """A `reach` of THREAD means that the access is morally strong with nothing, not even its thread's writes."""
+    """An access whose `reach` is THREAD is morally strong with nothing, not even its own thread's writes."""
     return reach != Scope.THREAD and is_morally_strong(thread, reach, write)
 
 

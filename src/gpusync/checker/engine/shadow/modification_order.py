@@ -58,7 +58,10 @@ def is_ordered(thread: Thread, space: U8, write: Write) -> Bool:
 
 @function(inline=False)
 def count_allowed(thread: Thread, site: Site, location: Location) -> I64:
-    """Count the newest writes that an access may read or follow. Coherence forbids any before a known write."""
+    """Count the newest writes that an access may read or follow.
+
+    Coherence forbids any before a known write.
+    """
     count = 1
     write = location.newest
     while write.older and not _is_known(thread, site, write):

@@ -58,7 +58,10 @@ def set_epoch(epochs: Epochs, thread: U32, tick: U32, what: U32) -> None:
 
 @function(inline=False)
 def add(actor: Thread, records: Records, thread: U32, tick: U32, what: U32, keeps_oldest: Bool) -> None:
-    """Record an access. Of a thread's records at one site, a list keeps only the newest, or only the oldest."""
+    """Record an access.
+
+    Of a thread's records at one site, a list keeps only the newest, or only the oldest.
+    """
     records.edition = 0
     if not records.first or not try_merge(records.first, thread, tick, what):
         set_epoch(push(actor, records, what, keeps_oldest), thread, tick, what)
@@ -112,7 +115,10 @@ def _has_finished(world: World, clocks: I64, thread: U32) -> Bool:
 
 @function
 def _add_start_clock(world: World, clocks: I64, clock: U32) -> I64:
-    """Add a start clock, and give their new number. Joining them instead would visit every stream's launches."""
+    """Add a start clock, and give their new number.
+
+    Joining them instead would visit every stream's launches.
+    """
     is_new = clock != 0 and clocks < START_CLOCKS
     for index in range(clocks):
         is_new &= world.start_clocks[index] != clock

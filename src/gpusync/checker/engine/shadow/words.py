@@ -180,7 +180,10 @@ def _check_more(
 
 @function(inline=False)
 def _check_unwritten(thread: Thread, site: Site, cell: Cell, word: U64, touched: U32) -> None:
-    """Report a noncoherent load of what this grid wrote. It may miss any such write, even its own thread's."""
+    """Report a noncoherent load of what this grid wrote.
+
+    It may miss any such write, even its own thread's.
+    """
     write, address = cell.write, first_byte(word, touched)
     if write.what & touched and is_in_grid(thread.grid, write.thread):
         report_race(thread, site, False, site_of(write), write.thread, True, address)

@@ -20,7 +20,10 @@ def site_at(thread: Thread) -> Site:
 
 @function
 def unique_address(thread: Thread, address: U64) -> U64:
-    """Give an address that tells one cluster's shared memory from another's. Other addresses stay the same."""
+    """Give an address that tells one cluster's shared memory from another's.
+
+    Other addresses stay the same.
+    """
     if (address - SHARED_AT) >> CLUSTER_SHIFT:
         return address
     shift = thread.grid.shifts[Scope.CLUSTER]

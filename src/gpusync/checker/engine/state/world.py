@@ -54,8 +54,7 @@ class Location(Struct):
     narrow: Write
     """An older write that the updates since have all observed, but whose scope is narrower than theirs."""
     other_thread: Annotated[Epoch, Inline()]
-    """In a series of updates of one kind, the last by another thread; `other_block` is the last by another
-    block.
+    """In a series of like updates, the last by another thread. `other_block` is the last by another block.
     """
     other_block: Annotated[Epoch, Inline()]
     stores: Annotated[Records, Inline()]

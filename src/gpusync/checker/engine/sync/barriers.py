@@ -254,7 +254,10 @@ def _try_to_open(world: World, block: Block, name: I64) -> None:
 
 @function
 def _meet(block: Block, barrier: Barrier) -> None:
-    """Complete a warpgroup's barrier, which orders no memory. A convention needs the tick of a `wgmma.fence`."""
+    """Complete a warpgroup's barrier, which orders no memory.
+
+    A convention needs the tick of a `wgmma.fence`.
+    """
     site, warps = block.launch.sites[barrier.first_site], barrier.sleepers
     log_event(barrier.first, site, EventKind.MEET)
     if site.role == Role.WGMMA_FENCE:

@@ -116,7 +116,10 @@ def _is_in_step(thread: Thread, group: U64, has_just_come: Bool) -> Bool:
 
 @function(inline=False)
 def order_memory(world: World, warp: Warp, members: U64, area: U8) -> None:
-    """Join the clocks of a warp sync's lanes. As at a barrier, an exited lane releases but does not acquire."""
+    """Join the clocks of a warp sync's lanes.
+
+    As at a barrier, an exited lane releases but does not acquire.
+    """
     first, lanes = warp.threads[lowest(members & warp.live)], members & warp.live
     log_collective(first, members)
     if members == warp.present and not warp.leaving:
@@ -145,7 +148,10 @@ def teach(warp: Warp, lanes: U64, clock: U32) -> None:
 
 @function
 def _give_junk(world: World, warp: Warp, group: U64) -> None:
-    """Give junk to each lane that shuffled from an absent one. Python tries other junk to see if it matters."""
+    """Give junk to each lane that shuffled from an absent one.
+
+    Python tries other junk to see if it matters.
+    """
     lanes = select(warp.threads, group, lambda thread: group >> (thread.operand & 63) & 1 == 0)
     if world.junked_lanes and site_at(warp.threads[lowest(group)]).junk:
         lanes |= group & world.junked_lanes

@@ -24,7 +24,10 @@ from gpusync.targets.cpu.abi import Wait
 
 @function(inline=False)
 def go_without(world: World, warp: Warp) -> None:
-    """Call this when no lane is running. If all the ready lanes have skipped the barrier, go on without them."""
+    """Call this when no lane is running.
+
+    If all the ready lanes have skipped the barrier, go on without them.
+    """
     waiting, skipping = warp.at_barrier | warp.at_collective, warp.held
     first = warp.threads[lowest(waiting)]
     if first.wait != Wait.BARRIER and first.wait != Wait.SYNC_LANE:

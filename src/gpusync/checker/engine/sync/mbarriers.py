@@ -177,7 +177,7 @@ def use_mbarrier(thread: Thread, index: U32, address: U64, offset: U64, operand:
 
 @function
 def _check_and_record(thread: Thread, site: Site, mbarrier: Mbarrier, writes: Bool) -> None:
-    """Check an operation against the mbarrier's initialisation and any other use of its word, and record it."""
+    """Check an operation against the initialisation and other uses of the word, and record it."""
     location, cells = mbarrier.location, cell_at(thread, site.region, thread.accessed)
     for word in range(SIZE // WORD):
         check_word(thread, site, writes, cells[word], thread.accessed + u64(word * WORD), ALL_BYTES, location)

@@ -94,7 +94,10 @@ def check_test(thread: Thread, mbarrier: Mbarrier, parity: U64) -> None:
 
 @function
 def end_phase(thread: Thread, mbarrier: Mbarrier) -> None:
-    """Report any early bytes. Until this phase completed, they might have been a surplus of the previous one."""
+    """Report any early bytes.
+
+    Until this phase completed, they might have been a surplus of the previous one.
+    """
     if mbarrier.early_site:
         address = unique_address(thread, thread.accessed)
         fault = report(thread, mbarrier.early_site, Reason.BYTES_TOO_EARLY, NOBODY, NOBODY, address)

@@ -73,7 +73,10 @@ def settle(world: World, warp: Warp) -> None:
 
 @function(inline=False)
 def _gather(world: World, warp: Warp) -> None:
-    """Answer each LANE_MASK with the lanes at its site. A split run also separates lanes by their branches."""
+    """Answer each LANE_MASK with the lanes at its site.
+
+    A split run also separates lanes by their branches.
+    """
     lanes, warp.gathering = warp.gathering, 0
     left = lanes
     while left:

@@ -58,7 +58,7 @@ class ConditionalUpdates:
             builder.move(self._flags[result], flag)
 
     def copies(self, builder: Builder, instruction: Instruction) -> Iterator[tuple[Value, Value, Value]]:
-        """Give each operand that the update may only copy, the other operand, and whether it is copied now."""
+        """Each operand that the update may only copy, the other operand, and whether it is copied now."""
         if instruction.op in _IDENTITIES:
             orders = [instruction.operands] + [instruction.operands[::-1]] * (instruction.op is not Op.SUB)
             for kept, other in orders:

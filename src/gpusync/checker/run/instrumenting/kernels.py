@@ -85,7 +85,7 @@ class KernelCode:
         return max(FRAME_ALIGNMENT, self._text().frame_bytes)
 
     def load(self, is_large_launch: bool) -> tuple[jit.Library, int]:
-        """Give the loaded code and the address of its `void resume(Thread *)`. Only large launches optimise."""
+        """The loaded code and the address of its `void resume(Thread *)`. Only large launches optimise."""
         code = self._text()
         effort = code.effort if is_large_launch else jit.Effort.LIGHT
         with self._lock:
@@ -197,7 +197,7 @@ class CheckedKernel(KernelCode):
         self._tables: dict[Scope, SiteTable] = {}
 
     def table(self, widest: Scope) -> SiteTable:
-        """Give the table of sites for a world that has no overrides, and in which this is the first kernel."""
+        """The table of sites for a world that has no overrides, and in which this is the first kernel."""
         if widest not in self._tables:
             self._tables[widest] = kept(f"table {widest}", lambda: SiteTable(self.sites, widest), self._key)
         return self._tables[widest]

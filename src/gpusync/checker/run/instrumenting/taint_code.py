@@ -118,7 +118,7 @@ class TaintInstrumentation(Instrumentation):
         return Constant(uint32, len(self.uses) - 1)
 
     def _mixed_results(self, callee: Function, operands: tuple[Value, ...]) -> list[Value]:
-        """Give the taint of each result of a pure call. Operands that reach the same results are mixed once."""
+        """The taint of each result of a pure call. Operands that reach the same results are mixed once."""
         alike: defaultdict[tuple[bool, ...], list[Value]] = defaultdict(list)
         for operand, reached in zip(operands, _results_reached(callee), strict=True):
             alike[reached].append(self._taint(operand))

@@ -62,7 +62,7 @@ def _increments(function: Function) -> list[Instruction]:
 
 
 def _counts_for(tests: set[Instruction], code: list[Instruction]) -> list[Instruction]:
-    """Give the loop's counters: the additions that feed themselves, and decide only these tests and sleeps."""
+    """The loop's counters: the additions that feed themselves, and decide only these tests and sleeps."""
     readers: defaultdict[Value, list[Instruction]] = defaultdict(list)
     for instruction in code:
         for operand in instruction.operands:

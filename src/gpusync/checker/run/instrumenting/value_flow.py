@@ -64,7 +64,7 @@ class ValueFlow:
         return pointer_origins(self._program)
 
     def links_to(self, access: Instruction) -> set[Instruction]:
-        """Give the reads of an index or a pointer from which the access's address comes, leaving out tickets."""
+        """The reads of an index or a pointer from which the access's address comes, leaving out tickets."""
         behind = self._behind(access.operands[:1])
         reads = (read for read in self._reads if not behind.isdisjoint(read.results))
         return {read for read in reads if Use.ONLY_READS in self.uses[read] or not _is_ticket(read)}
@@ -112,7 +112,7 @@ class ValueFlow:
 
     @functools.cached_property
     def dealing(self) -> set[Instruction]:
-        """The updates with which a loop takes the items of a work queue from one counter, until none is left."""
+        """The updates with which a loop takes a work queue's items from one counter, until none is left."""
         spans = set()
         for body, inside in self._loops():
             ending, carried = self._behind_exits(body), self._carried(inside)

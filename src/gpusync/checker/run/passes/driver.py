@@ -147,7 +147,10 @@ class Execution:
         return self._used[: self.world.tracking[0].loads]
 
     def catch_up(self) -> None:
-        """Tell the engine of whatever is new in the layout. New allocations must lie above the earlier ones."""
+        """Tell the engine of whatever is new in the layout.
+
+        New allocations must lie above the earlier ones.
+        """
         layout = self.layout
         new = range(len(self.regions), len(layout.allocations))
         if self.options.is_live:

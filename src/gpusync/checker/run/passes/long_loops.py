@@ -58,7 +58,7 @@ class LongLoops:
         )
 
     def look(self, may_excuse: bool) -> None:
-        """Sample the followed threads between two slices, and excuse the steps so far if a loop is closing."""
+        """Sample the followed threads between slices, and excuse the steps so far if a loop is closing."""
         scheduler = self._scheduler
         if scheduler.current not in self._threads and len(self._threads) < FOLLOWED_THREADS:
             self._threads[scheduler.current] = {}
@@ -83,9 +83,7 @@ class LongLoops:
             self._restarts = Counter({loop: n for loop, n in self._restarts.items() if loop.depth <= depth})
 
     def _changes(self, address: int) -> Iterator[tuple[_Loop, int | None]]:
-        """Give each of a thread's loops that has moved, with the steps left at its pace or None if it
-        restarted.
-        """
+        """Each of a thread's loops that has moved, with the steps left, or with None if it restarted."""
         seen, step = self._threads[address], self._scheduler.steps
         for depth, note in enumerate(_THREAD.from_address(address).distances):
             loop, distance = _Loop(depth, note % (1 << NAME_BITS)), abs(note >> NAME_BITS)

@@ -77,7 +77,10 @@ class Needs:
         return wanted if self.is_roomy() else min(wanted, max(FEWEST_STEPS, memory_left() // STEP_BYTES))
 
     def require_more(self, finished: int, blocks: int) -> None:
-        """Raise NoRoom if memory has run out. `finished` of the `blocks` have ended, which gives an estimate."""
+        """Raise NoRoom if memory has run out.
+
+        `finished` of the `blocks` have ended, which gives an estimate.
+        """
         pools = self._workspace.pool_bytes
         self._layout.pool_bytes = max(self._layout.pool_bytes, pools)
         to_come = pools * (blocks - finished) // finished if finished else pools

@@ -66,7 +66,10 @@ def copy_bytes(allocation: Allocation) -> int:
 
 
 def shadow_for(allocation: Allocation, is_roomy: bool) -> Bytes:
-    """Allocate a shadow. Huge pages are faster, but scattered accesses fill them, so they need spare memory."""
+    """Allocate a shadow.
+
+    Huge pages are faster, but scattered accesses fill them, so they need spare memory.
+    """
     if (size := shadow_bytes(allocation)) < SMALL_PAGES:
         return np.zeros(size, np.uint8)
     shadow = zeros(size)

@@ -26,9 +26,7 @@ _MOST_BLOCKS = 16
 
 @functools.lru_cache(maxsize=4096)
 def acts_only_if_torn(program: Program, first: Reading, second: Reading) -> bool:
-    """Whether the thread acts differently only when the first load finds the new value and the second the
-    old.
-    """
+    """Whether the thread acts differently only if the first load is new and the second is old."""
     blocks = (block for function in program.functions for block in function.blocks)
     block = next((block for block in blocks if first[0] in block.instructions), None)
     if block is None:

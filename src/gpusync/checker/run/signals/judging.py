@@ -118,9 +118,7 @@ class Signals:
         return self._lack(pair, self._steers, lambda concurrent: not self._rivals(pair, concurrent))
 
     def _judge_beside_poll(self, pair: Pair) -> Reason | None:
-        """Judge a load that takes whatever it finds, on data that is concurrent only for another load's
-        polls.
-        """
+        """Judge a load that takes whatever it finds, on data that another load polls."""
         load = self._sites[pair[1]]
         if not self._is_handover(pair) or Use.ONLY_READS not in load.use or _decides(load):
             return None
@@ -149,9 +147,7 @@ class Signals:
         return self._lack(pair, self._takes_lock, excludes_stores)
 
     def _judge_first_store(self, pair: Pair) -> Reason | None:
-        """Judge the store that initialises a node, although the node is used concurrently once it is
-        published.
-        """
+        """Judge the store that initialises a node, even if the published node is used concurrently."""
         store, user = (self._sites[index] for index in pair)
         if not only_stores(store) or only_stores(user):
             return None
@@ -197,8 +193,7 @@ class Signals:
         return self._lack(pair, self._waits, is_guarded)
 
     def _lack(self, pair: Pair, is_signal: Test, is_guarded: Callable[[set[Pair]], bool]) -> Reason | None:
-        """Give the reason to report the pair, if the signals would order it in every probe, and otherwise
-        None.
+        """Give the reason to report the pair, if the signals order it in every probe, or else None.
 
         `is_signal` picks the reads that acquire in the probes. `is_guarded` is given the pairs that are still
         concurrent, and says whether the pair's data is free of them.
@@ -236,9 +231,7 @@ class Signals:
         return reason
 
     def _is_message_test(self, pair: Pair) -> bool:
-        """Whether the kernel reads a flag and then data, and tests neither until it has both, as litmus tests
-        do.
-        """
+        """Whether the kernel reads a flag and then data, and tests neither until it has both."""
         result = self._seen[pair][1]
         store, load = (self._sites[index] for index in pair)
         if (store.kind, load.kind) != (SiteKind.ATOMIC_STORE, SiteKind.ATOMIC_LOAD) or not load.use:
@@ -271,7 +264,7 @@ class Signals:
         return bool(widened) and _count(self._with_changes(widened).conflicts(result.schedule), pair) < cases
 
     def _is_torn_test(self, pair: Pair) -> bool:
-        """Whether a load may miss one flag and see a later one, in a test that flag_tests.py says is harmed."""
+        """Whether a test of two flags may see the later without the earlier, and act wrongly on that."""
         if not (second := self._reading(pair)) or Use.POLLED in self._sites[pair[1]].use:
             return False
         result = self._seen[pair][1]
@@ -333,7 +326,7 @@ class Signals:
         )
 
     def _is_lost_update(self, load: Site, store: Site) -> bool:
-        """Whether colliding lanes store what they computed from the load, and never read back to try again."""
+        """Whether colliding lanes store what they computed from the load, and never read back to retry."""
         tests = [site for site in self._ran((load.index, store.index)) if Use.DECIDES in site.use]
         return self._feeds(load, store) and not any(
             _is_volatile(site) and site is not load and flow.share_array(site.instruction, store.instruction)
@@ -345,7 +338,7 @@ class Signals:
         return not self._rivals(pair, self._concurrent)
 
     def _rivals(self, pair: Pair, concurrent: set[Pair]) -> list[Pair]:
-        """Give the concurrent pairs on the same data in which some access relies on the value that it finds."""
+        """The concurrent pairs on the same data in which some access relies on the value that it finds."""
         data = self._sharing_data(pair)
         return [each for each in concurrent if each[0] in data and self._relies(each)]
 
@@ -357,9 +350,7 @@ class Signals:
         return {site.index for site in self._sites if site.is_strong and relies_on_value(site)}
 
     def _is_checked(self, pair: Pair) -> bool:
-        """Whether the pair is a store and a compare-and-swap, or a store and a load that such a swap
-        validates.
-        """
+        """Whether the pair is a store with a compare-and-swap, or with a load that one validates."""
         return not (self._relies(pair) or self._are_stores(pair))
 
     def _are_stores(self, pair: Pair) -> bool:

@@ -52,7 +52,7 @@ def with_own_variables(programs: Sequence[Program], devices: Sequence[int]) -> l
 
 
 def _copy_values(instances: dict[Variable, Variable]) -> None:
-    """Copy each variable to its instance, and redirect the pointers that still lead to their initial targets."""
+    """Copy each variable to its instance, and redirect the pointers that still have their initial values."""
     for variable, own in instances.items():
         contents = MODULE_MEMORY.bytes_of(own)
         contents[:] = MODULE_MEMORY.bytes_of(variable)
