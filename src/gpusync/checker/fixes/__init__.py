@@ -1,1 +1,1 @@
-"""From a fault to the weakest change that removes it."""
+"""Find the weakest change to the source that removes a fault, and verify it."""

@@ -32,7 +32,10 @@ def edited(subject: Subject, edits: Sequence[Edit]) -> Subject:
 
 @functools.lru_cache(maxsize=128)
 def _edited_program(program: Program, edits: tuple[Edit, ...]) -> Program:
-    """A search comes back to the same edits, and to the same first few. One program is compiled only once."""
+    """Apply edits in order.
+
+    Each prefix is cached, since a search repeats them and each program is compiled.
+    """
     return apply_edits(_edited_program(program, edits[:-1]), edits[-1:]) if edits else program
 
 
@@ -61,7 +64,7 @@ def _with_fence(scripts: list[list[ScriptStep]], edit: Edit) -> list[list[Script
     if edit.op is not Op.FENCE:
         return scripts
     fence = ScriptStep(CommandKind.FENCE, script_instruction(Op.FENCE, edit.at, order=edit.new.order))
-    # Leaving the lines is entering them backwards.
+    # Walking the steps backwards turns leaving the lines into entering them.
     direction = 1 if edit.action is Action.BEFORE else -1
     fenced, was_inside = [], False
     for steps in scripts[::direction]:

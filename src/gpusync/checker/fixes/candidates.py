@@ -48,8 +48,11 @@ Fix = tuple[FixPart, ...]
 
 
 def candidate_fixes(subject: Subject, run: Run, fault: Fault, in_pipeline: Sequence[Gaps]) -> Iterator[Fix]:
-    """Each path's best fix comes before any path's second best. `in_pipeline` is from `pipeline_gaps`."""
-    # A new wait on an mbarrier is long in any language, so any other fix that will do is better.
+    """Propose fixes, with each path's best before any path's second best.
+
+    `in_pipeline` is from `pipeline_gaps`.
+    """
+    # A new wait on an mbarrier takes many lines in any language, so every other fix is tried first.
     waits = [gaps for gaps in in_pipeline if gaps[0].missing is Missing.PHASE]
     explanations: Iterable[Gaps] = [gaps for gaps in in_pipeline if gaps not in waits]
     if not is_asynchronous(fault):
@@ -67,7 +70,10 @@ def candidate_fixes(subject: Subject, run: Run, fault: Fault, in_pipeline: Seque
 
 
 def _fixes_for(subject: Subject, gaps: Gaps) -> Iterator[Fix]:
-    """A wait or a fence that is missing at the same place as a barrier goes just before that barrier."""
+    """Give the ways to close all the gaps.
+
+    A wait or a fence that belongs beside a new barrier goes before it.
+    """
     barrier = next((gap for gap in gaps if gap.missing is Missing.BARRIER), None)
     is_beside = [
         gap
@@ -91,7 +97,7 @@ def _fixes_for(subject: Subject, gaps: Gaps) -> Iterator[Fix]:
 
 
 def _at_each_use(subject: Subject, edit: Edit) -> list[Edit]:
-    """A bare barrier in a macro is one fault, wherever the macro is used."""
+    """Repeat an edit of a bare barrier at each use of its macro, since they are all one fault."""
     name = language_at(edit.at).definition() if edit.action is Action.SURROUND else ""
     places = dict.fromkeys(written_at(site.span) for site in subject.sites if name and site.is_bare)
     others = (replace(edit, at=at) for at in places if at != edit.at and language_at(at).definition() == name)
@@ -99,9 +105,10 @@ def _at_each_use(subject: Subject, edit: Edit) -> list[Edit]:
 
 
 def unwritable_fence(subject: Subject, run: Run, fault: Fault) -> Gaps:
-    """The one fence that a race's likeliest path lacks, if the source has no place for it to be tried in.
+    """Give the gaps for a hint, when a race lacks fences that cannot be inserted in the source.
 
-    Or all the fences that AMD's barriers lack there, which a macro may hide.
+    That is the one fence that its likeliest path lacks, or all the fences of AMD's bare barriers on that
+    path, which a macro may hide.
     """
     if not isinstance(fault, Race) or is_asynchronous(fault):
         return ()
@@ -124,7 +131,8 @@ def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Fix]:
         if 1 < len(flagged) <= _STRENGTHENED_SITES:
             yield tuple(FixPart((gap,), edit) for edit, gap in flagged.items())
         yield from _two_barriers(subject, fault)
-    # Any fence would clear a volatile load that is used as a plain one, and would make nobody wait.
+    # A volatile load that is used as a plain one gets no such fix: a fence would hide the finding, but make
+    # no thread wait.
     if fault.reason is not Reason.VOLATILE if isinstance(fault, Race) else run.stale_loads:
         parts, widest = {}, subject.layout.widest
         for site in subject.sites:
@@ -140,7 +148,7 @@ def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Fix]:
 
 
 def _atomic_update(subject: Subject, race: Race) -> Iterator[Fix]:
-    """A line such as `x[i] += v` that races with itself."""
+    """Propose an atomic update for a line such as `x[i] += v` that races with itself."""
     sites = [step.site for step in steps_of(race)]
     if len({site.span.user[:2] for site in sites}) > 1:
         return
@@ -160,7 +168,7 @@ def _atomic_update(subject: Subject, race: Race) -> Iterator[Fix]:
 
 
 def _two_barriers(subject: Subject, race: Race) -> Iterator[Fix]:
-    """In a loop that fills a tile and reads it, each access must wait for the other."""
+    """Propose two barriers, for a loop that fills a tile and reads it: each access must wait for the other."""
     level, sites = race.distance, (race.first.site, race.second.site)
     if Scope.THREAD < level <= Scope.BLOCK and sites[0].span.user[:2] != sites[1].span.user[:2]:
         space, pairs_of_sites = race.place.space, (sites, sites[::-1])
@@ -173,7 +181,7 @@ def _two_barriers(subject: Subject, race: Race) -> Iterator[Fix]:
 
 
 def _atomic_flag(race: Race) -> Iterator[Fix]:
-    """A word that a loop waits on or tries to swap must be atomic at every access."""
+    """Propose atomic accesses for a word that a loop waits on or tries to swap."""
     sites = [race.first.site, race.second.site]
     level = race.distance
     plain = [site for site in sites if not site.is_strong]
@@ -231,7 +239,7 @@ def _explanations(subject: Subject, run: Run, fault: Fault) -> Iterator[Gaps]:
 
 
 def _race_paths(trace: Trace, race: Race, second: int) -> Iterator[Gaps]:
-    """Either access may be the one that was meant to come first."""
+    """Give the gaps of the paths between a race's accesses, in both directions, and then of barriers."""
     first = trace.earlier_access(race, second)
     if first is not None:
         found = paths(trace, [(first, second), (second, first)], race.place.space, _RACE_WORK)
@@ -240,7 +248,7 @@ def _race_paths(trace: Trace, race: Race, second: int) -> Iterator[Gaps]:
 
 
 def _barriers(race: Race) -> Iterator[Gaps]:
-    """Even where the log shows no path, within a cluster the cure is nearly always a barrier."""
+    """Suggest a barrier, which nearly always cures a race within a cluster, even if the log shows no path."""
     level = race.distance
     if Scope.THREAD < level <= Scope.CLUSTER:
         yield (Gap(Missing.BARRIER, race.second.site, level, race.first.site),)
@@ -255,7 +263,7 @@ def _barriers_on_other_memory(subject: Subject, run: Run, race: Race) -> Iterato
 
 
 def _stale_paths(trace: Trace, fault: Fault) -> Iterator[Gaps]:
-    """Paths from a write to an atomic that missed it; the failing threads' last such atomics first."""
+    """Give the gaps from a write to each atomic that missed it, starting with the failing threads' last."""
     threads = {trace.thread(step.thread) for step in steps_of(fault)}
     stale = [index for index, event in enumerate(trace.events) if event.site.is_strong and event.is_stale]
     stale.sort(key=lambda index: (trace.events[index].thread not in threads, -index))
@@ -272,7 +280,7 @@ def _stale_paths(trace: Trace, fault: Fault) -> Iterator[Gaps]:
 
 
 def _store_buffering(trace: Trace, load: int) -> Gaps:
-    """Each thread writes and then reads. Only seq_cst fences on both sides keep that order."""
+    """Give the gaps of store buffering: two threads each write and then read, which needs seq_cst fences."""
     read = trace.events[load]
     writer = trace.events[read.newest].thread
     level = writer.distance(read.thread)
@@ -346,7 +354,11 @@ def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
 
 
 def _barriers_for(subject: Subject, gap: Gap) -> tuple[Op, ...]:
-    """A block that is one wave of 64 lanes is two on other chips, so its own barrier is the better fix."""
+    """Give the kinds of barrier to try, best first.
+
+    A block of one 64-lane wave is two warps on other chips, so there a block barrier is better than a warp
+    sync.
+    """
     if gap.level is not Scope.WARP:
         return (Op.BARRIER,)
     is_one_wide_wave = any(32 < task.geometry.threads <= subject.rules.lanes for task in subject.kernels)
@@ -358,7 +370,10 @@ def _barriers_for(subject: Subject, gap: Gap) -> tuple[Op, ...]:
 
 
 def _bare_barrier_edits(gap: Gap) -> Iterator[Edit]:
-    """Mend a fence that is there, or add one. A fence on shared memory alone waits for no global access."""
+    """Mend a bare barrier's fence, or add one.
+
+    A fence on shared memory alone is cheaper, so it comes first.
+    """
     site, order = gap.site, Order.ACQ_REL if gap.fence else Order[gap.missing.name]
     if gap.fence and gap.missing is Missing.SPACE:
         yield _on_all_memory(gap.fence)
@@ -404,9 +419,10 @@ def _raised(site: Site, order: Order, scope: Scope) -> Edit:
 
 
 def _spellable(edits: Iterable[Edit], site: Site) -> list[Edit]:
-    """The edits for a site that change something, as the user's language can write them.
+    """Keep the edits that change something, in the nearest form that the user's language can write.
 
-    Host code and device code have different words, so the text must be of the side that ran it.
+    Host code and device code are spelled differently, so the edited text must be on the same side as the
+    site.
     """
     changing = (edit for edit in edits if edit.action is not Action.SET or edit.new != edit.old)
     fitting = (edit for edit in changing if isinstance(language_at(edit.at), Host) == site.is_scripted)

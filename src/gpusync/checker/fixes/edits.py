@@ -23,11 +23,11 @@ from gpusync.ir.source import NOWHERE, OPENCL, Span
 from gpusync.ir.types import Order, Scalar, Scope, Space, Type, bool_, uint64
 
 UPDATES = {AtomicOp.ADD: 0, AtomicOp.OR: 0, AtomicOp.XOR: 0, AtomicOp.AND: -1}
-"""Each with the operand that changes nothing."""
+"""The updates that an edit can make atomic, each with the operand that changes nothing."""
 
 _BEFORE_BARRIERS = (Op.ASYNC_COMMIT, Op.ASYNC_WAIT, Op.PROXY_FENCE)
 _ON_ONE_SPACE = (Op.FENCE, Op.BARRIER, Op.SYNC_WAVE)
-"""What may order just one address space."""
+"""The operations that may order just one address space."""
 _BELOW = {
     Order.SEQ_CST: (Order.ACQ_REL,),
     Order.ACQ_REL: (Order.RELEASE, Order.ACQUIRE),
@@ -104,13 +104,13 @@ class Edit:
     at: Span
     """The user's text, without its callers: an edit to a helper holds at every call of it."""
     op: Op
-    """Of the instruction that is changed or added."""
+    """The operation of the instruction that is changed or added."""
     new: Strength = NO_STRENGTH
     old: Strength = NO_STRENGTH
     update: AtomicOp = AtomicOp.ADD
     """For UPDATE, one of `UPDATES`."""
     type: Type | None = None
-    """For UPDATE, of what is stored."""
+    """For UPDATE, the type of the stored value."""
     remedy: Remedy | None = None
     """What is added to an asynchronous pipeline or, for AMEND, changed in it."""
     extent: tuple[int, int] | None = None
@@ -133,7 +133,7 @@ class Edit:
 
     @property
     def final_op(self) -> Op:
-        """Of the instruction once the edit is made."""
+        """The instruction's operation once the edit is made."""
         if self.action is Action.ATOMIC:
             return Op.ATOMIC_LOAD if self.op is Op.LOAD else Op.ATOMIC_STORE
         return Op.ATOMIC_UPDATE if self.action is Action.UPDATE else self.op
@@ -149,7 +149,7 @@ class Edit:
 
 
 def combine(edits: Iterable[Edit]) -> tuple[Edit, ...]:
-    """Edits that strengthen one instruction, or one that an earlier edit made, as a single edit."""
+    """Merge the edits that strengthen one instruction, including one that an earlier edit has added."""
     combined: list[Edit] = []
     for edit in edits:
         for number, earlier in enumerate(combined):
@@ -212,7 +212,7 @@ def _added(edit: Edit) -> Instruction:
             Op.FENCE, span=edit.at, order=edit.new.order, scope=edit.new.scope, space=edit.new.space
         )
     if edit.op is Op.SYNC_LANE and edit.at.dialect:
-        # It holds only the active lanes, and waits for no others.
+        # On AMD, a wave sync holds only the active lanes, and waits for no others.
         return Instruction(Op.SYNC_WAVE, span=edit.at, order=Order.ACQ_REL, space=edit.new.space)
     operands = (Constant(uint64, ALL_LANES),) if edit.op is Op.SYNC_LANE else ()
     return Instruction(edit.op, operands=operands, span=edit.at, space=edit.new.space)
@@ -228,7 +228,10 @@ def _in_dialect(step: Instruction) -> Instruction:
 
 
 def loads_of_what_is_stored(program: Program, edit: Edit) -> set[Instruction]:
-    """Each access computes its own pointer, so values are numbered by how they are computed."""
+    """Find the loads that read the old value of an UPDATE, which is the element that its store writes.
+
+    Each access computes its own pointer, so pointers are matched by value numbering.
+    """
     numbers: dict[object, int] = {}
     values: dict[Value, int] = {}
     latest: dict[int, Instruction] = {}
@@ -247,7 +250,10 @@ def loads_of_what_is_stored(program: Program, edit: Edit) -> set[Instruction]:
 
 
 def only_updates(program: Program, edit: Edit) -> bool:
-    """Whether the old value of an UPDATE goes nowhere else, as it does once a compiler has merged reads."""
+    """Whether the old value of an UPDATE is used only for that update.
+
+    A compiler may have merged other reads.
+    """
     uses: dict[Value, list[Instruction]] = defaultdict(list)
     for step in program.instructions():
         for operand in step.operands:
@@ -260,7 +266,7 @@ def only_updates(program: Program, edit: Edit) -> bool:
 
 
 def _only_computes(step: Instruction) -> bool:
-    """PTX's float arithmetic is calls of generated routines."""
+    """Whether the instruction is pure. The PTX front end does float arithmetic in calls, which count too."""
     return step.callee.span == NOWHERE if step.callee else step.op.effect is Effect.PURE
 
 

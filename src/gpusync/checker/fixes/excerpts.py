@@ -27,8 +27,10 @@ from gpusync.ir.types import Scope
 WHOLE = 100_000
 """A log of up to so many events is kept whole."""
 QUOTA = 4096
-"""A longer one keeps so many of each site's events for the threads at fault, as many for the rest of their
-blocks, and as many for all other threads."""
+"""A longer log keeps so many of each site's events for each of three groups.
+
+The groups are the threads at fault, the rest of their blocks, and all other threads.
+"""
 _SLICE_ROOM = 1 << 22
 _MOST_EVENTS = 1 << 30
 
@@ -55,7 +57,7 @@ def excerpt(subject: Subject, schedule: Schedule, fault: Fault, watch: Collectio
 
 def _event_of(subject: Subject, fault: Fault, run: Run) -> int:
     def place(each: Fault) -> object:
-        """An edit makes its instruction anew each time, so sites are compared by their numbers."""
+        """Identify a fault across runs. Sites are compared by index, since an edit makes new instructions."""
         return each.kind, [(step.site.index, step.thread) for step in steps_of(each)]
 
     found = (*run.faults, *(decode_conflict(subject.layout, each, Reason.UNFENCED) for each in run.conflicts))
@@ -89,7 +91,7 @@ class _Thinning:
         self._layout, self._threads, self._event = layout, threads, event
         self._records: Records = np.empty(0, EVENT)
         self._indices = np.empty(0, np.int64)
-        """Of the kept events, in the whole log."""
+        """The index in the whole log of each kept event."""
         self._groups = np.empty(0, np.int64)
         self._sources: list[NDArray[np.int32]] = []
         """For every event, the write that it builds on if it is an update, and otherwise -1."""
@@ -116,7 +118,10 @@ class _Thinning:
         return np.array(list(map(of, distinct.tolist())), np.int64)[positions]
 
     def excerpt(self) -> Excerpt:
-        """A read of an update that was dropped becomes a read of the last kept write that it builds on."""
+        """Give the thinned log.
+
+        A read of a dropped update now reads the last kept write that it builds on.
+        """
         # The extra element at the end makes -1 stand for itself.
         stand_in = np.concatenate([*self._sources, np.array([-1], np.int32)])
         stand_in[self._indices] = self._indices

@@ -14,7 +14,7 @@ from gpusync.ir.source import Span
 from gpusync.ir.types import bool_
 
 Origins = frozenset[Span | None]
-"""The spans in the statement at which a thread may have run its last landmark. None means outside it."""
+"""The spans in the statement at which a thread may have run its last landmark, with None for outside it."""
 _OUTSIDE: Origins = frozenset([None])
 _ENDS = (Op.RETURN, Op.EXIT)
 _ACTING = (Effect.MEMORY, Effect.CONVERGENT)

@@ -2,7 +2,7 @@
 
 A path runs along threads, through barriers, from a task to those after it, and from an atomic write to a read
 that saw it, whatever their orders and scopes. Each condition of the reference model that the path fails is a
-gap.
+*gap*, such as a missing release.
 """
 
 from __future__ import annotations
@@ -98,19 +98,19 @@ Gaps = tuple[Gap, ...]
 
 
 class _Visit(NamedTuple):
-    """The path is in `thread`, which it entered at the event `entry`."""
+    """A node of the search: the path is in `thread`, which it entered at the event `entry`."""
 
     thread: ThreadId
     entry: int
     gaps: Gaps
     seen_at: Scope | None = None
-    """If the path entered through a read, how far away the writer is. The acquire is still owed."""
+    """If the path entered through a read, the distance to the writer. An acquire must still follow."""
     crossed: tuple[Site, Scope] | None = None
     """If the path came from another thread of the block with no barrier, that thread's site and distance."""
 
 
 class _Signal(NamedTuple):
-    """The path leaves a thread by the write `exit`."""
+    """A node of the search: the path leaves a thread through the write `exit`."""
 
     visit: _Visit
     exit: int
@@ -121,10 +121,11 @@ def _cost(gaps: Gaps) -> float:
 
 
 def _cost_of(gap: Gap) -> float:
-    """A missing barrier costs more, since the user more likely meant to use a flag that is already there.
+    """Give a gap's cost. The search prefers cheap paths, so costs rank what the user most likely meant.
 
-    AMD's wave sync may go anywhere, and would pass for both fences of a lock, so it costs more than those.
-    A bare barrier's two fences together cost less than a new barrier.
+    A missing barrier costs more than a missing fence, since a flag that is already there was probably meant
+    to order the accesses. AMD's wave sync may go anywhere, and could replace both fences of a lock, so it
+    costs more than those two. A bare barrier's two fences together cost less than a new barrier.
     """
     if gap.missing is Missing.BARRIER:
         return 2.25 if gap.level is Scope.WARP and gap.site.span.dialect else 1.25
@@ -165,7 +166,10 @@ class _Search:
         self.spreaders: dict[object, set[ThreadId]] = defaultdict(set)
 
     def may_spread(self, visit: _Visit, gaps: Gaps, *way: object) -> bool:
-        """Two threads that go to all their neighbours in one way reach the whole block between them."""
+        """Whether the path may go on to all the thread's neighbours.
+
+        Two threads are enough to reach the block.
+        """
         threads = self.spreaders[_signature(gaps), way]
         if len(threads) == 2 or visit.thread in threads:
             return False
@@ -185,12 +189,11 @@ class _Search:
         self.push(visit, visit.gaps, visit.entry)
 
     def steps(self, start: int, most_work: int) -> Iterator[tuple[float, Gaps]]:
-        """Give each step's cost, so that searches can keep pace, and the gaps of any path that it ends."""
+        """Yield each step's cost, by which searches are merged, and the gaps of any path that it ends."""
         first, instruction = _Visit(self.events[start].thread, start, ()), self.events[start].site.instruction
         if instruction.agent and is_mbarrier(instruction):
-            self.push(
-                _Signal(first, start), ()
-            )  # An operation's completion leads on only through its mbarrier.
+            # An operation's completion leads on only through its mbarrier.
+            self.push(_Signal(first, start), ())
         else:
             self.enter(first)
         followed: dict[object, set[frozenset[object]]] = defaultdict(set)
@@ -339,7 +342,10 @@ class _Search:
             return [flaw for flaw, is_met in needs.items() if not is_met]
 
         def pairs(index: int) -> bool:
-            """A `-one-as` scope orders only the space that its signal is in, and a barrier is in none."""
+            """Whether this fence can pair through the access.
+
+            A `-one-as` scope needs a signal in its own space.
+            """
             if not self.events[index].site.is_one_space:
                 return True
             return not site.is_bare and self.space in (Space.GENERIC, space_of(self.events[access]))
@@ -347,7 +353,7 @@ class _Search:
         site = self.events[access].site
         if missing not in flaws(access) and pairs(access):
             return None, access
-        # OpenCL's fence pairs once it has both flags.
+        # An OpenCL fence on one space can be mended, since it pairs through any space once it has both flags.
         is_mendable = site.span.dialect == OPENCL and not site.is_bare
         fences = [index for index in fences if is_mendable or pairs(index)]
         if fences:
@@ -357,7 +363,7 @@ class _Search:
                 return None, best
             if missing not in flaws(best) or (scope_includes(fence, level) and not site.is_bare):
                 return Gap(flaws(best)[0], site, level, fence=fence), best
-        # A fence that both releases and acquires is most likely there for its other half.
+        # An acq_rel fence is not called misplaced, since it is most likely there for its other half.
         fitting = (
             self.events[at].site
             for at in self.fences(self.events[access].thread, -1)

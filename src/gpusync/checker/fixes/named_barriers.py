@@ -20,9 +20,10 @@ from gpusync.ir.types import Order, Scope
 
 
 def named_barrier_edits(subject: Subject, positions: Iterable[Position], near: Site) -> Iterator[Edit]:
-    """One for each position that only a part of the block comes to, of those found for the site `near`.
+    """Propose a named barrier at each of the positions that only some of the block's warps reach.
 
-    In other languages, libraries reserve barriers of their own, so no name is known to be free.
+    `near` is the site for which the positions were found. Only Python kernels get one: in other languages,
+    libraries reserve barriers of their own, so no name is known to be free.
     """
     if (name := _free_name(subject.sites)) is None:
         return
@@ -35,7 +36,10 @@ def named_barrier_edits(subject: Subject, positions: Iterable[Position], near: S
 
 
 def _free_name(sites: Iterable[Site]) -> int | None:
-    """The lowest, which costs a block least. Names that are chosen at run time are likely to be low too."""
+    """Give the lowest unused name, which costs a block least.
+
+    If some names are chosen at run time, those are likely to be low too, so give the highest.
+    """
     names = [site.instruction.operands[0] for site in sites if is_counted_barrier(site.instruction)]
     known = [name.value for name in names if isinstance(name, Constant)]
     free = [name for name in range(1, WARPGROUP_BARRIERS) if name not in known]
@@ -43,7 +47,7 @@ def _free_name(sites: Iterable[Site]) -> int | None:
 
 
 def _threads_at(subject: Subject, fence: Edit) -> int:
-    """How many threads of a block, in whole warps, come to a place. A fence there puts them in the log."""
+    """Count the threads of a block, in whole warps, that reach a position. A trial fence there logs them."""
     log = replay(edited(subject, [fence]), Schedule(), (), WHOLE).log
     threads = (event.thread for event in log or () if event.site.span._replace(caller=None) == fence.at)
     warps = {thread.group(Scope.WARP): thread.group(Scope.BLOCK) for thread in threads}

@@ -92,7 +92,7 @@ def between(program: Program, first: Span, second: Span) -> list[Position]:
 def ahead_of(program: Program, first: Span, second: Span) -> Iterator[Position]:
     """The positions for a wait or a fence that follows `first`, as late as they can be before `second`.
 
-    None is under a branch that holds only `second`, since a whole warp may have to make it.
+    None is under a branch that holds only `second`, since a whole warp may have to execute the wait.
     """
     earlier, later = _nest(first), _nest(second)
     shared, has_room = min(_shared_depth(earlier, later), len(later) - 1), False
@@ -216,7 +216,7 @@ def ragged_guard(subject: Subject, lines: Span, barrier: Op) -> Span | None:
 def _guards(branch: Instruction, region: Region, frame: Span, lines: Span) -> bool:
     """Whether the source, like the IR, has the statement at `frame` under this branch.
 
-    It may not, since a compiler merges two statements with one condition if no barrier is between them.
+    The two may differ, since a compiler merges two `if`s with one condition when no barrier is between them.
     """
     if is_ptx("\n".join(source_lines(lines.file))):
         return True

@@ -1,7 +1,7 @@
-"""Find the branches at which the threads of a block may part on other inputs, as at `if i < n`.
+"""Find the *ragged* branches: those at which a block's threads may diverge on other inputs, as at `i < n`.
 
-A run shows only how they part on its own inputs, which often fill every block. A branch that depends on
-nothing but the thread's place in its block is not ragged, since every run of that block size shows it.
+A run shows only how threads diverge on its own inputs, which often fill every block. A branch that depends on
+nothing but the thread's index in its block is not ragged, since every run of that block size shows it.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ _SAME_IN_WARP = (Op.BALLOT, Op.LANE_REDUCE, Op.READ_FIRST_LANE, Op.MATCH_ALL)
 
 
 class Region(NamedTuple):
-    """What a branch governs."""
+    """The code whose execution a branch decides."""
 
     steps: set[Instruction]
     """The instructions that may run before its paths meet again, with those of callees."""
@@ -55,7 +55,7 @@ Branches = dict[Instruction, Region]
 
 @functools.lru_cache(maxsize=8)
 def ragged_branches(program: Program, level: Scope, lanes: int, row: int) -> Branches:
-    """Those that may part a block or a warp, as `level` says. `row` is the block's size along x."""
+    """The ragged branches that may split a block or a warp, as `level` says. `row` is the block's x size."""
     regions = {
         block.instructions[-1]: region
         for function in program.functions
@@ -148,7 +148,8 @@ class _Dependences:
             return _Source.STORAGE
         if step.op.effect is Effect.MEMORY and source & _Source.STORAGE:
             return _Source.INPUT | _THREAD
-        # PTX's float arithmetic is calls of generated routines, which would mix all their callers' values.
+        # The PTX front end does float arithmetic in shared routines. Following those would mix all their
+        # callers' values.
         if step.op is Op.CALL and step.callee and step.callee.span != NOWHERE:
             for parameter, operand in zip(step.callee.parameters, step.operands, strict=False):
                 self._add(parameter, self.sources[operand])
@@ -157,7 +158,7 @@ class _Dependences:
         return source
 
     def _gives_warp_index(self, step: Instruction) -> bool:
-        """As `thread / 32` does. An index that is not aligned to warps is taken for one that is."""
+        """Whether this is like `thread / 32`. The dividend is assumed to be aligned to warps."""
         if step.op not in (Op.SHR, Op.DIV):
             return False
         by = self._constants.get(step.operands[1], step.operands[1])

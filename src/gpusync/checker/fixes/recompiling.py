@@ -39,10 +39,10 @@ def recompiled(subject: Subject, changes: Iterable[Change]) -> Subject:
 def recompiling(
     subject: Subject, alternatives: Sequence[Iterable[Change]]
 ) -> Iterator[Iterator[Callable[[], Subject]]]:
-    """For each alternative in turn, a call that does what `recompiled` does.
+    """For each alternative in turn, give a call that does what `recompiled` does.
 
-    Compilers of C++ are processes, so they run side by side. They start in batches, since none can be stopped
-    and the last that is needed should not have to wait for one that has only just begun.
+    C++ compilers are separate processes, so several run at once. They start in batches, because a compiler
+    cannot be stopped, and the last one that is needed should not wait for one that has only just begun.
     """
     keys, batch = list(map(in_order, alternatives)), usable_cores()
 
@@ -76,7 +76,10 @@ def _programs(subject: Subject, changes: Iterable[Change]) -> dict[Program, Prog
 
 
 def varied(subject: Subject, variation: Variation, chosen: Collection[Program] | None = None) -> Subject:
-    """With another build of clang's programs, or of the chosen ones. It raises as `recompiled` does."""
+    """Give the subject with another build of clang's programs, or of the chosen ones.
+
+    Raises as `recompiled`.
+    """
     tasks, programs = list(subject.tasks), {}
     for index, task in enumerate(tasks):
         if isinstance(task, KernelTask) and task.vary and (chosen is None or task.program in chosen):
@@ -86,7 +89,7 @@ def varied(subject: Subject, variation: Variation, chosen: Collection[Program] |
 
 
 def with_programs(subject: Subject, programs: Mapping[Program, Program]) -> Subject:
-    """With other builds of these programs, and with memory for the variables that only those have."""
+    """Give the subject with other builds of these programs, and memory for any variables that they add."""
     known = {variable for program in programs for variable in program.module_variables()}
     used = dict.fromkeys(variable for program in programs.values() for variable in program.module_variables())
     added = (allocation_of(variable) for variable in used if variable not in known)
@@ -100,7 +103,7 @@ def with_programs(subject: Subject, programs: Mapping[Program, Program]) -> Subj
 
 
 def _compiled(recompile: Recompile, files: Files) -> Program:
-    """An error counts against the changes only if the same files compile without them."""
+    """Compile edited files. An error is blamed on the edits only if the same files compile without them."""
     try:
         return recompile(files)
     except CompileError:

@@ -44,7 +44,10 @@ class Commit:
 
     @property
     def can_be_added(self) -> bool:
-        """A warpgroup's commit also closes a group of registers, which only the front end follows."""
+        """Whether a fix can add it.
+
+        A `wgmma`'s commit cannot be: it also needs the front end's register marks.
+        """
         return self.agent in (Agent.COPY, Agent.BULK_GROUPED)
 
     def write(self, code: Code, program: Program) -> None:
@@ -83,7 +86,7 @@ class GroupWait:
 @dataclass(frozen=True)
 class PhaseWait:
     mbarrier: Place
-    """Counted in mbarriers."""
+    """The mbarrier, indexed as an element of an array of mbarriers."""
     parity: int
     block: int | None
     """The block that holds the mbarrier and must wait on it, unless that block uses the data itself."""
@@ -130,7 +133,10 @@ class Fence:
 
     @property
     def can_be_added(self) -> bool:
-        """Only the user can name a tensor map."""
+        """Whether a fix can add it.
+
+        The acquire of a tensor map cannot be, since only the user can name the map.
+        """
         return self.kind is not ProxyFence.MAP_ACQUIRE
 
     def write(self, code: Code, program: Program) -> None:

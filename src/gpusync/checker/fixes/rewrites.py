@@ -76,7 +76,7 @@ def _is_ragged(subject: Subject, race: Race, level: Scope) -> bool:
 
 
 def _steps(code: DeviceCpp) -> list[Node]:
-    """What starts on the line and runs in sequence: the statements of a block, and the operands of commas."""
+    """Give the line's parts that run in sequence: the statements of a block, and the operands of commas."""
 
     def split(node: Node) -> list[Node]:
         inner = (
@@ -141,7 +141,7 @@ def _fences_within_lines(first: Span, second: Span, level: Scope) -> Iterator[Sp
 
 
 def _read_then_write(code: DeviceCpp) -> Iterator[Spelling]:
-    """Each step of a reduction that expects lockstep, such as `s[t] += s[t + 16]`, has to be done in two."""
+    """Split each step of a reduction that assumes lockstep, as `s[t] += s[t + 16]` does, with warp syncs."""
     source = code.source
     blocks = [node for node in code.nodes if node.type == "compound_statement" and source.is_sound(node)]
     names = itertools.chain(["other"], (f"other{number}" for number in itertools.count(2)))

@@ -1,7 +1,7 @@
-"""Try fixes on the kernel until it is clean, and then weaken them as far as it stays so.
+"""Try fixes on the kernel until it is clean, and then weaken them as far as it stays clean.
 
-Fixing a fault also tells it from its echoes: what goes away with it was the same fault, and what is left
-is another.
+One mistake often causes several faults, and the later ones are called its *echoes*. Fixing a fault tells them
+apart: what goes away with it was an echo, and what is left is another mistake.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ _TRIES = 12
 _REFUTATIONS = 3
 """A fault gets only a hint once so many of its fixes have failed as text."""
 _UNPROVED_EDITS = 3
-"""More edits than this, if they leave a fault, have only chased it from one schedule to the next."""
+"""A fix of more edits than this is dropped if it leaves a fault, since it has only moved the fault around."""
 LARGEST_PIPELINE = 6_000
 """The IR instructions of the largest pipeline on which fixes are tried.
 
@@ -87,7 +87,7 @@ class Diagnosis:
     assumptions: tuple[Assumption, ...] = ()
     """The text of the kernel that seems to take a wave for 32 lanes."""
     on_32_lanes: Run | None = None
-    """The first run of the same source on such waves, if it lacks the fault there."""
+    """The first run of the same source on waves of 32 lanes, if the fault does not occur there."""
 
     @property
     def edits(self) -> tuple[Edit, ...]:
@@ -126,7 +126,7 @@ class Repair:
         self.given_up: set[Hashable] = set()
         """Faults that no fix removed, with those that may be their echoes."""
         self.relied_on: set[Hashable] = set()
-        """What the conventions excuse once every fault has its fix."""
+        """The cases that the conventions excuse once every fault has its fix."""
         self.always_used: frozenset[Instruction] = frozenset()
         """The values of these accesses were all used, so a trial of a barrier need not follow them again."""
         is_pipeline = any(site.instruction.agent or is_mbarrier(site.instruction) for site in subject.sites)
@@ -157,9 +157,11 @@ class Repair:
     def attempts(
         self, fixes: Iterable[Fix], parts_with: Callable[[Fix], Iterable[FixPart]], first: Run, alone: int = 0
     ) -> AbstractContextManager[Iterator[tuple[Fix, Exploration]]]:
-        """Attempt each fix in turn. After the first few, which are tried `alone`, later ones begin early.
+        """Attempt each fix in turn.
 
-        Only one thread compiles at a time, so only as many begin as can be compiled during a run.
+        The first `alone` are tried one by one, and later ones begin on idle cores.
+
+        Only one thread compiles at a time, so only as many begin early as can be compiled during one run.
         """
         ahead = min(usable_cores() // 2, first.steps // (STEPS_PER_INSTRUCTION * self.size or 1))
         return in_turn(
@@ -210,7 +212,7 @@ class Repair:
         return list(self.diagnoses.values())
 
     def widened_by(self, fix: Fix) -> Diagnosis | None:
-        """The fault whose fix this one makes stronger. Threads further apart have met the same fault."""
+        """The earlier diagnosis whose fix this one strengthens, as when distant threads meet its fault."""
         own = len(combine(part.edit for part in fix))
         for earlier in self.diagnoses.values():
             together = [*earlier.parts, *fix]
@@ -220,7 +222,7 @@ class Repair:
         return None
 
     def absorb(self, unfixed: Race) -> None:
-        """Barriers that removed only some of an array's races were steps towards this same fault."""
+        """Merge into a race with no fix the earlier ones on its array, whose barriers only helped in part."""
         for key, earlier in list(self.diagnoses.items()):
             same_array = isinstance(earlier.fault, Race) and earlier.fault.place.name == unfixed.place.name
             if same_array and earlier.parts and {gap.missing for gap in earlier.gaps} == {Missing.BARRIER}:
@@ -229,7 +231,8 @@ class Repair:
 
     def is_independent(self, fault: Fault) -> bool:
         if isinstance(fault, Hang) and fault.waiting[0].at.site.kind is SiteKind.LOOP:
-            return False  # A compiler takes a plain load out of the loop that polls it, and leaves the loop.
+            # A compiler hoists a plain load out of its polling loop, and the empty loop then hangs.
+            return False
         unfixed = (diagnosis.fault for diagnosis in self.diagnoses.values() if not diagnosis.parts)
         return not any(may_echo(fault, cause) for cause in unfixed)
 
@@ -278,7 +281,10 @@ class Repair:
         return min(narrowing, key=lambda tried: _cases(fault, tried[1].runs[0]), default=None)
 
     def on_32_lanes(self, run: Run, fault: Fault) -> Run | None:
-        """A fault that needs stale loads may stay away by chance, which would show nothing."""
+        """Give a run on 32 lanes if the fault is absent there.
+
+        A fault of stale loads could be absent by chance.
+        """
         if run.stale_loads or not self.width.narrow:
             return None
 
@@ -315,7 +321,8 @@ class Repair:
             diagnosis.parts = _one_for_each_edit(diagnosis.parts)
             if diagnosis in needed:
                 continue
-            # A race shows in any run with its path. A stale load may not, so there the path stands.
+            # A race shows in every run that takes its path, so a clean trial proves a weaker fix. A stale
+            # load may not show, so its fix stays as the path suggests.
             proved = isinstance(diagnosis.fault, Race) and not diagnosis.run.stale_loads
             for edit in [part.edit for part in diagnosis.parts]:
                 part = next(each for each in diagnosis.parts if each.edit is edit)
@@ -326,10 +333,11 @@ class Repair:
                 del self.diagnoses[key]
 
     def needed_barriers(self) -> set[Diagnosis]:
-        """Those of many new barriers that cannot be dropped, found without a trial of each.
+        """Among many new barriers, find those that cannot be dropped, without a trial for each.
 
-        Barriers order two accesses only if a single one lies between them. So a barrier is needed if no other
-        takes away any case of its race, and a few trials have each other barrier in while that one is out.
+        Barriers order two accesses only if a single barrier lies between them. So a barrier is needed if no
+        other barrier removes any case of its race. Dropping the barriers by the bits of their indices gives,
+        in a few trials, one in which that barrier is out while any given other is in.
         """
         lone = [
             each
@@ -371,7 +379,7 @@ class Repair:
         return next(iter(weaker), None)
 
     def is_enough(self, after: Exploration) -> bool:
-        """Whether the fixes leave no fault. A weaker fix may not lean on a convention to do so."""
+        """Whether the fixes leave no fault, and rely on no convention that the stronger fixes did not."""
         return after.ok and _relied_on(after) <= self.relied_on
 
     def weaker_edits(self, edit: Edit) -> Iterator[Edit]:
@@ -391,7 +399,7 @@ def _relied_on(exploration: Exploration) -> set[Hashable]:
 
 
 def _persists(fault: Fault, again: Fault) -> bool:
-    """It is another fault if two accesses now lack only a proxy fence, or now have scopes wide enough."""
+    """Whether a fault is still there. It is a new one if only a proxy fence or an order is now missing."""
     if isinstance(fault, Race) and isinstance(again, Race):
         is_widened = fault.reason is Reason.RACE and again.reason is Reason.UNFENCED
         if is_widened or fault.cause < Cause.PROXY <= again.cause:
@@ -445,9 +453,10 @@ def _as_closed(gap: Gap, edit: Edit) -> list[Gap]:
 
 
 def may_echo(fault: Fault, cause: Fault) -> bool:
-    """A race on another array is a fault of its own, unless the cause is a broken flag.
+    """Whether a fault may be a consequence of `cause`.
 
-    So is a fault in other tasks, except an assertion or a hang, which wrong data may have led to.
+    A race on another array is not, unless the cause is a broken flag. Nor is a fault in other tasks, unless
+    it is an assertion or a hang, which wrong data may have led to.
     """
     tasks, cause_tasks = ({step.thread.task for step in steps_of(each)} for each in (fault, cause))
     if not (isinstance(fault, Race) and isinstance(cause, Race)):

@@ -45,7 +45,7 @@ class Trace:
     """All the scripts of one host thread count as one thread here, which is named after the first."""
 
     def __init__(self, subject: Subject, log: Log, unheeded: Iterable[Site] = ()) -> None:
-        """The `unheeded` sites read no signals."""
+        """Reads at the `unheeded` sites do not count as seeing a signal."""
         self._tasks = subject.tasks
         self._first_script: list[int] = []
         for index, task in enumerate(subject.tasks):
@@ -181,12 +181,12 @@ class Trace:
 
 
 def _may_observe(event: Event) -> bool:
-    """Of an mbarrier's operations, only a test learns anything."""
+    """Whether the event may tell its thread of a write. Of an mbarrier's operations, only a test does."""
     return event.site.is_strong and (event.kind is EventKind.READ or not is_mbarrier(event.site.instruction))
 
 
 def passes_on_thread(signal: Event) -> bool:
-    """The completion of a copy tells nothing of what the thread that issued it has done."""
+    """Whether a signal orders its thread's earlier work. The completion of a copy does not."""
     return signal.site.instruction.agent not in (Agent.COPY, Agent.BULK_TRACKED)
 
 

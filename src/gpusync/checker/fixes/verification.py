@@ -1,4 +1,4 @@
-"""Hold the fixes that a search has found on the compiled kernel to the test of their text.
+"""Verify the fixes that the search found as edits to the IR, by compiling them from their source text.
 
 All of a report's fixes are compiled at once. Only if that fails is each compiled alone, to find the culprit.
 """
@@ -197,7 +197,8 @@ def _mends(repair: Repair, diagnosis: Diagnosis, build: Callable[[], Subject]) -
     after = repair.explore(subject, diagnosis.run.schedule, ignores)
     if not after.ok or not isinstance(race, Race) or race.reason is not Reason.UNFENCED:
         return after.ok
-    # Fences in the wrong places can make a signal look like none, so the accesses must now be ordered.
+    # Misplaced fences can stop a signal from being recognised, which hides the finding. So require that the
+    # accesses are now ordered.
     is_ordered = all(conflict.address != race.place.address for conflict in after.runs[0].conflicts)
     return is_ordered or any(
         isinstance(note, Race) and note.place.address == race.place.address for note in after.notes

@@ -1,4 +1,4 @@
-"""What to try for a fault that no fix removed. These go by the fault's shape alone."""
+"""Hints for the faults that no fix removed. They depend only on the form of the fault."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def is_too_narrow(race: Race) -> bool:
 
 
 def waits_in_library(waiting: Waiting) -> bool:
-    """In a lock's or a barrier's own loop, whose words and values mean nothing to the user."""
+    """Whether the thread waits inside a library's lock or barrier, whose words mean nothing to the user."""
     span = waiting.at.site.span
     return span.library and _BLOCKING_CALL.search(source_line(span.user.file, span.user.line)) is not None
 
@@ -171,7 +171,7 @@ def _has_several_assignments(at: Span) -> bool:
 
 
 def _regroup(race: Race, subject: Subject) -> str:
-    """What it takes, if a barrier between the accesses would be under a guard such as `if i < n`."""
+    """The extra advice for a barrier that would be under a guard such as `if i < n`, or an empty string."""
     first, second = sorted((step.site.span for step in steps_of(race)), key=lambda span: span.user.line)
     guards = [ragged_guard(subject, at, Op.BARRIER) for _, at in between(subject.program, first, second)]
     if not guards or not guards[0]:
@@ -196,7 +196,7 @@ def misuse_hint(fault: BarrierFault) -> str:
 
 
 def assertion_hint(failure: Failure, run: Run, task: Task) -> str:
-    """A task has an origin if a C++ program launched it."""
+    """Give the hint for a failed assertion. A task has an `origin` only if a C++ program launched it."""
     if isinstance(task, KernelTask):
         if "cooperative" in failure.message and not task.geometry.cooperative:
             way = "`cudaLaunchCooperativeKernel`" if task.origin else "`cooperative=True`, or `--cooperative`"

@@ -182,7 +182,10 @@ class PipelineWording:
         )
 
     def hang(self, hang: Hang, gaps: Sequence[Gap], is_verified: bool, marks: list[Mark]) -> Draft:
-        """Of the mbarriers that are waited for, a phase that has begun to fill is most likely the cause."""
+        """Word a hang at an mbarrier.
+
+        Of those that are awaited, a partly filled phase is the likeliest cause.
+        """
         blamed = {gap.remedy.mbarrier for gap in gaps if isinstance(gap.remedy, Amendment)}
 
         def likelihood(waiting: Waiting) -> tuple[bool, ...]:

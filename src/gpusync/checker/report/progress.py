@@ -18,10 +18,10 @@ _BAR = 20
 
 @contextlib.contextmanager
 def progress_line(log: TextIO | None = None) -> Iterator[Callable[[str, float], None]]:
-    """Silent for a short run. A terminal gets a bar that is redrawn, and a log gets a line now and then.
+    """Give a progress callback. A terminal gets a bar that is redrawn, and a log gets a line now and then.
 
-    An empty text says that the program is about to go on. The line is then wiped, since it may print.
-    A `log` that is shared with a test runner hears only of a single check that is long.
+    A short run prints nothing. An empty text says that the program is about to go on, and so wipes the line.
+    A `log` that is shared with a test runner gets lines only while a single check is long.
     """
     stream, is_drawn = log or sys.stderr, False
     live = not log and stream.isatty()

@@ -114,7 +114,7 @@ def _result(finding: Finding) -> Json:
 
 
 def _tell_apart(results: list[Json]) -> None:
-    """GitHub would make one alert of findings of one kind on one line, so later ones count on from it."""
+    """Number the findings of one kind on one line, which GitHub would otherwise merge into one alert."""
     seen: Counter[tuple[str, ...]] = Counter()
     for result in results:
         prints = result["partialFingerprints"]

@@ -207,7 +207,10 @@ class Wording:
         return self._subject.layout.placed[thread.task].numbering.geometry
 
     def _is_shown(self, site: Site, fault: Fault) -> bool:
-        """A race between tasks is shown at the launch of a kernel that is all a library's."""
+        """Whether to mark the site.
+
+        In a race between tasks, a library's kernel is shown at its launch instead.
+        """
         is_between = isinstance(fault, Race) and fault.is_between_tasks
         has_origins = all(self._task(step).origin for step in steps_of(fault) if not step.site.is_scripted)
         return (
@@ -263,7 +266,7 @@ class Wording:
         return draft
 
     def _too_small(self, diagnosis: Diagnosis) -> Iterator[str]:
-        """The weakest fix for a small launch may be too weak for a larger one."""
+        """Warn if the launch is so small that its weakest fix may be too weak for a larger one."""
         fault = diagnosis.fault
         geometry = self._geometry(steps_of(fault)[0].thread)
         scopes = {Scope.WARP if edit.op is Op.SYNC_LANE else edit.new.scope for edit in diagnosis.edits}
@@ -620,7 +623,7 @@ def _position(index: int, sizes: Sizes) -> str:
 
 
 def _aftermath(diagnosis: Diagnosis) -> Iterator[str]:
-    """A failure that may follow from a fault with no fix is not a finding, but it cuts the run short."""
+    """Mention a failure that may follow from a fault with no fix. It is no finding, but it ended the run."""
     failures = (each for each in diagnosis.run.faults if each.kind not in SURVIVED)
     if diagnosis.fault.kind in SURVIVED and (failure := next(failures, None)):
         line = written_at(steps_of(failure)[0].site.span).line

@@ -42,7 +42,8 @@ class SweptKernel:
         self.granule_bits = {space: _granule_bits(writes, space) for space in (GLOBAL, SHARED)}
         accesses = [step.fields for step in steps if step.kind in (Kind.LOAD, Kind.STORE, Kind.UPDATE)]
         self.exact_granule_bits = _granule_bits(accesses, GLOBAL)
-        """With these, the cells of global memory also show just which bytes were read."""
+        """The granule for footprints, with which the cells show exactly which bytes were read.
+        """
         self.has_global_updates = any(step.update and step.fields["spaces"] >> GLOBAL & 1 for step in steps)
         self._offsets = np.array([slot.offset for step in steps for slot in step.slots] or [0], np.uint32)
         self._sites: list[Any] = []
@@ -81,7 +82,7 @@ def _given_slot(memory: Memory, op: Op, axis: Any) -> Slot:
 
 
 def _granule_bits(accesses: list[dict[str, Any]], space: int) -> int:
-    """Each of these covers whole granules, so it overlaps any access that shares a granule with it."""
+    """The log of the largest granule that these accesses cover whole, so that sharing one is overlapping."""
     extents = (each["size"] * each["elements"] for each in accesses if each["spaces"] >> space & 1)
     return int(min([LARGEST_GRANULE, *extents])).bit_length() - 1
 

@@ -37,9 +37,9 @@ from gpusync.targets.cpu import jit
 SLICE = 1 << 25
 """The work, in values computed, between two returns to Python for Ctrl-C. It takes some milliseconds."""
 MOST_WORK = 1 << 31
-"""A block that takes more than this without moving on through global memory may never end."""
+"""The work after which a block that keeps to the same global addresses is taken to be endless."""
 WORK_PER_BYTE = 1 << 8
-"""One that does move on may take so much more, for each byte of the launch's memory."""
+"""A block that does move on to new addresses may take so much more, for each byte of the launch's memory."""
 BATCHES = 1 << 10
 """The blocks are cut into at most so many batches, and a worker claims one batch at a time."""
 THREADS_PER_WORKER = 1 << 10
@@ -47,7 +47,8 @@ THREADS_PER_WORKER = 1 << 10
 HELPERS_BYTES = 1 << 28
 """The most memory for all the workers but the first, since large local arrays make each of them large."""
 BYTES_PER_THREAD = 1 << 10
-"""A launch is likely to write all of so little memory, so that is copied beforehand, on all the cores."""
+"""With no more memory than this for each thread, a launch likely writes it all, so it is copied beforehand.
+"""
 ATTEMPTS_TO_LEARN = 2
 """After so many new starts, every read is recorded."""
 

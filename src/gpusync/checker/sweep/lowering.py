@@ -1,4 +1,4 @@
-"""Bring a kernel down to the operations that the sweep has, or say that it has one that the sweep lacks."""
+"""Lower a kernel to the operations that the sweep has, or say that it needs one that the sweep lacks."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ GIVEN = {
     for op in (Op.THREAD_ID, Op.BLOCK_ID, Op.NUM_THREADS, Op.NUM_BLOCKS)
     for axis in Axis
 } | {(op, None): Register(uint32) for op in (Op.LANE_ID, Op.DYNAMIC_SHARED_BYTES)}
-"""Every function may read these registers, which hold what each operation would give."""
+"""Registers that every function may read, which hold what each of these operations would give."""
 LOCAL_STRIDE = 1 << 24
 """Each local variable lies this far from the last, so that no overrun of one lands in another.
 
@@ -147,7 +147,10 @@ class _Lowering:
         self._corrections = {
             each.operands[0] for each in program.instructions() if each.targets and is_correction(each)
         }
-        """The conditions of those branches. The interpreter gives up at a sum that would need correcting."""
+        """The conditions of the branches that flush a float sum.
+
+        The interpreter gives up if one would be taken.
+        """
         self.operations = set(filter(is_operation, program.helpers))
         variables = program.variables(Space.LOCAL)
         if len(variables) * LOCAL_STRIDE >= SHARED_AT - LOCALS_AT:

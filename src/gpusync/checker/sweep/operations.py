@@ -78,7 +78,7 @@ def _with_callees(function: Function) -> list[Function]:
 
 
 class _Emitter(HostEmitter):
-    """The rows of one step never overlap."""
+    """Marks the rows as `noalias`, since the rows of one step never overlap."""
 
     def parameter(self, function: Function, register: Register) -> str:
         return "ptr noalias" if register.type == RAW and function.name == "loop" else self.type(register.type)

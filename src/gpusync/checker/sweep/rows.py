@@ -1,8 +1,8 @@
 """Place a kernel's values in a worker's memory. A row holds one value for each of the block's threads.
 
 A step computes for a whole range of threads, inactive ones too. That does no harm to a *passing* row, which
-is written once and is read only later in the same round of the same loop. Passing rows share their memory.
-Any other register has a *lasting* row, which only the active threads' values are copied into.
+is a temporary: it is written once, and read only later in the same round of the same loop. Passing rows share
+their memory. Any other register has a *lasting* row, which only the active threads' values are copied into.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class Slot:
 
     size: int
     offset: int = -1
-    """From the start of the worker. A passing row gets it last."""
+    """The offset from the start of the worker. A passing row gets it last, from `Memory.share`."""
     is_uniform: bool = False
     version: int = 0
     """How many steps so far overwrite a lasting row."""
@@ -44,7 +44,7 @@ class Memory:
         return offset
 
     def row(self, size: int) -> int:
-        """The extra line keeps rows from all falling in a few of the cache's sets."""
+        """Reserve a row. An extra cache line keeps the rows from all falling in a few of the cache's sets."""
         return self.reserve(size * self.threads + CACHE_LINE)
 
     def uniform(self, size: int) -> Slot:
@@ -113,7 +113,7 @@ class Registers:
         """These are read after the loop that assigns them, which threads may leave in different rounds."""
 
     def can_stand_for(self, lasting: Register | None, copy: Register, number: int) -> bool:
-        """Whether this instruction's copy is last read in its block, before the original changes."""
+        """Whether a copy may share its original's row: it dies in its block, before that changes."""
         last_read = self._last_reads.get(copy, number)
         writes = self._writes.get(lasting, []) if lasting else []
         changes = writes[bisect.bisect(writes, number) :][:1]

@@ -40,7 +40,7 @@ class Step(NamedTuple):
     slots: Sequence[Slot]
     """The operands, and then the results."""
     fields: dict[str, Any]
-    """Those of the interpreter's `Step`."""
+    """Values for the fields of the interpreter's `Step`."""
     operation: Operation | None = None
     update: Instruction | None = None
     target: Block | Function | None = None

@@ -13,9 +13,9 @@ _LINEAR = {Op.MOVE, Op.CONVERT, Op.BITCAST, Op.OFFSET, Op.ADD, Op.SUB, Op.MUL, O
 
 
 def following_block(kernel: Function) -> set[Register]:
-    """The registers that come from the block's index, and otherwise only from what all blocks have alike.
+    """The registers that depend on the block's index, and otherwise only on what is equal in all blocks.
 
-    That is constants, sizes, a thread's place in its block, and where the arrays start.
+    That is constants, sizes, a thread's index in its block, and where the arrays start.
     """
     alike = {parameter for parameter in kernel.parameters if isinstance(parameter.type, Pointer)}
     following: set[Register] = set()

@@ -1,4 +1,4 @@
-"""Say what the runs lack as grounds for one step down, given that they all pass with it."""
+"""Say what evidence the runs lack for one step down in order or scope, given that they all pass with it."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ Witness = tuple[Meetings, Site]
 
 
 def lacks_for_scope(call: Sequence[Witness], scope: Scope) -> str:
-    """Distant threads that did not meet on these inputs may on others, unless the code rules that out.
+    """Say why a narrower scope is not shown to be safe, or give an empty string if it is.
 
-    A fence also has grounds where distant threads did meet, and needed no order from it.
+    Distant threads that did not meet on these inputs may meet on others, unless the code rules that out. A
+    fence's narrower scope also counts as shown if distant threads did meet, and needed no order from it.
     """
     prefix, is_atomic = f"not shown for {word(scope)} scope", call[0][1].is_strong
     if is_atomic and _reach(call) <= scope:
@@ -36,7 +37,10 @@ def lacks_for_scope(call: Sequence[Witness], scope: Scope) -> str:
 
 
 def lacks_for_order(call: Sequence[Witness], new: Strength) -> str:
-    """A release or an acquire is put to the test only where one thread reads what another wrote."""
+    """Say why a weaker order is not shown to be safe.
+
+    It is tested only where a thread reads another's write.
+    """
     prefix, site = "not shown for a weaker order", call[0][1]
     if site.is_strong:
         level = _level(min(new.scope, _reach(call)))
@@ -52,7 +56,7 @@ def lacks_for_order(call: Sequence[Witness], new: Strength) -> str:
 
 
 def _level(scope: Scope) -> Scope:
-    """Meetings within a block say little of a wider scope, since its barriers may be what ordered them."""
+    """The groups between which threads must have met. Within a block, barriers may be what ordered them."""
     return Scope.BLOCK if scope > Scope.BLOCK else Scope.THREAD
 
 

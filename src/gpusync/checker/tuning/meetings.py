@@ -1,4 +1,4 @@
-"""Which threads met through each atomic. A run says nothing of an order or a scope where none did."""
+"""Record which threads met through each atomic. Where none did, a run says nothing of orders or scopes."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ _LEVELS = Scope.THREAD, Scope.BLOCK, Scope.CLUSTER
 
 
 class Way(Enum):
-    """How an access meets that of another thread. The values say that it did not."""
+    """How an access meets that of another thread. Each value is the wording for when it did not."""
 
     CONFLICT = "no two {}s met through it"
     MESSAGE = "no value passed through it from one {} to another"
 
 
 class Meetings:
-    """Those of one launch. An atomic is known by its span, which is different for each call of a helper."""
+    """The meetings of one launch. An atomic is named by its span, which differs for each call of a helper."""
 
     def __init__(self, subject: Subject, logs: Iterable[Sequence[Event]]) -> None:
         self._subject, self._following_block = subject, following_block(subject.program.kernel)

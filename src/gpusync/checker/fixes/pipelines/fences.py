@@ -1,4 +1,4 @@
-"""Find the proxy fence that two accesses lack, when their threads are in order."""
+"""Find the proxy fence that two accesses lack, when their threads are already ordered."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def fence_gaps(handover: Handover, cause: Cause) -> Gaps:
     entry = first if giver == taker else max(handover.precedence.entry, 0)
     gives = handover.gap(missing, events[end].site, Fence(giving))
     takes = handover.gap(missing, handover.later.site, Fence(taking))._replace(other=events[entry].site)
-    # A `tcgen05.commit` is a fence of the first kind.
+    # A `tcgen05.commit` does the work of `tcgen05.fence::before_thread_sync`.
     has_given = handover.signal is not None or fence(giving, giver, first, end)
     has_taken = fence(taking, taker, entry, handover.second)
     return tuple(gap for gap, has in ((gives, has_given), (takes, has_taken)) if not has) or (gives, takes)

@@ -25,7 +25,7 @@ from gpusync.ir.types import Agent, Scope, Space
 
 
 def likeliest_cause(faults: Sequence[Fault]) -> Fault:
-    """The first of a run's faults, unless that is what a broken pipeline leads to."""
+    """The first of a run's faults, unless that is a typical consequence of a broken pipeline."""
     first = faults[0]
     if not (is_overrun(first) or _is_refill(first) or isinstance(first, UnsetUse | Unawaited)):
         return first
@@ -76,7 +76,7 @@ def pipeline_gaps(subject: Subject, run: Run, fault: Fault) -> list[Gaps]:
 
 
 def _race_gaps(mbarriers: Mbarriers, race: Race, second: int) -> Iterator[Gaps]:
-    """Nothing but its wait orders an operation in flight, so each way onward starts at its completion."""
+    """Only its wait orders an operation in flight, so each path starts at the operation's completion."""
     trace = mbarriers.trace
     first = trace.earlier_access(race, second)
     if first is None:
@@ -87,13 +87,13 @@ def _race_gaps(mbarriers: Mbarriers, race: Race, second: int) -> Iterator[Gaps]:
     handover = Handover(trace, race.place, first, second)
     if is_overlap(race) and handover.exit is None:
         return
-    # To order the accesses as they happened to run might clear the race, and only hide the fault.
+    # Ordering the accesses as they happened to run might clear the race, and only hide the real fault.
     if _reads_too_soon(handover) or _runs_ahead(handover):
         handover = Handover(trace, race.place, second, first)
     if not handover.agent:
         yield from thread_gaps(handover, mbarriers, handover.first)
     elif handover.earlier.site.span.dialect == OPENCL:
-        # Its one wait is also the commit and the barrier, and reaches no other work-group.
+        # OpenCL's `wait_group_events` is a commit, a wait and a barrier in one, but only within a work-group.
         if race.distance <= Scope.BLOCK:
             yield (handover.gap(Missing.WAIT, handover.later.site, GroupWait(handover.agent)),)
     elif (signal := handover.signal) is not None:

@@ -1,4 +1,4 @@
-"""Find the wait that an operation lacks, of a kind that completes in its own threads' groups."""
+"""Find the wait that an operation lacks, if it is of a kind that completes in commit groups."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from gpusync.ir.types import Agent, Scope
 
 
 class _Waits(NamedTuple):
-    """What follows an operation in its thread. Commits are counted from there to the thread's exit."""
+    """What follows an operation in its thread, up to `Handover.exit`."""
 
     commits: int
     lax: tuple[Event, int] | None
@@ -64,7 +64,7 @@ def _waits(handover: Handover) -> _Waits:
 
 
 def _is_on_the_way(handover: Handover, covering: int) -> bool:
-    """Whether the later thread has just gone past that wait, which other threads make for it."""
+    """Whether the later thread has just skipped that wait, which other threads make on its behalf."""
     exit, wait = (handover.trace.events[index] for index in (handover.exit or 0, covering))
     return wait.thread != handover.later.thread and placement.lies_between(
         exit.site.span, wait.site.span, handover.later.site.span

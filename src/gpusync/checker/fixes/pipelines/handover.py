@@ -1,4 +1,4 @@
-"""Two accesses of which the earlier was meant to be over before the later, and the way between them."""
+"""A handover is two accesses of which the earlier was meant to finish first, with the path between them."""
 
 from __future__ import annotations
 
@@ -62,9 +62,10 @@ class Handover:
 
     @functools.cached_property
     def exit(self) -> int | None:
-        """The last event by which the earlier access's threads lead on to the later, if any follows it.
+        """The last event by which the earlier access's threads lead on to the later access, if there is one.
 
-        If a barrier comes just before that event, it is the barrier, since the thread then speaks for others.
+        If a barrier comes just before that event, it is the barrier, since the thread then signals for the
+        others.
         """
         last = self.precedence.exits.get(self.giver, -1)
         if last < self.first or self.trace.events[last].kind in MEETINGS:
@@ -80,7 +81,7 @@ class Handover:
 
     @functools.cached_property
     def giver(self) -> ThreadId:
-        """Of the threads whose access or operation it was, the one that leads on to the later access."""
+        """Of the threads that share the earlier access or operation, the one that leads on to the later."""
         exits = self.precedence.exits
         leading = (thread for thread, index in exits.items() if index > self.first and self.is_issuer(thread))
         return max(

@@ -44,7 +44,8 @@ class Mbarriers:
         return [phases for phases in self.all if thread in phases.waiters]
 
     def hang_gaps(self, hang: Hang) -> Iterator[Gaps]:
-        # A producer has fewer threads than its consumers, and it is its first wait that should pass at once.
+        # Blame the smallest group first: a producer has fewer threads than its consumers, and its first wait
+        # is the one that should pass at once.
         waiters = sorted(filter(waits_on_mbarrier, hang.waiting), key=lambda each: each.threads)
         stuck = [
             (each.at, MbarrierState.of(each.value), self.at(each.place.address))
@@ -63,8 +64,8 @@ class Mbarriers:
             if not seen.issuperset(phases.completions[-1:]):
                 yield phases.flipped(Missing.PARITY, at.site, state.parity)
         if any(state.pending < state.expected and self._has_copies(phases) for _, state, phases in stuck):
-            return  # A stage that lacks only some of its arrivals starves every wait behind it.
-        # So does any other stage, for a wait that has had its arrivals in an earlier round.
+            return  # A stage that lacks only some of its arrivals blocks every later wait.
+        # A wait that passed in an earlier round is not blamed either, since any other stage may block it.
         tests = (self._events[test] for phases in self.all for test in phases.tests)
         served = {(test.thread, test.site.span) for test in tests if test.source >= 0}
         starved = [
@@ -84,7 +85,7 @@ class Mbarriers:
             yield from (phases.blamed(Missing.ANY_ARRIVAL, at.site) for at, _, phases in starved)
 
     def _dead_end(self) -> Site | None:
-        """A wait whose threads have been given a stage, and none of which ever arrives anywhere."""
+        """Find a wait that has passed, but whose threads never arrive on any mbarrier."""
         arriving = {self._events[index].thread for phases in self.all for index in phases.updates}
         for phases in self.all:
             passed = [self._events[test] for test in phases.tests if self._events[test].source >= 0]
@@ -147,10 +148,11 @@ class Mbarriers:
         return not following.site.instruction.agent and not MbarrierState.of(following.value).pending_bytes
 
     def _unheeded(self, overrun: Phases) -> Phases | None:
-        """An mbarrier in the other half of an overrun one's pipeline, if no thread ever waits on it.
+        """Find an mbarrier that no thread waits on, in the other half of an overrun mbarrier's pipeline.
 
-        Those who wait on one half arrive on the other. If they have not come so far, the other half is a
-        ring of the same size, where a ring is the mbarriers of one `mbarrier.init`.
+        A pipeline has *full* and *empty* mbarriers, and the threads that wait on one half arrive on the
+        other. If they have not got that far, the other half is taken to be a ring of the same size, where a
+        ring is the mbarriers of one `mbarrier.init`.
         """
         for each in self.all:
             is_twin = not overrun.waiters.isdisjoint(self._events[update].thread for update in each.updates)

@@ -76,21 +76,21 @@ class Phases:
         return (Gap(missing, wait, Scope.BLOCK, remedy=flip),)
 
     def blamed(self, missing: Missing, site: Site) -> Gaps:
-        """The gap of a wait or an arrival that the mbarrier never has, which only a hint can supply."""
+        """The gap of a wait or an arrival that the mbarrier never gets. Only a hint can describe it."""
         return (Gap(missing, site, Scope.BLOCK, remedy=Amendment(Operand.ARRIVALS, mbarrier=self.place)),)
 
     def _has_next_round(self, count: int) -> bool:
-        """Whether the last bytes may be those of a round after this count's, which has not been counted."""
+        """Whether the last bytes to land may belong to a later round, whose `expect_tx` has not yet run."""
         if self.number(count) < len(self.completions):
             return True
         since = self._trace.events_of(self._trace.events[count].thread, count, self.updates[-1])
         return any(each.kind is EventKind.READ and is_mbarrier(each.site.instruction) for each in since)
 
     def byte_gaps(self, is_cut_short: bool) -> Iterator[Gaps]:
-        """The bytes of one phase, if other numbers were expected than landed in all.
+        """Give the gap of one phase's `expect_tx`, if the run expected other bytes than landed.
 
-        A run that `is_cut_short` may have stopped between the count of a phase's bytes and its copies,
-        whichever of them comes first.
+        A run that `is_cut_short` may have stopped between a phase's `expect_tx` and its copies, whichever of
+        them comes first.
         """
         counts = [index for index in self.updates if self._bytes[index] > 0]
         expected = sum(self._bytes[index] for index in counts)

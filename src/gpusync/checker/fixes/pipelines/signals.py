@@ -1,4 +1,4 @@
-"""Find what is amiss where an mbarrier was meant to take the news of one access to the thread of another."""
+"""Find what is wrong where an mbarrier was meant to tell one thread that another's access is over."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def _arrival_gaps(handover: Handover, mbarriers: Mbarriers, start: int) -> Itera
         return
     phases = mbarriers.at(handover.trace.events[arrival].address)
     if any(map(handover.precedence.includes, phases.sightings(arrival))):
-        # The arrival is too weak in some way. No stronger one would stand for a proxy fence.
+        # The arrival was seen, so it is too weak in some way. No stronger one could replace a proxy fence.
         if handover.crosses_proxies and not handover.has_proxy_fence(start, arrival):
             yield (handover.gap(Missing.PROXY, handover.trace.events[arrival].site, handover.proxy_fence),)
         elif not handover.is_asynchronous:

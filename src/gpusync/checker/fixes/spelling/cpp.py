@@ -48,7 +48,7 @@ class OrderArgument(NamedTuple):
         return self.text[2].lower() == word(order)
 
     def swaps(self, edit: Edit) -> list[Swap]:
-        """The edit holds for a compare-exchange that fails too, so its second order follows the first."""
+        """Give the swaps for the edit's order. A compare-exchange's failure order changes along with it."""
         swaps = [reworded(self.text, word(edit.new.order))]
         old, new = (word(order_on_failure(strength.order)) for strength in (edit.old, edit.new))
         if self.on_failure and new not in (old, self.on_failure[2].lower()):

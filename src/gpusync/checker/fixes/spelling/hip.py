@@ -54,7 +54,7 @@ class Hip(DeviceCpp):
     )
 
     def nearest(self, edit: Edit) -> Edit:
-        """No classic atomic is for a block, and a wave's scope is only for code that has chosen it."""
+        """HIP has no classic atomic of block scope, and a wave's scope is only for code that uses it."""
         is_for_wave = edit.op is Op.SYNC_WAVE or (edit.action is Action.SET and edit.old.scope <= Scope.WARP)
         least = Scope.DEVICE if edit.action is Action.UPDATE else Scope.WARP if is_for_wave else Scope.BLOCK
         if edit.new == NO_STRENGTH or edit.is_of_barrier:
@@ -81,7 +81,10 @@ class Hip(DeviceCpp):
 
     @property
     def _may_run_on_host(self) -> bool:
-        """Only device code is compiled again, so an intrinsic that the host lacks would go unnoticed."""
+        """Whether the function may also run on the host.
+
+        Only device code is recompiled, so errors would hide.
+        """
         function = next((node for node in self.nodes if node.type == "function_definition"), None)
         text = self.source.code[self.source.start_of(function) : function.end_byte] if function else ""
         return "__host__" in text.partition("{")[0] and not _ONLY_ON_DEVICE.search(text)
@@ -93,7 +96,7 @@ class Hip(DeviceCpp):
         return hip_barriers.surrounded(self, edit.new)
 
     def whole_warp(self, edit: Edit) -> None:
-        """A mask for 32 lanes is seldom all that assumes them, so wave_width.py changes it with the rest."""
+        """A mask for 32 lanes is seldom the only such assumption, so waves/width.py changes them all."""
 
     def set(self, edit: Edit) -> Spelling | None:
         if edit.is_of_barrier:

@@ -73,7 +73,7 @@ def surrounded(line: DeviceCpp, fences: Strength) -> Spelling | None:
 
 
 def _in_macro(line: DeviceCpp, release: list[str], acquire: list[str]) -> list[Swap]:
-    """The barrier may be all of the macro, which must stay one expression."""
+    """Put the fences in the macro's definition. If the barrier is an expression there, it must stay one."""
     name, text = wrapper(line), line.source.text
     definitions = list(re.finditer(rf"(?m)^[ \t]*#\s*define\s+{name}\b(?:\\\n|.)*", text)) if name else []
     barriers = [each for definition in definitions for each in _BARRIER.finditer(text, *definition.span())]

@@ -21,7 +21,7 @@ _SELECTORS = ("subscript_expression", "field_expression")
 
 
 def scope_swaps(line: Cpp, edit: Edit) -> list[Swap]:
-    """Empty if the text does not show which scope is the access's."""
+    """Give the swaps that change the access's scope, or none if the text does not show where that is."""
     pattern = _SCOPE.format(word(edit.old.scope))
     calls = line.atomic_calls(edit.op)
     if calls:
@@ -40,7 +40,7 @@ def scope_swaps(line: Cpp, edit: Edit) -> list[Swap]:
 
 
 def _in_call(line: Cpp, call: Node, pattern: str) -> list[re.Match[str]]:
-    """In the type of a temporary object, or as an argument of the call itself."""
+    """Find the scope in the type of a temporary object, or among the arguments of the call itself."""
     function_end = (call.child_by_field_name("function") or call).end_byte
     texts = line.find(pattern, call)
     return [text for text in texts if text.start() < function_end or line.call_around(text) == call]
@@ -73,7 +73,7 @@ def _declarations(line: Cpp, name: Node) -> list[Declared]:
 
 
 def _where_type_is_written(line: Cpp, declared: Declared) -> Iterator[Node]:
-    """In the declaration, in the initializer of an `auto`, or in the definition of an alias."""
+    """Give where an object's type is written: its declaration, an `auto`'s initializer, or an alias."""
     written = declared.value if declared.base == "auto" else declared.node.child_by_field_name("type")
     if written:
         yield written

@@ -60,7 +60,7 @@ class OpenCl(DeviceCpp):
 
     def limited(self, edit: Edit, space: Space) -> Edit:
         if edit.op is not Op.FENCE:
-            # A barrier's instruction has these, which say nothing.
+            # These are the order and scope that a barrier's instruction has. They have no meaning.
             edit = replace(edit, new=Strength(Order.RELAXED, Scope.SYSTEM))
         return replace(edit, new=edit.new._replace(space=space))
 

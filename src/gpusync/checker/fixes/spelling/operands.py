@@ -23,7 +23,7 @@ PATTERNS = {
     Operand.ARRIVALS: rf"mbarrier\.init{_AFTER_ADDRESS}",
     Operand.BYTES: rf"\.expect_tx{_AFTER_ADDRESS}",
 }
-"""Each has the operand's text in PTX as its group."""
+"""For each operand, a pattern for PTX whose group is the operand's text."""
 _LIBRARY_CALLS = {
     Operand.GROUPS: r"wait_(prior|group)",
     Operand.READ: r"wait_group(_read)$",
@@ -59,7 +59,7 @@ def choice_of(operand: Operand, span: Span) -> Choice:
 
 
 def amended_text(text: str, amendment: Amendment) -> str | None:
-    """None if only a number could stand for an expression, which would be right for just one build."""
+    """Give the operand's new text, or None if that would replace an expression with a number."""
     if amendment.operand is Operand.READ:
         return ""
     literal = re.fullmatch(r"(\d+)([uU]?)", text)

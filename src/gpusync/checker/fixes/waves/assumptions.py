@@ -1,6 +1,6 @@
-"""Find the text in a HIP kernel that takes a wave for 32 lanes, and what would suit a wave of any size.
+"""Find the text in a HIP kernel that assumes a wave of 32 lanes, and what would suit a wave of any size.
 
-This goes by the text's shape, so it means something only once a fault is known to come from the wave's size.
+This looks only at the syntax, so it is used only once a fault is known to come from the wave's size.
 """
 
 from __future__ import annotations
@@ -28,13 +28,13 @@ _TAKES_MASK = re.compile(r"__\w+_sync|__syncwarp")
 _NARROW_TYPE = re.compile(r"(un)?signed( int)?|u?int|(std::)?u?int32_t")
 _NAMES_LANES = re.compile(r"warp|wave|lanes", re.IGNORECASE)
 _USUAL_CONSTANTS = {r"(?i)k?_*warp_?(size|sz)": 32, r"(?i)k?_*(full|final)\w*mask": 0xFFFFFFFF}
-"""The values of names that another file defines."""
+"""The usual values of these names, for when another file defines them."""
 _FOR_ANY_WAVE = {
     **dict.fromkeys([("%", 32), ("/", 32), ("*", 32), ("+=", 32), ("<", 32), (">=", 32)], "warpSize"),
     ("&", 31): "(warpSize - 1)",
     ("==", 31): "warpSize - 1",
 }
-"""For an operator and a number beside a thread's index."""
+"""For an operator and a number that are applied to a thread's index, the text to replace the number."""
 _MASK = "a mask of 32 bits loses lanes 32 to 63"
 _SIZE = "this takes a wave for 32 lanes"
 _STEPS = "these shuffles span only 32 lanes"
@@ -73,7 +73,7 @@ class _Line(Hip):
         return Assumption(at, label, changes, f"`{text}` in place of `{self.source.text_of(marked)}`")
 
     def _suspects(self, node: Node) -> Iterator[tuple[str, Node, str]]:
-        """Each with its label, and with the text for its place or for a line before it."""
+        """Each suspect's label and node, with its replacement or a line to insert before it."""
         field = node.child_by_field_name
         if node.type == "identifier" and self._names_wave_size(node):
             yield _SIZE, node, "warpSize"
@@ -141,7 +141,7 @@ class _Line(Hip):
         return _number(self.text(node)) if node.type == "number_literal" else None
 
     def _value(self, node: Node) -> int | None:
-        """Of a number, or of a name that is defined as one."""
+        """The value of a number, or of a name that is defined as one."""
         if node.type != "identifier":
             return _number(self.source.text_of(node))
         name = self.text(node)
@@ -156,7 +156,10 @@ class _Line(Hip):
         return _number(texts[0]) if len(set(texts)) == 1 else None
 
     def _names_wave_size(self, node: Node) -> bool:
-        """`warpSize` is no constant expression, so the size of an array stays as it is."""
+        """Whether this names the wave's size, where `warpSize` can replace it.
+
+        That is no constant expression.
+        """
         needs_constant = any(
             each.type in ("array_declarator", "template_argument_list") for each in ancestors(node)
         )

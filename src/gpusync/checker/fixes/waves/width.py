@@ -1,6 +1,7 @@
 """Tell whether a fault comes from the size of a wave, by checking the same source on 32 lanes.
 
-That run is also the judge of the rewrite, which may well clear the fault and yet compute something else.
+A rewrite must also give the results of that run, since it could clear the fault and yet compute something
+else.
 """
 
 from __future__ import annotations
@@ -50,7 +51,10 @@ class Width:
 
 
 def for_any_wave(found: Sequence[Assumption]) -> Spelling | None:
-    """Half a change could hide the fault, so there is none unless it covers every assumption."""
+    """Give the rewrite for waves of any size, but only if it covers every assumption.
+
+    Less could hide the fault.
+    """
     if not found or not all(each.changes for each in found):
         return None
     advice = ", ".join(dict.fromkeys(each.advice for each in found))
@@ -63,9 +67,10 @@ def first_run(exploration: Exploration) -> Run | None:
 
 
 def has_same_results(subject: Subject, narrow: Run, after: Exploration) -> bool:
-    """Inputs of zeros hide a difference, so the runs must change something and access the same bytes.
+    """Whether the runs on 32 and 64 lanes access the same bytes, and give the same outputs.
 
-    Both must be the engine's runs, since a sweep's footprints have more of the reads.
+    They must also change something, since inputs of zeros would hide a difference. Both must be the engine's
+    runs, since a sweep's footprints have more of the reads.
     """
     wide, inputs = first_run(after), (each.contents for each in subject.allocations)
     if wide is None or all(map(np.array_equal, narrow.outputs, inputs)):

@@ -1,4 +1,4 @@
-"""Make one load, store or update for all the active threads. No pointer of a kernel's is ever followed."""
+"""Make one load, store or update for all the active threads. A kernel's pointer is never dereferenced."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _CLEARED_BYTES = 8
 
 @function(inline=False)
 def access(worker: Worker, step: Step) -> U32:
-    """After a PAUSED or an UNOPENED, call this again.
+    """Make a step's access. After a PAUSED or an UNOPENED, call this again.
 
     Most often all the addresses lie in one array. Otherwise the threads go in parts, an array at a time.
     """
@@ -147,7 +147,10 @@ def _access_region(worker: Worker, step: Step, region: Region, members: Threads,
 
 @function
 def _note_place(worker: Worker, step: Step, address: U64) -> None:
-    """The block is part of the place, since which block a worker ran before depends on the cores."""
+    """Note whether the step has moved to a new global address, which shows that the block makes progress.
+
+    The block is hashed in too, since which block a worker ran before depends on the cores.
+    """
     last, place = Row64.at(worker.address + u64(step.last_place)), address + mix(u64(worker.block))
     if last[0] != place:
         last[0], worker.moved_at = place, worker.work

@@ -34,7 +34,7 @@ TICK = 1 << TICK_AT
 
 @function
 def first_tick(block: I64) -> U64:
-    """Ticks are kept as a cell has them, so each is above all those of earlier blocks."""
+    """A block's first tick, shifted as in a cell, so that it is above all the ticks of earlier blocks."""
     return u64(block + 1) << BLOCK_AT
 
 

@@ -143,7 +143,7 @@ def _shuffle(results: Any, values: Any, sources: Row32, group: U64) -> Bool:
 
 @function
 def _watch_halves(worker: Worker, source: U32) -> None:
-    """The engine looks into any kernel whose reductions may have been written for 32 lanes."""
+    """Note the shuffles that may belong to a reduction for 32 lanes, which only the engine can judge."""
     grid = worker.grid
     if source >= HALF and not grid.joins_halves:
         grid.joins_halves = True

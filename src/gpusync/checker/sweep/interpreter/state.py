@@ -100,7 +100,7 @@ class Step(Struct):
     """Updates of one variant commute with each other."""
     target: U32
     last_place: U32
-    """Where the `Worker` keeps a hash of the block and the address of this access's last turn."""
+    """Where the `Worker` keeps a hash of the block and the address of this step's last access."""
     offsets: Ptr[U32]
     """Where the operands and then the results are, from the start of the `Worker`."""
     operation: U64

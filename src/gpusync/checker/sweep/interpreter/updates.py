@@ -27,7 +27,7 @@ YIELDS = 1 << 10
 
 @function
 def admit(worker: Worker, step: Step, region: Region, members: Threads) -> U32:
-    """Updates leave the schedule no choice only if all those of one array commute."""
+    """Check that the array's updates all commute, and that the queue has room for these."""
     variant = u64(1) << u64(step.variant)
     if (
         atomic_load(region.variants, 0, "relaxed") != variant
