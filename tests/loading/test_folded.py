@@ -11,8 +11,8 @@ import gpusync as gs
 from gpusync.frontends.ptx.module import PtxModule
 from gpusync.loading.compilers import nvcc
 from gpusync.loading.compilers.inputs import Inputs
+from gpusync.loading.cuda_source import cuda_file
 from gpusync.loading.lost_stores import lines_without_stores
-from gpusync.loading.second_build import cuda_file
 from tests.programs.test_agents import runner
 
 SOURCE = Path(__file__).with_name("folded.cu")

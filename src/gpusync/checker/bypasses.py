@@ -135,7 +135,11 @@ def _watch(module: ModuleType) -> None:
         tell, hears_stand_in, amd_chip = _listeners[-1]
         if isinstance(launcher.plan, str):
             reason = f"{launcher.plan}; turn that off"
-        elif hears_stand_in and discovery.has_stand_in and not (amd_chip and launcher.plan is _triton_plan):
+        elif (
+            hears_stand_in
+            and discovery.has_simulated_gpus
+            and not (amd_chip and launcher.plan is _triton_plan)
+        ):
             return own()
         else:
             try:

@@ -1,1 +1,1 @@
-"""Kernels that were written for another compiler: CUDA C++, PTX, Triton, Numba and CuPy."""
+"""Load kernels written for another compiler: CUDA C++, PTX, HIP, OpenCL C, Triton, Numba and CuPy."""

@@ -1,4 +1,4 @@
-"""`load` and `loads`: from a file, a text or another library's object to kernels of gpusync's."""
+"""`load` and `loads`, which make gpusync kernels from a file, a text or another library's kernel object."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from gpusync.loading.compilers import clang, nvcc
 from gpusync.loading.compilers.builds import Defines, Folders, Options, including
 from gpusync.loading.compilers.nvcc_edited import name_for, text_ptx, with_name
 from gpusync.loading.compilers.opencl import OpenClBuild
+from gpusync.loading.cuda_source import CudaSource, cuda_file
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import LoadedKernel
 from gpusync.loading.module import Module
 from gpusync.loading.numba_kernels import NumbaKernel
 from gpusync.loading.retargeting import Retargeting, Source, arch_for
-from gpusync.loading.second_build import CudaSource, cuda_file
 from gpusync.loading.triton_kernels import TritonKernel
 from gpusync.runtime.discovery import gpus
 from gpusync.runtime.launch.kernel import Kernel
@@ -90,7 +90,7 @@ def build_for(
 
 
 def module_in(path: Path, build: Options, instances: Sequence[str] = (), follows: bool = False) -> Module:
-    """If it `follows`, a source is compiled again for each other GPU or target."""
+    """Compile or read a file. With `follows`, a source is compiled again for each other GPU or target."""
     suffix = path.suffix.lower()
     if suffix not in (".ptx", *_FOR_AMD, *_CPP):
         known = "CUDA C++ ends in .cu, HIP in .hip, OpenCL C in .cl, PTX in .ptx and LLVM IR in .ll"
@@ -120,6 +120,10 @@ def _library_of(value: object) -> str:
 
 
 def foreign_kernel(value: Any, build: Options, follows: bool = False) -> Kernel | None:
+    """Wrap a Triton, Numba or CuPy kernel, or return None for any other value.
+
+    See `module_in` for `follows`.
+    """
     library, adapted = _library_of(value), _following if follows else _adapted
     if library == "triton" and hasattr(value, "run"):
         return adapted(TritonKernel, value, build.arch)

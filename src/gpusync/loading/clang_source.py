@@ -12,18 +12,17 @@ from dataclasses import replace
 from gpusync.frontends.llvm.module import LlvmModule
 from gpusync.loading.compilers.clang import HipBuild
 from gpusync.loading.compilers.inlining import inlined
-from gpusync.loading.compilers.inputs import Inputs
+from gpusync.loading.compilers.inputs import UserFiles
 from gpusync.loading.edited.files import AS_WRITTEN, SOURCE_CHANGED, CannotRecompileError, Files, Variation
 from gpusync.loading.image import Image
 
 
 class ClangSource:
-    """A text for clang, which remembers the files that went into its first build."""
+    """A source text for clang, with a record of the user's files that went into its first build."""
 
     def __init__(self, build: HipBuild, text: str, what: object) -> None:
         self._build, self._text, self._what = build, text, what
-        self._inputs = Inputs()
-        self._users_texts: dict[str, str] = {}
+        self._files = UserFiles()
 
     def image(self, file: str, instances: Sequence[str]) -> Image:
         named = tuple(instances)
@@ -32,11 +31,11 @@ class ClangSource:
 
     @property
     def has_changed(self) -> bool:
-        return self._inputs.users_texts() != self._users_texts
+        return self._files.have_changed
 
     def first(self, instances: Sequence[str] = ()) -> bytes:
-        bitcode, self._inputs = self._build.bitcode(self._text, self._what, instances)
-        self._users_texts = self._inputs.users_texts()
+        bitcode, inputs = self._build.bitcode(self._text, self._what, instances)
+        self._files = UserFiles(inputs)
         return bitcode
 
     def again(self, variation: Variation, files: Files, instances: Sequence[str] = ()) -> bytes:
@@ -47,6 +46,6 @@ class ClangSource:
 
 
 def clang_image(module: LlvmModule, bitcode: Callable[[Variation, Files], bytes]) -> Image:
-    """`bitcode` compiles the module's source again."""
+    """An image of the module, whose source `bitcode` compiles again when another build is needed."""
     text = functools.lru_cache(maxsize=8)(lambda variation, files: inlined(bitcode(variation, files)))
     return Image(module, functools.partial(text, AS_WRITTEN), varied=text)

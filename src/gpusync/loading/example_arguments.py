@@ -1,4 +1,4 @@
-"""A first value for each of a kernel's parameters, as the command line takes one."""
+"""Suggest an example value for each of a kernel's parameters, written as `--arg` takes it."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def example(entry: Entry, parameter: Declaration) -> str:
 
 
 def _of_type(type_: str, code: CppSource | None, depth: int = 0) -> str:
-    """Empty for a type that the source does not spell out."""
+    """An example value of a C++ type, or an empty text if the source does not define the type."""
     if type_ in ("CUtensorMap", "CUtensorMap_st"):
         return "tensor_map(float32[64,32],(8,32))"
     base = type_.removesuffix("*")

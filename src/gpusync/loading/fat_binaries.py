@@ -11,11 +11,13 @@ import lz4.block
 import zstandard
 
 from gpusync.ir.source import CompileError
-from gpusync.loading.compilers.nvcc import capability
+from gpusync.loading.compilers.nvcc import capability, rank
 
 HEADER = struct.Struct("<I2xHQ")
 """A fat binary's magic number, and the sizes of its header and of its images."""
 MAGIC = 0xBA55ED50
+WRAPPER_MAGIC = 0x466243B1
+"""The start of the wrapper, the struct through which nvcc's host code points at a fat binary."""
 ADD_PTX = (
     "add a virtual architecture, as with nvcc's `-gencode arch=compute_90,code=compute_90`, "
     "or CMake's `-DCMAKE_CUDA_ARCHITECTURES=90`, with no `-real`"
@@ -53,7 +55,7 @@ class PtxImage(NamedTuple):
         return os.fsdecode(data.rstrip(b"\0"))
 
     def runs_on(self, gpu: str) -> bool:
-        """PTX ISA 11.1.2: an `a` target suits just its own GPU, and an `f` target the later of its family."""
+        """PTX ISA 11.1.2: an `a` target runs only on its own GPU, and an `f` target only in its family."""
         own, theirs = capability(self.arch), capability(gpu)
         if self.arch.endswith("a"):
             return own == theirs
@@ -61,11 +63,11 @@ class PtxImage(NamedTuple):
 
 
 def images(data: bytes | memoryview) -> Iterator[PtxImage]:
-    """Of the fat binaries that lie one after another in `data`. Nothing is copied or decompressed."""
+    """The PTX images in the consecutive fat binaries of `data`. Nothing is copied or decompressed."""
     view, start = memoryview(data), 0
     while start + HEADER.size <= len(view):
         magic, header, size = HEADER.unpack_from(view, start)
-        if magic != MAGIC:  # The linker pads them.
+        if magic != MAGIC:  # The linker pads between fat binaries.
             start += 8
             continue
         at, start = start + header, start + max(header + size, HEADER.size)
@@ -79,6 +81,6 @@ def images(data: bytes | memoryview) -> Iterator[PtxImage]:
 
 
 def best_image(among: Iterable[PtxImage], gpu: str) -> PtxImage | None:
-    """The newest that the GPU can run, as its driver would choose."""
+    """The newest image that the GPU can run, which its driver would choose."""
     suitable = (each for each in among if each.runs_on(gpu))
-    return max(suitable, key=lambda each: (capability(each.arch), "fa".find(each.arch[-1])), default=None)
+    return max(suitable, key=lambda each: rank(each.arch), default=None)

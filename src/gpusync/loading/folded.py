@@ -1,4 +1,4 @@
-"""Find the shared variables and stores that nvcc has removed from a kernel, and a program that has them."""
+"""Find the shared variables and stores that nvcc has optimised away, and a program that still has them."""
 
 from __future__ import annotations
 
@@ -17,14 +17,17 @@ from gpusync.loading.shapes import with_shapes
 
 
 class SecondModule:
-    """A module's twin from the build without optimisation, which is made when it is first needed."""
+    """The same module as nvcc builds it without optimisation. It is compiled when first needed."""
 
     def __init__(self, first: PtxModule, rebuild: Rebuild, may_lose_variables: Callable[[], bool]) -> None:
         self._first, self._rebuild, self._may_lose_variables = first, rebuild, may_lose_variables
         self.unfolded: Callable[[str, Program, bool, str | None], Unfolded | None] = functools.cache(
             self._unfolded
         )
-        """Raises CannotRecompileError if there is no telling whether the kernel has lost anything."""
+        """Gives a kernel's unoptimised program, or None if the optimiser removed nothing of interest.
+
+        Raises CannotRecompileError if that cannot be determined.
+        """
 
     @functools.cached_property
     def _module(self) -> PtxModule | None:
@@ -38,18 +41,21 @@ class SecondModule:
         try:
             if not (lines or self._may_lose_variables()) or not (module := self._module):
                 return None
-            twin = same_kernel(self._first, symbol, module)
-            lost = _lost(module.shared_variables(twin), self._first.shared_variables(symbol))
+            counterpart = same_kernel(self._first, symbol, module)
+            lost = _lost(module.shared_variables(counterpart), self._first.shared_variables(symbol))
             if not (lost or lines):
                 return None
-            program = with_shapes(module.program(twin, cooperative), source)
+            program = with_shapes(module.program(counterpart, cooperative), source)
         except CompileError as error:
             raise CannotRecompileError(error.message.splitlines()[0].rstrip(":")) from None
-        recompile = functools.partial(edited_program, module, self._rebuild, twin, cooperative)
+        recompile = functools.partial(edited_program, module, self._rebuild, counterpart, cooperative)
         return Unfolded(program, frozenset(map(readable, lost)), lines, recompile)
 
 
 def _lost(written: set[str], kept: set[str]) -> list[str]:
-    """An array that was split into scalars is lost too. Symbols differ between builds, but names do not."""
+    """The shared variables in `written` that `kept` lacks, including arrays that were split into scalars.
+
+    Variables are compared by name, since their symbols differ between builds.
+    """
     missing = Counter(map(lasting_name, written)) - Counter(map(lasting_name, kept))
     return [symbol for symbol in written if missing[lasting_name(symbol)]]

@@ -1,4 +1,4 @@
-"""A module, with the state of its variables on each device."""
+"""One build of a module, with the state of its variables on each device."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Image:
         self.rebuild = rebuild
         self.second = second
         self.varied = varied
-        """As `rebuild`, for the other builds of a module that clang has compiled."""
+        """Like `rebuild`, for a module from clang, which can also be optimised or built for another chip."""
         self.on_gpus: dict[Device, Any] = {}
         """The driver's handle for the module, on each GPU that has loaded it."""
         self.written: dict[str, bytes] = {}

@@ -1,4 +1,4 @@
-"""Act just before or after another library's module is imported, without importing it."""
+"""Run a callback just before or after another library's module is imported, without importing it."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class _Finder:
 
 
 class _Loader:
-    """Another finder's loader may serve many modules, so it is not changed itself."""
+    """Wraps a loader to run the callbacks. The loader may serve many modules, so it is not patched."""
 
     def __init__(self, loader: Any, name: str) -> None:
         self._loader, self._name = loader, name

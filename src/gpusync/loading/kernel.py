@@ -99,7 +99,7 @@ class Entry:
         cooperative: bool,
         dimensions: int = 1,
     ) -> Call:
-        """`values` are the arguments as the user gave them, which need not be one to a parameter."""
+        """Pack `arguments`. `values` are what the user gave, where one value may fill several parameters."""
         packer = Packer(self.signature.size)
         for parameter, value in arguments:
             packer.add(parameter, value, self._loads(parameter.slot.name) if parameter.slot.is_struct else {})
@@ -117,6 +117,8 @@ def _extent(view: View) -> Extent:
 
 
 class ModuleVariant(Variant):
+    """A loaded kernel, specialised for the positions of its array arguments and its sizes of local memory."""
+
     def __init__(
         self,
         entry: Entry,
@@ -182,10 +184,10 @@ class ModuleVariant(Variant):
 
 
 class LoadedKernel(Kernel):
-    """A kernel from another compiler, which has a say in the launch's sizes, given the arguments."""
+    """A kernel from another compiler, which may adjust a launch's sizes once it has seen the arguments."""
 
     retarget: Callable[[str], LoadedKernel | None] | None = None
-    """Gives the kernel as it is compiled for a target, if that is not this one. None if `arch` was given."""
+    """Gives this kernel compiled for a target, or None if this build serves. Unset if `arch` was given."""
 
     def for_target(self, target: str | None) -> LoadedKernel:
         return (self.retarget(target) if target and self.retarget else None) or self
@@ -209,6 +211,8 @@ class LoadedKernel(Kernel):
 
 
 class LoadedLaunch(Launch):
+    """A launch whose build and final sizes are chosen at each call, from the arguments."""
+
     def __init__(self, kernel: LoadedKernel, asked: Launch) -> None:
         super().__init__(kernel, asked.geometry, asked.placement, asked.shortcuts)
         self.stream_owner = asked.stream_owner

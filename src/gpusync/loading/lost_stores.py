@@ -26,13 +26,13 @@ Line = tuple[str, int]
 
 _STORES = (Op.STORE, Op.ATOMIC_STORE)
 _ASSIGNMENTS = {"assignment_expression": "left", "update_expression": "argument"}
-"""The field of each that holds its target."""
+"""For each kind of node that assigns, the tree-sitter field that holds its target."""
 _BUILT_IN = re.compile(r"__|atomic|assert|printf|[A-Z_]+$")
 _SYNCHRONIZES = re.compile(r"sync|fence|barrier|atomic|wait")
 
 
 def lines_without_stores(program: Program, source: str | None) -> frozenset[Line]:
-    """The updates of memory that have left no store in the program, and the calls that have left nothing."""
+    """The lines of updates that have left no store in the program, and of calls that have left no code."""
     stores = Counter(each.span.user for each in program.instructions() if each.op in _STORES)
     # Each inlined copy of a function is optimised by itself.
     copies: dict[tuple[str, Span | None], Counter[int]] = defaultdict(Counter)
@@ -107,7 +107,7 @@ def _may_update(code: CppSource, name: str) -> bool:
 
 
 def _updates(code: CppSource, function: Node) -> dict[tuple[int, int], int]:
-    """For the lines of each assignment that may restore an old value, how many stores they should have."""
+    """The lines of each assignment that may restore an old value, with the stores to expect there."""
     by_target: dict[str, list[tuple[Node, Node]]] = defaultdict(list)
     for node in descendants(function):
         if node.type in _ASSIGNMENTS and (target := node.child_by_field_name(_ASSIGNMENTS[node.type])):
@@ -135,7 +135,7 @@ def _replaces(code: CppSource, later: Node, earlier: Node) -> bool:
 
 
 def _is_memory(code: CppSource, target: Node) -> bool:
-    """False only for the function's own variables, with their elements and fields."""
+    """Whether a target may be in memory. Only local variables, their elements and their fields are not."""
     subscripts = 0
     while target.type != "identifier":
         if operator_of(target) in ("*", "->") or not target.named_children:

@@ -85,7 +85,7 @@ class Module:
         return kernel
 
     def _entry(self, name: str, target: str | None = None) -> Entry:
-        # Every launch comes this way.
+        # Every launch calls this, so the lock is taken only to make a new entry.
         if entry := self._entries.get((name, target)):
             return entry
         with delaying_forks(), self._lock:
@@ -154,39 +154,43 @@ def _variables(image: Image) -> list[str]:
     return [symbol for symbol in image.module.variables if INSTANCE not in symbol]
 
 
-def _twins(old: Image, new: Image) -> dict[str, str]:
+def _counterparts(old: Image, new: Image) -> dict[str, str]:
     """For each variable in one build of a source, its symbol in another."""
     renamed = {names.readable(symbol): symbol for symbol in new.module.variables}
-    return {symbol: twin for symbol in _variables(old) if (twin := renamed.get(names.readable(symbol)))}
+    return {
+        symbol: counterpart
+        for symbol in _variables(old)
+        if (counterpart := renamed.get(names.readable(symbol)))
+    }
 
 
 def _write_each(old: Image, written: Mapping[str, bytes], new: Image, device: Device | None) -> None:
     """Write to one build what the host has written to the variables of another."""
-    for symbol, twin in _twins(old, new).items():
+    for symbol, counterpart in _counterparts(old, new).items():
         if symbol not in written:
             continue
-        if len(data := written[symbol]) > (size := new.module.variable(twin).size or 0):
+        if len(data := written[symbol]) > (size := new.module.variable(counterpart).size or 0):
             raise ValueError(
                 f"{names.readable(symbol)} has {size} bytes on {new.module.target}, and was given "
                 f"{len(data)}; write it for one device at a time"
             )
-        new.write(twin, data, device)
+        new.write(counterpart, data, device)
 
 
 def _alike(old: Image, new: Image) -> Iterator[tuple[str, str]]:
-    """The twins whose bytes can pass from one build to the other."""
-    for symbol, twin in _twins(old, new).items():
+    """The pairs from `_counterparts` whose bytes can be copied from one build to the other."""
+    for symbol, counterpart in _counterparts(old, new).items():
         # A GPU also runs a module that has variables which the front end cannot read.
         with contextlib.suppress(CompileError):
             variable = old.module.variable(symbol)
             # A variable whose initial value holds an address would point into the old image.
-            if not variable.addresses and variable.size == new.module.variable(twin).size:
-                yield symbol, twin
+            if not variable.addresses and variable.size == new.module.variable(counterpart).size:
+                yield symbol, counterpart
 
 
 def _carry_over(old: Image, new: Image, device: Device) -> None:
-    for symbol, twin in _alike(old, new):
-        new.write(twin, old.read(symbol, device), device)
+    for symbol, counterpart in _alike(old, new):
+        new.write(counterpart, old.read(symbol, device), device)
 
 
 def _start_from(first: Image, new: Image) -> None:
@@ -195,8 +199,8 @@ def _start_from(first: Image, new: Image) -> None:
     A variable whose size or initial value depends on the target keeps a copy of its own.
     """
     _write_each(first, first.written, new, None)
-    for symbol, twin in _alike(first, new):
-        original, variable = first.module.variable(symbol), new.module.variable(twin)
+    for symbol, counterpart in _alike(first, new):
+        original, variable = first.module.variable(symbol), new.module.variable(counterpart)
         if original.initial == variable.initial:
             MODULE_MEMORY.bytes_of(original)
             MODULE_MEMORY.share(variable, original)

@@ -66,12 +66,12 @@ def split_parameters(text: str) -> tuple[str, list[str]]:
 
 
 def qualified(symbol: str) -> str:
-    """`ns::k<float, 2>`"""
+    """The name without its parameters, as in `ns::k<float, 2>`."""
     return split_parameters(readable(symbol))[0]
 
 
 def identifier(symbol: str) -> str:
-    """`k`"""
+    """The bare name, as in `k`."""
     name, count = _without_arguments(qualified(symbol)), 1
     while count:
         name, count = re.subn(r"<[^<>]*>", "", name)
@@ -103,11 +103,12 @@ def is_instance(name: str) -> bool:
 
 
 def _is_inside(name: str, symbol: str) -> bool:
-    """`k<int>` names a template of its own, and no part of `block<int>`."""
+    """Whether `name` only ends a longer identifier in the symbol, as `k<int>` ends `block<int>`."""
     return re.search(rf"\w{re.escape(_plain(name))}", _plain(readable(symbol))) is not None
 
 
 def the_one(name: str, symbols: list[str], what: str, where: object, hint: str = "") -> str:
+    """The only symbol that `name` matches. Otherwise raises NameNotFound, which lists the candidates."""
     found = matching(name, symbols)
     if len(found) == 1:
         return found[0]

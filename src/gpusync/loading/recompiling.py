@@ -1,4 +1,4 @@
-"""A kernel's program as edited text gives it, whichever language the kernel is in."""
+"""Compile a kernel again, from edited text or in another build, whichever language it is in."""
 
 from __future__ import annotations
 

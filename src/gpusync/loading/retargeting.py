@@ -54,7 +54,7 @@ def arch_for(build: Options, target: str) -> str:
 
 
 class Retargeting:
-    """A source, for each target."""
+    """Compiles a source again for each target that needs a build of its own."""
 
     def __init__(self, build: Options, first: Source, source_for: Callable[[Options], Source]) -> None:
         # The process may be in another folder by the time that it compiles again.
@@ -67,7 +67,7 @@ class Retargeting:
         first, arch = self._build.arch, arch_for(self._build, target)
         if arch == first:
             return None
-        # A newer GPU can run an older one's PTX, and does so if nothing better can be had.
+        # A newer GPU can run an older one's PTX, which is the fallback if no new build can be made.
         can_run_first = not clang.is_amd(arch) and nvcc.capability(arch) > nvcc.capability(first)
         if self._first.has_changed:
             if can_run_first:
@@ -86,8 +86,8 @@ class Retargeting:
 def gpu_target(asked: Placement, arguments: Iterable[object]) -> str | None:
     """The name of the target of the GPU that a launch goes to, or None for the CPU.
 
-    `choose_device` needs packed arguments, and packing needs the compiled kernel. So this takes the first
-    array's word, and leaves every refusal to those two.
+    `choose_device` needs packed arguments, and packing needs the compiled kernel. So this function goes by
+    the first array's device, and leaves all errors to those later steps.
     """
     device = asked.device
     if device is None:

@@ -32,7 +32,7 @@ from gpusync.targets.lookup import target_named
 
 @dataclass(frozen=True)
 class _Tensor:
-    """All that Triton asks of a tensor."""
+    """The only attributes of a tensor that Triton reads."""
 
     address: int
     dtype: str

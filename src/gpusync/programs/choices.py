@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 class Choices(NamedTuple):
     kernels: Sequence[str] = ()
-    """If it names any, only they are checked."""
+    """The kernels to check, or none for all of them."""
     every_launch: bool = False
     """Whether each launch gets every schedule, however many came before."""
     output_to_stderr: bool = False
@@ -17,4 +17,4 @@ class Choices(NamedTuple):
     samples: bool = False
     """Whether the later repeats of a launch are checked only now and then, even on new data."""
     multiprocessors: int | None = None
-    """How many each GPU says that it has, if not as many as the largest of its kind."""
+    """The number of multiprocessors that each GPU reports. By default, that of the largest of its kind."""

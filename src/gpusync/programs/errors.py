@@ -1,4 +1,4 @@
-"""The two ways in which a call does not succeed."""
+"""The two ways in which a call can fail: with an error code, or by ending the check."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Error(Enum):
 
 
 class Refused(Exception):
-    """A call returns an error. The program hears of it, and goes on."""
+    """The call returns an error code to the program, which goes on."""
 
     def __init__(self, error: Error, reason: str = "") -> None:
         super().__init__(error.name)
@@ -63,7 +63,7 @@ class Refused(Exception):
 
 
 class NotModelled(Exception):
-    """Why the run cannot go on."""
+    """The check cannot go on. The message says why."""
 
 
 def require(condition: object, otherwise: Error = Error.INVALID_VALUE, reason: str = "") -> None:
@@ -72,6 +72,7 @@ def require(condition: object, otherwise: Error = Error.INVALID_VALUE, reason: s
 
 
 STOPS = (NotModelled, CompileError, MemoryError)
+"""The exceptions that stop a check and make its verdict inconclusive."""
 
 
 def reason_for(error: Exception) -> str:

@@ -1,6 +1,6 @@
 """Start a program, serve each of its processes that uses a GPU, and report on all of it.
 
-What serves a process is imported only once that has started, so the two start side by side.
+The server's modules are imported only after the process has started, so that both start at once.
 """
 
 from __future__ import annotations
@@ -41,13 +41,14 @@ from gpusync.targets.lookup import target_named
 class Ran(NamedTuple):
     report: Report
     status: int | None
-    """The program's own, or minus the signal that killed it, if all that it did was checked and is clean."""
+    """The program's exit status, or minus the signal that killed it. None unless the verdict is clean."""
 
 
 def run_program(recipe: Recipe, arguments: Sequence[str], settings: Settings, choices: Choices) -> Ran:
-    """A program that cannot be built raises CompileError.
+    """Build a program from its sources, and run it. Raises CompileError if it cannot be built.
 
-    The settings' `progress` is given an empty text whenever the program is about to go on, and so may print.
+    `settings.progress` is given an empty text, which clears its line, whenever the program may be about to
+    print.
     """
     with _scratch() as scratch:
         built = build(recipe, covered(), scratch, settings.progress, _load_engine)
@@ -58,7 +59,7 @@ def run_program(recipe: Recipe, arguments: Sequence[str], settings: Settings, ch
 
 
 def run_binary(command: Sequence[str], gpu: str | None, settings: Settings, choices: Choices) -> Ran:
-    """Run an executable or a script. One that is known not to work raises ValueError."""
+    """Run an executable or a script. Raises ValueError if it is known not to work."""
     if gpu and is_amd(target_named(gpu).name):
         raise ValueError(
             f"--target {gpu} is for a HIP program's sources, since a built one holds only machine code; "
@@ -66,9 +67,9 @@ def run_binary(command: Sequence[str], gpu: str | None, settings: Settings, choi
         )
     with _scratch() as scratch:
         program = binaries.find(command[0])
-        stand_in = binaries.glue_for(program, covered(), scratch)
+        library = binaries.glue_for(program, covered(), scratch)
         start = preloading(program.absolute(), command, choices.output_to_stderr)
-        return _Run(stand_in, None, gpu, settings, choices).of(start)
+        return _Run(library, None, gpu, settings, choices).of(start)
 
 
 def execute(built: Built, command: Sequence[str], settings: Settings, choices: Choices) -> Report:
@@ -82,11 +83,11 @@ def _run_built(built: Built, command: Sequence[str], settings: Settings, choices
 
 
 def serve_parent(start: Start, settings: Settings, choices: Choices, mailbox: Mailbox | None) -> None:
-    """Serve the Python process that has started this one. It asks for its reports, or `mailbox` gets them."""
+    """Serve this process's parent, a Python program. `mailbox`, if given, gets each report unasked."""
     with _scratch() as scratch:
-        stand_in = glue.write(scratch, covered())
+        library = glue.write(scratch, covered())
         gpu = settings.target if settings.target.startswith("sm_") else DEFAULT_TARGET
-        _Run(stand_in, None, gpu, settings, choices, mailbox).of(start)
+        _Run(library, None, gpu, settings, choices, mailbox).of(start)
 
 
 def _load_engine() -> None:
@@ -97,7 +98,7 @@ def _load_engine() -> None:
 
 
 def covered() -> tuple[str, ...]:
-    """The names of the calls that the stand-in GPUs serve."""
+    """The names of the calls that the simulated GPUs serve."""
 
     def list_calls() -> tuple[str, ...]:
         from gpusync.programs.api.everything import COVERED
@@ -116,18 +117,18 @@ def _scratch() -> Iterator[Path]:
 
 
 class _Run:
-    """The processes that use CUDA are served one after another, each with GPUs of its own."""
+    """One run of a command. Its processes that use CUDA are served in turn, each with its own GPUs."""
 
     def __init__(
         self,
-        stand_in: Glue,
+        library: Glue,
         built: Built | None,
         gpu: str | None,
         settings: Settings,
         choices: Choices,
         mailbox: Mailbox | None = None,
     ) -> None:
-        self._glue, self._built, self._gpu = stand_in, built, gpu
+        self._glue, self._built, self._gpu = library, built, gpu
         self._settings, self._choices, self._mailbox = settings, choices, mailbox
         self._reports: list[Report] = []
         self._shortfalls: list[str] = []
@@ -138,7 +139,7 @@ class _Run:
         status = None
         with contextlib.closing(family):
             try:
-                # Instrumented code is followed from its start, since its threads' order counts.
+                # An instrumented program is served from its start, since the order of its threads matters.
                 first = family.next_caller(is_early=self._built is not None)
                 while first and self._serve(family, first):
                     first = family.next_caller()
@@ -160,7 +161,7 @@ class _Run:
         return Ran(Report.merge([Report([], [], [], limit=limit), checked]), status if is_clean else None)
 
     def _serve(self, family: Family, first: Arrival) -> bool:
-        """False if the process had to be stopped."""
+        """Serve one process to its end. False if it had to be stopped."""
         built, executable = self._built, Path(os.readlink(f"/proc/{first.channel.pid}/exe"))
         if not built or executable != built.executable.resolve():
             files = dict.fromkeys(mapping.file for mapping in mappings(first.channel.pid))
@@ -170,7 +171,7 @@ class _Run:
             stack.callback(os.close, shared_file)
             try:
                 process = stack.enter_context(contextlib.closing(Process(built, family, first, shared_file)))
-                # The program's own code runs beside our imports, unless its accesses are to be followed.
+                # Let the program run while we import the server, unless its accesses have to be followed.
                 if not built.is_instrumented:
                     process.let_start()
                 import_numpy()

@@ -47,12 +47,12 @@ class Server:
         self._is_idle = False
         """Whether the host has gone quiet, as when it waits for a host function. Work then runs on."""
         self.crash = ""
-        """Where the process had a segmentation fault, as the end of a phrase."""
+        """Where the process had a segmentation fault, as in " at app.cu:12"."""
         self.was_stopped = False
         self._queue.before_call = self._print
 
     def run(self, has_failed: Callable[[], bool]) -> Report:
-        """`has_failed` is asked once the process has ended."""
+        """Serve the process until it ends, and report. `has_failed` then says whether its status was bad."""
         limit, has_ended, failed = "", False, False
         try:
             try:
@@ -79,7 +79,7 @@ class Server:
         return self._runtime.take_report(limit, failed)
 
     def _serve_or_stop(self) -> None:
-        """A Python program hears of a stop as an error, so that only its current test fails."""
+        """Serve one request. A stop reaches a Python program as an error, so that only one test fails."""
         try:
             self._serve_next()
         except STOPS as error:
@@ -157,7 +157,7 @@ class Server:
         return any(self._queue.has_run(each.wait.works) for each in self._blocked.values())
 
     def _wake(self, is_quiet: bool) -> None:
-        """Let the work run that threads wait for, and go on with the calls whose work has run."""
+        """Run the work that blocked threads wait for, and resume the calls whose work has run."""
         queue = self._queue
         if not self._any_woke() and not queue.is_storing:
             queue.run(until=self._any_woke)
@@ -173,7 +173,7 @@ class Server:
             self._watchdog.check(self._blocked.keys(), self._any_woke, None, 0)
 
     def _print(self) -> bool:
-        """Print what kernels have printed, if some thread is held that can do so."""
+        """Print the kernels' output through a thread that is waiting for us. False if there is none."""
         held = self._serving or next((each.request for each in self._blocked.values()), None)
         if held:
             self._process.serving = held

@@ -1,4 +1,4 @@
-"""Give one process its stand-in GPUs, and serve it until it ends."""
+"""Give one process its simulated GPUs, and serve it until it ends."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def serve(
     mailbox: Mailbox | None,
     has_failed: Callable[[], bool],
 ) -> Served:
-    """One of the process's threads must be waiting for an answer, since the GPUs are set up on it."""
+    """Serve a process. One of its threads must be waiting for an answer, since the setup runs on it."""
     kind = Runtime
     if is_amd(built.target):
         from gpusync.programs.api.hip.runtime import HipRuntime
@@ -60,7 +60,10 @@ class _Outlet:
     def __init__(self, mailbox: Mailbox, runtime: Runtime) -> None:
         self._mailbox, self._runtime = mailbox, runtime
         self._presence: Presence | None = None
-        """There is one while some launch has not been reported on."""
+        """Tells the parent that a check is under way.
+
+        It is set while some launch has not been reported on.
+        """
 
     def update(self) -> None:
         queue = self._runtime.queue

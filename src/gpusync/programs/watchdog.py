@@ -17,10 +17,10 @@ from gpusync.programs.process.child import STRONG, Process, Request
 from gpusync.programs.process.events import strong_access
 
 CASUAL_POLLS = 3
-"""A thread's state is only looked at after so many polls, since counting its stores slows the host down."""
+"""A thread's state is compared only after so many polls, since counting its stores slows the host."""
 QUIET_SECONDS = 1
 HURRY_SECONDS = 5
-"""After so long, the kernels' clock leaps although the host may yet act, so that their timeouts fire."""
+"""After so long, the kernels' clock jumps ahead so that their timeouts fire, though the host may yet act."""
 GIVE_UP_SECONDS = 60
 
 
@@ -57,7 +57,8 @@ class Watchdog:
             if only_waits:
                 raise NotModelled("the program was stopped, since its threads wait for ever")
             return
-        if blocked and waited > QUIET_SECONDS:  # A Python program's server hears of Ctrl-C only as it tells.
+        # A Python program's server notices Ctrl-C only when it reports progress.
+        if blocked and waited > QUIET_SECONDS:
             self._queue.launches.tell("a kernel waits for memory to change", waited / GIVE_UP_SECONDS)
         if only_waits or (waited > HURRY_SECONDS and not self._was_stuck):
             self._run_without_host(only_waits, any_woke, polls=poll is not None)
@@ -86,7 +87,7 @@ class Watchdog:
             return
         if executor.progress != self._progress:  # A host function may have started, which is yet to act.
             return
-        # On their way to being stuck, the kernels may have written what a thread polls. It must look again.
+        # Before they got stuck, the kernels may have written what a thread polls, so it must poll again.
         if only_waits and (self._was_stuck or not polls):
             executor.stop()
         self._was_stuck, self._polls = True, 0

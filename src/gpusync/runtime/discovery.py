@@ -13,14 +13,14 @@ from gpusync.runtime.drivers.gpu import Gpu
 _DRIVERS = {"cuda": cuda.search, "hip": hip.search}
 _CPU_LANES = {"cpu": 32, "cpu64": 64}
 _searching = threading.Lock()
-has_stand_in = False
+has_simulated_gpus = False
 """Whether this process's NVIDIA GPUs are the stand-ins of a check."""
 
 
-def admit_stand_in() -> None:
+def admit_simulated_gpus() -> None:
     """Its GPUs are then used for their arrays and by name, but are neither listed nor the default."""
-    global has_stand_in
-    has_stand_in = True
+    global has_simulated_gpus
+    has_simulated_gpus = True
     _search.cache_clear()
 
 
@@ -45,7 +45,7 @@ def cpu(lanes: int = 32) -> Device:
 
 def devices() -> list[Device]:
     """The devices present, best first: each GPU, then the CPU."""
-    return [*(gpu for gpu in gpus() if not (has_stand_in and gpu.platform == "cuda")), cpu()]
+    return [*(gpu for gpu in gpus() if not (has_simulated_gpus and gpu.platform == "cuda")), cpu()]
 
 
 def find_gpu(platform: str, ordinal: int) -> Gpu:
@@ -62,7 +62,7 @@ def find_device(device: object = None) -> Device:
     if isinstance(device, Device):
         return device
     if device is None:
-        return gpus()[0] if gpus() and not has_stand_in else devices()[0]
+        return gpus()[0] if gpus() and not has_simulated_gpus else devices()[0]
     name = str(device)
     if name in _CPU_LANES:
         return cpu(_CPU_LANES[name])

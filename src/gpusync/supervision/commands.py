@@ -1,4 +1,4 @@
-"""Run a built program or a script on stand-in GPUs, with any Python that it starts under supervision."""
+"""Run a built program or a script on simulated GPUs, with any Python that it starts under supervision."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ _STARTUP = str(Path(__file__).with_name("startup"))
 class PythonProcesses:
     def __init__(self) -> None:
         self._pythons: list[subprocess.Popen[Any]] = []
-        """These may not have imported gpusync yet."""
+        """The Python children that `subprocess` has started. They may not have imported gpusync yet."""
 
     @contextlib.contextmanager
     def inheriting(self, variable: str, value: str) -> Iterator[None]:
@@ -56,9 +56,9 @@ class PythonProcesses:
                 os.environ.update({} if old is None else {name: old})
 
     def awaited(self, known: list[int]) -> set[int]:
-        """The ids of the Python processes that are running, with those that are `known` to be.
+        """The ids of the running Python children, including those that the caller has `known` of.
 
-        It leaves out those that Python ends on its way out: daemons, and the server that forks.
+        Daemons and multiprocessing's fork server are left out, since Python ends them as it exits.
         """
         running = [each.pid for each in (*self._pythons, *_workers()) if _is_running(each)]
         forkserver = sys.modules.get("multiprocessing.forkserver")

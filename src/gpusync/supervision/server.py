@@ -1,4 +1,4 @@
-"""The process that is the stand-in GPUs of one supervised Python process, which starts it."""
+"""The server process that simulates the GPUs for one supervised Python process, its parent."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from gpusync.runtime.garbage import YOUNG_OBJECTS
 
 
 class _Parent:
-    """Implements `family.Child`. The process runs already, and is not this one's to end."""
+    """Implements `family.Child` for the parent, which is already running and must never be killed."""
 
     def __init__(self) -> None:
         self._pid = os.getppid()
@@ -48,10 +48,10 @@ class _Parent:
 def _progress(
     descriptor: int | None, signals: int | None, is_orphan: Callable[[], bool]
 ) -> Iterator[Callable[[str, float], None]]:
-    """A line now and then while one check lasts. A check that nobody will read ends the process.
+    """Show the progress of long checks, and exit if nobody is left to read the report.
 
     Ctrl-C or SIGTERM stops only the check, so that the program gets its answer, and can still ask for a
-    report. `signals` is a pipe with the numbers of those that the program has had.
+    report. `signals` is a pipe that carries the numbers of the signals that the program has received.
     """
     interrupted = threading.Event()
     for each in (signal.SIGINT, signal.SIGTERM):

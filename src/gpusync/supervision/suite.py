@@ -21,7 +21,7 @@ from gpusync.checker.report.styled import printable
 from gpusync.checker.settings import DEFAULT_TARGET, Settings
 from gpusync.supervision import termination
 from gpusync.supervision.summary import UNCHECKED, Summary, headline
-from gpusync.supervision.supervision import Supervision, forbid_later_launches, stand_in
+from gpusync.supervision.supervision import Supervision, forbid_later_launches, simulated_gpus
 
 _REPORT = pytest.StashKey[Report]()
 
@@ -33,9 +33,9 @@ class SuiteChecks:
         self._config, target = config, options.gpusync_target
         capture = config.pluginmanager.getplugin("capturemanager")
         with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
-            stand_in.progress = os.dup(2)
+            simulated_gpus.progress = os.dup(2)
         config.add_cleanup((stack := contextlib.ExitStack()).close)
-        tell = stack.enter_context(progress_line(os.fdopen(stand_in.progress, "w", closefd=False)))
+        tell = stack.enter_context(progress_line(os.fdopen(simulated_gpus.progress, "w", closefd=False)))
         tell("", 1)
         settings = Settings(
             target or DEFAULT_TARGET,
@@ -54,7 +54,7 @@ class SuiteChecks:
         """For each fault, the test whose failure describes it."""
 
     def _take_report(self) -> Report:
-        """Of the launches since the last call. Other threads may be adding theirs meanwhile."""
+        """The report on the launches since the last call. Other threads may be adding theirs meanwhile."""
         reports = self._supervision.checks.reports
         return Report.merge([reports.pop(0) for _ in range(len(reports))])
 
@@ -138,7 +138,10 @@ class SuiteChecks:
 
     @property
     def _owns_process(self) -> bool:
-        """A program that calls `pytest.main` may go on, with kernels and processes of its own."""
+        """Whether the process ends with the suite.
+
+        A program that calls `pytest.main` may go on afterwards.
+        """
         return hasattr(self._config, "workerinput") or "pytest" in Path(sys.argv[0]).parts[-2:]
 
     @pytest.hookimpl(trylast=True)

@@ -16,7 +16,7 @@ UNCHECKED = "gpusync_unchecked"
 
 
 class _Verdict(IntEnum):
-    """A test has the last that holds for any of its phases."""
+    """A test's verdict is the highest that holds for any of its phases."""
 
     IDLE = 0
     SKIPPED = 1
@@ -51,11 +51,11 @@ def _limits(report: Report) -> list[str]:
 class Summary:
     def __init__(self) -> None:
         self.outside_tests: list[Report] = []
-        """Those of launches that no test answers for: during collection, between tests, or after the last."""
+        """The reports on launches in no test: during collection, between tests, or after the last."""
         self._in_tests: list[Report] = []
         self._verdicts: dict[str, _Verdict] = {}
         self._tests: defaultdict[Hashable, set[str]] = defaultdict(set)
-        """By each fault and each limit, the tests that met it."""
+        """For each fault and each reason for being inconclusive, the tests that met it."""
 
     @property
     def report(self) -> Report:

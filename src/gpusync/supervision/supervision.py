@@ -29,15 +29,15 @@ from gpusync.runtime.arrays.retention import before_synchronize
 from gpusync.runtime.device import Device
 from gpusync.runtime.launch.launch import Plan, diverted
 from gpusync.supervision.processes import PythonProcesses
-from gpusync.supervision.stand_in import StandIn
+from gpusync.supervision.simulated_gpus import SimulatedGpus
 
 LINGERING = 10.0
 """The seconds for which the end of a check waits for a child process that is not launching."""
 _LOOK_EVERY = 0.02
 
 _supervisions: list[Supervision] = []
-"""Those in force in this process. The last is the one that gets the launches."""
-stand_in = StandIn(lambda: _supervisions[-1].server_options() if _supervisions else None)
+"""The supervisions in force in this process. The last one gets the launches."""
+simulated_gpus = SimulatedGpus(lambda: _supervisions[-1].server_options() if _supervisions else None)
 _forking = threading.local()
 _until_exit = contextlib.ExitStack()
 
@@ -47,7 +47,7 @@ def _limit(reason: str) -> Report:
 
 
 class Supervision:
-    """Begins when it is made, and lasts until `close`. `checks` gets all the reports."""
+    """Checks every launch from its creation until `close`, and gives all the reports to `checks`."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Supervision:
         inherited: Mailbox | None = None,
         uses_real_gpus: bool = False,
     ) -> None:
-        """Unless it `uses_real_gpus`, torch, Triton, Numba and CuPy get stand-in GPUs."""
+        """Unless `uses_real_gpus` is set, torch, Triton, Numba and CuPy get simulated GPUs."""
         # A child that begins a check of its own, as an xdist worker does, answers for its launches itself.
         for other in [other for other in _supervisions if other.is_child]:
             other.close()
@@ -93,7 +93,7 @@ class Supervision:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """On what this process could not be given stand-in GPUs for."""
+        """Notes on the libraries that could not be given simulated GPUs."""
         return () if self._options["uses_real_gpus"] else tuple(libraries.left_alone())
 
     @property
@@ -102,7 +102,7 @@ class Supervision:
 
     @contextlib.contextmanager
     def _catching_launches(self) -> Iterator[None]:
-        # Each entry has callables of its own, so that leaving removes no other entry's.
+        # Each `partial` is a new object, so that leaving this block removes no other block's callbacks.
         with (
             diverted(functools.partial(self._launch)),
             before_synchronize(functools.partial(self._synchronize)),
@@ -130,7 +130,10 @@ class Supervision:
 
     @contextlib.contextmanager
     def stretch(self) -> Iterator[None]:
-        """A script, or one phase of a test. After it, `checks` has the reports of all finished launches."""
+        """Enclose a script, or one phase of a test.
+
+        Afterwards `checks` has all finished launches' reports.
+        """
         __tracebackhide__ = True
         try:
             with self._catching_launches(), self._diversion.concluding():
@@ -140,7 +143,7 @@ class Supervision:
 
     def collect(self) -> None:
         if not self._child:
-            stand_in.report(self._mailbox)
+            simulated_gpus.report(self._mailbox)
             self.checks.reports += self._mailbox.collect()
 
     @contextlib.contextmanager
@@ -149,17 +152,17 @@ class Supervision:
         self._wait_for_threads(LINGERING)
         self._catching.close()
         self.collect()
-        stand_in.pause(True)
+        simulated_gpus.pause(True)
         try:
             with self._mailbox.paused():
                 yield
         finally:
-            stand_in.report(self._mailbox)
-            stand_in.pause(False)
+            simulated_gpus.report(self._mailbox)
+            simulated_gpus.pause(False)
             self._catching.enter_context(self._catching_launches())
 
     def _wait_for_threads(self, seconds: float) -> set[threading.Thread]:
-        """Give those that are still busy after so long. None of them is waited for a second time."""
+        """Wait for late threads, and return those that are still busy. They are not waited for again."""
         deadline = time.monotonic() + seconds
         while self._threads.late() - self._given_up and time.monotonic() < deadline:
             time.sleep(_LOOK_EVERY)
@@ -167,7 +170,7 @@ class Supervision:
         return self._given_up
 
     def wait(self) -> str:
-        """Let late threads and child processes make their launches. The result tells of processes left."""
+        """Let late threads and child processes make their launches. Returns a note if any process is left."""
         if self._diversion.has_stopped:
             return ""
         self._given_up.clear()
@@ -190,7 +193,7 @@ class Supervision:
         if self._child:
             self._child.presence.close()
         else:
-            stand_in.report(self._mailbox)
+            simulated_gpus.report(self._mailbox)
             self.checks.reports += self._mailbox.close()
 
     def _become_child(self, presence: Presence) -> None:
@@ -203,7 +206,10 @@ class Supervision:
 
 
 class _Child:
-    """A child goes on past every finding that it can, since its parent may be waiting for its results."""
+    """Checks a child's launches.
+
+    It goes on past findings if it can, since its parent may need its results.
+    """
 
     def __init__(self, mailbox: Mailbox, presence: Presence, options: dict[str, Any]) -> None:
         self._mailbox, self.presence, self._reports_refusals = mailbox, presence, options["reports_refusals"]
@@ -260,7 +266,7 @@ def join_parent() -> None:
 
 
 def forbid_later_launches() -> None:
-    """For a process that ends with its check: what comes too late for the report must not run unchecked."""
+    """Refuse all later launches, which would come too late for the report and so run unchecked."""
     _until_exit.enter_context(diverted(_refuse))
 
 

@@ -54,7 +54,7 @@ def interrupting_on(*signals: signal.Signals) -> Iterator[None]:
     report = sys.unraisablehook
 
     def raise_again(unraisable: Any) -> None:
-        """Python drops what a finalizer raises, so an interruption that lands in one has to come again."""
+        """Send the signal again if its exception was raised in a finalizer, where Python drops it."""
         global received
         if isinstance(unraisable.exc_value, KeyboardInterrupt) and received:
             threading.Timer(_LOOK_EVERY, os.kill, (os.getpid(), received)).start()
@@ -90,7 +90,7 @@ def _interrupt(number: int, _: object) -> None:
         _restore()
         signal.raise_signal(number)
     received, _received_at = signal.Signals(number), time.monotonic()
-    # A compiler that the signal ends may seem to have given an answer.
+    # If the signal kills a compiler, its partial output must not be cached.
     cache.stop_storing()
     descendants = _descendants()
     if number == signal.SIGINT:
@@ -103,7 +103,7 @@ def _interrupt(number: int, _: object) -> None:
 
 
 def _descendants() -> list[psutil.Process]:
-    """Those that are running, of all that this process has been seen to have."""
+    """The running processes among all the descendants that this process has been seen to have."""
     import psutil  # A command that is not interrupted need not wait for it.
 
     _seen.update(psutil.Process().children(recursive=True))
@@ -116,7 +116,7 @@ def _descendants() -> list[psutil.Process]:
 
 
 def end_descendants() -> None:
-    """Ask each to end, and kill any that does not."""
+    """Send SIGTERM to each descendant, and SIGKILL to any that does not end."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         signalled, deadline = set[int](), time.monotonic() + _CHILDREN_GRACE
         while (left := {each.pid for each in _descendants()} - outliving) and time.monotonic() < deadline:
@@ -128,7 +128,7 @@ def end_descendants() -> None:
 
 
 def _before_fork() -> None:
-    """Python drops a signal that reaches a child before the child has settled, so SIGTERM waits for that."""
+    """Block SIGTERM during a fork, since Python drops a signal that reaches a child before it is set up."""
     _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 
 

@@ -85,7 +85,7 @@ def _tidy(type_: str) -> str:
 
 
 def _written(module: Module, symbol: str, count: int, source: str | None) -> list[tuple[str, str]] | None:
-    """Each parameter's name and type, if the source defines the kernel there with `count` parameters."""
+    """Each parameter's name and type, if the kernel's definition is found and has `count` parameters."""
     file, line = module.declared_at(symbol) or ("", 0)
     asked = names.identifier(symbol), line, count
     return looked_up(file, source, ("parameters", asked), lambda code: _parameters_in(code, *asked))

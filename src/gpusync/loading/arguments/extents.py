@@ -1,7 +1,7 @@
-"""Tell a loaded kernel's guards where the launch's arrays are.
+"""Tell the bounds checks of a loaded kernel where the launch's arrays are.
 
-Such a kernel takes bare pointers. On the CPU, the extent of each array is passed after its parameters, and
-`ir/guards.py` holds each access to those extents and to the module's variables.
+Such a kernel takes bare pointers. On the CPU, the extent of each array is passed after the kernel's
+parameters, and `ir/guards.py` tests each access against those extents and the module's variables.
 """
 
 from __future__ import annotations
@@ -30,20 +30,20 @@ class Extent(NamedTuple):
 
 
 def with_extents(parameters: bytes, extents: Iterable[Extent]) -> bytes:
-    """The parameters that a guarded program takes."""
+    """The parameters of a program with bounds checks: the kernel's own, and then the extents."""
     padded = parameters.ljust(align(len(parameters), 8), b"\0")
     return padded + b"".join(_EXTENT.pack(*each) for each in extents)
 
 
 def guards_for(program: Program, parameter_bytes: int, pointers: tuple[int, ...]) -> Guards:
-    """For a launch whose parameters point at arrays from these offsets, and are followed by their extents."""
+    """The bounds checks for a launch whose parameters hold pointers to arrays at the offsets `pointers`."""
     memory = _ArraysAndVariables(align(parameter_bytes, 8), pointers, program.module_variables())
     return Guards(parameter_bytes, memory)
 
 
 class _ArraysAndVariables(NamedTuple):
     first_extent: int
-    """Its offset in the launch's parameters."""
+    """The offset of the first extent in the launch's parameters."""
     pointers: tuple[int, ...]
     variables: tuple[Variable, ...]
 

@@ -20,7 +20,7 @@ from gpusync.runtime.launch.refusals import whole_number
 
 @dataclass(frozen=True)
 class LocalMemory:
-    """What `local_memory` gives."""
+    """The size of a `__local` argument, as `local_memory` returns it."""
 
     shape: tuple[int, ...]
     element_size: int
@@ -38,7 +38,7 @@ def local_memory(shape: int | Sequence[int], dtype: DTypeLike = np.uint8) -> Loc
 
 
 def local_argument(parameter: Declaration, value: Any) -> LocalMemory:
-    """PyOpenCL's `LocalMemory` will do too. Plain bytes are counted in the parameter's own elements."""
+    """The value may also be PyOpenCL's `LocalMemory`. A size in bytes is converted to elements."""
     if type(value).__name__ != "LocalMemory":
         raise TypeError(
             f"`{parameter}` takes only a size, as in gs.local_memory(256, np.float32), "
@@ -52,7 +52,7 @@ def local_argument(parameter: Declaration, value: Any) -> LocalMemory:
 
 
 def with_local_memory(program: Program, arguments: Mapping[str, LocalMemory]) -> Program:
-    """A front end makes each such parameter a shared variable of its name, with no size."""
+    """Give sizes to the shared variables that the front end has made of the `__local` parameters."""
     if not arguments:
         return program
     sized = {

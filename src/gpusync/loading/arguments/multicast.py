@@ -1,4 +1,4 @@
-"""Stand in for a multicast object, so that a kernel with `multimem` instructions can be run and checked."""
+"""Simulate a multicast object, so that a kernel with `multimem` instructions can be run and checked."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _LOCK = threading.Lock()
 
 
 class Multicast:
-    """What `multicast` gives."""
+    """A simulated multicast object, as `multicast` returns it."""
 
     def __init__(self, copies: NDArray[Any], tag: int) -> None:
         self.copies = copies

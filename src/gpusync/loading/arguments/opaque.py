@@ -1,4 +1,4 @@
-"""Pass another compiler's kernel the arrays whose elements gpusync has no type for, as their bytes."""
+"""Pass an array to a loaded kernel as plain bytes, if gpusync has no type for its elements."""
 
 from __future__ import annotations
 

@@ -91,7 +91,7 @@ class Packer:
         return struct.pack("<Q", tag | view.address)
 
     def _tensor_map(self, parameter: Declaration, value: TensorMap) -> bytes:
-        """A map starts with its array's address, and so follows the array wherever that is copied."""
+        """A tensor map starts with its array's address, which is patched if the array is copied."""
         if parameter.slot.size == POINTER_BYTES:
             raise TypeError(f"a tensor map is passed by value, and the kernel takes `{parameter}`")
         self._pointer(parameter.name, parameter.slot.offset, value.array)
@@ -108,7 +108,7 @@ class Packer:
                 self.addresses[name] = parameter.slot.offset + offset
 
     def _struct(self, parameter: Declaration, value: object, loads: Mapping[int, Scalar]) -> bytes:
-        """A Python number has no size. It takes the one that the kernel reads, or else the one that fits."""
+        """Lay out a struct. A Python number gets the width that the kernel reads, or else one that fits."""
         size, name = parameter.slot.size, parameter.name
         if size == 1 and not named_fields(name, value):
             # C++ gives a struct with no fields, such as a functor or a tag, one byte.
@@ -128,7 +128,7 @@ class Packer:
             raise TypeError(
                 "a field could be a float or a double; give it its NumPy type, as in np.float32(x)"
             )
-        # Where an int may be followed by padding or be twice as wide, the wide one is right for both.
+        # An int before padding could also be twice as wide. The wide layout is correct in both cases.
         *_, chosen = (other for other in candidates if other.offsets == candidates[0].offsets)
         for field, offset, array in chosen.arrays:
             chosen.bytes[offset : offset + POINTER_BYTES] = self._pointer(
@@ -254,7 +254,7 @@ class _Layout:
 
 
 def named_fields(name: str, value: Any) -> list[tuple[str, object]] | None:
-    """Named as the arrays in a Python kernel's arguments are."""
+    """The fields of a dataclass or tuple, named as in a Python kernel's arguments. None for other values."""
     if dataclasses.is_dataclass(value):
         return [(f"{name}.{field.name}", getattr(value, field.name)) for field in dataclasses.fields(value)]
     if not isinstance(value, tuple):
@@ -286,7 +286,7 @@ def _scalar(parameter: Declaration, value: Any) -> bytes:
 
 
 def _number(value: Any, dtype: Scalar) -> bytes:
-    """An integer may be signed or not, as C converts one."""
+    """The bytes of a number. As in C, an integer may be in the signed or the unsigned range."""
     if dtype.is_float:
         return np.array(value, numpy_dtype(dtype)).tobytes()
     number = int(value)

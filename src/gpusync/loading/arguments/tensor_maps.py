@@ -20,7 +20,7 @@ _DATA_TYPES = "U8 U16 U32 S32 U64 S64 F16 F32 F64 BF16 F32_FTZ F32 F32_FTZ B4 B4
 _TF32 = (11, 12)
 _SWIZZLE_WIDTHS = (0, 32, 64, 128)
 _SWIZZLE_128 = 3
-"""The later values of CUtensorMapSwizzle are as wide, and have another atomicity."""
+"""The values of CUtensorMapSwizzle after this one are also 128 bytes wide, but differ in atomicity."""
 _PADDED_SWIZZLES = {Element.B4_PADDED: (0, 3, 4), Element.B6_PADDED: (0, 3, 4, 6)}
 
 
@@ -66,7 +66,7 @@ class Encoding(NamedTuple):
         return next((reason for holds, reason in self._rules(capability >= 100) if not holds), "")
 
     def _rules(self, is_blackwell: bool) -> Iterator[tuple[bool, str]]:
-        """These are what the driver tests, which is not quite what it documents. Each needs those before."""
+        """The driver's tests, which differ a little from its manual. Each rule assumes the earlier ones."""
         yield 0 <= self.data_type < (16 if is_blackwell else 13), "this GPU has no such data type"
         yield 0 <= self.swizzle < (7 if is_blackwell else 4), "this GPU has no such swizzle"
         yield 0 <= self.interleave < 3, "there is no such interleave"
@@ -167,7 +167,7 @@ def tensor_map(array: Any, box: Sequence[int], swizzle: int = 0, nan_fill: bool 
         raise LaunchError(f"the array has {len(view.shape)} axes, and the box has {len(box)}")
     if swizzle not in _SWIZZLE_WIDTHS:
         raise LaunchError(f"a swizzle is 0, 32, 64 or 128 bytes wide, not {swizzle}")
-    # An axis of one element may have any stride, which is never taken.
+    # The stride of an axis with one element is never used, so it may be anything.
     strides = [stride * (length > 1) for length, stride in zip(view.shape, view.strides, strict=True)]
     if strides and strides[-1] != view.dtype.size * (view.shape[-1] > 1):
         raise LaunchError("a tensor map needs an array whose last axis is contiguous")

@@ -43,7 +43,7 @@ def as_descriptor(value: Any) -> Any:
 
 
 def parameters(name: str, value: Any, layout: dict[str, Any] | None) -> Iterator[tuple[str, Any]]:
-    """`layout` is what the compiler chose. Without one, the chip has no tensor copies, and gets a pointer."""
+    """The parameters for a descriptor. `layout` is the compiler's choice, or None on a chip without TMA."""
     descriptor = as_descriptor(value)
     numbers = [*descriptor.shape, *descriptor.strides]
     rounds = getattr(descriptor, "round_f32_to_tf32", None)

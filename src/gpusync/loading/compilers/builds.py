@@ -1,8 +1,10 @@
-"""What every compiler of GPU C++ is told besides the source, and the cache of what it makes."""
+"""The options that every compiler of GPU C++ takes, and the cache of each compiler's output."""
 
 from __future__ import annotations
 
 import functools
+import importlib.util
+import itertools
 import os
 import pickle
 import re
@@ -20,7 +22,7 @@ Defines = Mapping[str, object] | Iterable[str] | str
 Folders = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
 
 INSTANCE = "gpusync_instance_"
-"""With a number after it, the device variable that points at an instance of a template."""
+"""The prefix of the numbered device variables, each of which points at one instance of a kernel template."""
 _SEARCH_PATHS = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
 _OPTIONS_FILE = re.compile(r"(?:@|-optf[=\0]|--options-file[=\0])([^\0,]+)")
 T = TypeVar("T")
@@ -41,7 +43,7 @@ class Options:
 
     @classmethod
     def of(cls, arch: str, defines: Defines, includes: Folders, flags: Iterable[str] | str) -> Self:
-        """From the forms in which users give these."""
+        """Make options from any of the forms that `gs.load` accepts."""
         if isinstance(defines, Mapping):
             defines = [name if value is None else f"{name}={_in_c(value)}" for name, value in defines.items()]
         return cls(
@@ -57,7 +59,7 @@ class Options:
         return defines + [f"-I{os.path.abspath(folder)}" for folder in self.includes]
 
     def with_instances(self, source: str, instances: Sequence[str]) -> bytes:
-        """A file of the source, and of a variable for each template that `instances` names."""
+        """The source, followed by a variable that instantiates each template that `instances` names."""
         lines = [source]
         for number, name in enumerate(instances):
             headers = (header for word, header in self.TYPE_HEADERS.items() if re.search(word, name))
@@ -69,7 +71,7 @@ class Options:
         return os.fsencode("\n".join([*lines, ""]))
 
     def identity(self) -> object:
-        """Whatever else decides what the compiler makes, such as its version."""
+        """Everything besides these options that decides the compiler's output, such as its version."""
         raise NotImplementedError
 
     def search_report(self, scratch: Path) -> str:
@@ -77,7 +79,10 @@ class Options:
         raise NotImplementedError
 
     def cached(self, name: object, compile_: Callable[[], tuple[T, list[str]]]) -> tuple[T, Inputs]:
-        """What `compile_` makes and the files that it read, from the cache unless they would differ now."""
+        """The output of `compile_` and the files that it read.
+
+        The cache serves both until an input changes.
+        """
         name = ascii((name, self, self.preprocessor_options))  # A relative folder is named in full.
         paths = [os.environ.get(each) for each in _SEARCH_PATHS]
         key = ascii((self.identity(), paths)).encode() + _own_logic()
@@ -97,13 +102,19 @@ class Options:
 
 @functools.cache
 def _own_logic() -> bytes:
-    """A digest of the files that add to a compiler's options, or define what is stored."""
+    """A digest of our modules that add to a compiler's options, or that define what the cache stores."""
     names = "builds.py", "inputs.py", "nvcc.py", "clang.py", "opencl.py"
     return digest(*(Path(__file__).with_name(name).read_bytes() for name in names))
 
 
+def package_folders(name: str) -> list[Path]:
+    """The folders of an installed Python package, which is not imported."""
+    spec = importlib.util.find_spec(name)
+    return [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
+
+
 def tool_identity(path: str | None) -> object:
-    """What changes when a program is replaced, and not when it is merely installed again."""
+    """A value that changes when a program is replaced, but not when the same one is installed again."""
     return path and (os.path.realpath(path), os.path.getsize(path))
 
 
@@ -117,13 +128,29 @@ def instance_symbol(code: str, number: int) -> str | None:
     return found[1] if found else None
 
 
+def take_out(
+    option: re.Pattern[str], words: Iterable[str], passed_on: re.Pattern[str]
+) -> tuple[list[str], list[str]]:
+    """A command line without the options that match `option`, and the values of those options.
+
+    The word after an option that matches `passed_on` is that option's value, and is always kept.
+    """
+    kept, values, remaining = [], [], iter(words)
+    for word in remaining:
+        if option.match(word):
+            values.append(word.partition("=")[2] if "=" in word else next(remaining, ""))
+        else:
+            kept += [word, *itertools.islice(remaining, bool(passed_on.fullmatch(word)))]
+    return kept, values
+
+
 def including(path: Path) -> str:
-    """Source that is the file at `path`, whose name then never passes through a compiler's shell."""
+    """A line of source that includes the file, so that its name never passes through a compiler's shell."""
     name = str(path.absolute())
     return f"#include <{name}>" if '"' in name else f'#include "{name}"'
 
 
-def complaint(output: str, scratch: Path) -> str:
-    """A compiler's words, without the lines that name the file which `including` wrote."""
+def diagnostics(output: str, scratch: Path) -> str:
+    """A compiler's diagnostics, without the lines that name the temporary file which `including` wrote."""
     lines = output.strip().splitlines()
     return "\n".join(line for line in lines if not line.startswith(f"In file included from {scratch}"))

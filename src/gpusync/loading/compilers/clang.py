@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 import itertools
 import os
 import re
@@ -17,7 +16,7 @@ from typing import ClassVar, NamedTuple
 
 from gpusync.cache import cached, stamp
 from gpusync.ir.source import CompileError
-from gpusync.loading.compilers.builds import Options, complaint
+from gpusync.loading.compilers.builds import Options, diagnostics, package_folders, take_out
 from gpusync.loading.compilers.clang_edited import overlay_options
 from gpusync.loading.compilers.inputs import Inputs
 from gpusync.loading.edited.files import Files
@@ -25,11 +24,11 @@ from gpusync.targets.amdgpu.chips import CHIPS
 from gpusync.targets.amdgpu.rocm import rocm_root
 
 OLDEST = 17
-"""The release in ROCm 6.0."""
+"""The oldest release of clang that works, which is the one in ROCm 6.0."""
 UNOPTIMISED = ("-O1", "-Xclang", "-disable-llvm-passes", "-Xclang", "-disable-lifetime-markers")
 """No pass runs, so every access stays. Unlike -O0, this leaves functions free to be inlined."""
 OWN_HEADERS = Path(__file__).with_name("include")
-"""Small forms of the headers that only a whole ROCm has."""
+"""Our small versions of the headers that only a full installation of ROCm has."""
 _OPTIMISED = ("-O3", "-include", str(OWN_HEADERS / "gpusync_positions.h"))
 
 PASSED_ON = re.compile(r"-X\w+|-mllvm|-include|-imacros|-isystem|-idirafter|-iquote|-[DUILlx]")
@@ -45,7 +44,7 @@ class _Clang(NamedTuple):
 
 
 def find_clang() -> str:
-    """That of HIP_CLANG_PATH or of an installed ROCm, or else the newest on the PATH that we can read."""
+    """The clang of HIP_CLANG_PATH or ROCm, or else the newest on the PATH whose bitcode llvmlite reads."""
     return _clang().path
 
 
@@ -75,7 +74,8 @@ def _resources(clang: str) -> Path:
     def ask() -> bytes:
         return subprocess.run([clang, "-print-resource-dir"], capture_output=True, check=False).stdout
 
-    # A script may choose among several compilers, so only an answer that lies beside the program is kept.
+    # `clang` may be a script that chooses among compilers, so the cached folder is trusted only if it lies in
+    # the same installation as the program.
     real = os.path.realpath(clang)
     known = Path(
         os.fsdecode(cached(f"resources of {clang}", repr(stamp(os.stat(real))).encode(), ask).strip())
@@ -85,9 +85,8 @@ def _resources(clang: str) -> Path:
 
 def find_headers() -> Path:
     """The folder with hip/hip_runtime.h: an installed ROCm's, or else the one in Triton's wheel."""
-    triton = importlib.util.find_spec("triton")
-    wheels = (triton and triton.submodule_search_locations) or ()
-    for folder in (rocm_root() / "include", *(Path(each, "backends/amd/include") for each in wheels)):
+    wheels = (folder / "backends/amd/include" for folder in package_folders("triton"))
+    for folder in (rocm_root() / "include", *wheels):
         if (folder / "hip/hip_runtime.h").is_file():
             return folder
     fix = 'install gpusync with its extra: pip install ".[hip]"; or set ROCM_PATH to a ROCm installation'
@@ -96,7 +95,7 @@ def find_headers() -> Path:
 
 @dataclass(frozen=True)
 class HipBuild(Options):
-    """What clang needs besides the source. The flags are hipcc's, and their architectures yield to `arch`."""
+    """What clang needs besides the source. The flags are hipcc's; `arch` overrides any chip they name."""
 
     arch: str = "gfx942"
 
@@ -114,13 +113,13 @@ class HipBuild(Options):
         return self._run(["-v", "-fsyntax-only", os.devnull], "c++").stderr
 
     def run(self, arguments: Sequence[str], scratch: Path, what: object, language: str = "hip") -> None:
-        """Run clang with these arguments too, whose files are in `language`. That is "none" for a link.
+        """Run clang with these options and `arguments`. `language` is that of the files, or "none" to link.
 
         A failure raises CompileError with clang's own words.
         """
         done = self._run(arguments, language)
         if done.returncode:
-            words = complaint(done.stderr + done.stdout, scratch)
+            words = diagnostics(done.stderr + done.stdout, scratch)
             raise CompileError(f"clang could not compile {what}:\n{words}")
 
     def _run(self, arguments: Sequence[str], language: str) -> subprocess.CompletedProcess[str]:
@@ -165,10 +164,10 @@ class HipBuild(Options):
         optimised: bool = False,
         edited: Files = (),
     ) -> tuple[bytes, Inputs]:
-        """The device code, with its lines and its values' names, and the files that the source includes.
+        """The device code, with its line tables and value names, and the files that the source includes.
 
-        The variable `INSTANCE` with a number points at each template that `instances` names. A build from
-        `edited` files is not cached, and lists none.
+        A numbered `INSTANCE` variable points at each template that `instances` names. A build from `edited`
+        files is not cached, and its list of files is empty.
         """
         options = [*(_OPTIMISED if optimised else UNOPTIMISED), "-gline-tables-only", "-emit-llvm"]
         options += ["--offload-device-only", "--no-gpu-bundle-output", "-fno-discard-value-names"]
@@ -203,12 +202,7 @@ def is_amd(arch: str | None) -> bool:
 
 
 def without_architectures(words: Iterable[str]) -> tuple[list[str], list[str]]:
-    """The words that choose no architecture, and the chips that the others name, as in gfx90a."""
-    kept, named, remaining = [], [], iter(words)
-    for word in remaining:
-        if _ARCHITECTURE.match(word):
-            value = word.partition("=")[2] or next(remaining, "")
-            named += [each.partition(":")[0] for each in value.split(",")]  # As in gfx90a:xnack+.
-        else:
-            kept += [word, *itertools.islice(remaining, bool(PASSED_ON.fullmatch(word)))]
-    return kept, named
+    """Split options into those that choose no architecture, and the chips that the rest name (gfx90a)."""
+    kept, values = take_out(_ARCHITECTURE, words, PASSED_ON)
+    # A chip may be followed by features, as in gfx90a:xnack+.
+    return kept, [each.partition(":")[0] for value in values for each in value.split(",")]

@@ -10,7 +10,7 @@ from gpusync.loading.edited.files import Files
 
 
 def overlay_options(files: Files, scratch: Path) -> list[str]:
-    """Write the files to `scratch`, and give the options that lay them over the file system."""
+    """Write the edited files to `scratch`, and return the options that overlay them on the originals."""
     entries: list[dict[str, str]] = []
     for number, file in enumerate(files):
         copy = scratch / f"edited-{number}"

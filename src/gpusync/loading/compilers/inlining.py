@@ -15,13 +15,13 @@ from gpusync.ir.source import CompileError
 from gpusync.targets import llvm
 
 _PASSES = ("sroa", "always_inliner", "sroa", "sccp", "sroa", "global_dead_code_eliminate")
-"""Constants are propagated so that a loop's or a builtin's argument, once known, frees more locals."""
+"""Constants are propagated because more locals fit in registers once loop bounds and arguments are known."""
 _GROUP = re.compile(r"(?m)^attributes #\d+ = .*")
 _INLINING = re.compile(r" (alwaysinline|noinline|optnone)\b")
 
 
 def inlined(bitcode: bytes) -> str:
-    """A function that has a meaning by name, or that is marked `noinline`, stays a call."""
+    """The text of the bitcode, with calls inlined, except those to builtins and to `noinline` functions."""
     return kept(f"inlined by {llvmlite_version}", lambda: _inlined(bitcode), bitcode)
 
 

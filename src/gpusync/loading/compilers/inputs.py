@@ -45,7 +45,7 @@ class Inputs(NamedTuple):
         return next((Path(file) for file in self.libraries + self.own if file.endswith(endings)), None)
 
     def users_texts(self) -> dict[str, str]:
-        """What the files that are no library's hold now."""
+        """The current text of each of the user's own files."""
         return {file: Path(file).read_text("latin-1") for file in self.own if os.path.isfile(file)}
 
     def digest(self) -> bytes:
@@ -53,6 +53,18 @@ class Inputs(NamedTuple):
         stamps = repr([tuple(stamp(os.stat(file))) for file in self.libraries]).encode()
         name = "headers " + "\0".join(self.libraries)
         return _contents(self.own) + cached(name, stamps, lambda: _contents(self.libraries))
+
+
+class UserFiles:
+    """The user's own files among a build's inputs, with the text that each had at the time."""
+
+    def __init__(self, inputs: Inputs | None = None) -> None:
+        self._inputs = inputs or Inputs()
+        self.texts = self._inputs.users_texts()
+
+    @property
+    def have_changed(self) -> bool:
+        return self._inputs.users_texts() != self.texts
 
 
 def _contents(files: Sequence[str]) -> bytes:
@@ -65,11 +77,12 @@ class Snapshot(NamedTuple):
     inputs: Inputs
     contents: bytes
     absent: dict[str, frozenset[str]]
-    """By folder, the names that would have been included, or looked into, if the folder had them."""
+    """For each folder, the missing names at which the compiler would otherwise have found a header."""
     present: dict[str, str]
-    """Each path at which the user's files may have found a header, with the file that it led to.
+    """Each path at which the user's files may have found a header, with the file that the path led to.
 
-    A compiler lists no file that only `__has_include` found, and gcc may list a link's target in its place.
+    These are recorded because a compiler lists no file that only `__has_include` found, and because gcc may
+    list a symbolic link's target in place of the link.
     """
 
     @property
@@ -84,9 +97,10 @@ class Snapshot(NamedTuple):
 
 
 def snapshot(inputs: Inputs, verbose: str, started: float) -> Snapshot | None:
-    """`verbose` is what the compiler prints with `-v`.
+    """Record what a build found. `verbose` is what the compiler prints with `-v`.
 
-    There is none if a file has changed since the build `started`, or has a name that no listing can spell.
+    Returns None if a file has changed since the build `started`, or if the compiler's list of files cannot
+    spell its name.
     """
     folders = {found[0] or found[1] for found in _SEARCHED.findall(verbose) if " -" not in found[0]}
     try:
@@ -96,7 +110,7 @@ def snapshot(inputs: Inputs, verbose: str, started: float) -> Snapshot | None:
             return None
     except OSError:
         return None
-    # A name that a macro gave shows only in the path of the file that was found by it.
+    # If a macro supplied a header's name, the name shows only in the path of the file that was found.
     roots = [os.path.join(folder, "") for folder in folders]
     names = {file.removeprefix(root) for root in roots for file in inputs.files if file.startswith(root)}
     search = _Search()

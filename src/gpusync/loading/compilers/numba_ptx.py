@@ -45,7 +45,7 @@ def numba_ptx(
 
 @contextlib.contextmanager
 def naming_shared_arrays() -> Iterator[None]:
-    """Numba only numbers these. Here each gets the symbol that nvcc would give the variable that holds it."""
+    """Have Numba name each shared array after its variable, as nvcc does. By itself it only numbers them."""
     from unittest import mock
 
     from numba.cuda import cudaimpl, lowering
@@ -69,7 +69,7 @@ def naming_shared_arrays() -> Iterator[None]:
 
 
 def with_grid_sync(ptx: str) -> str:
-    """Numba leaves the grid's barrier to a library that the driver links in."""
+    """Add our own grid barrier to the PTX. Numba expects the driver to link in NVIDIA's."""
     declarations = re.compile(r"\.extern \.func\s*\([^)]*\)\s*cudaCG\w+[^;]*;")
     first = declarations.search(ptx)
     if not first:

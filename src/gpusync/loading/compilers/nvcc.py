@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
-import itertools
 import os
 import re
 import shutil
@@ -15,11 +13,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from gpusync.ir.source import CompileError
-from gpusync.loading.compilers.builds import Options, complaint, tool_identity
+from gpusync.loading.compilers.builds import Options, diagnostics, package_folders, take_out, tool_identity
 from gpusync.loading.compilers.inputs import Inputs
 
 PASSED_ON = re.compile(r"-X\w+|--\w+-options|--?(pre-)?include")
-"""The options whose next word is not nvcc's own to read."""
+"""The options whose next word is their value, and so is never an option of nvcc's."""
 _ARCHITECTURE = re.compile(r"--?(arch|gencode|code|gpu-architecture|generate-code|gpu-code)(=|$)")
 _SETTING = re.compile(r"NVCC_\w*|CUDA_(HOME|PATH)|(SYSTEM_)?INCLUDES|LIBRARIES|(CUDAFE|OPENCC|PTXAS)_FLAGS")
 """The environment variables that nvcc adds to its steps' options, or by which a wrapper finds it."""
@@ -33,9 +31,8 @@ def find_nvcc() -> str:
     """The one on the PATH, or else the one that the `nvcc` extra installs."""
     if on_path := shutil.which("nvcc"):
         return on_path
-    wheels = importlib.util.find_spec("nvidia")
-    for folder in (wheels and wheels.submodule_search_locations) or ():
-        for installed in sorted(Path(folder).glob("cu*/bin/nvcc"), reverse=True):
+    for folder in package_folders("nvidia"):
+        for installed in sorted(folder.glob("cu*/bin/nvcc"), reverse=True):
             return str(installed)
     fix = 'put the CUDA toolkit on the PATH, or install gpusync with its extra: pip install ".[nvcc]"'
     raise CompileError("CUDA C++ needs nvcc, which was not found", fix=fix)
@@ -46,7 +43,7 @@ class Build(Options):
     """What nvcc needs besides the source."""
 
     arch: str = "sm_90"
-    """This yields to the flags, if they name architectures and none is of this GPU."""
+    """If the flags name architectures and none of them is this GPU's, the flags win."""
 
     TYPE_HEADERS: ClassVar[Mapping[str, str]] = {
         "half": "cuda_fp16.h",
@@ -72,7 +69,7 @@ class Build(Options):
         """Run nvcc with these arguments too. A failure raises CompileError with nvcc's own words."""
         done = self._run(arguments, scratch)
         if done.returncode:
-            words = complaint(done.stderr + done.stdout, scratch)
+            words = diagnostics(done.stderr + done.stdout, scratch)
             kind = UnknownArchitectureError if "Unsupported gpu architecture" in words else CompileError
             raise kind(f"nvcc could not compile {what}:\n{words}")
 
@@ -115,22 +112,23 @@ def listed_includes(listing: Path) -> list[str]:
 
 
 def without_architectures(words: Iterable[str]) -> tuple[list[str], list[str]]:
-    """The words that choose no architecture, and the architectures that the others name, as in sm_90a."""
-    kept, named, remaining = [], [], iter(words)
-    for word in remaining:
-        if _ARCHITECTURE.match(word):
-            value = word if "=" in word else next(remaining, "")
-            named += [f"sm_{number}" for number in re.findall(r"(?:sm|compute|lto)_(\d+[a-z]?)", value)]
-        else:
-            kept += [word, *itertools.islice(remaining, bool(PASSED_ON.fullmatch(word)))]
-    return kept, named
+    """Split options into those that choose no architecture, and the ones that the rest name (sm_90a)."""
+    kept, values = take_out(_ARCHITECTURE, words, PASSED_ON)
+    return kept, [
+        f"sm_{number}" for number in re.findall(r"(?:sm|compute|lto)_(\d+[a-z]?)", " ".join(values))
+    ]
 
 
 def architecture(named: Sequence[str], gpu: str | None = None) -> str:
-    """What to compile for: of the names for this GPU, or else for the newest, the one with most features."""
+    """The architecture to compile for: the name with most features for this GPU, or else for the newest."""
     if gpu:
         named = [gpu, *(each for each in named if capability(each) == capability(gpu))]
-    return max(named, key=lambda each: (capability(each), "fa".find(each[-1])), default="sm_90")
+    return max(named, key=rank, default="sm_90")
+
+
+def rank(arch: str) -> tuple[int, int]:
+    """Sorts architectures by age, and then by features: sm_100, sm_100f, sm_100a."""
+    return capability(arch), "fa".find(arch[-1])
 
 
 def capability(arch: str) -> int:

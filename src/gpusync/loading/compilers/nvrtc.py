@@ -12,7 +12,7 @@ from gpusync.loading.edited.files import Files
 
 class NvrtcSource(NamedTuple):
     name: str
-    """Reports know the text by it."""
+    """The name that reports give the text."""
     code: str
     options: tuple[str, ...]
     instances: Sequence[str]

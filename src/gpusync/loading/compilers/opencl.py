@@ -12,7 +12,7 @@ from gpusync.loading.compilers.inputs import Inputs
 from gpusync.loading.edited.files import Files
 
 _STANDARDS = ("CL1.2", "CL2.0", "CL3.0")
-"""Tried in turn if none is named. A driver takes the first."""
+"""If the flags name no standard, these are tried in turn. A driver's default is the first."""
 _STANDARD = re.compile(r"--?(?:cl-)?std=(?:CL(\d)\.(\d))?", re.IGNORECASE)
 _EXTENSIONS = (
     *(
@@ -28,9 +28,9 @@ _EXTENSIONS = (
         for name in ("add", "min_max")
     ),
 )
-"""Those for 2.0 and later that are modelled, and that clang declares only if their macros are defined."""
+"""The modelled extensions of OpenCL 2.0 and later, which clang declares only if their macros are defined."""
 _ONLY_WARNINGS = ("incompatible-pointer-types", "int-conversion", "implicit-int")
-"""Drivers' compilers take what the newest clang refuses."""
+"""Drivers' compilers accept these faults, which the newest clang makes errors."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class OpenClBuild(HipBuild):
         optimised: bool = False,
         edited: Files = (),
     ) -> tuple[bytes, Inputs]:
-        """If no standard takes the source, the error is that of the one which finds least fault with it."""
+        """Try each standard in turn. If all fail, raise the failure with the fewest errors."""
         if any(map(_STANDARD.match, self.flags)):
             return super().bitcode(source, what, (), optimised, edited)
         errors = []

@@ -17,7 +17,7 @@ from gpusync.loading.compilers.nvcc import find_nvcc
 
 
 def cubin(ptx: bytes, arch: str, driver_version: int) -> bytes | None:
-    """None if there is no ptxas of the driver's major release, or if that rejects the PTX too."""
+    """The machine code, or None if ptxas is missing, of another major release, or rejects the PTX."""
     try:
         ptxas = Path(find_nvcc()).resolve().with_name("ptxas")
         version = subprocess.run([ptxas, "--version"], capture_output=True, check=False).stdout

@@ -1,7 +1,8 @@
 """Run Triton's compiler for an AMD chip as far as LLVM IR, with AMD's device libraries left out.
 
-Linked and optimised, those libraries would turn an assertion or a print into a protocol with the host. The
-front end gives their functions a meaning by name, but Triton's later stages would abort for want of them.
+Once linked and optimised, those libraries would turn an assertion or a print into a protocol with the host.
+So the front end implements their functions by name, and we skip Triton's later stages, which would abort
+without the libraries.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ _SCALAR_UPDATE = re.compile(
 
 
 def compile_for_amd(source: Any, target: Any, given: dict[str, Any]) -> Any:
-    """Gives the `asm` and the `metadata` that a launch needs of a `CompiledKernel`."""
+    """Returns an object with the `asm` and `metadata` that a launch reads from a `CompiledKernel`."""
     from triton._C.libtriton import get_cache_invalidating_env_vars
     from triton.compiler import make_backend
     from triton.runtime.cache import get_cache_key

@@ -53,9 +53,9 @@ class TritonBuild(NamedTuple):
 
 
 def cache_key(usual: str, source: Any) -> str:
-    """Add to Triton's key for an `ASTSource` what it leaves out, which would give stale lines or code.
+    """Extend Triton's cache key for an `ASTSource`, which by itself could give stale lines or code.
 
-    That is each function's file and decorators, and the constants that it reads as `module.NAME`.
+    Triton leaves out each function's file and decorators, and the constants that it reads as `module.NAME`.
     """
     found = _reached((source.fn, *source.constants.values()), frozenset(), set())
     return hashlib.sha256(ascii((usual, *found)).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""Tell host code from device code by the marks on the functions around a line."""
+"""Tell host code from device code by the `__global__` and `__device__` qualifiers around a line."""
 
 from __future__ import annotations
 
@@ -18,8 +18,9 @@ _HOST_CALL = re.compile(r"<<<|\b(cuda|hip)(Launch|Malloc|Memcpy|Host|Stream|Even
 def is_host_code(source: CppSource, line: int, at_start: bool = False) -> bool:
     """Whether no function or lambda around a line is `__global__` or `__device__`.
 
-    With `at_start`, a lambda that begins on the line does not count. A macro from another file may hide
-    the mark, so a function with one in its head is host code only if it launches work or calls the runtime.
+    With `at_start`, a lambda that begins on the line does not count. A macro from another file may hide a
+    qualifier, so a function whose head has such a macro is host code only if it calls the runtime or
+    launches.
     """
     nodes = [node for node in source.nodes_on(line) if not at_start or source.line_of(node.start_byte) < line]
     functions = [node for node in nodes if node.type in FUNCTIONS]
@@ -64,7 +65,7 @@ def _may_hide_mark(source: CppSource, function: Node) -> bool:
 
 
 def _head_start(source: CppSource, function: Node) -> int:
-    """Where its marks may start: after a lambda's captures, or before a `friend` or an `extern "C"`."""
+    """Where qualifiers may start: after a lambda's captures, or before `friend` or `extern "C"`."""
     if captures := function.child_by_field_name("captures"):
         return captures.end_byte
     wrapper = function.parent

@@ -37,7 +37,10 @@ _OPENCL_QUALIFIER = re.compile(
     rf"\b__{_OPENCL_WORDS}\b|(?<![\w.>]){_OPENCL_WORDS}\b"
     rf"(?=\s+(?:__attribute__|(?:{_QUALIFIER}\s+)*{_WORD}(?:\s*\*|\s+[A-Za-z_])))"
 )
-"""Without its underscores, such a word is a name in C++, but never one that stands before a declaration."""
+"""OpenCL's qualifiers.
+
+Without underscores they are valid C++ names, so they count only before a declaration.
+"""
 _NEXT = re.compile(r"\s*([{}])")
 _NAME = re.compile(rf"\s*{_WORD}")
 _OPERATORS = {"and": "&& ", "or": "||"}

@@ -102,7 +102,7 @@ class CppSource:
         return (index > 0 and newline in self.comments[index - 1]) or self.text[newline - 1 : newline] == "\\"
 
     def is_sound(self, node: Node) -> bool:
-        """Whether each error in it, if any, is shut inside parentheses, where it cannot move a statement."""
+        """Whether all its parse errors are inside parentheses, where they cannot misplace a statement."""
         pending = [node]
         while pending:
             node = pending.pop()
@@ -154,7 +154,7 @@ def read(file: str, source: str | None) -> CppSource | None:
 
 
 def looked_up(file: str, source: str | None, question: object, answer: Callable[[CppSource], T]) -> T | None:
-    """What `answer` finds in what `read` gives, which is parsed only if the cache lacks that question."""
+    """Apply `answer` to the C++ that `read` gives, and cache the result under `question` to save parsing."""
     text = _text_in(file, source)
     if text is None:
         return None

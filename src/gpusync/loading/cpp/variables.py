@@ -70,7 +70,7 @@ def _follow(source: CppSource, declaration: Node, base: Node, declarator: Node |
 
 
 def declarations_of(source: CppSource, name: str) -> Iterator[Declared]:
-    """In any scope, in the order of the text."""
+    """Every declaration of a name, in any scope, in the order of the text."""
     for node in source.named(name):
         owner = next((each for each in ancestors(node) if not each.type.endswith("_declarator")), None)
         if node.type in _NAMES and owner and owner.type in _DECLARATIONS:
@@ -103,7 +103,7 @@ def _scope_of(declaration: Node) -> Node | None:
 
 
 def parameters_of(source: CppSource, function: str, line: int, reach: int) -> list[Declared] | None:
-    """Of the definition with this name that is nearest to a line, and at most `reach` lines from it."""
+    """The parameters of the function's definition that is nearest to `line`, within `reach` lines."""
     lists: list[tuple[int, Node]] = []
     for node in source.named(function):
         around = (each for each in ancestors(node) if each.type not in _QUALIFIED)

@@ -17,7 +17,7 @@ class EditedFile(NamedTuple):
 
     @property
     def alias(self) -> str:
-        """The name under which the new text is compiled, which tells its positions from the old."""
+        """The file name under which the new text is compiled, so that its positions differ from the old."""
         return os.path.abspath(f"/edited-{hashlib.sha256(ascii(self).encode()).hexdigest()[:16]}.py")
 
     @property
@@ -45,17 +45,17 @@ Recompile = Callable[[Files], Program]
 Rebuild = Callable[[Files], str]
 """Gives a module's PTX or LLVM IR, as it is with these files in place of the user's."""
 Vary = Callable[[Variation, Files], Program]
-"""As `Recompile`, in another build."""
+"""Like `Recompile`, but for another variation of the build."""
 
 
 class Unfolded(NamedTuple):
-    """A kernel that may have lost accesses to nvcc's optimiser, as a build without optimisation has it."""
+    """The unoptimised build of a kernel from which nvcc's optimiser may have removed accesses."""
 
     program: Program
     lost: frozenset[str]
-    """The names of the shared variables that it has lost."""
+    """The names of the shared variables that the optimiser removed."""
     lines: frozenset[tuple[str, int]]
-    """The files and lines on which it may have lost a store."""
+    """The files and lines on which the optimiser may have removed a store."""
     recompile: Recompile
 
 

@@ -1,4 +1,4 @@
-"""Make a Python function from its edited file. The file is compiled, and none of it is run but an import."""
+"""Make a Python function from its edited file. The file is compiled, but only its imports may be run."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LANGUAGES = ("gpusync", "triton", "numba")
 
 
 def edited_function(function: FunctionType, files: Files) -> FunctionType:
-    """The function itself if its file is not edited. Otherwise it keeps the outer values that it had."""
+    """The edited function, with its old globals and closure; or the same function if its file is unedited."""
     old = function.__code__
     file = edited_file(files, old.co_filename)
     if file is None:
@@ -47,12 +47,12 @@ class JitFunctions:
         unwrap: Callable[[Any], FunctionType | None],
         wrap: Callable[[Any, FunctionType], Any],
     ) -> None:
-        """`unwrap` gives the Python function in a compiler's own, and `wrap` makes its like for another."""
+        """`unwrap` gives the Python function inside a compiler's object; `wrap` wraps a new one alike."""
         self._files, self._unwrap, self._wrap = files, unwrap, wrap
         self._made: dict[tuple[int, frozenset[str]], Any] = {}
 
     def edited(self, value: Any, attributes: frozenset[str] = frozenset()) -> Any:
-        """Of a module, only these attributes are followed."""
+        """The value with each edited function replaced. In a module, only `attributes` are looked at."""
         is_module = isinstance(value, ModuleType)
         key = id(value), attributes if is_module else frozenset()
         if key not in self._made:
@@ -108,7 +108,7 @@ def numba_functions(files: Files) -> JitFunctions:
 
 @functools.lru_cache(maxsize=8)
 def _new_codes(file: EditedFile) -> dict[tuple[str, int], CodeType]:
-    """By the name and the first line that each had before. An edit adds no definition, and removes none."""
+    """The edited code objects, by their old names and first lines. No edit adds or removes a definition."""
     try:
         before = compile(file.before, file.path, "exec", dont_inherit=True)
     except SyntaxError:
@@ -124,7 +124,7 @@ def _new_codes(file: EditedFile) -> dict[tuple[str, int], CodeType]:
 
 
 def names_in(code: CodeType) -> frozenset[str]:
-    """The globals and the attributes that it names."""
+    """The names of the globals and attributes that the code uses."""
     return frozenset(name for each in nested_codes(code) for name in each.co_names)
 
 

@@ -1,1 +1,1 @@
-"""The stand-in GPUs, apart from any vendor's ABI: memory, streams, and the work that is checked on them."""
+"""The simulated GPUs, independent of any vendor's API: their memory and streams, and the work run on them."""

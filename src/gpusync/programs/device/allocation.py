@@ -17,7 +17,7 @@ from gpusync.programs.errors import Error, NotModelled, Refused, require
 from gpusync.programs.process.child import Request
 
 DEVICE_KINDS = (Kind.DEVICE, Kind.MANAGED)
-"""The kinds of memory that the device's own calls free."""
+"""The kinds of memory that `cudaFree` frees."""
 
 
 def allocate(device: Device, size: int, kind: Kind, request: Request) -> Block:

@@ -24,7 +24,7 @@ from gpusync.programs.process.child import Request
 
 
 class Mode(Enum):
-    """Whose unsafe calls a capture forbids, or whose captures a thread heeds."""
+    """CUDA's cudaStreamCaptureMode, which decides whose captures forbid a thread's unsafe calls."""
 
     GLOBAL = auto()
     THREAD_LOCAL = auto()
@@ -45,7 +45,7 @@ class Capture:
 
 @dataclass
 class Branch:
-    """Where a stream stands in a capture."""
+    """One stream's position in a capture."""
 
     capture: Capture
     latest: dict[Node, None] = field(default_factory=dict)
@@ -55,7 +55,7 @@ class Branch:
 
 
 class _Record(NamedTuple):
-    """Where an event stands in a capture."""
+    """The point in a capture at which an event was recorded."""
 
     capture: Capture
     nodes: tuple[Node, ...]
@@ -93,7 +93,7 @@ class Captures:
         return capture.graph
 
     def destroy(self, stream: Stream) -> None:
-        """A stream leaves its capture, and takes with it one that it began."""
+        """Take a stream out of its capture. If the capture began in this stream, it ends."""
         if branch := self.branches.pop(stream, None):
             branch.capture.streams.remove(stream)
             if stream is branch.capture.origin:
@@ -123,7 +123,7 @@ class Captures:
         branch.latest, branch.kernel = {node: None}, node if isinstance(step, Launch) else None
 
     def record(self, event: Event, stream: Stream) -> bool:
-        """Whether the record is part of a capture."""
+        """Record an event in the stream's capture, and say whether the stream has one."""
         if branch := self.branches.get(stream):
             self._records[event] = _Record(branch.capture, tuple(branch.latest))
         else:
@@ -135,7 +135,7 @@ class Captures:
         self._records.pop(event, None)
 
     def wait_for(self, event: Event, stream: Stream, request: Request) -> bool:
-        """Whether the wait is part of a capture. Waiting for a captured event draws a stream into it."""
+        """Say whether a capture has taken the wait. A stream that waits for a captured event joins it."""
         record, branch = self._records.get(event), self.branches.get(stream)
         if not record:
             require(not (branch and event.marker), Error.CAPTURE_ISOLATION)
@@ -159,27 +159,27 @@ class Captures:
         require(not branch or branch.capture.is_active, Error.CAPTURE_INVALIDATED)
 
     def check_uncaptured(self, stream: Stream) -> None:
-        """For a call on a stream that no graph can hold, such as a wait or a query."""
+        """Refuse, during capture, a call that a graph cannot hold, such as a wait or a query."""
         self._check_legacy(stream)
         if branch := self.branches.get(stream):
             _invalidate([branch.capture], Error.CAPTURE_UNSUPPORTED)
 
     def check_gpu(self, gpu: int) -> None:
-        """A wait for a whole GPU would be a wait for its captured streams too."""
+        """Refuse a wait for a whole GPU while any of its streams is being captured."""
         captures = [branch.capture for stream, branch in self.branches.items() if stream.gpu == gpu]
         _invalidate(captures, Error.CAPTURE_UNSUPPORTED)
 
     def check_event(self, event: Event, invalidates: bool = True) -> None:
-        """A captured event stands for nodes, and so the host can neither wait for it nor time it."""
+        """Refuse to wait for or time a captured event, which stands for nodes and not for real work."""
         if record := self._records.get(event):
             require(record.capture.is_active)
             record.capture.is_active = not invalidates
             raise Refused(Error.CAPTURED_EVENT)
 
     def check_safe(self, thread: int) -> None:
-        """For a call that a launch of the graph would not repeat, such as an allocation.
+        """Refuse, during capture, a call that a launch of the graph would not repeat, such as an allocation.
 
-        The reference gives the rule under cudaThreadExchangeStreamCaptureMode.
+        The runtime's reference gives the rule under cudaThreadExchangeStreamCaptureMode.
         """
         mode = self.modes[thread]
         if mode is not Mode.RELAXED:
@@ -208,7 +208,7 @@ class Captures:
 
 
 def _invalidate(captures: Iterable[Capture], error: Error) -> None:
-    """Refuse the call if there are any such captures."""
+    """Invalidate the captures and refuse the call, unless there are none."""
     broken = list(captures)
     for capture in broken:
         capture.is_active = False

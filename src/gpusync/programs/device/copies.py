@@ -34,7 +34,7 @@ _HOST = {Side.PAGEABLE, Side.PINNED}
 def plan_copy(
     device: Device, target: Box, source: Box, request: Request, to_device: bool, from_device: bool
 ) -> Copy | None:
-    """Check a copy, which is None if it is empty. A side said to be the device's must be allocated."""
+    """Validate a copy, or return None if it is empty. A side on the device must be in an allocation."""
     if not all(target.extent):
         return None
     for box in (target, source):
@@ -90,7 +90,7 @@ def fill_sync(device: Device, fill: Fill, stream: Stream, request: Request) -> B
 def _copy_among_gpus(
     device: Device, copy: Copy, stream: Stream, request: Request, named_gpus: Collection[int]
 ) -> None:
-    """A copy between two GPUs takes its turn with every stream of both, and of the current GPU.
+    """A copy between two GPUs is serialized with every stream of both, and of the current GPU.
 
     So say cudaMemcpyPeer's reference and "Peer-to-Peer Memory Copy" in the programming guide. A peer copy
     within one GPU is an ordinary copy: on an H200 it does not wait for a non-blocking stream.

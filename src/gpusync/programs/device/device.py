@@ -1,4 +1,4 @@
-"""The stand-in GPUs as an API drives them: each operation checks its rules, and then issues work or waits."""
+"""The simulated GPUs as an API drives them: each call is validated, and then issues work or waits."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from gpusync.runtime.room import require_room
 
 
 class Device:
-    """copies.py and allocation.py hold the operations on memory."""
+    """The operations on streams, events and graphs. copies.py and allocation.py have those on memory."""
 
     def __init__(
         self, process: Process, memory: Memory, wording: HostWording, queue: Queue, gpus: int
@@ -49,7 +49,7 @@ class Device:
         return Stream(f"stream {next(self._numbers)}", gpu, is_blocking, priority=priority)
 
     def per_thread_stream(self, thread: int, gpu: int) -> Stream:
-        """It takes turns with the legacy stream, and with no other."""
+        """The per-thread default stream, which synchronizes with the legacy stream and with no other."""
         if (thread, gpu) not in self._per_thread:
             self._per_thread[thread, gpu] = Stream("a thread's default stream", gpu)
         return self._per_thread[thread, gpu]
@@ -113,7 +113,7 @@ class Device:
         return self._query(self._record_of(event, thread), thread, event.orders_host)
 
     def elapsed_seconds(self, start: Event, end: Event, thread: int) -> float | None:
-        """The time that checking took. This is a query: it gives None until both events are complete."""
+        """The time between two events, as spent on checking. It is None until both are complete."""
         for event in (start, end):
             self.captures.check_event(event, invalidates=False)
         markers = [event.marker for event in (start, end) if event.marker and event.is_timed]
@@ -124,7 +124,9 @@ class Device:
         return last - first
 
     def checked(self, box: Box, request: Request, what: str, must_be_allocated: bool = False) -> Box:
-        """A box at the device's addresses. It must lie in one live allocation, or in the host's own memory.
+        """Validate a box, and return it with device addresses.
+
+        It must be in a live allocation or host memory.
 
         `what` is as in "a copy reads".
         """
@@ -143,7 +145,7 @@ class Device:
         return box._replace(address=address)
 
     def upload_graph(self, executable: Executable, stream: Stream, request: Request) -> Work:
-        """Take the executable's turn in a stream, without running it."""
+        """Order a graph's launch in a stream, without running any of its nodes."""
         self.captures.check_uncaptured(stream)
         # cudaGraphLaunch: "ordered behind both any previous work in stream and any previous launches".
         executable.end = self.streams.issue(stream, None, request, [executable.end] if executable.end else [])
@@ -166,7 +168,8 @@ class Device:
                 isinstance(node.step, Copy) and not self.memory.near(node.step.target.address)
             )
         for gpu in {node.gpu for node in executable.nodes} - {stream.gpu}:
-            # Only a wait for the stream's GPU covers these nodes, so that GPU reaches what they do.
+            # Only a wait for the stream's GPU covers these nodes, so their memory counts as reached by that
+            # GPU.
             self.gpus[stream.gpu].reached |= {gpu, *self.gpus[gpu].reached}
         leaves = [works[leaf] for leaf in executable.leaves]
         executable.end = self.streams.issue(stream, None, request, leaves)

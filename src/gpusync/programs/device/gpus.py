@@ -1,4 +1,4 @@
-"""The stand-in GPUs: which one each host thread has selected, and whose memory each can reach."""
+"""The simulated GPUs: which one each host thread has selected, and whose memory each can reach."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Gpus:
 
     @property
     def is_first_selected(self) -> bool:
-        """By every thread."""
+        """Whether every thread has selected GPU 0."""
         return not any(self._selected.values())
 
     def select(self, thread: int, number: int) -> None:

@@ -45,7 +45,7 @@ class Node:
 @dataclass(eq=False)
 class Graph:
     nodes: dict[Node, None] = field(default_factory=dict)
-    """Each comes after those that it depends on."""
+    """In topological order."""
     steps: int = 0
     """How many of the nodes are not empty."""
 
@@ -60,7 +60,7 @@ class Graph:
         return Graph(dict(self.nodes), self.steps)
 
     def is_joined_by(self, last: list[Node]) -> bool:
-        """Whether these nodes follow all the others that do anything."""
+        """Whether the nodes in `last` follow all the other nodes that are not empty."""
         followed = set(last)
         for node in reversed(self.nodes):
             if node in followed:

@@ -1,4 +1,4 @@
-"""The device's memory: allocations in one wide range of addresses, of which none is ever used twice.
+"""The device's memory: allocations in one wide range of addresses, none of which is ever reused.
 
 A pointer is an address in this process, so kernels use it as it is. What the host may touch is also mapped
 into the program's process, at the same address.
@@ -40,7 +40,7 @@ class Kind(Enum):
     MANAGED = "managed"
     PINNED = "pinned"
     MIRROR = "registered"
-    """The device's view of memory that the host allocated itself."""
+    """The device's copy of memory that the host allocated itself and then registered."""
 
 
 @dataclass(eq=False)
@@ -54,13 +54,13 @@ class Pool:
 
 @dataclass(eq=False)
 class Block:
-    """One allocation, or one of a module's variables."""
+    """A block of memory: one allocation, or one of a module's variables."""
 
     address: int
     size: int
     kind: Kind
     made: Request | None
-    """None for a variable."""
+    """The call that allocated it, or None for a variable."""
     owner: int = 0
     """The GPU that was current when it was made, whose capacity it takes and whose reset frees it."""
     pool: Pool | None = None
@@ -69,9 +69,12 @@ class Block:
     grain: Grain = Grain.FINE
     name: str = ""
     element_size: int = 0
-    """Where a kernel's parameter has shown it."""
+    """The size of its elements, if a kernel's parameter has shown that; otherwise 0."""
     freed: Request | None = None
-    """Set at the call. After a stream-ordered free, the block stays live until the stream gets there."""
+    """The call that freed it.
+
+    After a stream-ordered free, the block stays live until the stream gets there.
+    """
     defined: Bytes | None = field(default=None, repr=False)
     """Which bits have been written. It is None once all have, and for memory that the host can write."""
 
@@ -99,7 +102,7 @@ class Block:
         return self.pool is not None
 
     def keep_definedness(self) -> bool:
-        """Start again to note which bits are set, since unset ones are to be copied in. False if no need."""
+        """Resume tracking which bits are set, before unset ones are copied in. False if nothing changes."""
         if self.defined is not None or self.kind is not Kind.DEVICE:
             return False
         self.defined = np.full(self.size, 0xFF, np.uint8)
@@ -133,22 +136,25 @@ class Memory:
         """The bytes in use, by GPU."""
         self._charged: set[Block] = set()
         self.device_grain = Grain.FINE
-        """That of a GPU's own memory, unless the program asks for another."""
+        """Whether a GPU's own memory is fine-grained or coarse-grained, unless the program chooses."""
         self.has_host_memory = False
         """Whether the program has allocated or registered memory that both it and its kernels can access."""
         self.blocks: list[Block] = []
-        """All that there have been, in order of address."""
+        """Every block, live or freed, in order of address."""
         self._next = BASE + (1 << SLOT_BITS)
 
     def share(self) -> int:
-        """Map all the device's memory into the program too, and give the distance between its two addresses.
+        """Map all device memory into the program too, and return the offset of those addresses from ours.
 
-        A host that follows a device's pointer thus still faults.
+        Because of the offset, host code that follows a device pointer still faults.
         """
         return self._pages.share(self.live.values())
 
     def update_program(self) -> None:
-        """This takes calls in the program, so one of its threads must be held."""
+        """Update the program's mappings.
+
+        That runs calls in the program, so one of its threads must be held.
+        """
         self._pages.update_program()
 
     def allocate(
@@ -191,7 +197,10 @@ class Memory:
             self._watch_registered()
 
     def near(self, address: int) -> Block | None:
-        """The block, live or freed, that an address is in or has strayed from. None for the host's own."""
+        """The block, live or freed, that is nearest to a device address.
+
+        None for an address of the host's.
+        """
         if not 0 <= address - BASE < SPAN:
             return None
         after = bisect.bisect(self.blocks, address, key=lambda block: block.address)
@@ -245,7 +254,7 @@ class Memory:
 
     @contextlib.contextmanager
     def mirrored(self) -> Iterator[None]:
-        """Bring registered memory here, and afterwards take back what has changed."""
+        """Copy registered memory from the program, and afterwards write back the bytes that changed."""
         mirrors = [(each.address, each.mirror.bytes) for each in self.registered]
         for address, contents in mirrors:
             self._process.read_into(contents, address)
@@ -255,10 +264,11 @@ class Memory:
             self._write_changes(address, contents, contents != original)
 
     def _write_changes(self, address: int, contents: Bytes, changed: NDArray[np.bool_]) -> None:
-        """The host's threads may be writing the other bytes meanwhile."""
+        """Write only the changed bytes, since the host's threads may be writing the others meanwhile."""
         edges = np.flatnonzero(np.diff(changed, prepend=False, append=False))
         if len(edges) > 2 * _MOST_WRITES:
-            # One write must do, so the bytes between the changes are read again just before it.
+            # There are too many ranges, so one write covers all. The bytes between them are read again just
+            # before.
             first, end = int(edges[0]), int(edges[-1])
             self._process.read_into(merged := np.empty(end - first, np.uint8), address + first)
             np.copyto(merged, contents[first:end], where=changed[first:end])
@@ -268,7 +278,7 @@ class Memory:
             self._process.write(address + first, contents[first:end])
 
     def write(self, address: int, data: bytes) -> None:
-        """Wherever the host has that address."""
+        """Write to an address of the host's, in mapped memory or in the program's own."""
         block = self.holding(address)
         if block and block.is_mapped and address + len(data) <= block.end:
             ctypes.memmove(address, data, len(data))

@@ -26,10 +26,10 @@ class Operators:
     def __init__(self, device: Device) -> None:
         self._device, self._memory, self._executor = device, device.memory, device.queue.executor
         self._before: dict[tuple[int, Block], Bytes] = {}
-        """By thread, what the blocks held that its operator may write in part."""
+        """For each thread, the old contents of the blocks that its operator may write in part."""
 
     def begin(self, stream: Stream, operands: Sequence[Operand], request: Request) -> Blocking[None]:
-        """Run the work that the operator follows. The host learns nothing by this."""
+        """Run the work that the operator follows. This does not count as a wait by the host."""
         device = self._device
         if stream in device.captures.branches:
             where = device.wording.where(request)

@@ -1,6 +1,7 @@
 """Map the pages of the device's allocations, here and in the program.
 
-One mapping serves them all, since a process may have only so many. Under `ulimit -v` each has its own.
+One mapping serves all allocations, since a process may have only so many mappings. Under `ulimit -v`, each
+allocation has its own.
 """
 
 from __future__ import annotations
@@ -51,9 +52,9 @@ class DevicePages:
         self._unmappings: dict[int, weakref.finalize[[int, int], ctypes.Array[ctypes.c_uint8]]] = {}
         """For each mapping of one block, what undoes it once no array refers to it."""
         self._shift: int | None = None
-        """How far the program's view of all the device's memory is from this one, if it has such a view."""
+        """The offset of the program's view of all device memory from ours, or None if it has no such view."""
         self._changes: dict[_Block, bool] | None = None
-        """If that view is mapped by blocks, whether it has yet to gain or to lose each of these."""
+        """If that view is mapped block by block, the blocks still to be mapped (True) or unmapped (False)."""
 
     def map(self, block: _Block) -> Bytes:
         start, size = _extent(block)
@@ -106,7 +107,7 @@ class DevicePages:
             self._changes[block] = False
 
     def share(self, live: Iterable[_Block]) -> int:
-        """Give the program its view, and say how far that is from this one."""
+        """Map all device memory into the program, and return the offset of its addresses from ours."""
         if self._shift is None:
             blocks = list(live)
             held = [(block, block.bytes.copy()) for block in blocks if not block.is_mapped]

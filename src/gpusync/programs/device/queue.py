@@ -27,7 +27,7 @@ from gpusync.programs.errors import NotModelled
 from gpusync.programs.process.child import Process, Request
 from gpusync.programs.process.events import HostEvent, HostEventKind, StrongKind, strong_access
 
-MOST_STAND_INS = 4
+MOST_TRANSPARENT_EDGES = 4
 """A marker with no more predecessors than this is transparent."""
 MOST_HELD_BYTES = 256 << 20
 """Pending work is made to run once it holds so much of the host's data."""
@@ -76,7 +76,7 @@ class Queue:
         work.after = resolved([*work.after, *self._hosts.synchronize(self._hosts[thread])])
         if work.primary and work.primary.is_retired:
             work.primary = None
-        if work.action is None and len(work.after) <= MOST_STAND_INS:
+        if work.action is None and len(work.after) <= MOST_TRANSPARENT_EDGES:
             work.is_transparent, work.finished_at = True, time.perf_counter()
             return
         if isinstance(work.action, Launch):
@@ -112,11 +112,11 @@ class Queue:
             self.executor.run_ahead()
 
     def preceding(self, works: Sequence[Work], thread: int) -> list[Work]:
-        """All that new work directly follows, if it follows these and is issued by this thread."""
+        """The direct predecessors of new work that follows `works` and is issued by this thread."""
         return [*works, *self._hosts.synchronize(self._hosts[thread])]
 
     def abandon(self) -> None:
-        """Give up all the work that has been issued, so that the program can hear of a stop and go on."""
+        """Drop all issued work, so that the program can be given an error and go on."""
         self.executor.abandon()
         for work in self._hosts.open:
             work.finished_at = work.finished_at or time.perf_counter()
@@ -145,7 +145,10 @@ class Queue:
             self._retire_if_quiescent()
 
     def query(self, wait: Wait, thread: int) -> bool:
-        """Work that the thread has not waited for is not ready when first asked about, as it may not be."""
+        """Whether work is complete.
+
+        The first query of work says no, as a GPU may, unless it was waited for.
+        """
         works = wait.works
         unknown = {work for work in resolved(works) if work not in self._hosts[thread].known}
         if not unknown <= self._asked:
@@ -209,7 +212,7 @@ class Queue:
             self.is_fruitless = False
 
     def before_answer(self) -> None:
-        """Do what takes a call in the program, while one of its threads is still held."""
+        """Make the calls that must run in the program, while one of its threads is still held."""
         while self.executor.freed:
             block = self.executor.freed.pop()
             assert block.freed
@@ -302,10 +305,11 @@ class Queue:
             self._findings[key] = replace(found, waiver=reason)
 
     def take_report(self, limit: str, remarks: Sequence[str]) -> Report:
-        """Of all that has happened since the last call."""
+        """The report on everything since the last call."""
         effort, found = self.launches.effort, self._findings.values()
         notes = [*effort.notes(), *remarks]
-        # For Python the manual says this once, since nearly every program has pinned memory or threads.
+        # Python programs get no such note, since nearly all have pinned memory or threads. The manual says
+        # it.
         is_python = bool(self._process.python_lines)
         if self._unseen and not is_python and (self._memory.has_host_memory or len(self._threads) > 1):
             notes.append(

@@ -1,8 +1,7 @@
-"""Give each piece of work the edges that its stream promises, and no others.
+"""Order each piece of work after the work that its stream promises it follows, and after nothing else.
 
-The rules are those of "Stream synchronization behavior" in the CUDA runtime's reference, which HIP shares.
-Only the latest work of each stream is kept. An edge is never left out because its work has run, since that
-orders nothing.
+Only the latest work of each stream is kept. An edge is never left out just because its work has already run,
+since a GPU need not have run it by then.
 """
 
 from __future__ import annotations
@@ -26,7 +25,7 @@ class Stream:
     name: str
     gpu: int
     is_blocking: bool = True
-    """Whether it takes turns with its GPU's legacy default stream."""
+    """Whether it synchronizes implicitly with its GPU's legacy default stream."""
     is_legacy: bool = False
     priority: int = 0
     tail: Work | None = field(default=None, repr=False)
@@ -78,7 +77,7 @@ class Streams:
         return [*filter(None, [stream.tail]), *self._implicit(stream)]
 
     def to_wait_for(self, stream: Stream, request: Request) -> list[Work]:
-        """The same work as `pending`, in a list that stays short however often the host waits."""
+        """Like `pending`, but the list stays short however often the host waits."""
         if stream.is_legacy:
             self._shorten_blocking(stream.gpu, request)
         return self.pending(stream)
@@ -123,7 +122,7 @@ class Streams:
         return work
 
     def destroy(self, stream: Stream, request: Request) -> None:
-        """The stream's work goes on, and waits for the GPU or its legacy stream still cover it."""
+        """Destroy a stream. Its work goes on, and waits for the GPU or the legacy stream still cover it."""
         self._shorten_blocking(stream.gpu, request)
 
     def _mark(self, stream: Stream, request: Request, after: list[Work]) -> Work:

@@ -57,7 +57,7 @@ class Call:
     graph_launch: Stack | None
     lines: HostLines
     number: int = field(compare=False)
-    """That of its work. Launches from one place share their code, so it is not compared."""
+    """The number of its work. It is not compared, so that launches from one place share their code."""
 
     @property
     def span(self) -> Span | None:
@@ -82,9 +82,9 @@ class Tasks:
         return script_instruction(op, self._lines.of(stack) or NOWHERE, size, order, attribute)
 
     def of(self, work: Work, indices: Mapping[Work, int]) -> Task:
-        """`indices` has the earlier tasks of the same world.
+        """The task for a piece of work.
 
-        Any other work finished before the world began.
+        `indices` has the earlier tasks of the same world. All other work finished before that world began.
         """
         action, issued = work.action, work.issued
         after = tuple(indices[earlier] for earlier in work.after if earlier in indices)
@@ -138,7 +138,7 @@ class Tasks:
 
     def _stores(self, copy: Copy, stack: Stack) -> list[ScriptStep]:
         if not self._memory.near(copy.target.address):
-            return []  # The host's pageable memory is not the checker's.
+            return []  # The checker does not track the host's pageable memory.
         stores = self._slices(copy.target, stack, Op.STORE)
         if isinstance(copy.source, Box):
             return stores
@@ -154,7 +154,7 @@ class Tasks:
 
 
 def named_blocks(launch: Launch, memory: Memory) -> list[Block]:
-    """Those that a launch's parameters may point at, and its variables: all that most kernels reach."""
+    """The blocks that a launch's parameters may point at, and its variables. Most kernels reach no others."""
     words = struct.unpack_from(f"{len(launch.parameters) // 8}Q", launch.parameters)
     variables = map(MODULE_MEMORY.address_of, launch.program.module_variables())
     blocks = dict.fromkeys(map(memory.near, (*words, *variables)))
@@ -169,11 +169,11 @@ class Arguments(NamedTuple):
 
 
 def read_arguments(launch: Launch, memory: Memory) -> Arguments:
-    """This also notes in each block the size of its elements."""
+    """Name memory after the launch's pointer parameters, and note each block's element size."""
     labels, writable = defaultdict(list), set()
     types = names.split_parameters(names.readable(launch.kernel.symbol))[1]
     for number, parameter in enumerate(launch.kernel.parameters):
-        if array := _CUPY_ARRAY.match(parameter.type):  # It starts with its pointer.
+        if array := _CUPY_ARRAY.match(parameter.type):  # CuPy's array struct starts with its pointer.
             parameter = parameter._replace(type=f"{array[1]}*")
         elif not parameter.is_pointer or parameter.slot.size < 8:
             continue
@@ -195,7 +195,7 @@ def read_arguments(launch: Launch, memory: Memory) -> Arguments:
 
 
 def _shaped_label(launch: Launch, name: str, offset: int) -> Label | None:
-    """For an array whose `x.itemsize`, `x.shape` and `x.strides` are parameters too, as in Numba."""
+    """The label of an array whose `itemsize`, `shape` and `strides` are parameters too, as in Numba."""
     itemsize, shape, strides = (
         tuple(
             struct.unpack_from("q", launch.parameters, each.slot.offset)[0]

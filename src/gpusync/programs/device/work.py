@@ -96,7 +96,7 @@ class Routine(NamedTuple):
 
 
 class Computed(NamedTuple):
-    """What a routine becomes: the accesses that it made, for the checker to judge."""
+    """A routine that has run: the accesses that it made, for the checker to judge."""
 
     reads: tuple[Box, ...]
     writes: tuple[Copy, ...]
@@ -160,7 +160,7 @@ class Work:
     finished_at: float | None = None
     """By `time.perf_counter`, once the work has run."""
     is_transparent: bool = False
-    """Whether this is a marker with so few predecessors that those stand in for it wherever it is named."""
+    """Whether this is a marker with so few predecessors that later work names those instead."""
     is_retired: bool = False
     """Whether every host thread has waited for this work, so that nothing can race with it any more."""
 
@@ -174,7 +174,7 @@ class Wait(NamedTuple):
 
     works: Sequence[Work]
     orders: bool = True
-    """False where a real runtime happens to block but promises nothing, so that the host learns nothing."""
+    """False where a real runtime happens to block but promises nothing, so that the wait orders nothing."""
 
 
 Blocking = Generator[Wait, None, T]

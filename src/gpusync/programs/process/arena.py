@@ -1,5 +1,5 @@
-"""The range of addresses that holds all of the device's allocations, in the checker and in the program."""
+"""The arena: the range of addresses that holds all device allocations, in the server and in the program."""
 
 BASE = 1 << 45
-"""Far from all that Linux maps unless it is asked to."""
+"""This is far from every address that Linux chooses by itself."""
 SPAN = 1 << 42

@@ -26,7 +26,7 @@ ONLY_MACHINE_CODE = (
     "as in `gpusync run app.hip --offload-arch=gfx942`"
 )
 _DEFAULT_GPU, _OLDEST_CHOSEN = "sm_90", 80
-"""An architecture before the second is mostly nvcc's default, which says nothing of the user's GPU."""
+"""An architecture older than sm_80 is mostly nvcc's default, which says nothing about the user's GPU."""
 
 
 def find(command: str) -> Path:
@@ -41,7 +41,7 @@ def find(command: str) -> Path:
 
 
 def glue_for(program: Path, covered: Collection[str], scratch: Path) -> glue.Glue:
-    """The glue with all that a program and its libraries import. Raises ValueError if it could not work."""
+    """Write a glue library that exports all that a program imports. Raises ValueError if it cannot run."""
     with program.open("rb") as stream:
         magic = stream.read(4)
     if magic.startswith(b"#!"):
@@ -75,21 +75,21 @@ def glue_for(program: Path, covered: Collection[str], scratch: Path) -> glue.Glu
 
 
 def _gpu_for(images: Sequence[PtxImage]) -> str:
-    """The oldest GPU that runs the newest of these images that any of ours can."""
+    """The oldest modelled GPU that runs the newest of these images, of those that any GPU runs."""
     kinds = {image.arch: image for image in images if capability(image.arch) >= _OLDEST_CHOSEN}.values()
     best = {chip.name: image for chip in CHIPS if (image := best_image(kinds, chip.name))}
     return max(best, key=lambda gpu: capability(best[gpu].arch), default=_DEFAULT_GPU)
 
 
-def describe(executable: Path, files: Iterable[Elf], stand_in: glue.Glue, gpu: str | None) -> Built:
-    """A process that has loaded these files."""
+def describe(executable: Path, files: Iterable[Elf], library: glue.Glue, gpu: str | None) -> Built:
+    """Describe a prebuilt program from the files that its process has loaded."""
     images = [image for file in files for image in file.ptx]
-    linked = (int(found[1]) for found in map(_RELEASE.fullmatch, stand_in.replaced) if found)
+    linked = (int(found[1]) for found in map(_RELEASE.fullmatch, library.replaced) if found)
     release = max((image.release for image in images), default=max(linked, default=None))
     return Built(
         executable,
         (gpu or _gpu_for(images)).rstrip("af"),
-        stand_in,
+        library,
         toolkits.types_header(release),
         unseen=f"{executable.name} was compiled elsewhere",
         is_instrumented=False,

@@ -43,13 +43,13 @@ class Built:
     unseen: str = ""
     """Why some of the host's accesses or synchronization may go unseen. Empty if none can."""
     is_instrumented: bool = True
-    """False also for a program that has no use for the hooks."""
+    """Whether the host code calls the glue's hooks. A program that has no need of them does not."""
     can_be_woken: bool = False
     """Whether a timer or another process may end a thread's untimed wait."""
     recipe: Recipe | None = None
     """None for a program that was built elsewhere."""
     units: CudaUnits | HipUnits | None = None
-    """These have its sources' device code."""
+    """The compiled sources, which hold the device code."""
 
 
 def build(
@@ -59,7 +59,7 @@ def build(
     progress: Progress | None = None,
     meanwhile: Callable[[], object] | None = None,
 ) -> Built:
-    """`meanwhile` is called if the sources take long and leave a core idle, since each takes two."""
+    """Build a program. `meanwhile` is called if that takes long and leaves a core idle."""
     units = _units_of(recipe)
     outputs = [scratch / str(number) / "unit.o" for number in range(len(recipe.sources))]
     objects = [*map(str, outputs), *recipe.compiled]
@@ -82,7 +82,7 @@ def build(
                     progress(f"compiling with {units.compiler}", 1 - len(unfinished) / len(jobs))
         return [job.result() for job in jobs]
 
-    # The sources' words nearly always tell what the imports will, and so save compiling twice.
+    # The source text nearly always predicts whether the imports will need hooks, which saves compiling twice.
     needs_hooks = any(instrumentation.is_needed(each.read_text("latin-1")) for each in recipe.sources)
     compiled, undefined = compile_all(needs_hooks), _undefined(objects, not recipe.compiled)
     if not needs_hooks and (needs_hooks := instrumentation.is_needed(" ".join(undefined))):
@@ -90,7 +90,7 @@ def build(
     inputs, are_instrumented = zip(*compiled, strict=True)
     header = units.header(inputs)
 
-    stand_in = units.glue(scratch, covered, undefined)
+    library = units.glue(scratch, covered, undefined)
     (linked_part := scratch / "glue.o").write_bytes(glue.linked_part(any(are_instrumented)))
     # The program gets a fixed address, which suits object files however they were compiled.
     executable = scratch / "program"
@@ -100,7 +100,7 @@ def build(
     return Built(
         executable,
         recipe.arch if recipe.is_hip else recipe.arch.rstrip("af"),
-        stand_in,
+        library,
         header,
         unseen,
         all(are_instrumented),
@@ -121,7 +121,7 @@ def _units_of(recipe: Recipe) -> CudaUnits | HipUnits:
 def _link(
     units: CudaUnits | HipUnits, recipe: Recipe, files: Sequence[str], undefined: set[str], executable: Path
 ) -> None:
-    """The executable is cached only if no file of the user's goes into it but through these."""
+    """Link the program. The result is cached only if `files` are all of the user's inputs to the linker."""
 
     def link() -> bytes:
         units.link(files, undefined, executable)

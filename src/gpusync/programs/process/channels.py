@@ -30,7 +30,7 @@ def _listening(path: str) -> socket.socket:
 
 
 class Channel:
-    """A socket, at whose other end the glue obeys orders."""
+    """A socket to one of the program's threads, which makes requests and carries out our orders."""
 
     def __init__(self, ours: socket.socket, number: int) -> None:
         self.socket, self.number = ours, number
@@ -38,14 +38,14 @@ class Channel:
 
     @property
     def is_closed(self) -> bool:
-        """Only for a channel on which the glue makes no requests."""
+        """Whether the other end has closed. Use it only on a channel that carries no requests."""
         try:
             return self.socket.fileno() < 0 or not self.socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
         except (BlockingIOError, ConnectionError) as error:
             return isinstance(error, ConnectionError)
 
     def order(self, function: int, *arguments: int) -> None:
-        """If the thread is gone, `receive` will tell."""
+        """Have the thread call a function. If the thread is gone, the next `receive` shows that."""
         words = [word & _WORD for word in arguments] + [0] * (6 - len(arguments))
         with contextlib.suppress(ConnectionError):
             self.socket.send(ORDER.pack(function, *words))
@@ -65,7 +65,7 @@ class Channel:
 
 
 class Channels:
-    """A thread makes its own channel by connecting to the lobby, a socket in a folder of the user's own."""
+    """A thread opens its channel by connecting to the lobby, a listening socket in a private folder."""
 
     def __init__(self, prefix: str) -> None:
         self.numbered: dict[int, Channel] = {}
@@ -78,7 +78,7 @@ class Channels:
         self._ready: list[tuple[int, int]] = []
 
     def receive(self, seconds: float) -> tuple[Channel, bytes] | None:
-        """None also when a channel closes. Each channel that is ready has a turn before any has two."""
+        """The next message, with ready channels served in turn. None on a timeout, or if a channel closes."""
         while True:
             self._ready = self._ready or self._poll.poll(1000 * seconds)
             if not self._ready:

@@ -63,7 +63,7 @@ class Process:
         """The wrappers of the fat binaries that `let_start` has registered."""
         self._constants: dict[str, int] = {}
         self.python_lines: dict[int, list[tuple[str, int]]] = {}
-        """By the negative entry of a stack, its files and lines, innermost first."""
+        """For each negative entry of a `Request.stack`, its Python files and lines, innermost first."""
         self._driver_callers: set[int] = set()
         self.serving = first.request
         """The request on whose thread `call`, `print` and `constant` run."""
@@ -86,7 +86,7 @@ class Process:
         self._own_action = _SIGACTION.pack(self._symbols["on_fault"], _SA_SIGINFO)
         self._borrowed_action = b""
         self.lends_faults = False
-        """Whether its own handler of segmentation faults only reports crashes, as Python's does."""
+        """Whether we may borrow SIGSEGV, as the program's handler only reports crashes, like Python's."""
         if not self._fault_handler():
             self._handle_faults(self._own_action)
 
@@ -136,7 +136,7 @@ class Process:
             self._unread = self.receive(_EXIT_CHECK_SECONDS)
 
     def _own(self, arrival: Arrival | None) -> Arrival | None:
-        """Serve all but this process's calls. One that has run another executable has ended too."""
+        """Return an arrival if it is this process's call, and handle any other. `exec` ends a process too."""
         is_own = arrival and arrival.channel.pid == self._pid
         if arrival and is_own and arrival.request.function != LOADED:
             return arrival
@@ -148,7 +148,8 @@ class Process:
             loaded = self._family.redirect(arrival)
             self._note_loaded(loaded if is_own else ())
         elif arrival and not let_exit(arrival):
-            # No thread of its own is held, and it is about to be killed.
+            # The process is about to be killed, so flush its output. Only the dispatcher thread can do that
+            # now.
             self._dispatcher.call(self._symbols["fflush"], self.word(self._symbols["stdout"]))
             raise NotModelled(FORKED if arrival.request.thread < 0 else _CONCURRENT)
         return None
@@ -159,7 +160,7 @@ class Process:
         )
 
     def _check_redirected(self, caller: int) -> None:
-        """A static runtime that could not be redirected shows itself when it turns to the driver."""
+        """Refuse a driver call that comes from a static runtime which could not be redirected."""
         self._driver_callers.add(caller)
         self._note_loaded(mappings.mappings(self._pid))
         if (mapping := self.mapping_at(caller)) and mapping.obstacle and mapping.file.name != mappings.WARP:
@@ -207,7 +208,10 @@ class Process:
         self._borrowed_action = b""
 
     def call(self, function: str | int, *arguments: int) -> int:
-        """On the thread of `serving`, which must be unanswered. A name is one of the glue's `SYMBOLS`."""
+        """Call a function in the program, on the thread that waits for the answer to `serving`.
+
+        `function` is an address, or one of the glue's `SYMBOLS`.
+        """
         channel = self._channels.numbered.get(self.serving.channel)
         if not channel:
             raise Ended
@@ -221,12 +225,12 @@ class Process:
         return token
 
     def events(self) -> list[HostEvent]:
-        """Those of all threads since the last call, in an order that is consistent with happens-before."""
+        """All threads' events since the last call, in an order that is consistent with happens-before."""
         return self._log.drain()
 
     @property
     def logs_accesses(self) -> bool:
-        """While this is false, watched memory is watched only if the program has had a second thread."""
+        """Whether accesses are logged. They always are once the program has had a second thread."""
         return bool(self._shared.logs_accesses)
 
     @logs_accesses.setter
@@ -240,7 +244,7 @@ class Process:
         self._shared.is_on_first_gpu = is_so
 
     def watch(self, ranges: Sequence[tuple[int, int]]) -> None:
-        """Watch the arena and just these ranges, each a start and an end, of which none overlap."""
+        """Watch the arena and these ranges, which are pairs of a start and an end and must not overlap."""
         if len(ranges) >= protocol.MOST_RANGES:
             raise NotModelled(f"the program has registered {len(ranges):,} ranges of memory at once")
         shared, bounds = self._shared, [bound for pair in sorted(ranges) for bound in pair]
@@ -252,7 +256,7 @@ class Process:
             tested.start[0], tested.end[0] = (bounds[0], bounds[-1]) if bounds else (0, 0)
 
     def fingerprint(self, request: Request) -> Hashable:
-        """Equal for two requests of a thread only if the thread cannot have advanced between them.
+        """A value that is equal for two requests of a thread only if it made no progress between them.
 
         The program counts its stores only from the first call on, so earlier requests equal no other.
         """
@@ -275,9 +279,9 @@ class Process:
         return self._sleepers(held) != before
 
     def _sleepers(self, held: Collection[int]) -> dict[int, Hashable] | None:
-        """The state of each other task, if all are in untimed waits.
+        """The state of each thread that is not `held`, or None unless all of them are in untimed waits.
 
-        The system's word counts too, since a task that has been woken may wait long for a core.
+        Linux's own status is consulted too, since a thread that has been woken may wait long for a core.
         """
         sleepers: dict[int, Hashable] = {}
         try:
@@ -345,7 +349,7 @@ class Process:
         return int(self.unpack("Q", address)[0])
 
     def address_of(self, function: str) -> int:
-        """For the program to call. It may be any of NVIDIA's functions, covered or not."""
+        """The address at which the program can call any of NVIDIA's functions, covered or not."""
         return self._family.stub(self._stubs, function)
 
     def string(self, address: int) -> str:
@@ -355,7 +359,7 @@ class Process:
         return os.fsdecode(text.partition(b"\0")[0])
 
     def constant(self, text: str) -> int:
-        """The address of a C string there, which lasts."""
+        """The address of a permanent copy of the text in the program, as a C string."""
         if text not in self._constants:
             data = text.encode() + b"\0"
             self._constants[text] = self.call("malloc", len(data))
@@ -363,7 +367,7 @@ class Process:
         return self._constants[text]
 
     def print(self, text: str) -> None:
-        """Through the program's own `stdout`, so that it keeps its place among the host's lines."""
+        """Print through the program's own `stdout`, so that the text stays in order with the host's lines."""
         data, scratch = text.encode(errors="replace"), self._symbols["scratch"]
         for start in range(0, len(data), protocol.SCRATCH_BYTES):
             self.write(scratch, part := data[start : start + protocol.SCRATCH_BYTES])

@@ -13,7 +13,7 @@ from gpusync.loading.compilers.nvcc import PASSED_ON, without_architectures
 
 FILE = "compile_commands.json"
 _OUTPUTS = re.compile(r"-(o|MF|MT|x)")
-"""Each takes the next word, and has no bearing on the PTX."""
+"""These options take the next word as their value, and do not affect the PTX."""
 _PHASES = re.compile(r"-(c|MD|MMD|lineinfo|-generate-line-info)")
 _SEARCHED = re.compile(r"(-I|-isystem=?)(.+)")
 

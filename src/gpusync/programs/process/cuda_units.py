@@ -10,14 +10,14 @@ from pathlib import Path
 from gpusync.ir.source import CompileError, extension
 from gpusync.loading.compilers.inputs import Inputs
 from gpusync.loading.compilers.nvcc import Build, listed_includes
-from gpusync.loading.second_build import cuda_file
+from gpusync.loading.cuda_source import cuda_file
 from gpusync.programs.process import instrumentation, toolkits
 from gpusync.programs.process.glue import objects as glue
 from gpusync.programs.process.recipes import Recipe
 
 _NVIDIA_FUNCTION = re.compile(rf"(__cuda|{toolkits.LIBRARIES}|nvrtc)[A-Z]\w*", re.ASCII)
 _ADDED = ("-no-compress", "-Xcompiler=-g1")
-"""PTX that takes no time to unpack, and the lines of the host's code."""
+"""These flags give PTX that needs no unpacking, and line numbers for the host code."""
 
 
 class CudaUnits:

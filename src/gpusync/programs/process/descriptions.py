@@ -1,4 +1,4 @@
-"""What a compiler in the program knows of a kernel that its PTX does not say. It travels as a comment."""
+"""What a JIT compiler in the program knows about a kernel beyond its PTX, sent as a comment in that PTX."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Description(NamedTuple):
     rebuild: str = ""
     """A pickled `Rebuild`, in base64. With it the server compiles a fix as the program's compiler would."""
     unoptimised: str = ""
-    """Another, for the second build of C++, which keeps the shared variables that the first may lose."""
+    """A pickled `Rebuild` for the unoptimised build of C++, which keeps all shared variables."""
 
     def attached_to(self, ptx: str) -> bytes:
         """An image for `cuModuleLoadData`."""

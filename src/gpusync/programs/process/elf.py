@@ -21,11 +21,11 @@ _SECTION = struct.Struct("<2I16x2QI20x")
 _SYMBOL = [("name", "<u4"), ("info", "u1"), ("", "u1"), ("section", "<u2"), ("value", "<u8", 2)]
 _CLASS_64, _X86_64, _LOAD, _INTERPRETER, _RUNS, _FUNCTION = 2, 62, 1, 3, 1, 2
 _NVIDIA_PREFIXES = (b"cu", b"__cu", b"nccl", b"__gmon")
-_OWN_WRAPPER = struct.pack("<2I", 0x466243B1, 1)
-"""The start of the record that a source registers. The device linker's has version 2."""
+_OWN_WRAPPER = struct.pack("<2I", fat_binaries.WRAPPER_MAGIC, 1)
+"""The start of the fat binary wrapper that a source registers. The device linker's has version 2."""
 REGISTER = "__cudaRegisterFatBinary"
 LOAD_NOTICE = "__gmon_start__"
-"""The C start files have each object call this before its constructors, if any object defines it."""
+"""The C start files make each object call this function before its constructors, if any object defines it."""
 
 
 class Elf:
@@ -58,7 +58,7 @@ class Elf:
         return memoryview(self._data)[offset : offset + size]
 
     def _symbols(self, table: str) -> Iterator[tuple[str, int]]:
-        """NVIDIA's kind of names, each with the address of a function, or with 0 if it is undefined."""
+        """The symbols named like NVIDIA's, each with its function's address, or 0 if it is undefined."""
         if table not in self._sections:
             return
         import numpy as np
@@ -99,13 +99,16 @@ class Elf:
 
     @functools.cached_property
     def functions(self) -> dict[str, int]:
-        """The addresses of those that it defines, local ones included."""
+        """The address of each function named like NVIDIA's that the file defines, local ones included."""
         symbols = (*self._symbols(".dynsym"), *self._symbols(".symtab"))
         return {name: address for name, address in symbols if address}
 
     @functools.cached_property
     def has_static_runtime(self) -> bool:
-        """A stripped one shows by what it takes from the C library, and by the names of its errors."""
+        """Whether the static CUDA runtime is linked in.
+
+        A stripped one is known by `dlvsym` and an error's name.
+        """
         if not re.search(rb"\0dlvsym\0", self._section(".dynstr")):
             return False
 

@@ -36,11 +36,12 @@ _UPDATES = {
 class HostEvent(NamedTuple):
     """A plain access to watched memory, or a step of the synchronization among the host's threads.
 
-    An access may stand for many by one instruction, between which the thread did not synchronize. It is
-    logged before it is made, so a write's bytes are sure to be in memory only at the thread's next event
-    that is no access, or its next request that is not `LOG_FULL`.
+    One access event may stand for many accesses by one instruction, if the thread did not synchronize between
+    them. An access is logged before it is made. So a write's bytes are sure to be in memory only at the
+    thread's next synchronization event, or at its next request other than `LOG_FULL`.
 
-    A release adds to what its object holds, and never replaces it: repeats that add nothing are left out.
+    A release adds to what its object has released before, and never replaces that. So a repeated release that
+    adds nothing is not logged.
     """
 
     thread: int
@@ -93,7 +94,7 @@ class EventLog:
         self._fence = threading.Lock()
         self.variables: dict[int, tuple[int, int]] = {}
         self.kernels: dict[int, tuple[int, int]] = {}
-        """By the host's function for each, the handle of its unit and the address of its name."""
+        """For each kernel's host stub, the handle of its unit and the address of its name."""
 
     def drain(self) -> list[HostEvent]:
         head = self._head[0]
@@ -119,7 +120,10 @@ class EventLog:
         return events
 
     def _add_frame(self, thread: int, pc: int, address: int, depth: int) -> None:
-        """Two threads may meet an instruction at once, and their frames must not be mixed."""
+        """Record a frame of an instruction's stack.
+
+        If two threads log one at once, the first thread's is kept.
+        """
         known = self._stacks.get(pc, ())
         if self._first_threads.setdefault(pc, thread) == thread and depth == len(known):
             self._stacks[pc] = (*known, address)

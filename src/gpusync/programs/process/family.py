@@ -1,4 +1,7 @@
-"""The command that is run and all that it starts: each has the glue preloaded, and tells what it loads."""
+"""Follow a command and all the processes that it starts.
+
+Each preloads the glue, and reports what it loads.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,10 @@ from gpusync.programs.process.protocol import Special
 FAULT = "<fault>"
 """A segmentation fault: the address, and 1 for a write. Unless the answer is true, the program crashes."""
 STRONG = "<strong>"
-"""What `events.strong_access` reads. The server performs an atomic, and answers with the old value."""
+"""An atomic or volatile access; see `events.strong_access`.
+
+The server performs it, and returns the old value.
+"""
 LOG_FULL = "<log full>"
 """The thread goes on once `Process.events` has been called and the request answered."""
 CALL_RETURNED = "<call returned>"
@@ -73,7 +79,7 @@ class Arrival(NamedTuple):
 
 
 class Child(Protocol):
-    """The family's first process, as `subprocess.Popen` has it."""
+    """The command's own process, with the methods of `subprocess.Popen` that are needed."""
 
     def poll(self) -> int | None: ...
 
@@ -83,7 +89,7 @@ class Child(Protocol):
 
 
 Start = Callable[[str, list[str]], Child]
-"""Is given the path of the lobby, and the libraries that the process has to load before all others."""
+"""Starts the command, given the lobby's path and the libraries that it must load before all others."""
 
 
 def preloading(executable: Path, command: Sequence[str], output_to_stderr: bool) -> Start:
@@ -160,9 +166,9 @@ class Family:
         return loaded
 
     def next_caller(self, is_early: bool = False) -> Arrival | None:
-        """The first call of the next process to make one, which stays to be received. None at the end.
+        """Wait for the next process to make a call, and return that call without consuming it.
 
-        If `is_early`, a process that has only started counts too.
+        Returns None once the command has ended. With `is_early`, a process that has only started counts too.
         """
         while True:
             if not (arrival := self.receive(_EXIT_CHECK_SECONDS)):
@@ -184,7 +190,7 @@ class Family:
 
 
 def let_exit(arrival: Arrival) -> bool:
-    """A process that has no GPUs of its own may only exit. False if it wants more."""
+    """Answer a process that is not being served, if it is only exiting. False for any other request."""
     if is_exiting := namesake(arrival.request.function) == "__cudaUnregisterFatBinary":
         arrival.channel.order(0, 0)
     return is_exiting

@@ -1,6 +1,7 @@
 """Compile and link a HIP program's sources with clang.
 
-The device code stays here, as bitcode. Where hipcc would embed a code object, a unit embeds its number.
+The device code stays in the server, as bitcode. Where hipcc would embed a code object, an object file embeds
+its source's number.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ class HipUnits:
         self.bitcode: dict[Path, bytes] = {}
 
     def _build(self, source: Path) -> HipBuild:
-        """The host's code and the device's name a file's private symbols alike only if they share an id."""
+        """Host and device code give a file's private symbols the same names only if they share a `-cuid`."""
         unit_id = hashlib.sha256(os.fsencode(source.absolute())).hexdigest()[:16]
         return HipBuild(self._recipe.arch, flags=("-O3", *self._recipe.flags, f"-cuid={unit_id}"))
 
@@ -72,7 +73,7 @@ class HipUnits:
         return inputs, bool(hooks)
 
     def marked(self, mark: bytes) -> Path | None:
-        """The source whose unit embeds these bytes."""
+        """The source whose object file embeds these bytes."""
         found = re.match(rb"%s(\d+)\0" % _MARK, mark)
         return self._recipe.sources[int(found[1])] if found else None
 

@@ -47,13 +47,14 @@ class HostLines:
         path, address = mapping.file.path, address - mapping.shift
         if path not in self._tools:
             command, pipe = ["addr2line", "--inlines", "--addresses", "-e", path], subprocess.PIPE
-            # It has a session of its own, so that it outlives Ctrl-C for the report of the findings so far.
+            # The tool gets its own session, so that it survives Ctrl-C and the findings so far can have
+            # lines.
             self._tools[path] = subprocess.Popen(
                 command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
             )
         tool = self._tools[path]
         assert tool.stdin and tool.stdout
-        # An answer has any number of lines, so the echo of a second question marks its end.
+        # An answer has any number of lines, so we also ask about address 0, whose echo marks the end.
         with contextlib.suppress(BrokenPipeError):
             os.write(tool.stdin.fileno(), f"{address:#x}\n0\n".encode())
         lines, is_ours = [], False

@@ -6,8 +6,9 @@ import os
 import re
 from collections.abc import Collection, Sequence
 
-# Inlined string functions, the fortified ones too, and code that is generated at link time would have no
-# hooks, and a hook that is jumped to would not know its line.
+# These flags keep string functions (fortified ones too) as calls and turn off link-time code generation,
+# since that code would have no hooks. Tail calls are off because a hook finds its line from its return
+# address.
 _COMMON = (
     "-fsanitize=thread -U__SANITIZE_THREAD__ -fno-lto -fno-optimize-sibling-calls "
     "-fno-builtin-memcpy -fno-builtin-memmove -fno-builtin-memset -fno-builtin-memcmp "
@@ -53,8 +54,8 @@ _WAKERS = re.compile(r"sem_open|shm_open|shmat|u?alarm|setitimer|timer_create")
 def is_needed(text: str) -> bool:
     """Whether a program with these imports has any use for the hooks. Given its source, this is a guess.
 
-    Without mapped memory or a second thread they would log nothing, and without a query or a stream of its
-    own the host has nothing to poll. Such a program is spared their cost.
+    Without mapped memory or a second thread the hooks would log nothing, and without a query or a stream of
+    its own the host has nothing to poll. Such a program is spared the hooks' cost.
     """
     return bool(_NEEDS_HOOKS.search(text))
 

@@ -19,21 +19,25 @@ _CODE = re.compile(rb"(?m)^(\w+)-\w+ ..x. (\w+) \S+ \d+ +(/.*)$")
 _JUMP = struct.Struct("<HQH")
 _MOVE_TO_RAX, _JUMP_TO_RAX = 0xB848, 0xE0FF
 WARP = "warp.so"
-"""It holds NVRTC, and calls the driver itself. Its adapter keeps it from its static runtime."""
+"""NVIDIA Warp's core, which holds NVRTC and calls the driver. warp_core.py bypasses its static runtime."""
 SHARE_RUNTIME = "link it with nvcc's `-cudart shared`, or CMake's `-DCMAKE_CUDA_RUNTIME_LIBRARY=Shared`"
 
 
 class Mapping(NamedTuple):
-    """A file in a process."""
+    """An ELF file that a process has loaded."""
 
     file: Elf
     shift: int
     """What is added to the file's own addresses."""
     obstacle: str
+    """Why the file's static runtime cannot be redirected, or an empty text."""
 
 
 def _opened(path: str) -> Elf | None:
-    """None also for the glue, and for NVIDIA's own libraries, whose callers come to the glue instead."""
+    """The ELF file at a path.
+
+    None if it is unreadable, or is the glue or a library that the glue replaces.
+    """
     name = os.path.basename(path)
     if name != LIBRARY and not toolkits.LIBRARY_FILE.fullmatch(name):
         with contextlib.suppress(OSError, ValueError):
@@ -73,8 +77,8 @@ def obstacle(file: Elf, executable: Elf) -> str:
 def redirect(pid: int, mapping: Mapping, known: Collection[str], stub_of: Callable[[str], int]) -> None:
     """Have each function of a file's static runtime jump to the glue. The file itself does not change.
 
-    The functions are aligned to 16 bytes, so the shortest has room for the jump. One that is not `known` is
-    NVIDIA's if it lies among the runtime's that are, and otherwise the program's own.
+    The functions are aligned to 16 bytes, so even the shortest has room for the jump. A function that is not
+    `known` counts as NVIDIA's if it lies between known ones, and otherwise as the program's own.
     """
     functions = mapping.file.functions
     runtime = [address for name, address in functions.items() if name in known and "cuda" in name[:6]]

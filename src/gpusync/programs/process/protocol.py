@@ -16,17 +16,21 @@ ARGUMENTS = 24
 FRAMES = 64
 SCRATCH_BYTES = 4096
 BORROWED = ("fflush", "fwrite", "malloc", "mmap", "mprotect", "munmap", "open", "sigaction")
+"""The functions of the C library that the server calls in the program."""
 SYMBOLS = (*BORROWED, "stdout", "on_fault", "start_call", "join_server", "scratch")
-"""What the server's orders may name."""
+"""The symbols whose addresses the glue gives to the server."""
 STUB_BYTES = 16
-"""Each of NVIDIA's functions is a stub that passes its number on. They lie in the order of their numbers."""
+"""The size of the stub for each of NVIDIA's functions, which passes its number on.
+
+Stubs are in that order.
+"""
 LOCATED = re.compile("Launch|Mem(cpy|set)|[Aa]lloc|gem[mv]|Matmul|gpusync(EndOperator|Refuse)")
 """The calls that a report may point at. Only they ask for their Python lines."""
 SPARE_STUBS = 1024
-"""These have no names until the server gives them some."""
+"""The stubs kept for functions that the server learns of later."""
 
 ORDER = struct.Struct("7Q")
-"""From the server: a function to call and six arguments, or null and the answer to the request."""
+"""An order from the server: a function to call and six arguments, or null and the answer to the request."""
 
 LOG_RECORDS = 1 << 15
 ADDRESS_BITS = 48
@@ -87,11 +91,14 @@ class HostEventKind(IntEnum):
 
 
 FRAME = len(HostEventKind)
-"""The kind of a record that is no event: its range holds frame number `end - start` of the stack at `pc`."""
+"""A record that is no event.
+
+`start` is frame number `end - start` in the stack of the instruction at `pc`.
+"""
 KERNEL = FRAME + 1
-"""Nor is this an event: the unit with the handle `pc` registers the function `start` by the name at `end`."""
+"""A record that registers a kernel: `pc` is its unit's handle, `start` its host stub and `end` its name."""
 DEVICE_VARIABLE = KERNEL + 1
-"""The same for a variable."""
+"""Like `KERNEL`, for a variable."""
 
 
 class Message(Struct):
@@ -120,7 +127,7 @@ class Record(Struct):
     kind: U32
     pc: U64
     start: Word
-    """Above `ADDRESS_BITS`, this and `end` count the log's laps, so that a late extension fails."""
+    """Above `ADDRESS_BITS`, this and `end` count the log's laps, so that extending a reused record fails."""
     end: Word
     padding: Annotated[Ptr[U64], Inline(4)]
 
@@ -163,4 +170,4 @@ class Shared(Struct):
     """The watched memory outside the arena, in order."""
 
     waits: Annotated[Ptr[U64], Inline(WAIT_SLOTS)]
-    """A task in an untimed wait puts its id, and above 32 bits a count of its waits, in the id's slot."""
+    """A thread in an untimed wait stores its id in its slot, with a count of its waits above bit 32."""

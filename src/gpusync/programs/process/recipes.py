@@ -26,7 +26,7 @@ class _Options(NamedTuple):
     ours_to_choose: re.Pattern[str]
     phases: re.Pattern[str]
     dropped: re.Pattern[str]
-    """The libraries whose place the glue takes, and what would only make other files."""
+    """The libraries that the glue replaces, and the options that would only write extra files."""
 
 
 _NVCC = _Options(
@@ -57,7 +57,7 @@ class Recipe:
 
     @property
     def are_all_hip(self) -> bool:
-        """Whether even the sources in C are."""
+        """Whether `-x hip` makes even the C sources HIP."""
         return _says_hip(self.flags)
 
     @classmethod
@@ -97,7 +97,7 @@ class Recipe:
 
     @property
     def linker_flags(self) -> list[str]:
-        """`-x` would have the linker's inputs compiled, and only a dynamic program takes the glue."""
+        """The flags, less `-x`, which would compile objects, and `-static`, which keeps the glue out."""
         pairs = zip(("", *self.flags), self.flags, strict=False)
         kept = (flag for before, flag in pairs if not _LANGUAGE.match(flag) and before not in ("-x", "--x"))
         return [_STATIC.sub("-no-pie", flag) for flag in kept]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib.util
 import os
 import re
 import subprocess
@@ -12,10 +11,11 @@ from pathlib import Path
 
 from gpusync.cache import cached, stamp
 from gpusync.ir.source import CompileError
+from gpusync.loading.compilers.builds import package_folders
 from gpusync.loading.compilers.nvcc import Build, find_nvcc
 
 LIBRARIES = "cuda|cu|cublas|cublasLt|cufft|curand|cusparse|cusolver|cudnn|nccl"
-"""Each is also the prefix of its functions. The glue takes their place, whether or not it covers a call."""
+"""NVIDIA's libraries, whose names also prefix their functions. The glue replaces all, covered or not."""
 FUNCTION = re.compile(rf"(__cuda|{LIBRARIES})[A-Z]\w*", re.ASCII)
 LIBRARY_FILE = re.compile(rf"lib(cudart|{LIBRARIES})\.so[.\d]*", re.ASCII)
 AMD_LIBRARIES = "hiprtc|(hip|roc)(blas|blaslt|fft|rand|sparse|solver)|rccl"
@@ -31,15 +31,14 @@ _DECLARED = re.compile(rb"(?:API(?:_CDECL)?\s+|#define cu\w+ +(?:\w+\()?)((?:__)
 
 @functools.cache
 def _folders() -> list[Path]:
-    """nvcc's own come first, and then those of NVIDIA's wheels and of the system."""
+    """The folders of CUDA headers: nvcc's own first, and then those of NVIDIA's wheels and of the system."""
     own = []
     with contextlib.suppress(CompileError):
         command = [find_nvcc(), "--dryrun", "-E", "-x", "cu", "/dev/null"]
         key = ascii(Build().identity()).encode()
         steps = cached(ascii(command), key, lambda: subprocess.run(command, capture_output=True).stderr)
         own = re.findall(r' INCLUDES="-I([^"]+)"', os.fsdecode(steps))
-    wheels = importlib.util.find_spec("nvidia")
-    installed = map(Path, (wheels and wheels.submodule_search_locations) or ())
+    installed = package_folders("nvidia")
     of_wheels = [folder for each in installed for folder in sorted(each.glob("cu*/include"), reverse=True)]
     return [*map(Path, own), *of_wheels, Path("/usr/local/cuda/include"), Path("/usr/include")]
 
@@ -49,7 +48,7 @@ def _copies(header: str) -> list[Path]:
 
 
 def types_header(release: int | None) -> Path:
-    """The driver_types.h of a major release, since structures differ among them, or else of any."""
+    """The driver_types.h of a major release, since structs differ between them. Any will do for None."""
     for header in _copies("cuda_runtime_api.h"):
         if not release or re.search(rb"#define CUDART_VERSION\s+%d\d{3}\b" % release, header.read_bytes()):
             return header.with_name("driver_types.h")
@@ -65,7 +64,7 @@ def _declaring() -> list[Path]:
 
 
 def header_stamps() -> object:
-    """What changes if the functions that are `declared` may have."""
+    """A value that changes whenever the result of `declared` may have changed."""
     return [(str(path), stamp(path.stat())) for path in _declaring()]
 
 

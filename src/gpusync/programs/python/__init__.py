@@ -1,1 +1,1 @@
-"""The code that runs inside a Python program, to bring torch, Triton, Numba and CuPy to the stand-in GPUs."""
+"""The code that runs inside a Python program, to put torch, Triton, Numba and CuPy on simulated GPUs."""

@@ -1,4 +1,4 @@
-"""A Python program's link to the stand-in GPUs: loading the glue, and the calls that only Python makes."""
+"""A Python program's link to the simulated GPUs: loading the glue, and the calls that only Python makes."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from gpusync.runtime.room import spare_addresses
 _PR_SET_PTRACER = 0x59616D61
 
 
-class StandInError(RuntimeError):
-    """The stand-in GPUs cannot do what the program asks."""
+class SimulatedGpuError(RuntimeError):
+    """The simulated GPUs cannot do what the program asks."""
 
 
 def is_preloaded() -> bool:
@@ -39,7 +39,7 @@ def load_glue(server: int, lobby: str, libraries: Sequence[str]) -> None:
 
 
 class Client:
-    """programs/api/python/ has the other side of each call."""
+    """Makes calls to the server. programs/api/python/ serves those that only Python makes."""
 
     def __init__(self) -> None:
         spare_addresses()
@@ -59,12 +59,12 @@ class Client:
             self.call("gpusyncLocate", None)
 
     def call(self, name: str, *arguments: Any) -> None:
-        """Any of the glue's functions. An integer is passed as a word."""
+        """Call one of the glue's functions, and raise its error if it fails. Integers are passed as words."""
         words = (ctypes.c_uint64(each) if isinstance(each, int) else each for each in arguments)
         if error := _function(name)(*words):
             reason = ctypes.c_char_p()
             _function("gpusyncGetErrorString")(error, ctypes.byref(reason))
-            raise StandInError(os.fsdecode(reason.value or b""))
+            raise SimulatedGpuError(os.fsdecode(reason.value or b""))
 
     def refuse(self, what: str) -> NoReturn:
         """Make the verdict inconclusive, even if the error is caught. `what` is as in "calls cupy.fft"."""
@@ -72,7 +72,10 @@ class Client:
         raise AssertionError(what)
 
     def reachable(self, address: int) -> int | None:
-        """Where this process can access the device's memory unseen. None for the host's own address."""
+        """An alias of a device address through which this process can access it untracked.
+
+        None for the host's.
+        """
         return address + self._shift if 0 <= address - arena.BASE < arena.SPAN else None
 
 

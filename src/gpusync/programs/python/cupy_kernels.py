@@ -1,4 +1,4 @@
-"""Have CuPy compile to PTX, and tell the user's kernels from its own. Both run on the stand-in GPUs."""
+"""Have CuPy compile to PTX, and tell the user's kernels from its own. Both run on the simulated GPUs."""
 
 from __future__ import annotations
 
@@ -14,26 +14,26 @@ from gpusync import __version__
 from gpusync.loading.compilers.nvcc import Build
 from gpusync.loading.compilers.nvcc_edited import name_for, text_ptx, with_name
 from gpusync.loading.compilers.nvrtc import NvrtcSource
+from gpusync.loading.cuda_source import unoptimised
 from gpusync.loading.edited.files import Rebuild
 from gpusync.loading.import_hooks import after_import
-from gpusync.loading.second_build import unoptimised
 from gpusync.programs.process.descriptions import Description
 from gpusync.programs.python import cupy_memory, cupy_random
 from gpusync.programs.python.client import Client
 from gpusync.programs.python.rebuilds import saved
 
 _OWN = f'#line 1 "/site-packages/cupy/kernel for gpusync {__version__}.cu"\n'
-"""Starts the source of each of CuPy's own kernels, which so gets a separate entry in CuPy's disk cache."""
+"""The first line of each of CuPy's own kernels. It also gives them separate entries in CuPy's disk cache."""
 
 _compiling: contextvars.ContextVar[dict[str, str] | None] = contextvars.ContextVar("compiling", default=None)
 """The user's text by its name, while it is compiled."""
 _is_raw = contextvars.ContextVar("is_raw", default=False)
 _users_kinds: dict[str, str] = {}
-"""By their names, the classes of the user's `ElementwiseKernel`s and `ReductionKernel`s."""
+"""For each `ElementwiseKernel` and `ReductionKernel` of the user's, by name, which of the two it is."""
 
 
 def adapt(client: Client) -> None:
-    # Reductions are then kernels that CuPy compiles on the spot, and not CUB's.
+    # CuPy then compiles its reductions itself, instead of calling CUB's prebuilt kernels.
     os.environ["CUPY_ACCELERATORS"] = ""
     after_import("cupy", functools.partial(_adapt_cupy, client))
 
@@ -46,7 +46,7 @@ def _adapt_cupy(client: Client, cupy: Any) -> None:
 
 
 def _tell_kernels_apart(cupy: Any) -> None:
-    """CuPy's core leaves no frames, so its own kernels too are compiled straight from the user's lines."""
+    """Note which kernels the user makes. The stack cannot tell, since CuPy's compiled core has no frames."""
     compiler, raw = cupy.cuda.compiler, cupy._core.raw
     compile_raw, compile_module = raw._get_raw_module, compiler._compile_with_cache_cuda
 

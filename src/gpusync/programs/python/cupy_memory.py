@@ -24,8 +24,8 @@ def replace_allocators(client: Client, cupy: Any) -> None:
         lambda size, _: cuda.runtime.malloc(size), lambda at, _: free(at)
     )
     cuda.set_allocator(allocator.malloc)
-    # While any memory is pinned, all work must be run against the host's accesses. So only the user's is, and
-    # not the buffers through which CuPy's core uploads arrays.
+    # While any memory is pinned, all work must be checked against the host's accesses, which is slow. So only
+    # the user's own memory is pinned, and not the buffers through which CuPy uploads arrays.
     cuda.set_pinned_memory_allocator(pageable)
     cuda.alloc_pinned_memory = cuda.pinned_memory.alloc_pinned_memory = (
         cupy.get_default_pinned_memory_pool().malloc

@@ -17,7 +17,7 @@ from gpusync.programs.python.client import Client
 
 _KINDS = {"DEFAULT": 100, "XORWOW": 101, "MRG32K3A": 121, "MTGP32": 141, "MT19937": 142, "PHILOX4_32_10": 161}
 _STATES = 1024
-"""For a bit generator, which would otherwise take a minute to set up one for each of the GPU's threads."""
+"""The states of a bit generator. Setting up one for each of the GPU's threads would take a minute."""
 
 
 class _Generator:

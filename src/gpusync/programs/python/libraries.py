@@ -1,4 +1,4 @@
-"""Bring the stand-in GPUs in when a library that uses CUDA is imported, and adapt that library to them."""
+"""Bring the simulated GPUs in when a library that uses CUDA is imported, and adapt that library to them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ ADAPTERS = {
     "cupy": ("runtime_bindings", "cupy_kernels"),
     "warp": ("warp_kernels",),
 }
-"""By library, the modules of this package whose `adapt(client)` is called just before its import."""
+"""For each library, the modules of this package whose `adapt(client)` is called just before its import."""
 
 _NVIDIA_LIBRARY = re.compile(rb"/libcuda(rt)?[.-][^/\n]*$", re.MULTILINE)
 _adapted: set[str] = set()
@@ -47,13 +47,13 @@ def _adapt(connect: Callable[[], Client | None], spec: ModuleSpec) -> None:
 
 
 def left_alone() -> Iterator[str]:
-    """Say why each library that has been imported has no stand-in GPUs."""
+    """Say why each library that has been imported has no simulated GPUs."""
     for name in (name for name in ADAPTERS if name in sys.modules and name not in _adapted):
         if name == "torch" and not sys.modules[name].version.cuda:
             yield 'this torch was built without CUDA; install a CUDA build to check code that says "cuda"'
         else:
             yield (
-                f"{name} has no stand-in GPUs, since it or NVIDIA's libraries were loaded before the check "
+                f"{name} has no simulated GPUs, since it or NVIDIA's libraries were loaded before the check "
                 "began; put `gpusync run` in front of the command"
             )
 

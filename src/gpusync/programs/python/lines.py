@@ -26,9 +26,9 @@ _texts: dict[tuple[tuple[str, int], ...], ctypes.Array[ctypes.c_char]] = {}
 
 
 def current() -> int:
-    """The address of a lasting C string: the files and lines as JSON, innermost first.
+    """The address of a permanent C string with the caller's files and lines as JSON, innermost first.
 
-    A thread with no lines of the user's, such as autograd's, works for the main thread.
+    A thread that runs none of the user's lines, such as autograd's, gets those of the main thread.
     """
     found = _users(sys._getframe()) or _users(sys._current_frames().get(threading.main_thread().ident or 0))
     if found not in _texts:

@@ -1,4 +1,4 @@
-"""Have Numba load its kernels' PTX, with lines, on the stand-in GPUs. Its driver calls work as they are."""
+"""Have Numba load its kernels' PTX, with lines, on the simulated GPUs. Its driver calls work as they are."""
 
 from __future__ import annotations
 
@@ -29,7 +29,8 @@ def _load_ptx(client: Client, dispatcher: Any) -> None:
 
     def compile_with_lines(*args: Any, **options: Any) -> Any:
         with dispatcher.global_compiler_lock, naming_shared_arrays():
-            # Numba cannot describe every type, such as a tuple of empty tuples. A kernel's own error recurs.
+            # Numba cannot give debug information for some types, such as a tuple of empty tuples. An error in
+            # the kernel itself is raised again by the second attempt.
             with contextlib.suppress(Exception):
                 return compile_cuda(*args, **options | {"lineinfo": not options.get("debug")})
             return compile_cuda(*args, **options)
@@ -40,12 +41,12 @@ def _load_ptx(client: Client, dispatcher: Any) -> None:
         kernel.library.get_cubin = functools.cache(functools.partial(_image, client, kernel, options))
 
     dispatcher.compile_cuda, dispatcher._Kernel.__init__ = compile_with_lines, compile_to_ptx
-    # The disk cache holds machine code with no lines, and a real GPU must never be given what is made here.
+    # Numba's disk cache holds machine code with no lines, and a real GPU must never get what is made here.
     dispatcher.CUDADispatcher.enable_caching = lambda self: None
 
 
 def _image(client: Client, kernel: Any, options: dict[str, Any], cc: Any = None) -> Any:
-    """In place of the cubin that Numba would link."""
+    """The PTX image that takes the place of the cubin that Numba would link."""
     from numba.cuda import cloudpickle
     from numba.cuda.cudadrv import driver
 
@@ -72,7 +73,7 @@ def _image(client: Client, kernel: Any, options: dict[str, Any], cc: Any = None)
 
 
 def _parameters(name: str, type_: Any) -> Iterator[tuple[str, str]]:
-    """Those that Numba passes for one argument."""
+    """The name and C type of each parameter that Numba passes for one argument."""
     from numba.cuda import types
 
     if isinstance(type_, types.Array):

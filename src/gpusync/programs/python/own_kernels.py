@@ -1,4 +1,4 @@
-"""Let gpusync's own kernels run on the stand-in GPUs. They have been checked in this process by then."""
+"""Let gpusync's own kernels run on the simulated GPUs. They have been checked in this process by then."""
 
 from __future__ import annotations
 

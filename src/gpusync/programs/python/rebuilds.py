@@ -1,4 +1,4 @@
-"""Save how a kernel is compiled, for `Description.rebuild`."""
+"""Pickle the function that compiles a kernel again, for `Description.rebuild`."""
 
 from __future__ import annotations
 

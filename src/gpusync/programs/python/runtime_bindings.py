@@ -1,7 +1,8 @@
 """Have the calls of cuda-python's runtime bindings come to the glue.
 
-They have a static runtime that is stripped, and so cannot be redirected. But each Cython module that uses
-them, such as CuPy's, takes the functions from a table of capsules as it is imported.
+The bindings have a static runtime that is stripped, and so cannot be redirected. But each Cython module that
+uses them, such as CuPy's, takes the functions from a table of capsules as it is imported, and we patch that
+table.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Have TileLang load its kernels' PTX, with the lines of their Python, on the stand-in GPUs."""
+"""Have TileLang load its kernels' PTX, with the lines of their Python, on the simulated GPUs."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _compile_to_ptx(compiler: Any) -> None:
 
 
 def _on_own_lines(code: str) -> Iterator[str]:
-    """TileLang names a statement's line once, so the rest of its C++ would get the lines after it."""
+    """Repeat each `#line` before every line. TileLang gives one for a statement, however long its C++ is."""
     directive, is_continued = "", False
     for line in code.splitlines(keepends=True):
         if line.lstrip().startswith("#line "):

@@ -44,5 +44,5 @@ def _run_each_once(benchmarking: Any) -> None:
 
 
 def _capture_no_graphs(compiler: Any) -> None:
-    """A graph would only replay the same launches."""
+    """Turn off CUDA graphs, which would only replay the same launches."""
     compiler.cudagraphify = lambda model, /, *_, **__: model

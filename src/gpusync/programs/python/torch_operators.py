@@ -1,4 +1,4 @@
-"""Take the place of the CUDA kernel of each of torch's operators, and compute it on the CPU."""
+"""Replace the CUDA kernel of each of torch's operators with a function that computes it on the CPU."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ from typing import Any, NamedTuple
 import torch
 
 from gpusync.programs.process.protocol import Access
-from gpusync.programs.python import lines, torch_twins
+from gpusync.programs.python import lines, torch_on_cpu
 from gpusync.programs.python.client import Client
 
 _KEPT = re.compile(
     r"(empty(_strided)?|resize_|set_|record_stream|is_set_to|is_pinned|_pin_memory|_efficientzerotensor"
     r"|_reshape_alias)(\.|$)"
 )
-"""These have CUDA kernels that launch nothing."""
+"""The operators that are not replaced, since their CUDA implementations launch no kernel."""
 _ALSO_REPLACED = ("copy_", "convolution", "convolution_backward", "_index_put_impl_")
-"""These have one kernel for all devices, which launches by itself."""
+"""The operators that have one implementation for all devices, which launches CUDA kernels itself."""
 _GATHERS = re.compile(r"_?(index(_select)?|gather|take|embedding\w*|masked_select)(\.|$)")
-"""These read only some of their first operand. To call it all read could raise a false alarm."""
+"""These operators read only part of their first operand. Counting all of it could give a false alarm."""
 _SCATTERS = re.compile(r"_?(index_\w+|scatter\w*|put|masked_\w+)_(\.|$)")
 _UPDATES_STATISTICS = ("torch.native_batch_norm", "torch.batch_norm_update_stats")
 """These may write their running mean and variance, though their schemas do not say so."""
@@ -35,7 +35,7 @@ _CPU = torch.device("cpu")
 _libraries: list[Any] = []
 """A replacement lasts as long as the library that made it."""
 _in_flight: list[Any] = []
-"""The pinned storages of unfinished copies. torch's own copy, too, keeps its pool from using them again."""
+"""The pinned storages of unfinished copies. Holding them keeps torch's pool from reusing them too early."""
 
 
 def replace_kernels(client: Client) -> None:
@@ -48,7 +48,7 @@ def replace_kernels(client: Client) -> None:
             if not _KEPT.match(name) and not _is_view(name):
                 library.m.impl(name, "CUDA", functools.partial(_run, client, name), False)
         for key in ("AutogradCUDA", "CUDA"):
-            library.impl("scaled_dot_product_attention", torch_twins.attention, key)
+            library.impl("scaled_dot_product_attention", torch_on_cpu.attention, key)
 
 
 def _hide_from_dynamo(*functions: Callable[..., object]) -> None:
@@ -70,7 +70,7 @@ class _Operator(NamedTuple):
     compute: Callable[..., Any]
     parameters: list[str]
     accesses: dict[str, Access | None]
-    """By parameter. None leaves its accesses out."""
+    """How each parameter is accessed, or None if its accesses are not to be checked."""
     outs: frozenset[str]
     takes_tensors: list[int]
     """The places of the arguments that may come as numbers, and that must be passed on as tensors."""
@@ -94,7 +94,7 @@ def _described(name: str) -> _Operator:
     has_unknown_size = torch.Tag.dynamic_output_shape in operator.tags and base != "index"
     return _Operator(
         f"torch.{base}",
-        torch_twins.twin_of(name, operator),
+        torch_on_cpu.implementation_of(name, operator),
         [each.name for each in arguments],
         accesses,
         frozenset(each.name for each in arguments if each.is_out),
@@ -108,7 +108,7 @@ def _described(name: str) -> _Operator:
 
 
 def _is_told_not_to_wait(name: str, arguments: dict[str, Any]) -> bool:
-    """Whether the arguments spare the host a wait, as by giving what it would have fetched."""
+    """Whether the arguments spare the host a wait, for example by giving a size that it would fetch."""
     if name == "torch.histc":
         return bool(arguments.get("min", 0) != arguments.get("max", 0))
     if name == "torch.repeat_interleave":
@@ -127,7 +127,7 @@ def _run(client: Client, name: str, /, *args: Any, **keywords: Any) -> Any:
 
 
 def _with_tensors(operator: _Operator, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """torch wraps the 7 of `x % 7` in a tensor that Python cannot make, and hands it to Python unwrapped."""
+    """Wrap numbers as tensors again. torch wraps the 7 of `x % 7`, but hands it to Python unwrapped."""
     operands = {place: args[place] for place in operator.takes_tensors if place < len(args)}
     numbers = [place for place, value in operands.items() if isinstance(value, int | float | complex)]
     tensors = (value for value in operands.values() if isinstance(value, torch.Tensor))
@@ -143,7 +143,7 @@ class _Call:
         self._client, self._operator = client, operator
         self._operands: list[tuple[int, int, int, tuple[int, ...], list[int]]] = []
         self._originals: dict[int, Any] = {}
-        """The arguments, by the ids of the CPU's tensors that stand for them."""
+        """The original arguments, by the ids of the CPU tensors that stand for them."""
         self._outs: list[Any] = []
         self._pinned: list[Any] = []
         self._device: Any = None
@@ -252,7 +252,10 @@ class _Call:
 
     @contextlib.contextmanager
     def _seeded(self) -> Iterator[None]:
-        """The numbers are not a GPU's, but they too depend only on its generator's seed and offset."""
+        """Seed the CPU's generator from the GPU generator's seed and offset.
+
+        The numbers differ from a GPU's.
+        """
         source = self._generator or torch.cuda.default_generators[self._device.index]
         saved, offset = torch.default_generator.get_state(), source.get_offset()
         source.set_offset(offset + 4)

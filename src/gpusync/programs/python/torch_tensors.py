@@ -1,4 +1,4 @@
-"""Give torch CUDA tensors on the stand-in GPUs. Its wheels hold no PTX, so its own kernels cannot run."""
+"""Give torch CUDA tensors on the simulated GPUs. Its wheels hold no PTX, so its own kernels cannot run."""
 
 from __future__ import annotations
 
@@ -36,13 +36,13 @@ def _adapt_operators(client: Client, torch: ModuleType) -> None:
         raise CompileError(f"gpusync cannot run torch {torch.__version__}", fix=f"install {oldest} or later")
     # NVML would count the machine's own GPUs. torch asks the runtime if it fails.
     torch.cuda._device_count_nvml = lambda: -1
-    # These choose kernels for which the CPU has no twin.
+    # cuDNN's operators have no implementation on the CPU.
     torch.backends.cudnn.enabled = False
     importlib.import_module("gpusync.programs.python.torch_operators").replace_kernels(client)
 
 
 def _adapt_extensions(client: Client, extensions: Any) -> None:
-    """An extension that is built on the spot gets PTX and lines, and links with the stand-in's libraries."""
+    """An extension that is built on the spot gets PTX and lines, and links with the glue."""
 
     def architectures(flags: list[str] | None = None) -> list[str]:
         major, minor = extensions.torch.cuda.get_device_capability()

@@ -1,4 +1,4 @@
-"""Have Triton load its kernels' PTX on the stand-in GPUs, and run each autotuned configuration once."""
+"""Have Triton load its kernels' PTX on the simulated GPUs, and run each autotuned configuration once."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _POINTEES = {
     **{f"i{bits}": f"int{bits}_t" for bits in (16, 32, 64)},
     **{f"u{bits}": f"uint{bits}_t" for bits in (16, 32, 64)},
 }  # fmt: skip
-"""Every other type has one byte."""
+"""The C type of each of Triton's element types. Every other type has one byte."""
 
 
 def adapt(client: Client) -> None:
@@ -37,7 +37,10 @@ def _skip_assembler(backend: Any) -> None:
 
 
 def _load_ptx(compiler: Any) -> None:
-    """The cache gets keys of our own, since a run on a GPU must not find kernels with no machine code."""
+    """Load kernels as PTX.
+
+    They get their own cache keys, so that a real GPU never finds one with no cubin.
+    """
     load, usual_key = compiler.CompiledKernel._init_handles, compiler.ASTSource.hash
     compiler.ASTSource.hash = lambda source: cache_key(f"gpusync {usual_key(source)}", source)
 
@@ -79,7 +82,7 @@ def _reduced(value: Any) -> object:
 
 
 def _parameters(kernel: Any) -> Iterator[tuple[str, str]]:
-    """A descriptor that is passed as a pointer has more parameters, so those after it stay unnamed."""
+    """The name and C type of each parameter, up to the first descriptor that is passed as a pointer."""
     layouts = iter(getattr(kernel.metadata, "tensordesc_meta", None) or ())
 
     def flattened(name: str, type_: Any) -> Iterator[tuple[str, str]]:
@@ -104,7 +107,7 @@ def _parameters(kernel: Any) -> Iterator[tuple[str, str]]:
 
 
 def _run_each_once(autotuner: Any) -> None:
-    """Times mean nothing here. All tie, so the first configuration wins, and no choice is saved on disk."""
+    """Run each configuration once. All tie, so the first wins, and no choice is saved on disk."""
 
     def run_once(launch: Callable[[], object], quantiles: Sequence[float] = (), **_: object) -> list[float]:
         launch()

@@ -1,6 +1,7 @@
 """Take over the functions of Warp's core that call its static runtime, which is stripped.
 
-Those for memory are written here, and the others are refused. The rest of the core calls the driver.
+The memory functions are reimplemented here, and the others are refused. The rest of Warp's core calls the
+driver, and works as it is.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ class WarpCore:
 
     def __init__(self, client: Client, core: Any) -> None:
         self._client, self._call, self._core = client, client.call, core
-        # Warp sets the types of each function as its attributes, which a method could not take.
+        # Warp sets `argtypes` and `restype` on each function, and a bound method takes no attributes.
         for name in dir(WarpCore):
             if name.startswith("wp_"):
                 setattr(self, name, functools.partial(getattr(self, name)))

@@ -1,4 +1,4 @@
-"""Have NVIDIA Warp load its kernels' PTX, with lines, on the stand-in GPUs."""
+"""Have NVIDIA Warp load its kernels' PTX, with lines, on the simulated GPUs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gpusync.programs.python.warp_core import WarpCore
 _SETTINGS = {
     "cuda_output": "ptx",
     "lineinfo": True,
-    # cuBLASDx and cuSolverDx are linked in as machine code, and Warp has its own tiles in their place.
+    # cuBLASDx and cuSolverDx are linked as machine code, so Warp is told to use its own tile code.
     "enable_mathdx_gemm": False,
     "enable_mathdx_solver": False,
     "enable_mathdx_fft": False,
@@ -46,7 +46,7 @@ def _adapt_core(client: Client, context: Any) -> None:
 
 
 def _load_module(client: Client, file: Path) -> int | None:
-    """The generated C++ lies next to the PTX, and has the parameters' names."""
+    """Load a module's PTX, with parameter names from the generated C++ that lies next to it."""
     if file.suffix != ".ptx":
         client.refuse(f"has Warp load machine code, {file.name}")
     sources = "".join(source.read_text(errors="replace") for source in file.parent.glob("*.cu"))
@@ -63,7 +63,7 @@ def _load_module(client: Client, file: Path) -> int | None:
 
 
 def _pointer_to(element: str) -> str:
-    """An array starts with its pointer. One of vectors counts as an array of their numbers."""
+    """The C type of an array, whose struct starts with its pointer. Vectors count as their numbers."""
     if number := re.search(r"wp::(u?int\d+|float\d+|bool)\b", element):
         return _C_TYPES.get(number[1], f"{number[1]}_t") + "*"
     return "char*" if element else ""

@@ -70,7 +70,7 @@ class Keeper:
 
     def _mark(self, newest: int) -> None:
         self._room = self._allowance
-        if discovery.has_stand_in:
+        if discovery.has_simulated_gpus:
             # It frees memory only after all its work, and a query would order work that the user has not.
             self.take_unmarked()
             return

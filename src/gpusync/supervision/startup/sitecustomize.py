@@ -13,7 +13,7 @@ from importlib.machinery import ModuleSpec
 
 
 class _Finder:
-    """A child that imports no such library is spared the import of gpusync, which adds a finder too."""
+    """Imports gpusync just before the first library that uses CUDA. Other children never pay for it."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name in ("torch", "triton", "numba", "cupy", "warp") and "gpusync" not in sys.modules:

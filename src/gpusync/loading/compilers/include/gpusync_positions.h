@@ -1,5 +1,5 @@
-// For HIP's optimised build. ROCm's device library would be inlined, and its functions for a thread's position
-// would then be plain values. Left as convergent calls, they would keep the optimiser from joining branches.
+// For HIP's optimised build. With ROCm's device library inlined, a thread's position would be a plain value.
+// We do not link that library, and convergent calls here would keep the optimiser from merging branches.
 #if defined(__HIP__) && __has_attribute(noconvergent)
 extern "C" {
 __attribute__((device, const, noconvergent)) __SIZE_TYPE__ __ockl_get_local_id(unsigned int);

@@ -1,7 +1,8 @@
-"""The functions that a program may call: a file for each chapter of the runtime's reference, and a folder
-each for the driver and cuBLAS. A driver's call that takes what the runtime's does shares its function.
+"""The functions that a program may call, with a file for each chapter of the CUDA runtime's reference.
 
-Importing this covers only the runtime's usual calls, and `api/everything.py` covers the rest.
+The driver and cuBLAS each have a folder. A driver call that takes the same arguments as a runtime call shares
+its handler. Importing this package registers only the runtime's usual calls; `api/everything.py` registers
+the rest.
 """
 
 from gpusync.programs.api.cuda import (  # noqa: F401

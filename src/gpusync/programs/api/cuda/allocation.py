@@ -22,7 +22,7 @@ _ACCESS = struct.Struct("3i")
 _ON_DEVICE = 1
 """cudaMemLocationTypeDevice."""
 _TORCH_ALLOCATOR = "libc10_cuda.so"
-"""On a GPU it keeps what tensors free, and so never waits. Here its cache is off."""
+"""The library of torch's caching allocator. Its cache is off here, but on a GPU its frees never wait."""
 
 
 def _allocate(runtime: Runtime, out: int, size: int, kind: Kind) -> None:
@@ -193,7 +193,7 @@ def _gpu_at(runtime: Runtime, location: int, gpu: int) -> int:
 
 @covers("cudaMemPoolTrimTo cuMemPoolTrimTo")
 def trim_pool(runtime: Runtime) -> None:
-    """When a pool gives memory back changes no result."""
+    """This does nothing, since it changes no result."""
 
 
 def _pool_format(runtime: Runtime, attribute: int) -> str:
@@ -209,7 +209,7 @@ def set_pool_attribute(runtime: Runtime, pool: Pool, attribute: Int, value: int)
 
 @covers("cudaMemPoolGetAttribute cuMemPoolGetAttribute")
 def get_pool_attribute(runtime: Runtime, pool: Pool, attribute: Int, out: int) -> None:
-    """A pool reserves just what is in use, and its high-water marks are its present size."""
+    """A pool reserves only what is in use, and its high-water marks are its present size."""
     format_, name = _pool_format(runtime, attribute), runtime.header.name("cudaMemPoolAttr", attribute)
     if "Threshold" in name or "Reuse" in name:
         value = runtime.settings.get((pool, attribute), int("Reuse" in name))
@@ -222,7 +222,7 @@ def get_pool_attribute(runtime: Runtime, pool: Pool, attribute: Int, out: int) -
 
 @covers("cudaMemAdvise cuMemAdvise")
 def advise(runtime: Runtime) -> None:
-    """Where managed memory lies changes no result."""
+    """Advice is ignored, since the location of managed memory changes no result."""
     runtime.check_safe()
 
 
@@ -235,6 +235,6 @@ def prefetch(runtime: Runtime) -> None:
 
 @covers("cudaStreamAttachMemAsync cuStreamAttachMemAsync")
 def take_turn(runtime: Runtime, stream: Stream) -> None:
-    """The call changes no data, but it is an action in its stream, and so orders others in the legacy one."""
+    """Issue an empty action. It changes no data, but in the legacy stream it still orders other work."""
     runtime.device.captures.check_uncaptured(stream)
     runtime.device.issue(stream, None, runtime.request)

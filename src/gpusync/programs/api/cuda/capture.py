@@ -31,7 +31,7 @@ def end_capture(runtime: Runtime, stream: Stream, out: int) -> None:
 
 @covers("cudaThreadExchangeStreamCaptureMode cuThreadExchangeStreamCaptureMode")
 def exchange_mode(runtime: Runtime, address: int) -> None:
-    """The runtime accepts any number. One that is no mode is taken as the default."""
+    """The runtime accepts any number, and one that is not a mode counts as the default."""
     require(address)
     (mode,), modes = runtime.process.unpack("I", address), runtime.device.captures.modes
     runtime.put(address, "i", _MODES.index(modes[runtime.request.thread]))

@@ -85,7 +85,7 @@ IN_THE_DRIVER = {
     Error.INVALID_PITCH: Error.INVALID_VALUE,
     Error.INVALID_DIRECTION: Error.INVALID_VALUE,
 }
-"""The errors that the driver lacks. It gives each of the others the number that the runtime does."""
+"""The replacements for the errors that the driver lacks. All others have the runtime's numbers."""
 MESSAGES = {
     code.name: code.message or code.name
     for code in (

@@ -1,7 +1,8 @@
 """Contexts, and each host thread's stack of them, which the runtime and the driver share.
 
-The contexts of one GPU share its default stream and its waits here, which they do not on a real one. That
-adds no order while they take turns, so a program that has work in two of them at once is stopped.
+Here the contexts of one GPU share a default stream and device-wide waits, which on a real GPU they do not.
+That adds no ordering as long as only one context has work at a time, so a program that has work in two at
+once is stopped.
 """
 
 from __future__ import annotations
@@ -35,9 +36,9 @@ class Contexts:
         self._primaries = [Context(gpu, is_active=False) for gpu in device.gpus.numbers]
         self._stacks: defaultdict[int, list[Context]] = defaultdict(list)
         self._last_used: dict[int, Context] = {}
-        """By GPU."""
+        """The context that was last used on each GPU."""
         self._owners: dict[Block, Context] = {}
-        """The blocks that were made before their GPU last changed contexts."""
+        """The context of each block that was allocated before its GPU last changed contexts."""
         self.is_initialised = False
 
     def primary(self, gpu: int) -> Context:
@@ -63,7 +64,7 @@ class Contexts:
             self.push(thread, context)
 
     def bind(self, thread: int) -> None:
-        """The runtime works in the thread's context, or else in the primary one of its selected GPU."""
+        """Give a thread with no context its GPU's primary one, as any call of the runtime does."""
         primary = self._primaries[self._device.gpus.current(thread)]
         if not self._stacks[thread]:
             self.push(thread, primary)

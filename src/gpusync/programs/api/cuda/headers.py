@@ -39,7 +39,7 @@ class Header:
 
     @functools.cached_property
     def driver_versions(self) -> dict[str, list[int]]:
-        """For each of the driver's functions, the releases that gave it a new form, in order."""
+        """For each of the driver's functions, the releases that gave it a new version, in order."""
         text = "".join(file.read_text(errors="replace") for file in self._path.parent.glob("cuda*Typedefs.h"))
         versions: dict[str, list[int]] = {}
         for function, version in re.findall(r"\*\s*PFN_(\w+?)_v(\d+)\)", text):

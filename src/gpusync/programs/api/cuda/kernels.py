@@ -1,4 +1,4 @@
-"""Register a program's device code, launch its kernels, and answer for them."""
+"""Register a program's device code, launch its kernels, and answer queries about them."""
 
 from __future__ import annotations
 
@@ -142,7 +142,7 @@ def issue_launch(
 
 
 def planned_launch(runtime: Runtime, kernel: Kernel, geometry: Geometry, arguments: int | bytes) -> Launch:
-    """`arguments` is the address of a pointer to each, or else all of them as the kernel gets them."""
+    """`arguments` is the address of an array of pointers to the arguments, or their packed bytes."""
     runtime.modules.place_managed()
     return Launch(kernel, _accepted(runtime, kernel, geometry), _parameters(runtime, kernel, arguments))
 

@@ -1,4 +1,4 @@
-"""What a program is told of each GPU: the largest of its target's kind, as the checker takes it."""
+"""The properties that each GPU reports, which are those of the largest GPU of its architecture."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from gpusync.loading.compilers.nvcc import capability
 from gpusync.programs.device.memory import GPU_BYTES
 
 REGISTERS = 32
-"""For a thread. With so few, they never limit how many blocks fit."""
+"""The registers that each thread is said to use. With so few, they never limit occupancy."""
 
 _FEATURES = """canMapHostMemory canUseHostPointerForRegisteredMem computePreemptionSupported concurrentKernels
 concurrentManagedAccess cooperativeLaunch deviceOverlap globalL1CacheSupported hostRegisterSupported
@@ -33,7 +33,7 @@ _FIELDS = {
     "PciBusId": "pciBusID",
     "GpuOverlap": "deviceOverlap",
 }
-"""The attributes whose fields are named otherwise."""
+"""The attributes whose fields in cudaDeviceProp have other names."""
 
 
 def generation(gpu: str) -> int:
@@ -42,7 +42,7 @@ def generation(gpu: str) -> int:
 
 
 def properties(rules: Rules, gpu: int) -> dict[str, Any]:
-    """By the names of cudaDeviceProp's fields. What is left out, such as textures, is 0: absent."""
+    """By the names of cudaDeviceProp's fields. Features that are left out, such as textures, read as 0."""
     limits, capacity = rules.limits, rules.capacity
     major, minor = divmod(generation(rules.name), 10)
     return dict.fromkeys(_FEATURES.split(), 1) | {

@@ -1,4 +1,4 @@
-"""Keep each launch that the runtime rejected until the program reads its error. Its kernel never ran."""
+"""Remember each launch that the runtime rejected, until the program reads its error."""
 
 from __future__ import annotations
 
@@ -7,19 +7,19 @@ from gpusync.loading.cpp.expressions import callee_name
 from gpusync.loading.cpp.source import ancestors, read
 
 _KEEP_NO_VALUE = ("cast_expression", "parenthesized_expression")
-"""A call inside only these, in a statement of its own, is as good as that statement."""
+"""A call's result is still discarded if only these nodes lie between the call and its statement."""
 
 
 class Rejections:
     def __init__(self) -> None:
         self._unread: dict[tuple[int, int], str] = {}
-        """By thread and error, the first such failure in words."""
+        """For each thread and error code, a description of the first such failure."""
 
     def add(self, thread: int, code: int, failure: str) -> None:
         self._unread.setdefault((thread, code), failure)
 
     def read(self, thread: int, code: int) -> None:
-        """The thread has asked for its last error. An earlier error of another kind is lost to it."""
+        """Note that a thread has read its last error. Earlier errors with other codes stay unread."""
         self._unread.pop((thread, code), None)
 
     def unread(self) -> list[str]:

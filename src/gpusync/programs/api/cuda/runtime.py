@@ -73,7 +73,7 @@ class Runtime:
         self.built, self.process = built, process
         self.header = self.HEADER(built.types_header)
         self.rules = rules_for(settings.target)
-        """These give the GPU that the program is told of."""
+        """The rules of the GPU, with the capacity that the program is told it has."""
         if choices.multiprocessors:
             capacity = self.rules.capacity._replace(multiprocessors=choices.multiprocessors)
             self.rules = replace(self.rules, capacity=capacity)
@@ -86,9 +86,12 @@ class Runtime:
         self.contexts = Contexts(self.device)
         self.operators = Operators(self.device)
         self.is_python = False
-        """Whether the program has connected as Python. It then hears of a stop as an error, and goes on."""
+        """Whether the program is Python.
+
+        A stop of the check is then an error code, and the program goes on.
+        """
         self.stops: list[str] = []
-        """Why work was given up, since the last report."""
+        """The reasons for which work has been dropped since the last report."""
         self.posted: list[Report] = []
 
         self._follows_host = built.is_instrumented or bool(built.unseen)
@@ -122,7 +125,7 @@ class Runtime:
         return mapping.file.name if mapping else ""
 
     def context(self) -> Context:
-        """The calling thread's. Where it has none, the runtime gives it one, and the driver refuses."""
+        """The calling thread's context. If it has none, the runtime gives it one, but the driver fails."""
         if not self.is_driver_call:
             self.contexts.bind(self.request.thread)
         return self.contexts.current(self.request)
@@ -195,7 +198,10 @@ class Runtime:
         return found
 
     def stream(self, handle: int = 0) -> Stream:
-        """A program that was compiled for per-thread default streams calls functions with a suffix."""
+        """The stream of a handle.
+
+        With per-thread default streams, functions have a suffix such as `_ptsz`.
+        """
         if handle == PER_THREAD_STREAM or (not handle and self.request.function.endswith(_PER_THREAD)):
             return self.device.per_thread_stream(self.request.thread, self.gpu)
         if handle <= LEGACY_STREAM:
@@ -214,7 +220,10 @@ class Runtime:
         return self._stream_contexts.get(stream) or self.context()
 
     def destroy_context(self, context: Context) -> Blocking[None]:
-        """A failed kernel goes with it. The variables of the program's own code are the primary one's."""
+        """Destroy a context, which clears a sticky error.
+
+        Destroying a primary one resets device variables.
+        """
         yield from self.contexts.destroy(context, self.request)
         if context is self.contexts.primary(context.gpu):
             self.modules.reset(context.gpu)
@@ -225,7 +234,7 @@ class Runtime:
         self.device.captures.check_safe(self.request.thread)
 
     def check_host_is_followed(self) -> None:
-        """Before mapping memory. A program that names no call that does so was built without the hooks."""
+        """Refuse to map host memory in a program that named no such call, and so has no hooks."""
         if not self._follows_host:
             name, where = call_name(self.request), self.wording.where(self.request)
             raise NotModelled(
@@ -234,7 +243,7 @@ class Runtime:
             )
 
     def show_selection(self) -> None:
-        """Let a Python program answer the queries about its GPU by itself, while that is simple."""
+        """Let the glue in a Python program answer `cudaGetDevice` itself, while every thread is on GPU 0."""
         first = self.contexts.primary(0)
         is_simple = first.is_active and not first.flags and self.device.gpus.is_first_selected
         self.process.show_on_first_gpu(self.is_python and is_simple)
@@ -245,7 +254,7 @@ class Runtime:
             self.process.print(text)
 
     def raise_failure(self) -> None:
-        """After a wait, the program hears of a kernel that has failed."""
+        """Return a failed kernel's error from the current call, as a wait does on a GPU."""
         if self.queue.executor.failure:
             self.sticky_error = _FAILURES[self.queue.executor.failure]
             raise Refused(self.sticky_error)
@@ -265,7 +274,10 @@ class Runtime:
         return self.spelled(next(messages, self.error_name(number))) or "unrecognized error code"
 
     def take_report(self, limit: str = "", has_failed: bool = False) -> Report:
-        """Of all that has happened since the last call. A program that `has_failed` need read no errors."""
+        """The report on everything since the last call.
+
+        If the program `has_failed`, unread errors are fine.
+        """
         limit = "; ".join(filter(None, dict.fromkeys([limit, *self.stops])))
         limit = limit or ("" if has_failed else "; ".join(self.rejections.unread()))
         remarks = [remark for remark in self.remarks.values() if remark not in limit]

@@ -62,7 +62,7 @@ def get_id(runtime: Runtime, stream: Stream, out: int) -> None:
 
 @covers("cudaStreamSetAttribute cuStreamSetAttribute")
 def set_attribute(runtime: Runtime, stream: Stream) -> None:
-    """They are all hints."""
+    """Stream attributes are only hints, and are ignored."""
 
 
 @covers("cudaStreamDestroy cuStreamDestroy")
@@ -71,7 +71,7 @@ def destroy_stream(runtime: Runtime, handle: int) -> None:
 
 
 def _answer(runtime: Runtime, is_ready: bool) -> int | None:
-    """Success tells the host as much as waiting does. Not being ready is not kept as an error."""
+    """The result of a query. Success orders the host as a wait does; "not ready" is not kept as an error."""
     if not is_ready:
         return runtime.number(NOT_READY)
     runtime.flush()

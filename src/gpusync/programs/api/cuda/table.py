@@ -35,18 +35,18 @@ _ALWAYS_WORK = re.compile(
 )
 """The calls that a failed kernel does not affect."""
 _CLEAN_UP = re.compile(r"\w+(Free|Destroy|Unload|[GS]etDevice)")
-"""Nor does it affect these in Python, whose next test goes on: a destructor that fails ends the process."""
+"""The calls that a failed kernel does not affect in Python, where a failing destructor ends the process."""
 _BEFORE_INIT = re.compile(r"cu(Init|GetError|GetProc|DriverGetVersion|TensorMap)")
 """The driver's calls that need no cuInit."""
 _MAKE_NO_CONTEXT = re.compile(
     r"__cuda(?!Launch)|gpusync(?!\w+Operator)|\w+(Error|Version|Status|PCIBusId|EntryPoint)|cuda(Get|Set|Init|Choose)Device"
     r"|cudaDevice(Get(P2P)?Attribute|CanAccessPeer|Reset)"
 )
-"""The runtime's other calls give a thread with no context its GPU's primary one."""
+"""The runtime's calls that need no context. All others give a thread without one its GPU's primary one."""
 
 
 def kernel_at(runtime: Runtime, function: int, gpu: int | None = None) -> Kernel:
-    """As the current GPU has it, unless another is named."""
+    """The kernel of a host stub or a handle, on the given GPU or else on the current one."""
     require(runtime.modules.has_kernel(function), Error.INVALID_KERNEL)
     return runtime.modules.kernel(function, runtime.gpu if gpu is None else gpu)
 
@@ -69,10 +69,11 @@ _READERS: dict[Any, Reader] = {
 
 
 def covers(names: str) -> Callable[[Handler], Handler]:
-    """The function takes the `Runtime` and then the call's first arguments.
+    """Register a handler for the calls in `names`. It takes the `Runtime` and the call's first arguments.
 
-    It returns None for success, or else a generator that yields what the call has to wait for. A name
-    stands for each of its versions, such as `_v2`, that has no function of its own.
+    A handler returns None for success, an int as the call's result, or a generator that yields what the call
+    has to wait for. A name also stands for each of its versions, such as `_v2`, that has no handler of its
+    own.
     """
 
     def register(handler: Handler) -> Handler:
@@ -89,7 +90,7 @@ def readers_of(handler: Callable[..., Result]) -> list[Reader]:
 
 
 def is_covered(function: str) -> bool:
-    """Whether this very version of a call has a function among those that have been imported."""
+    """Whether this exact version of a call has a handler among the modules that have been imported."""
     return _SUFFIX.sub("", function) in HANDLERS
 
 
@@ -98,7 +99,7 @@ def serve(runtime: Runtime) -> Blocking[int]:
     name = _SUFFIX.sub("", runtime.request.function)
     if name not in HANDLERS and (name := call_name(runtime.request)) not in HANDLERS:
         raise runtime.not_covered(f"calls {name}")
-    # The line of a `<<<...>>>` is the user's; the launch itself is in code that the compiler wrote.
+    # Use the stack of the `<<<...>>>`, which is the user's line. The launch itself is in generated code.
     pushed = runtime.thread.launching if "Launch" in name else None
     if pushed:
         runtime.request, runtime.thread.launching = runtime.request._replace(stack=pushed.stack), None
@@ -117,7 +118,7 @@ def serve(runtime: Runtime) -> Blocking[int]:
 
 
 def refuse(runtime: Runtime) -> int:
-    """The value of a call that was under way when the work was given up."""
+    """The result of a call that was under way when the check stopped."""
     return _code(runtime, Error.STOPPED)[1]
 
 
@@ -159,10 +160,11 @@ def _code(runtime: Runtime, error: Error) -> tuple[Code, int]:
 
 
 def _fail(runtime: Runtime, refused: Refused, has_result: bool) -> int:
-    """Give the error's number, and remark on it unless a failed kernel has caused it."""
+    """The error's number. The failure is noted for the report, unless a failed kernel caused it."""
     request, (code, number) = runtime.request, _code(runtime, refused.error)
     is_launch, key = "Launch" in request.function, (request.function, refused.error)
-    is_probe = request.function.endswith("GetParamInfo")  # Its failure marks the last parameter.
+    # Programs call it until it fails, to count the parameters.
+    is_probe = request.function.endswith("GetParamInfo")
     if (is_launch or key not in runtime.remarks) and not runtime.sticky_error and not is_probe:
         what = "a launch" if is_launch else call_name(request)
         failure = f"{what}{runtime.wording.where(request)} failed with {code.name}"

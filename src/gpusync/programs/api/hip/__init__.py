@@ -1,3 +1,3 @@
-"""HIP's calls. One that has a namesake in CUDA shares its function, so only what differs is written here."""
+"""HIP's calls. Most share the handler of their CUDA namesake, so only what differs is written here."""
 
 from gpusync.programs.api.hip import allocation, kernels, modules, namesakes, streams  # noqa: F401

@@ -37,7 +37,7 @@ def _mark(runtime: Runtime, out: int, grain: Grain) -> None:
 
 @covers("hipHostMalloc hipHostAlloc")
 def host_malloc(runtime: Runtime, out: int, size: int, flags: Int) -> None:
-    """HIP's "Coherence control" gives the rule, under which hipHostMallocPortable alone is not coherent."""
+    """The rule is in HIP's "Coherence control". hipHostMallocPortable alone is not coherent."""
     require(not (flags & _COHERENT and flags & _NON_COHERENT))
     cuda.malloc_host(runtime, out, size)
     is_asked = not flags or flags & (_COHERENT | _MAPPED | _NUMA_USER | _UNCACHED)
@@ -65,7 +65,9 @@ def advise(runtime: Runtime, address: int, size: int, advice: Int) -> None:
     if advice in (_SET_COARSE_GRAIN, _UNSET_COARSE_GRAIN):
         block = runtime.memory.holding(address)
         if not block or block.kind is not Kind.MANAGED or size < block.size or not runtime.queue.is_quiescent:
-            raise runtime.not_covered("changes the grain of other than a whole, idle managed allocation")
+            raise runtime.not_covered(
+                "changes the grain of memory that is not a whole, idle managed allocation"
+            )
         block.grain = _grain(advice == _UNSET_COARSE_GRAIN)
 
 
@@ -98,7 +100,7 @@ def host_get_flags(runtime: Runtime, out: int, address: int) -> None:
 
 @covers("hipPointerGetAttributes")
 def pointer_get_attributes(runtime: Runtime, out: int, address: int) -> None:
-    """Two fields follow CUDA's."""
+    """HIP's struct has two more fields than CUDA's."""
     cuda.pointer_get_attributes(runtime, out, address)
     block = runtime.memory.holding(runtime.memory.on_device(address))
     runtime.put(out + 24, "iI", bool(block and block.kind is Kind.MANAGED), _flags_of(block))

@@ -1,4 +1,4 @@
-"""Read hip_runtime_api.h under CUDA's names, which the functions that HIP shares ask for."""
+"""Read hip_runtime_api.h, with its names changed to CUDA's for the handlers that HIP and CUDA share."""
 
 from __future__ import annotations
 
@@ -40,12 +40,12 @@ class HipHeader(Header):
         return (major * 100 + minor) * 100_000 + patch
 
     def _values(self, enumeration: str) -> dict[str, int]:
-        """Most of HIP's enumerators have no number of their own."""
+        """Most of HIP's enumerators have no explicit value."""
         values: dict[str, int] = {}
         value = -1
         for name, given in re.findall(r"(\w+)(?:\s*=\s*(\w+))?", self._body("enum", enumeration)):
             value = values[given] if given in values else int(given, 0) if given else value + 1
             values[name] = value
         values |= {name: values[own] for name, own in _ERRORS.items() if own in values}
-        # A marker of a range shares its number with the range's first name.
+        # A name such as `...Begin` only marks a range, and shares its value with the range's first name.
         return {name: value for name, value in values.items() if not name.endswith("Begin")}

@@ -26,7 +26,7 @@ _DYNAMIC_BYTES, _CARVEOUT = 8, 9
 
 @covers("__hipRegisterManagedVar")
 def register_managed(runtime: Runtime, handle: int, pointer: int, _: int, name: int) -> None:
-    """No later call comes before the host may use the variable."""
+    """Place the variable at once, since the host may use it before any other call."""
     unit, symbol = runtime.modules.named(handle, name)
     runtime.put(pointer, "Q", runtime.modules.block(unit, symbol, 0).address)
 
@@ -68,7 +68,7 @@ def launch_between_events(
 
 @covers("hipLaunchCooperativeKernelMultiDevice hipExtLaunchMultiKernelMultiDevice")
 def launch_on_several(runtime: Runtime, launches: int, count: Int, flags: Int) -> None:
-    """Unless the flags say otherwise, the streams meet before the launches and after them."""
+    """Unless the flags say otherwise, the streams wait for each other before and after the launches."""
     require(launches and 0 < count <= len(runtime.device.gpus.numbers))
     rows = list(_LAUNCH.iter_unpack(runtime.process.read(launches, count * _LAUNCH.size)))
     streams = [runtime.stream(row[-1]) for row in rows]
@@ -82,7 +82,7 @@ def launch_on_several(runtime: Runtime, launches: int, count: Int, flags: Int) -
 
 
 def _meet(runtime: Runtime, streams: list[Stream]) -> None:
-    """Each stream's later work follows the earlier work of all."""
+    """Order each stream's later work after the earlier work of all of them."""
     events = [Event(stream.gpu, is_timed=False) for stream in streams]
     for event, stream in zip(events, streams, strict=True):
         runtime.device.record(event, stream, runtime.request)

@@ -42,7 +42,7 @@ def load_file(runtime: Runtime, out: int, name: int) -> None:
 
 @covers("hipModuleLoadData hipModuleLoadDataEx")
 def load_data(runtime: Runtime, out: int, address: int) -> None:
-    """An image in memory comes with no size, but each block of bitcode starts with its id and its words."""
+    """The image comes with no size, so add up its blocks, each of which starts with its id and length."""
     require(address)
     size = len(_BITCODE)
     for _ in itertools.count() if runtime.process.read(address, size) == _BITCODE else ():

@@ -1,6 +1,7 @@
 """What differs from CUDA in all of HIP's calls: names, properties, coherence, and what copies wait for.
 
-Copies and memsets order the host where HIP's runtime, ROCm's `clr`, waits. Its reference is vaguer.
+A copy or a memset orders the host wherever the source of HIP's runtime, ROCm's `clr`, waits. HIP's reference
+is vaguer than that.
 """
 
 from __future__ import annotations
@@ -40,7 +41,7 @@ class HipRuntime(Runtime):
         return re.sub("^cuda", "hip", name)
 
     def properties(self, gpu: int) -> dict[str, Any]:
-        """Those that only attributes give are named as their fields would be."""
+        """This includes properties that only attributes give, named as their fields would be."""
         shared = super().properties(gpu)
         return (
             shared
@@ -92,5 +93,5 @@ class HipRuntime(Runtime):
         return replace(report, findings=findings, waived=waived)
 
     def _respelled(self, finding: Finding) -> Finding:
-        """Each call that a hint names has a namesake."""
+        """Change the CUDA calls in a finding's hint to their HIP namesakes."""
         return replace(finding, fix=_CALL.sub(lambda call: self.spelled(call[0]), finding.fix))

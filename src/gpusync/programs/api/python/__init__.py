@@ -1,3 +1,3 @@
-"""The calls through which gpusync's own code in a Python program speaks to the stand-in GPUs."""
+"""The calls that gpusync's own code in a Python program makes to the simulated GPUs."""
 
 from gpusync.programs.api.python import operators, session  # noqa: F401

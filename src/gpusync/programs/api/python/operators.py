@@ -14,14 +14,14 @@ from gpusync.programs.process.protocol import Access
 
 
 def _read(runtime: Runtime, address: int, size: int) -> tuple[str, list[Operand]]:
-    """`marshal` has saved a name, and for each operand its `Access` and the fields of `Strided`."""
+    """Read a marshalled name and its operands, each an `Access` followed by the fields of `Strided`."""
     name, operands = marshal.loads(runtime.process.read(address, size))
     return name, [Operand(Access(access), Strided(*fields)) for access, *fields in operands]
 
 
 @covers("gpusyncBeginOperator")
 def begin(runtime: Runtime, stream: Stream, address: int, size: int, is_quiescent: int) -> Blocking[None]:
-    """Both calls tell whether the host has waited for all work."""
+    """Both calls set `is_quiescent` to whether the host has waited for all work."""
     yield from runtime.operators.begin(stream, _read(runtime, address, size)[1], runtime.request)
     runtime.flush()
     runtime.raise_failure()

@@ -36,13 +36,13 @@ def refuse(runtime: Runtime, what: int) -> None:
 
 @covers("gpusyncFree")
 def free(runtime: Runtime, address: int) -> None:
-    """As a library's pool of memory does, which waits for no work."""
+    """Free memory without waiting for any work, as a library's memory pool does."""
     allocation.free_lazily(runtime.device, address, runtime.request)
 
 
 @covers("gpusyncPause")
 def pause(runtime: Runtime, is_paused: Int) -> None:
-    """The work that was issued before must have been waited for."""
+    """Pause or resume checking. The caller must first have waited for all work."""
     runtime.queue.launches.effort.is_paused = bool(is_paused)
 
 
@@ -54,7 +54,7 @@ def finish(runtime: Runtime) -> Blocking[None]:
 
 @covers("gpusyncReport")
 def report(runtime: Runtime, mailbox: int) -> None:
-    """The GPUs work again afterwards, so that one test's failure is not the next one's."""
+    """Post a report and clear all errors, so that one test's failure does not carry over to the next."""
     runtime.post_report(Mailbox(Path(runtime.process.string(mailbox))))
     runtime.queue.executor.failure = runtime.sticky_error = None
     runtime.threads.clear()

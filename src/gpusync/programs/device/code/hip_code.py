@@ -29,7 +29,7 @@ class HipCode:
         )
 
     def image(self, source: Path) -> Image:
-        """With variables of its own. Relocatable code makes one image of all the sources."""
+        """A new image of a source, with variables of its own. Relocatable sources make one image together."""
         paths = tuple(self.units.sources) if self.units.is_relocatable else (source,)
 
         def again(variation: Variation, files: Files) -> bytes:

@@ -18,10 +18,10 @@ from gpusync.ir.program import Program, Variable
 from gpusync.ir.source import remember_as
 from gpusync.loading import fat_binaries, names
 from gpusync.loading.compilers.nvcc import architecture
+from gpusync.loading.cuda_source import may_lose_variables
 from gpusync.loading.folded import SecondModule
 from gpusync.loading.image import Image
 from gpusync.loading.kernel import Entry
-from gpusync.loading.second_build import may_lose_variables
 from gpusync.programs.device.code import linking
 from gpusync.programs.device.code.hip_code import HipCode
 from gpusync.programs.device.code.sources import DeviceSources, FoundSource
@@ -37,19 +37,19 @@ from gpusync.targets.cpu.variables import MODULE_MEMORY
 from gpusync.targets.lookup import target_named
 
 _WRAPPER = "4xI2Q"
-"""What is registered: its version, its fat binary, and in version 2 a list of those that were linked."""
+"""A fat binary's wrapper: its version, its fat binary, and in version 2 a list of linked ones."""
 _LINKED = 2
 _MANAGED = re.compile(r"\.attribute\s*\(\s*\.managed\s*\)[^;=\[]*?([\w$]+)\s*[;=\[]")
 _AS_IT_IS = "code that was built elsewhere is checked as it is: races that nvcc optimised away are not seen"
 _OF_A_LIBRARY = "-packages/cupy/"
-"""In the paths of the files whose kernels are a library's own operators."""
+"""A part of the path of each file whose kernels are a library's own operators."""
 _LONGEST_NAME = 60
-"""A longer one loses its namespaces and template arguments."""
+"""A longer name of a kernel loses its namespaces and template arguments."""
 
 
 @dataclass(eq=False)
 class Unit:
-    """What one source contributes, or the device linker. It is read only when it is needed."""
+    """The device code of one source, or of the device linker. It is read only when it is needed."""
 
     wrapper: int
     file: Elf | None
@@ -111,7 +111,7 @@ class Modules:
         self._hip = HipCode(built.units, built.target) if isinstance(built.units, HipUnits) else None
         self.default_shared_bytes = target_named(built.target).limits.static_shared_bytes
         self.remarks: dict[str, None] = {}
-        """What the files whose kernels were loaded lack."""
+        """Notes for the report, on what the files whose kernels were loaded lack."""
         self.units: list[Unit] = []
         self.functions: dict[int, tuple[Unit, str]] = {}
         """The kernels of loaded units, by their handles."""
@@ -231,9 +231,8 @@ class Modules:
             raise NotModelled(f"`{names.identifier(wanted)}` {ONLY_MACHINE_CODE}")
         held = [list(fat_binaries.images(data)) for unit in units for data in self._fat_binaries(unit)]
         chosen = [best for each in held if (best := fat_binaries.best_image(each, self._built.target))]
-        if units[
-            0
-        ].description.is_library:  # Its PTX is only for the newest GPUs, but it stands for them all.
+        if units[0].description.is_library:
+            # A library has PTX only for the newest GPUs, which is used here for every target.
             chosen = [image for each in held for image in each[-1:]]
         if not chosen:
             raise self._lack_of_ptx(units[0], wanted, [image for each in held for image in each])
@@ -292,7 +291,7 @@ def _described_image(module: PtxModule, description: Description) -> Image:
 
 
 def _shortcomings(file: Elf, module: PtxModule) -> Iterator[str]:
-    """Of a file that was built elsewhere."""
+    """Notes on what cannot be checked or reported in a file that was built elsewhere."""
     if ".debug_info" not in module.text:  # With -G nothing is optimised.
         yield _AS_IT_IS
     if not re.search(r"\.file\s", module.text):

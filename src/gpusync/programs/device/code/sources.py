@@ -12,9 +12,9 @@ from gpusync.frontends.ptx.module import PtxModule
 from gpusync.ir.source import CompileError, extension
 from gpusync.loading.compilers.nvcc import Build
 from gpusync.loading.compilers.nvcc_edited import FileSource
+from gpusync.loading.cuda_source import CudaSource
 from gpusync.loading.edited.files import CannotRecompileError, Files
 from gpusync.loading.edited.kernels import lasting_name
-from gpusync.loading.second_build import CudaSource
 from gpusync.programs.device.code import linking
 from gpusync.programs.process import compile_commands
 from gpusync.programs.process.building import Built
@@ -23,7 +23,7 @@ from gpusync.programs.process.cuda_units import CudaUnits
 _ELSEWHERE = "some of its code was compiled elsewhere"
 _FILE = re.compile(r'\.file\s+\d+\s+"([^"]+)"')
 _OF_THE_BUILD = re.compile(r"//.*|\.file\s.*|\.section(?s:.*)|[\w$]*(_Z|__nv_|\$L__info)[\w$]*|\s+")
-"""What differs between two builds of a source from different folders: paths, and names that hash them."""
+"""Matches what differs between builds in different folders: paths, and names that hash them."""
 
 
 class DeviceSources:
@@ -32,7 +32,7 @@ class DeviceSources:
         self._has_objects = bool(built.recipe and built.recipe.compiled)
 
     def ptx(self, module: PtxModule, is_relocatable: bool, files: Files) -> str:
-        """Of the source or sources that gave this module."""
+        """The PTX of the source or sources that gave this module, with `files` in place of the originals."""
         if is_relocatable:
             return self._linked(lambda source: source.edited(files, ()))
         for source in self._likeliest_first(module):
@@ -45,7 +45,7 @@ class DeviceSources:
         return any(source.may_lose_variables for source in named or self._sources.values())
 
     def unoptimised(self, module: PtxModule, is_relocatable: bool, files: Files) -> str:
-        """As `ptx`, or an empty text if the module has no such build."""
+        """Like `ptx`, but without optimisation. It is empty if the module has no such build."""
         if is_relocatable:
             return self._linked(lambda source: source.second(files) or source.edited_second(files, ()))
         sources = self._named_by(module) or self._sources.values()
@@ -58,7 +58,7 @@ class DeviceSources:
         return linking.linked([compile_(source) for source in self._sources.values()])
 
     def _named_by(self, module: PtxModule) -> list[CudaSource]:
-        """A module names its source only if that has device code of its own, and not just its headers."""
+        """The sources that the PTX names. It does not name one whose device code is all in headers."""
         return [each for path, each in self._sources.items() if f'"{path.absolute()}"' in module.text]
 
     def _likeliest_first(self, module: PtxModule) -> list[CudaSource]:

@@ -1,4 +1,4 @@
-"""Decide how hard each launch is checked. Test programs repeat their launches, so the effort falls."""
+"""Decide how many schedules each launch is checked with. A launch that is repeated gets fewer and fewer."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ from gpusync.programs.errors import NO_KERNEL
 from gpusync.runtime import bulk
 
 FULL_CHECKS = 3
-"""A kernel's first launches get every schedule."""
+"""So many of a kernel's first launches get every schedule."""
 REPEAT_STEPS = 1 << 22
 """The repeats of a launch are all checked until they have taken so many steps, and then only on new data."""
 LEAST_STEPS = 1 << 14
-"""What setting a run up is counted as."""
+"""The least number of steps that a run is charged, which pays for setting it up."""
 BYTES_PER_STEP = 64
 """About how much memory can be hashed in the time of one checked step."""
 
@@ -54,9 +54,12 @@ class History:
     depths: Counter[Depth] = field(default_factory=Counter)
     explored: Explored | None = None
     steps: int = 0
-    """Of the first runs of all its checked launches."""
+    """The total steps of the first runs of its checked launches."""
     full_checks: Counter[str] = field(default_factory=Counter)
-    """By build, such as an autotuner's configuration. Each counts by itself while the kernel is cheap."""
+    """The number of full checks of each build, such as an autotuner's configuration.
+
+    While the kernel is cheap, each build gets FULL_CHECKS of its own.
+    """
     has_faults: bool = False
     has_failed: bool = False
     """Whether any fault was more than a race, and so would also stop a run that is not checked."""
@@ -111,7 +114,10 @@ class Effort:
         return not chosen or any(names.matching(name, [launch.kernel.symbol]) for name in chosen)
 
     def plan(self, launch: Launch, blocks: Sequence[Block] | None) -> Plan:
-        """Count a launch. `blocks` is the memory that it needs, or None if it has been run once already."""
+        """Count a launch, and choose its depth.
+
+        `blocks` is its memory, or None if it has already been run.
+        """
         history, repeats = self.history(launch), self._repeats[launch]
         repeats.seen += 1
         if not self.is_chosen(launch):
@@ -129,7 +135,7 @@ class Effort:
         return Plan(Depth.FEW, FEWEST_SCHEDULES if repeats.seen == 1 and not history.has_faults else 1)
 
     def foresee(self, launch: Launch, before: Sequence[Launch]) -> int:
-        """About the most schedules that a launch will get after those `before` it. A repeat counts as 0."""
+        """Estimate the most schedules that a launch will get after those `before` it, or 0 for a repeat."""
         if not self.is_chosen(launch):
             return 0
         if self._choices.every_launch:
@@ -152,14 +158,14 @@ class Effort:
         return is_new
 
     def charge(self, launch: Launch, steps: int, has_faults: bool) -> None:
-        """The repeats of a launch that has a fault will mostly show that fault again, and slowly."""
+        """Count a check's cost. A fault uses up the whole budget, since repeats would only show it again."""
         repeats = self._repeats[launch]
         self.history(launch).steps += steps
         repeats.last_steps = max(LEAST_STEPS, steps)
         repeats.steps += REPEAT_STEPS if has_faults else repeats.last_steps
 
     def record(self, launch: Launch, depth: Depth, latest: Explored | None = None) -> None:
-        """The first launch that was checked speaks for the kernel, with whatever a later one adds."""
+        """Count a launch for the summary, which describes the first checked launch, with later notes."""
         if launch.kernel.is_library:
             return
         history = self.history(launch)
@@ -200,7 +206,7 @@ class Effort:
             yield "`--sample` left out repeats whose data may have been new"
 
     def shortfall(self) -> str:
-        """Why nothing can be said of what the user asked about, if that is so."""
+        """Why the run is inconclusive, if no kernel was launched or one that the user named never was."""
         symbols = [history.symbol for history in self._histories.values() if not history.is_library]
         if not symbols:
             return NO_KERNEL

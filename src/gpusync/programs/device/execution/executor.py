@@ -1,7 +1,7 @@
 """Run a program's work, as late as the host allows.
 
-By the time that the host waits, the graph shows which work is ordered with all other work. Such work cannot
-race with any, so it is run and checked by itself. The rest goes into a live world.
+By the time that the host waits, the graph of work shows which pieces are ordered with all the others. Such a
+piece cannot race with other work, so it is run and checked by itself. The rest run together; see live.py.
 """
 
 from __future__ import annotations
@@ -62,9 +62,9 @@ class Executor:
         self.printed = ""
         self.failure: KernelFailure | None = None
         self.start_call: Callable[[Work], None] = lambda work: None
-        """Is given each host function once the work before it has run."""
+        """Starts a host function. It is called once the work before that function has run."""
         self.report: Report = lambda key, finding: None
-        """Is given each routine's bad operand."""
+        """Reports a bad operand of a routine."""
         self.freed: list[Block] = []
         """The blocks whose stream-ordered freeing has run. Unmapping one takes a call in the program."""
         self.live: LiveWorld | None = None
@@ -78,12 +78,12 @@ class Executor:
         self._due: deque[Work] = deque()
         """The work that is to go into the live world."""
         self._behind: defaultdict[Work, list[Work]] = defaultdict(list)
-        """By a host function or a routine that is not done, or by work behind one, what follows it."""
+        """Work that is held back, by the unfinished host function, routine or held work that it follows."""
         self._calls: list[Work] = []
         """The host functions and routines that wait for their predecessors to run."""
         self._new_faults: list[Fault] = []
         self._ahead: list[tuple[Work, Footprint]] = []
-        """The chain of work that has run ahead, and that the host has not yet waited for."""
+        """The work that has run ahead (see footprints.py) and that the host has not yet waited for."""
         self.released: dict[Block, Request] = {}
         """The blocks to be freed once all the work that has been issued has run."""
 
@@ -109,7 +109,7 @@ class Executor:
         return self.finished_count, self.live.execution.scheduler.finished_blocks if self.live else 0
 
     def flush(self, awaited: Sequence[Work] | None = None) -> None:
-        """Make all pending work due. `awaited` is what the host's only thread is about to wait for."""
+        """Make all pending work due. If the host's only thread is about to wait, `awaited` is what for."""
         pending, self._pending = self._pending, []
         start = 0
         if awaited is not None and not self.live and not self._due:
@@ -132,7 +132,7 @@ class Executor:
         self._due += pending[start:]
 
     def run_ahead(self) -> None:
-        """Run the pending work, as far as it forms one chain. Each piece leaves its footprint."""
+        """Run the pending work while each piece follows the one before, and keep their footprints."""
         done = 0
         for work in () if self.live or self._due else self._pending:
             follows = not self._ahead or self._ahead[-1][0] in work.after
@@ -168,7 +168,7 @@ class Executor:
         return not (self._pending or self._behind or self._calls) and self.outcome is Outcome.FINISHED
 
     def _finish_world(self) -> bool:
-        """Run the work that is due to its end, and close its world. False if that needs the host."""
+        """Run the due work to its end, and close the live world. False if the work needs the host to act."""
         while self.outcome is Outcome.RUNNING:
             self._run_slice(host_may_act=True)
         if self.outcome is Outcome.FINISHED:
@@ -273,7 +273,7 @@ class Executor:
         return self.live
 
     def _recall_ahead(self, live: LiveWorld) -> None:
-        """Have the footprints' accesses made again, before any other work can change their bytes."""
+        """Replay the footprints of the work that ran ahead, before other work can change their bytes."""
         ahead, self._ahead = self._ahead, []
         for work, footprint in ahead:
             work.action = as_accesses(footprint, self._memory)
@@ -303,7 +303,7 @@ class Executor:
         self._advance(live, host_may_act or bool(self._due))
 
     def _add_to_world(self, live: LiveWorld, work: Work) -> None:
-        if isinstance(work.action, Footprint):  # An operator that is due as soon as it is issued.
+        if isinstance(work.action, Footprint):  # This is an operator that was due as soon as it was issued.
             work.action = as_accesses(work.action, self._memory)
         live.add(work, skips=self.failure is not None and isinstance(work.action, Launch | Copy | Fill))
         self._due.extendleft(reversed(self._behind.pop(work, [])))
@@ -347,7 +347,7 @@ class Executor:
                         deliver(work.action.target, rows, self._process)
 
     def call_returned(self, call: Work, latest: Sequence[Work]) -> None:
-        """What follows a host function in its stream follows all that the function did."""
+        """Make the work after a host function follow everything that the function did."""
         call.action, call.after = None, [*call.after, *latest]
         self._due.append(call)
 
@@ -372,7 +372,7 @@ class Executor:
     def stop(self) -> None:
         """Report why the live world can get no further, and end the program.
 
-        A failed kernel takes all other work with it, as on a GPU, so then the program goes on.
+        If a kernel has failed, all other work is dropped, as on a GPU, and the program goes on.
         """
         live = self.live
         assert live
@@ -390,7 +390,7 @@ class Executor:
 
 
 def _right_after(works: Sequence[Work], alone: Sequence[int], position: int) -> Iterator[Work]:
-    """The works after the one at this position of `alone`, up to the first that does not run alone."""
+    """The pieces of work after the one at `alone[position]`, up to the first that does not run alone."""
     for later in range(position + 1, len(alone)):
         if alone[later] != alone[later - 1] + 1:
             return
@@ -398,7 +398,7 @@ def _right_after(works: Sequence[Work], alone: Sequence[int], position: int) -> 
 
 
 def _ordered_with_all(works: Sequence[Work], awaited: Sequence[Work]) -> list[int]:
-    """The indices of the works that follow all earlier ones, and precede all later ones and the wait."""
+    """The indices of the pieces that follow all earlier work, and precede all later work and the wait."""
     indices = {work: index for index, work in enumerate(works)}
 
     def latest(predecessors: Sequence[Work]) -> int:

@@ -1,8 +1,9 @@
 """The bytes that some work read and wrote, kept for as long as later work could race with it.
 
-A library's operator is computed in the program, and needs the results of its stream's earlier kernels at
-once. While all work is in one chain, each piece *runs ahead* by itself, and leaves only its footprint. If
-work comes that does not follow the chain, the footprints become tasks, and the checker judges them with it.
+A library's operator, such as torch's, is computed in the program, and needs the results of its stream's
+earlier kernels at once. So while each piece of work follows the one before, it *runs ahead*: it runs by
+itself before the host has waited, and only its *footprint* is kept. If work is then issued that does not
+follow that chain, the footprints become tasks, and the checker looks for races between them and the new work.
 """
 
 from __future__ import annotations
@@ -63,7 +64,7 @@ class Strided(NamedTuple):
 
 
 class Scattered(NamedTuple):
-    """Any bytes, with four bits for those of each word from `address` on."""
+    """Any set of bytes. Each entry of `words` is a four-bit mask for one word, from `address` on."""
 
     address: int
     words: Bytes
@@ -80,7 +81,7 @@ class Scattered(NamedTuple):
 
 
 def scattered(address: int, words: Bytes) -> list[Area]:
-    """Without the untouched words at each end. The usual area is one range, which takes no room."""
+    """The area of these word masks, without the untouched words at each end. A whole range needs no masks."""
     if not (touched := np.flatnonzero(words)).size:
         return []
     first, words = address + WORD * int(touched[0]), words[touched[0] : touched[-1] + 1]
@@ -90,13 +91,16 @@ def scattered(address: int, words: Bytes) -> list[Area]:
 
 
 def changed_words(before: Bytes, after: Bytes) -> Bytes:
-    """As `Scattered.words`."""
+    """The bytes that differ, as masks in the form of `Scattered.words`."""
     changed = np.pad(before != after, (0, -len(before) % WORD)).reshape(-1, WORD)
     return np.packbits(changed, axis=1, bitorder="little").ravel()
 
 
 def of_run(name: str, allocations: Sequence[Allocation], run: Run, has_atomics: bool) -> Footprint:
-    """Of a launch that has yet to take effect. An atomic counts only where it changes memory."""
+    """The footprint of a run whose outputs are not yet written back.
+
+    An atomic counts if it changed memory.
+    """
     reads, writes = [], []
     for index, (read, written) in run.footprints.items():
         allocation = allocations[index]
@@ -120,7 +124,7 @@ def of_transfer(action: Copy | Fill) -> Footprint:
 
 
 def as_accesses(footprint: Footprint, memory: Memory) -> Computed:
-    """Each write stores what its bytes hold now. Memory that has been freed since is left out."""
+    """Turn a footprint into accesses. A write stores its bytes' current values. Freed memory is left out."""
 
     def boxes(areas: Sequence[Area]) -> Iterator[Box]:
         live = (area for area in areas if memory.stored_at(area.address))

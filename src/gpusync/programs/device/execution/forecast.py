@@ -1,9 +1,10 @@
 """Begin to check a program's next launches while the later schedules of one are still running.
 
-The program goes on with a launch's first run, so the work after it can be foreseen on copies of the blocks
-that it changes. Where a slow kernel is launched several times in a row, even that run is not waited for, and
-its outputs are guessed. A forecast has no effect and makes no report. In its turn, a launch takes over the
-runs that were begun for it only if it has the inputs that were foreseen.
+The program continues with the results of a launch's first run, so the work after that launch can be
+predicted, on copies of the allocations that it changes. If a slow kernel is launched several times in a row,
+even the first run is not waited for, and its outputs are guessed. A forecast has no effect and makes no
+report. When a launch's turn comes, it takes over the runs that were begun for it only if its inputs are the
+predicted ones.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ MOST_LAUNCHES = 4
 BYTES_PER_STEP = 8
 """A copy of so many bytes for each step of a run takes a small part of the run's time."""
 WORTH_A_GUESS = 0.35
-"""In seconds. A guess compiles the kernel once more, which only a first run this long repays."""
+"""The seconds that a first run must take before a guess pays off, since a guess compiles the kernel again."""
 CORES_FOR_A_GUESS = 4
 BYTES_PER_SECOND = 64 << 20
 """So much memory is worth copying for each second of a run that is guessed."""
@@ -58,7 +59,7 @@ class _Foreseen(Memory):
 
     def __init__(self, real: Memory) -> None:
         self._real, self.live = real, real.live
-        self._twins: dict[int, Block] = {}
+        self._copies: dict[int, Block] = {}
         self.allowance = 0
         """How many more bytes are worth copying."""
 
@@ -67,9 +68,9 @@ class _Foreseen(Memory):
             return None
         if block.kind is not Kind.DEVICE:  # The host may change it.
             raise _Unforeseeable
-        if block.address not in self._twins:
-            self._twins[block.address] = copy.copy(block)
-        return self._twins[block.address]
+        if block.address not in self._copies:
+            self._copies[block.address] = copy.copy(block)
+        return self._copies[block.address]
 
     def about_to_change(self, address: int) -> None:
         """Give a block new bytes, since the runs that are under way read the old ones."""
@@ -109,7 +110,7 @@ class _Begun(NamedTuple):
     most: int
     """The most schedules that it is expected to get."""
     assumed: Outputs
-    """What the launch before it was taken to leave."""
+    """The outputs that the launch before it was assumed to leave."""
 
 
 class Forecast:
@@ -144,7 +145,7 @@ class Forecast:
         return runs
 
     def confirm(self, subject: Subject, first: Run) -> None:
-        """Unless a launch leaves what was assumed, all that was foreseen is void."""
+        """Drop the forecast unless a launch's first run left the outputs that were assumed."""
         if not self._begun:
             return
         real, assumed = Outputs(first.outputs, first.defined), self._begun[0].assumed
@@ -183,7 +184,7 @@ class Forecast:
         """Begin up to so many more launches, and say whether there was any to begin."""
         assert self._steps
         before = len(self._begun)
-        with contextlib.suppress(Exception):  # A launch that cannot be run says so again in its turn.
+        with contextlib.suppress(Exception):  # The launch raises the same error again when its turn comes.
             for _ in itertools.islice(self._steps, min(launches, MOST_LAUNCHES - before)):
                 pass
         for each in itertools.islice(self._begun, before, None):
@@ -210,7 +211,7 @@ class Forecast:
             yield True
 
     def _guessed(self, subject: Subject, seconds: float) -> Iterator[bool]:
-        """Leave all the runs of the same kernel's next launches to idle cores. Each takes about so long."""
+        """Give all runs of the same kernel's next launches to idle cores. Each run takes about `seconds`."""
         memory, program = _Foreseen(self._memory), subject.kernels[0].program
         for work, launch, most, transfers in self._launches():
             worth = int(BYTES_PER_SECOND * seconds)

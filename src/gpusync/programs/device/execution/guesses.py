@@ -31,11 +31,11 @@ from gpusync.targets.cpu.kernel import CPU_TARGETS
 COPIES = 8
 """How many times a launch's memory a guess may take, with its temporary arrays."""
 ALIGNMENT = 1024
-"""A copy lies as its original does with respect to multiples of this."""
+"""A copy has the same address as its original, modulo this."""
 FEWEST_CORES = 4
-"""More runs wait for a guess than it holds up, so it takes so many cores even if they are busy."""
+"""Several runs wait for a guess, so it takes at least so many cores, even if they are busy."""
 FILLERS = (0x00, 0xFF)
-"""Unset bytes hold one of these in each of two runs. Those that end up the same in both have been written."""
+"""Unset bytes are filled with one of these in each of two runs. Bytes that end up equal have been written."""
 
 
 class _Scratch(NamedTuple):
@@ -85,7 +85,7 @@ def _executable(program: Program, checked: CheckedKernel, parameter_bytes: int, 
 
 
 def _placed(allocations: Sequence[Allocation]) -> tuple[dict[Allocation, int], int]:
-    """Each one's offset in the scratch memory, and its size. The pieces of a block stay together."""
+    """Each allocation's offset in the scratch memory, and the total size. Adjacent ones stay adjacent."""
     offsets, size, end = {}, 0, 0
     for each in sorted(allocations, key=lambda each: each.address):
         if each.address != end:
@@ -95,7 +95,7 @@ def _placed(allocations: Sequence[Allocation]) -> tuple[dict[Allocation, int], i
 
 
 def _moved(parameters: bytes, allocations: Sequence[Allocation], copies: Sequence[Bytes]) -> bytes:
-    """With whatever points into an allocation pointing into its copy."""
+    """The parameters, with each pointer into an allocation redirected to that allocation's copy."""
     old = np.frombuffer(parameters.ljust(align(len(parameters), 8), b"\0"), np.uint64)
     new = old.copy()
     for allocation, copy in zip(allocations, copies, strict=True):

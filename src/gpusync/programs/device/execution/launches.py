@@ -1,4 +1,4 @@
-"""Check a program's launches: one that overlaps nothing by itself, and the others by episodes."""
+"""Check a program's launches: singly if they overlap nothing, and otherwise by episodes (see live.py)."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ Excuse = Callable[[Subject, Fault], bool]
 
 
 class KernelFailure(Enum):
-    """What ended a kernel. A GPU seldom notices a bad access, so that is none, and nor is a race."""
+    """Why a kernel failed. Bad accesses and races do not count, since a GPU seldom notices them."""
 
     ASSERT = auto()
     TRAP = auto()
@@ -99,7 +99,7 @@ class Launches:
         self._notes: tuple[str, ...] = ()
 
     def take_reports(self) -> list[Report]:
-        """Of the launches since the last call. A fault that has come again is diagnosed only once."""
+        """The reports on the launches since the last call. A fault that recurs is diagnosed only once."""
         left = [finding for key, finding in self._unexplained.items() if key not in self._checks.known]
         waived = [each for each in left if each.waiver]
         reports = [
@@ -117,9 +117,10 @@ class Launches:
     def run_alone(self, work: Work, may_be_helped: bool, is_ahead: bool = False) -> Effect | None:
         """Check a launch that is ordered with all other work, and let it take effect.
 
-        With `may_be_helped`, a launch that waits for memory to change has no effect, and gives None.
-        One that `is_ahead` may yet race with later work, so its effect has its footprint. A library's
-        kernel would run unchecked and leave none, so it too gives None.
+        Returns None, with no effect, if the launch must run in the live world instead. That is so if it waits
+        for memory to change and `may_be_helped` by the host. A launch that `is_ahead` may yet race with later
+        work, so its effect includes its footprint; a library's kernel would leave none, so it also gives
+        None.
         """
         launch = work.action
         assert isinstance(launch, Launch)
@@ -139,7 +140,7 @@ class Launches:
             fast = self._fast(launch.program, len(launch.parameters), self._memory)
             printed = fast.run(launch.geometry, launch.parameters)
         except KernelFailed:
-            # It has had part of its effect, but the checker will most likely meet the fault too.
+            # The launch has had part of its effect, but the checker will most likely meet the fault too.
             effect = self._check(work, launch, Plan(Depth.FEW, 1), may_be_helped=False)
             if not self.effort.history(launch).has_failed:
                 raise
@@ -164,7 +165,7 @@ class Launches:
                 block in arguments.writable,
             )
         )
-        if is_ahead:  # Only then are all reads recorded.
+        if is_ahead:  # The checker records reads only of memory that may be written.
             allocations = (dataclasses.replace(each, may_be_written=True) for each in allocations)
         rules, resident = self._settings.rules, self._settings.resident
         return Subject(
@@ -216,7 +217,7 @@ class Launches:
         return self._inspection(subject, {0: launch}, [plan])
 
     def _inspection(self, subject: Subject, launches: Mapping[int, Launch], plans: list[Plan]) -> _Inspection:
-        """The tasks get as many schedules as the launch among them that deserves most."""
+        """An inspection with as many schedules as the most demanding of the `plans` allows."""
         inspection = _Inspection(subject, dataclasses.replace(self._settings, progress=self.tell))
         if all(plan.schedules for plan in plans):
             most = max((plan.schedules or 1 for plan in plans), default=1)
@@ -295,8 +296,8 @@ class Launches:
             for fault in run.faults
             if identity(fault) in fresh or (has_stopped and isinstance(fault, Hang))
         ]
-        # If the replays have findings, the live run's own faults within the episode are those or their
-        # echoes.
+        # If the replays have findings, the live run's faults within the episode are those or follow from
+        # them.
         unexplained = [
             fault
             for fault in faults
@@ -331,12 +332,12 @@ class Launches:
     def _is_excused(
         self, live: LiveWorld, may_signal: bool, first: int, subject: Subject, fault: Fault
     ) -> bool:
-        """Whether a race is in a kernel that was not chosen, or unseen host code may have ordered it."""
+        """Whether to ignore a race: its kernel was not chosen, or code that we cannot see may order it."""
         if not isinstance(fault, Race):
             return False
         steps = steps_of(fault)
         actions = [live.works[first + step.thread.task].action for step in steps]
-        # A library answers for each of its kernels, but the user for the order between them.
+        # Races within a library's kernel are not the user's, but races between two kernels are.
         launches = (action for action in actions if isinstance(action, Launch))
         if not all(
             self.effort.is_chosen(launch)
@@ -360,7 +361,10 @@ STOPPED_BY_HANG = "the program was stopped, since it waits for a kernel that han
 
 
 def _as_waves_run(subject: Subject, first: Run) -> Run:
-    """Lanes that race within a wave mostly get what they expect, so the program goes on with that."""
+    """The run that the program continues with. After a race within a wave, that is a run in lockstep.
+
+    On a GPU, lanes that race within a wave mostly get the values that they expect.
+    """
     races = (fault for fault in first.faults if isinstance(fault, Race))
     if not subject.rules.lockstep or not any(race.distance is Scope.WARP for race in races):
         return first
@@ -386,7 +390,7 @@ _UNSEEN_WRITES = (
 def _lacks_host_writes(inspection: _Inspection, episode: Episode, live: LiveWorld) -> bool:
     """Whether a replay of a faultless live run fails on data that the program never had.
 
-    A script lacks what the host wrote in a library's code, as with `snprintf` or `std::istream::read`.
+    That happens because the host's recorded steps lack what library code wrote, such as `snprintf`.
     """
     first = inspection.exploration.runs[0]
     is_unedited = inspection.subject is episode.subject

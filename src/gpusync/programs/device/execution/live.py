@@ -1,8 +1,9 @@
-"""Run work that may overlap other work or the host, in one world that lasts until all is waited for.
+"""Run work that may overlap other work or the host, in one world that lasts until the host has waited.
 
-This live run gives the program its results, and finds races however far apart their accesses are. It is also
-recorded, in episodes. An episode is a subject like any other, so it can be run again under other schedules
-and with trial fixes, while the host's threads follow the scripts of what they did.
+A *world* is the set of tasks that the checker's engine runs together. This *live* run gives the program its
+results, and finds races however far apart their accesses are. It is also recorded, in parts called
+*episodes*. An episode can be run again under other schedules and with trial fixes, while each host thread
+repeats the steps that were recorded for it.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ EPISODE_LAUNCHES = 64
 """An episode ends at the first pause after so many launches. A longer one would get fewer schedules."""
 EPISODE_TASKS = 4096
 EPISODE_BYTES = 256 << 20
-"""The data of copies and of the host's writes that an episode keeps."""
+"""The most bytes of copies and of the host's writes that an episode keeps."""
 
 
 class Episode(NamedTuple):
@@ -62,7 +63,10 @@ class LiveWorld:
         self.pieces: dict[Block, range] = {}
         """The indices of each block's allocations."""
         self._to_come: deque[tuple[Block, range]] = deque()
-        """The blocks from pools that are allocated after all the work here, and so are in no episode yet."""
+        """The blocks from pools whose allocation comes after all the work here.
+
+        They are in no episode yet.
+        """
         self._has_signalling_task = False
         self.outcome = Outcome.FINISHED
         self._unfinished: deque[int] = deque()
@@ -94,7 +98,8 @@ class LiveWorld:
     def _admit_pooled(self) -> None:
         while self._to_come and self._to_come[0][0].first_work <= self._latest_work:
             block, self.pieces[block] = self._to_come.popleft()
-            self._pooled[block] = frozenset()  # No pool grants nothing, so `_follow_grants` will look.
+            # No pool's grants are empty, so `_follow_grants` will update this.
+            self._pooled[block] = frozenset()
 
     def _catch_up(self) -> None:
         for block in self._memory.blocks[self._blocks_seen :]:
@@ -181,7 +186,7 @@ class LiveWorld:
         return [decode_fault(self.layout, record) for record in records]
 
     def atomic_result(self, work: Work, awaits: bool) -> tuple[int, bool]:
-        """What the atomic that ends a host's steps read, and whether the thread learnt anything by it.
+        """The value read by the atomic that ends a host thread's steps, and whether it acquired anything.
 
         With `awaits`, a replay will make the thread wait there until it can read the same value.
         """
@@ -257,7 +262,7 @@ class LiveWorld:
                     execution.copies[index] = np.concatenate([execution.copies[index], piece.defined])
 
     def follow_unset(self, replay: Run, is_last: bool) -> None:
-        """A live run follows no values, so learn from a replay where its kernels have copied unset bytes."""
+        """Learn from a replay where kernels have copied unset bytes, which the live run does not track."""
         if replay.has_dropped_unset:
             self.keep_definedness(list(self.pieces))
             replay = run(self.episode(is_last).subject, replay.schedule)

@@ -1,4 +1,4 @@
-"""Compute a library's routine on the device's memory, and note what it reads and writes.
+"""Compute a library's routine, such as a matrix product, on device memory, and note what it accesses.
 
 Its operands are checked as it runs, since a table of pointers to them may be the result of earlier work.
 """

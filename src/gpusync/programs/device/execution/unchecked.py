@@ -36,7 +36,7 @@ class KernelFailed(NotModelled):
 
 
 class _Allocations(NamedTuple):
-    """The device's live allocations, which a kernel's guards look up in the table of their ends."""
+    """The device's live allocations, which a kernel's bounds checks look up in `Memory.ends`."""
 
     memory: Memory
 
@@ -68,7 +68,7 @@ class FastKernel:
 
 
 def transfer(action: Copy | Fill, memory: Memory, process: Process | None) -> None:
-    """Only a copy to the host's pageable memory needs the process."""
+    """Carry out a copy or a memset. `process` is needed only for a copy to pageable memory."""
     box = action.target
     if isinstance(action, Fill):
         pattern = np.frombuffer(action.pattern, np.uint8)
@@ -109,7 +109,7 @@ def has_unset_source(action: Copy | Fill, memory: Memory) -> bool:
 
 
 def _define(action: Copy | Fill, memory: Memory) -> None:
-    """What was unset in a copy's source stays so."""
+    """Mark the target as set, except for the bytes that were unset in a copy's source."""
     box, block = action.target, memory.near(action.target.address)
     assert block
     if block.defined is None and has_unset_source(action, memory):

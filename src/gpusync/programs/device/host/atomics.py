@@ -72,7 +72,8 @@ class HostAtomics:
         agent = self._hosts[request.thread]
         if not self._hosts.is_watching or not self._memory.has_host_memory:
             return
-        # A volatile load happens just after its request, by when another thread may have let a kernel run.
+        # A volatile load happens just after its request. By then another thread may have let a kernel run, so
+        # each value is read again.
         for done in list(self._recent[agent].polls.values()):
             is_volatile = done.access.kind is StrongKind.VOLATILE_LOAD and not self._hosts.is_single
             if is_volatile and self._memory.stored_at(self._memory.on_device(done.access.address)):
@@ -85,7 +86,10 @@ class HostAtomics:
             agent.steps.append(step)
 
     def access(self, request: Request, access: StrongAccess, block: Block) -> tuple[int, bool]:
-        """The value that the access reads, and whether it only repeats a poll and sees nothing new."""
+        """Perform an access.
+
+        Returns the value read, and whether it was a repeated poll that saw no change.
+        """
         if not self._hosts.is_watching:
             old = self._value(access)
             if (new := access.written(old)) is not None:
@@ -98,7 +102,8 @@ class HostAtomics:
         if access.kind is StrongKind.STORE:
             return self._perform(request, access).value, False
 
-        # The first read comes before the work that is pending, as it may on a GPU. A second one lets it run.
+        # The first read comes before the pending work has run, as it may on a GPU. A second read lets that
+        # work run.
         if self.has_read:
             before = self._value(access)
             self._executor.flush()
@@ -127,7 +132,7 @@ class HostAtomics:
         return done.value, False
 
     def finish_store(self, has_landed: bool) -> None:
-        """Tell the world of the volatile store that was announced, before anything else can see its value."""
+        """Add the announced volatile store to the live world, before anything else can see its value."""
         if not (store := self._store):
             return
         self._store, deadline = None, time.monotonic() + STORE_SECONDS

@@ -32,7 +32,10 @@ class HostGuard:
         self._applied: set[Protection] = set()
 
     def update(self, live: LiveWorld | None, known: Collection[Work]) -> None:
-        """Protect what the work that the host has not waited for has touched. Call this before it goes on."""
+        """Protect the pages that work has touched, unless that work is `known`: the host has waited for it.
+
+        Call this before the host goes on.
+        """
         wanted: set[Protection] = set()
         if live and not live.may_signal_host:
             for block in live.pieces:
@@ -43,7 +46,7 @@ class HostGuard:
 
     def _apply(self, wanted: set[Protection]) -> None:
         lifted = [(READ_WRITE, start, end) for _, start, end in self._applied - wanted]
-        # The strictest come last, since ranges may overlap.
+        # Ranges may overlap, so the strictest protections are applied last.
         for allowed, start, end in sorted(
             [*lifted, *(wanted if lifted else wanted - self._applied)], reverse=True
         ):
@@ -53,7 +56,7 @@ class HostGuard:
             self._process.return_faults()
 
     def open(self, address: int) -> bool:
-        """Let the host at the page where it faulted. False if the fault is none of this guard's doing."""
+        """Unprotect the page at which the host faulted. False if this guard did not cause the fault."""
         block = self._memory.holding(address // PAGE * PAGE)
         if not block or not block.is_mapped:
             return False
@@ -62,7 +65,7 @@ class HostGuard:
 
 
 def _protections(live: LiveWorld, block: Block, known: Collection[Work]) -> Iterator[Protection]:
-    """A system call fails on a protected page, so a page that also holds other data is left open."""
+    """The pages to protect. A system call fails on a protected page, so partly used pages are left open."""
     for index in live.pieces[block]:
         if index not in live.execution.regions or not live.execution.regions[index].was_accessed:
             continue

@@ -1,8 +1,8 @@
-"""The host's threads as agents: what each has done to mapped memory, and which work each has waited for.
+"""Track each host thread: what it has done to mapped memory, and which work it has waited for.
 
 A thread's accesses become pieces of work of their own, and its synchronization becomes edges in the same
-graph as the streams'. So this file decides no race. It only has to know when every thread has waited for all
-work, since nothing can race with that work afterwards.
+graph as the streams' edges. So this file decides no race. It only has to know when every thread has waited
+for all work. That work is then *retired*, since nothing can race with it any more.
 """
 
 from __future__ import annotations
@@ -29,8 +29,9 @@ class HostAgent:
     known: set[Work] = field(default_factory=set)
     """All the work, not yet retired, that the thread's next step follows.
 
-    A host function's thread has only what it learnt directly, or each would go through all before it.
-    No thread can follow its call until it ends, so nothing could be retired meanwhile anyway.
+    For a host function's thread this holds only the direct predecessors, since otherwise every host function
+    would walk all earlier work. No thread can follow the function until it ends, so nothing could be retired
+    meanwhile anyway.
     """
     call: Work | None = None
     """The host function that the thread runs, if it is one of the runtime's."""
@@ -45,7 +46,7 @@ class HostAgent:
 
 class Hosts:
     def __init__(self, memory: Memory, tasks: Tasks, submit: Callable[[Work], None], are_one: bool) -> None:
-        """With `are_one`, what orders the threads is not all seen, so they count as a single thread."""
+        """With `are_one`, the threads count as a single thread, since not all their ordering can be seen."""
         self._memory, self._tasks, self._submit, self._are_one = memory, tasks, submit, are_one
         self._live = {0: HostAgent()}
         self._ended: dict[int, HostAgent] = {}
@@ -90,7 +91,7 @@ class Hosts:
         return latest
 
     def synchronize(self, agent: HostAgent) -> list[Work]:
-        """Make work of the thread's steps so far, and give all that its next action directly follows."""
+        """Submit the thread's steps so far as work, and return all that its next action directly follows."""
         if agent.steps:
             self.submit_steps(agent)
         return agent.latest
@@ -113,7 +114,7 @@ class Hosts:
         return work
 
     def learn(self, agent: HostAgent, works: Iterable[Work]) -> None:
-        """The thread's later steps follow these works."""
+        """Order the thread's later steps after this work."""
         new = [work for work in resolved(works) if work not in agent.known]
         if not new:
             return

@@ -17,7 +17,10 @@ _CHOICE = re.compile(r"\?|\b(else|case|goto)\b")
 
 
 def pointer_name(line: str, call: Hashable, made: Sequence[Hashable]) -> str:
-    """`made` has the call that made each of the line's allocations, in order. Empty if it is not certain."""
+    """The name of the pointer that `call` allocates on this line, or an empty text if that is not certain.
+
+    `made` lists, in order, the call that made each of the line's allocations.
+    """
     code, calls = mask(line, -1).code, list(dict.fromkeys(made))
     written = list(_ALLOCATED.finditer(code))
     if len(written) == 1 and (len(calls) == 1 or _outermost(code).count(";") <= 1):

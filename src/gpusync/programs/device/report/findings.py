@@ -37,7 +37,7 @@ class ProgramWording(Wording):
     """Words the checker's findings with the program's names for its memory, and the calls that would help."""
 
     def __init__(self, subject: Subject, host: HostWording, launches: Mapping[int, Launch]) -> None:
-        """`launches` are by the index of their task."""
+        """`launches` maps the index of each kernel's task to its launch."""
         super().__init__(subject)
         self._host, self._launches_by_task = host, launches
 
@@ -72,7 +72,7 @@ class ProgramWording(Wording):
         return finding
 
     def _coarse_block(self, race: Race) -> Block | None:
-        """The race's memory, if its grain keeps any flag from ordering the two accesses."""
+        """The race's allocation, if it is too coarse-grained for any flag to order the two accesses."""
         steps, block = (race.first, race.second), self._host.memory.near(race.place.address)
         first, second = tasks = [self._task(step) for step in steps]
         if not block or not block.grain or first.device == second.device or any(map(_is_transfer, tasks)):
@@ -86,7 +86,8 @@ class ProgramWording(Wording):
             limit = "an atomic update there is not atomic with those of"
         note = f"`{block.name}` is coarse-grained memory: {limit} other GPUs or the host, whatever its scope"
         fix = _FINE_GRAINED[block.kind]
-        if not (race.first.site.is_strong and race.second.site.is_strong):  # A flag's users must overlap.
+        # A wait cannot fix a flag, whose users must overlap.
+        if not (race.first.site.is_strong and race.second.site.is_strong):
             fix = f"{self.missing_wait(race)[0]}; or, to share it while a kernel runs, {fix}"
         return dataclasses.replace(
             finding,
@@ -100,7 +101,7 @@ class ProgramWording(Wording):
         )
 
     def _place(self, place: Place, step: Step) -> Place:
-        """In a kernel, memory goes by the name of the parameter that points into it."""
+        """In a kernel, memory is named after the parameter that points into it."""
         block = self._host.memory.near(place.address) if place.space is Space.GLOBAL else None
         if block:
             launch = self._launches_by_task.get(step.thread.task)
@@ -110,18 +111,18 @@ class ProgramWording(Wording):
         return super()._place(place, step)
 
     def is_in_issue_order(self, race: Race) -> bool:
-        """A routine becomes a task only once it can start, which may be after later work has."""
+        """Compare the calls, since a routine's task may be made after those of later work."""
         first, second = (self._task(step).origin for step in (race.first, race.second))
         if isinstance(first, Call) and isinstance(second, Call):
             return first.number < second.number
         return super().is_in_issue_order(race)
 
     def element(self, race: Race) -> str:
-        """Two tasks may have different names for one array, so it goes by the host's."""
+        """Two tasks may have different names for one array, so a race between them uses the host's name."""
         return self._host.place(race.place.address) if race.is_between_tasks else super().element(race)
 
     def missing_wait(self, race: Race) -> tuple[str, list[str]]:
-        """Work that the driver's calls issued gets the driver's names for the calls that would help."""
+        """Advice on the missing wait, with the calls named as in the API that issued the work."""
         hint, notes = self._missing_wait(race)
         origins = (self._task(step).origin for step in (race.first, race.second))
         calls = [each for each in origins if isinstance(each, Call)]
@@ -171,7 +172,7 @@ def _issue_order(task: Task) -> int:
 
 
 def _stream_of(task: Task) -> str:
-    """A node of a graph cannot be waited for, but the stream that the graph was launched in can."""
+    """The stream to wait for. For a graph's node, that is the stream in which the graph was launched."""
     is_node = isinstance(task.origin, Call) and task.origin.graph_launch is not None
     return "the graph's stream" if is_node else task.stream
 

@@ -26,7 +26,7 @@ _SPELLINGS = {
 
 
 def respelled(hint: str, file: str) -> str:
-    """For the library that this file imports. Of several, the first here is likeliest to own the streams."""
+    """Spell a hint's calls as the library that `file` imports does. Of several, the first listed wins."""
     imports = re.findall(r"(?m)^\s*(?:import ([\w., ]+)|from (\w+))", "\n".join(source_lines(file)))
     imported = re.findall(r"(?<![\w.])\w+", " ".join(map("".join, imports)))
     spelling = next((calls for library, calls in _SPELLINGS.items() if library in imported), _CALLS)

@@ -1,4 +1,4 @@
-"""Word what only a whole program has: its calls, and the life of its allocations."""
+"""Describe a program's calls and allocations, and write the findings about the host's own faults."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ It runs in the program's process. Its logic is in the kernel language, and `entr
 
 LIBRARY = "libgpusync-glue.so"
 LINKED_BINARY = "__cudaRegisterLinkedBinary"
-"""With a suffix for each source of relocatable device code. It hands its answer to its first argument."""
+"""The prefix of a function that relocatable code calls for each source. Its first argument is a callback."""
 
 
 def is_hip(function: str) -> bool:

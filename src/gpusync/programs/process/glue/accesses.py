@@ -36,7 +36,7 @@ def _is_in_arena(address: U64) -> bool:
 
 @function
 def _needs_look(address: U64, size: U64, writes: Bool) -> bool:
-    """The test that every access pays for."""
+    """The quick test that every access makes: whether it may need to be logged or counted."""
     bounds = shared().stores if writes else shared().loads
     return _is_in_arena(address) or (address < bounds.end[0] and address + size > bounds.start[0])
 
@@ -48,7 +48,7 @@ def _is_logging(me: Thread) -> bool:
 
 @function
 def _next_watched(address: U64) -> tuple[int, int]:
-    """The first watched range that holds the address or follows it. Only the former may be the arena."""
+    """The first watched range that holds the address or follows it. The arena counts only if it holds it."""
     if _is_in_arena(address):
         return u64(BASE), u64(BASE + SPAN)
     table = shared()
@@ -125,7 +125,7 @@ def _probe(me: Thread, address: U64, writes: Bool) -> None:
 
 @function
 def _has(orders: U64, order: U32) -> bool:
-    """The upper bits of an order are hints."""
+    """Whether an order is in a bit set of orders. The upper bits of a C order are only hints."""
     return bool(orders >> order % 8 & 1)
 
 
@@ -173,7 +173,7 @@ def end_atomic(kind: U64, address: U64, order: U32) -> None:
 
 @function
 def note_change(address: U64, has_changed: Bool) -> None:
-    """An atomic that leaves its location as it was, as in a spin on a lock, is no advance."""
+    """Count an atomic as progress only if it changed its location, which a spin on a lock does not."""
     if has_changed:
         count_store(thread_local(), address)
 
@@ -185,7 +185,7 @@ def thread_fence(given: U32, pc: U64) -> None:
         fence()
     if order == Order.RELAXED or not _is_logging(me):
         return
-    # What the fence acquires from other threads it releases to the GPUs, and the other way round.
+    # The fence passes on to the GPUs what it acquires from other threads, and the other way round.
     if shared().is_threaded and _has(ACQUIRING, order):
         log_event(me, HostEventKind.ACQUIRE_FENCE, 0)
     ask_with(me, Special.STRONG, pc, StrongKind.FENCE, 0, 0, order)
@@ -194,12 +194,12 @@ def thread_fence(given: U32, pc: U64) -> None:
 
 
 FAULT_ADDRESS, FAULT_PC, FAULT_CAUSE, CAUSED_BY_WRITE = 2, 21, 24, 2
-"""The word of `siginfo_t` that is `si_addr`, and those of `ucontext_t` that are `REG_RIP` and `REG_ERR`."""
+"""The words of `si_addr` in `siginfo_t` and of `REG_RIP` and `REG_ERR` in `ucontext_t`; a write's bit."""
 
 
 @function
 def on_fault(signal: U32, details: Ptr[U64], context: Ptr[U64]) -> None:
-    """The access is tried again when this returns, and then crashes unless the answer was true."""
+    """Handle SIGSEGV. The access is retried on return, and crashes unless the server has unprotected it."""
     me = this_thread()
     writes = me.probes_for_write or bool(context[FAULT_CAUSE] & CAUSED_BY_WRITE)
     if me.is_inside or not ask_with(me, Special.FAULT, context[FAULT_PC], details[FAULT_ADDRESS], writes):

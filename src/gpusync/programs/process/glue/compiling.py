@@ -25,7 +25,7 @@ class _GlueEmitter(HostEmitter):
         return "internal"
 
     def attributes(self, function: Function) -> str:
-        """Backtraces and exceptions pass through the glue. A hook's quick test is inlined, and no more."""
+        """Allow unwinding through the glue, and keep all but a hook's quick test from being inlined."""
         return "uwtable" if function in self.exports else "uwtable noinline"
 
 
@@ -47,7 +47,10 @@ def wrapping_options() -> tuple[str, ...]:
 
 
 def cuda_functions(covered: Collection[str]) -> set[str]:
-    """The library exports every call of NVIDIA's that is known, so that one not covered fails by name."""
+    """All of NVIDIA's known functions.
+
+    The glue exports each, so that one that is not covered fails by name.
+    """
     plain = {
         *toolkits.declared(),
         *UNASKED,
@@ -75,5 +78,7 @@ def link_library(folder: Path, name: str, *words: str) -> bytes:
     command = [*compiler, "-shared", f"-Wl,-soname,{name}", *words, "-o", name]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
-        raise CompileError(f"{compiler[0]} could not link the stand-in for CUDA:\n{done.stderr.strip()}")
+        raise CompileError(
+            f"{compiler[0]} could not link gpusync's replacement for CUDA's libraries:\n{done.stderr.strip()}"
+        )
     return (folder / name).read_bytes()

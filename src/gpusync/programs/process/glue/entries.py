@@ -1,6 +1,7 @@
-"""The glue's C names, as LLVM text that hands each call to the kernel-language code.
+"""Define the glue's C symbols, as LLVM text that hands each call to the kernel-language code.
 
-The text says only what that language cannot: variables, return addresses, atomics of any width, and cleanups.
+The text holds only what that language cannot express: variables, return addresses, atomics of any width, and
+cleanups.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ LINKED: tuple[Callable[..., object], ...] = (
     accesses.thread_fence,
     *dict.fromkeys(WRAPPED.values()),
 )
-"""The helpers that the linked part's text names, each with the prefix `gs_`."""
+"""The kernel-language functions that the text of `linked_part` calls, each with the prefix `gs_`."""
 _STUBS_CALL = (
     interceptors.runtime_call,
     interceptors.located_call,
@@ -52,7 +53,7 @@ PRELOADED: tuple[Callable[..., object], ...] = (
     interceptors.loaded,
     *dict.fromkeys(INTERPOSED.values()),
 )
-"""Those that the library's text names."""
+"""The kernel-language functions that the text of `library` calls."""
 
 _PAGE = 4096
 _SIZES = (1, 2, 4, 8, 16)
@@ -126,7 +127,7 @@ threw:
 
 
 def _intercept(helper: str, count: int) -> str:
-    """The end of a function that has `%target`, `%pc` and so many arguments."""
+    """The end of an LLVM function that passes its `%target`, `%pc` and `count` arguments to a helper."""
     fields = ["target", "pc", *(f"a{number}" for number in range(count))]
     stores = (
         f"%at{index} = getelementptr i64, ptr %call, i64 {index}\nstore i64 %{field}, ptr %at{index}"
@@ -137,7 +138,7 @@ def _intercept(helper: str, count: int) -> str:
 
 
 def linked_part(has_hooks: bool) -> Iterator[str]:
-    """A hook is called at each access, so it is in the program itself, where the call is direct."""
+    """The glue that is linked into the program itself, so that the hook at each access is a direct call."""
     yield from _support(is_library=False)
     if has_hooks:
         yield from _hooks()
@@ -227,7 +228,7 @@ def _hooks() -> Iterator[str]:
 
 
 def _atomics(size: int) -> Iterator[str]:
-    """The hook performs each as seq_cst, whatever order it logs."""
+    """The atomic hooks of one size. Each performs its access as seq_cst, whatever order it logs."""
     word, aligned = f"i{8 * size}", f"seq_cst, align {size}"
     common = f"ptr %pointer, {word} %value, {word} %expected, i32 %order, i64 %pc"
 

@@ -24,11 +24,11 @@ from gpusync.runtime.cpu.system import c_call
 Interceptor = Callable[[Call], int]
 
 INTERPOSED: dict[str, Interceptor] = {}
-"""The preloaded library defines these names, so that every file's calls come here."""
+"""The functions that the preloaded library defines, so that the calls of every loaded file come here."""
 WRAPPED: dict[str, Interceptor] = {}
-"""The linker redirects only the calls in the program's own objects."""
+"""The functions that the linker wraps, which redirects only the calls in the program's own objects."""
 UNASKED: dict[str, Interceptor] = {}
-"""NVIDIA's functions that mostly need no request."""
+"""NVIDIA's functions that the glue can mostly answer without a request to the server."""
 
 OWNER_DIED = 130
 """EOWNERDEAD, with which a robust mutex is still taken."""
@@ -50,7 +50,7 @@ def runtime_call(made: Call) -> U64:
 
 @function
 def located_call(made: Call) -> U64:
-    """Python is asked before the server is, since the GIL's holder may be waiting for the server."""
+    """Get the Python lines before the request, since the GIL's holder may be waiting for the server."""
     if shared().locate:
         this_thread().place = call(shared().locate, np.uint64)
     return runtime_call(made)
@@ -64,7 +64,7 @@ def register_linked_binary(made: Call) -> U64:
 
 @_intercepts(UNASKED, "__cudaRegisterFunction")
 def register_function(made: Call) -> U64:
-    """A library may have tens of thousands of kernels and variables, so they go by the log."""
+    """A library may register tens of thousands of kernels, so they are logged and not sent as requests."""
     append(this_thread(), 0, KERNEL, made.words[0], made.words[1], made.words[3])
     return u64(0)
 
@@ -109,7 +109,10 @@ def _release(address: U64) -> None:
 
 @function
 def _forward(made: Call, is_untimed: Bool) -> U64:
-    """While a call waits with no time limit, the server can tell."""
+    """Make the real call.
+
+    During an untimed wait, `Shared.waits` shows the server that the thread is blocked.
+    """
     if not is_untimed:
         return made.forward()
     me = this_thread()
@@ -197,7 +200,7 @@ def _run_once() -> None:
 
 @function(inline=False)
 def _finish_once(control: U64) -> None:
-    """A routine that throws releases too, to the thread that tries next."""
+    """Release the control word, even if the routine threw, since another thread will then run it."""
     _release(control)
 
 
@@ -217,7 +220,7 @@ WRAPPED.update(__cxa_guard_release=unlock, __cxa_guard_abort=unlock)
     "NS2_IlS3_ILl1ELl1000000000EEEE",
 )
 def await_future(made: Call) -> U64:
-    """The atomics around this call order it. Its fourth word says whether it has a time limit."""
+    """The atomics around this call do the ordering. The fourth argument says whether it has a time limit."""
     return _forward(made, not made.words[3] & 1)
 
 
@@ -249,7 +252,7 @@ def try_join(made: Call) -> U64:
 
 @_intercepts(INTERPOSED, "clock_gettime gettimeofday time clock times getrusage timespec_get")
 def observe(made: Call) -> U64:
-    """A loop that reads a clock, a random number or a file may end for that reason."""
+    """Count the call as progress, since a loop that reads a clock, a random number or a file may end."""
     thread_local().advances += 1
     return made.forward()
 

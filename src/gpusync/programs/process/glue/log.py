@@ -1,6 +1,6 @@
 """Append to the log of events, and leave out what would tell the server nothing new.
 
-Threads append under one lock, so the log has the order in which they did. The server takes no lock.
+Threads append under one lock, so the log is in the order of their appends. The server takes no lock.
 """
 
 from __future__ import annotations
@@ -76,8 +76,9 @@ def log_event(me: Thread, kind: U64, address: U64) -> None:
 def synchronize(me: Thread, kind: U64, address: U64) -> None:
     """Log a release or a relaxed write before it takes effect, or an acquire or a relaxed read after.
 
-    Take a thread that has done nothing but synchronize on one object since it last logged this kind. If it
-    writes, it has nothing to add to the object. If it reads, it learns nothing unless a write was logged.
+    An event is skipped if the thread has only synchronized on this one object since it last logged this kind
+    of event. A repeated write then adds nothing to the object, and a repeated read learns nothing unless some
+    write has been logged since.
     """
     if not shared().is_threaded or me.is_inside:
         return
@@ -130,7 +131,7 @@ def _merged(me: Thread, position: U64, kind: U64, pc: U64, start: U64, end: U64)
         atomic_cas(record.start, 0, low, lap + start)
     if lap + end > high:
         atomic_cas(record.end, 0, high, lap + end)
-    # The server claims and then reads, and this thread extends and then looks: one of them sees the other.
+    # The server claims and then reads, while this thread extends and then checks. So one sees the other.
     return bool(position >= atomic_load(log.claimed, 0))
 
 

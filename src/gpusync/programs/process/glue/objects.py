@@ -1,6 +1,6 @@
-"""Get the glue: a library to preload, and an object to link a program's sources with.
+"""Provide the glue: a library to preload, and an object to link a program's sources with.
 
-Its sources and their compiler are imported only if the cache lacks it.
+The glue's sources and their compiler are imported only if the cache lacks the result.
 """
 
 from __future__ import annotations
@@ -30,19 +30,19 @@ _ALWAYS_REPLACED = (
 class Glue(NamedTuple):
     folder: Path
     functions: tuple[str, ...]
-    """Those that it exports in the vendor's place, by number."""
+    """The vendor's functions that the glue exports, in the order of their numbers."""
     replaced: frozenset[str]
     """The libraries of NVIDIA's that the program is known to be linked with."""
 
     @property
     def files(self) -> list[str]:
-        """The names of those to preload."""
+        """The names of the libraries to preload."""
         return [LIBRARY, *sorted({*_ALWAYS_REPLACED, *self.replaced})]
 
 
 @functools.cache
 def _machine() -> str:
-    """What decides the glue's machine code. Asking LLVM would keep the program waiting for its import."""
+    """All that decides the glue's machine code. It avoids LLVM, whose import would delay the program."""
     with open("/proc/cpuinfo") as lines:
         first = itertools.takewhile(str.strip, lines)
         return f"{llvmlite.__version__} " + "".join(
@@ -60,7 +60,7 @@ def linker_options() -> tuple[str, ...]:
 
 
 def linked_part(has_hooks: bool) -> bytes:
-    """What only a program's own objects call. One with its own ThreadSanitizer must not get the hooks."""
+    """The object to link into the program. A program with its own ThreadSanitizer must not get the hooks."""
 
     def compile_() -> bytes:
         from gpusync.programs.process.glue import compiling
@@ -73,7 +73,7 @@ def linked_part(has_hooks: bool) -> bytes:
 def write(
     folder: Path, covered: Collection[str], imports: Collection[str] = (), replaced: Collection[str] = ()
 ) -> Glue:
-    """Each library that is replaced becomes an empty one of that name, which the loader need not find."""
+    """Write the glue, and an empty library for each one that it replaces, to satisfy the loader."""
 
     def list_functions() -> str:
         from gpusync.programs.process.glue import compiling
@@ -86,7 +86,7 @@ def write(
 
 
 def write_for_hip(folder: Path, covered: Collection[str], imports: Collection[str]) -> Glue:
-    """No other program's library exports HIP's calls, since it may share a process with the real ones."""
+    """Only a HIP program's glue exports HIP's calls. Other programs may have the real HIP loaded."""
     return _written(Glue(folder, tuple(sorted({*filter(is_hip, covered), *imports})), frozenset()))
 
 
@@ -104,7 +104,7 @@ def _written(glue: Glue) -> Glue:
 
 
 def _empty_library(folder: Path, name: str) -> bytes:
-    """It has NVIDIA's symbol version, and depends on the glue so that `dlsym` finds the functions there."""
+    """A library with NVIDIA's symbol version that depends on the glue, where `dlsym` then looks."""
     options = ("-nostdlib", "-Wl,--default-symver,--no-as-needed", LIBRARY)
 
     def link() -> bytes:

@@ -47,7 +47,7 @@ def ask(me: Thread, number: I64, pc: U64, words: Ptr[U64], count: I64) -> U64:
     message.place, me.place = me.place, 0
     message.thread, message.task = -i64(me.task) if private().is_forked else i64(me.number), me.task
 
-    # The channel is taken away meanwhile, so that a signal handler that makes a request opens another.
+    # The request takes the channel for itself, so that a signal handler that makes a request opens another.
     channel, me.channel = me.channel, 0
     channel = channel or open_channel(_lobby())
     if not channel:
@@ -75,7 +75,7 @@ def obey(channel: I32) -> U64:
     """Call the functions that the server names, until it gives an answer."""
     order = local_array(ORDER_BYTES // 8, np.uint64)
     while True:
-        error_number()[0] = 0  # A closed socket leaves it as it is.
+        error_number()[0] = 0  # A closed socket does not set errno.
         if c_call("recv", np.int64, channel, order, u64(ORDER_BYTES), i32(0)) != ORDER_BYTES:
             _exit_unless_interrupted()
         elif not order[0]:
@@ -99,7 +99,7 @@ def _exit_unless_interrupted() -> None:
 
 @function
 def _lobby() -> U64:
-    """The path is empty until the C library has started, and if the variable has been removed."""
+    """The lobby's path. It is empty until the C library has started, or if the variable has been removed."""
     path = private().lobby
     if not path[0]:
         text = c_call("getenv", np.uint64, c_call("glue_variable", np.uint64))
@@ -126,7 +126,10 @@ def open_channel(path: U64) -> I32:
 
 @function
 def announce_load(me: Thread) -> None:
-    """A process that is not served keeps no socket open, and goes on if it has outlived the server."""
+    """Tell the server of newly loaded files.
+
+    An unserved process keeps no socket, and may outlive the server.
+    """
     saved_error = error_number()[0]
     if Ptr[U8].at(_lobby())[0]:
         me.channel = me.channel or open_channel(_lobby())

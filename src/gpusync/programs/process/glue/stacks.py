@@ -21,7 +21,7 @@ GO_ON, STOP = 0, 4
 
 class Walk(Struct):
     pc: U64
-    """Where the program will resume. The frames inside that one are the glue's, and are left out."""
+    """Where the program will resume. Deeper frames are the glue's, and are left out."""
     frames: Ptr[U64]
     depth: U64
     registers: U64
@@ -74,7 +74,7 @@ def fingerprint(me: Thread, walk: Walk) -> U64:
 
 @function
 def count_store(me: Thread, address: U64) -> None:
-    """A store counts as an advance unless it is to the stack, which `fingerprint` reads."""
+    """Count a store as progress, unless it is to the stack, which `fingerprint` hashes anyway."""
     here = address_of(local_array(1, np.uint64))
     size = me.stack_top - here
     if size > DEEPEST_STACK or address - here >= size:

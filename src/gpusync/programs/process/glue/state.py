@@ -20,7 +20,7 @@ PATH_BYTES = 104
 
 
 class Thread(Struct):
-    """Each thread has its own."""
+    """The glue's thread-local variables."""
 
     is_known: Bool
     is_inside: Bool
@@ -36,7 +36,7 @@ class Thread(Struct):
     stack_top: U64
     """An address above all of the program's frames, or 0 if none is known."""
     advances: U64
-    """Counts stores outside the stack, and calls whose results change by themselves."""
+    """Counts the thread's progress: stores outside its stack, and calls such as `time` whose results vary."""
     waits: U64
     open_from: U64
     """The log position of the thread's last request or synchronization. Earlier records must not grow."""
@@ -63,7 +63,7 @@ class Private(Struct):
     dispatcher: I32
     """The dispatcher's channel, whose closing tells the server that the process has ended."""
     lobby: Annotated[Ptr[U8], Inline(PATH_BYTES)]
-    """A copy of the variable, since the program may clear its environment."""
+    """A copy of the lobby's path, since the program may clear its environment."""
     key: Annotated[Ptr[U32], Inline()]
     """The pthread key whose destructor ends a thread."""
     last_number: Word
@@ -71,7 +71,10 @@ class Private(Struct):
     releases: Annotated[Ptr[U64], Inline(RELEASE_SLOTS)]
     """Counts the releases that have been logged, by a hash of their address."""
     recent: Annotated[Ptr[U64], Inline(RECENT_SLOTS)]
-    """Log positions of accesses, by hashes of their thread and place. Each is only a guess."""
+    """Log positions of recent accesses, by a hash of their thread and instruction or address.
+
+    They are hints.
+    """
     sites: Annotated[Ptr[U8], Inline(SITE_SLOTS)]
     """For each instruction, whether its callers have been logged."""
 
@@ -102,7 +105,7 @@ def private() -> Private:
 
 @function
 def thread_local() -> Thread:
-    """The caller's variables, whether or not the glue has met it."""
+    """The calling thread's variables, which `this_thread` may not have initialised yet."""
     return Thread.at(c_call("glue_thread", np.uint64))
 
 

@@ -46,7 +46,7 @@ def this_thread() -> Thread:
 
 @function(inline=False)
 def _meet(me: Thread) -> None:
-    """The main thread, or one that the glue did not see created."""
+    """Initialise the main thread, or a thread that the glue did not see being created."""
     if private().has_started:
         _begin(me, new_number(), 0)
         append(me, 0, HostEventKind.THREAD_CREATED, 0, me.number, me.number)
@@ -67,7 +67,7 @@ def _start_glue(me: Thread) -> None:
 
 @function
 def join_server(file: I32, path: U64) -> bool:
-    """The server's order to share the memory in `file`, and to have a dispatcher connect to `path`."""
+    """On the server's order, map the shared memory in `file`, and connect a dispatcher thread to `path`."""
     state, handle = private(), local_array(1, np.uint64)
     is_mapped = _map_shared(mmap.MAP_SHARED, file)
     c_call("close", None, file)
@@ -80,7 +80,7 @@ def join_server(file: I32, path: U64) -> bool:
 
 @function
 def _map_shared(flags: I32, descriptor: I32) -> bool:
-    """The memory takes the place of a variable, so that the hooks find it with no pointer."""
+    """Map the memory over the `shared` variable, so that the hooks need no pointer to find it."""
     address, access = shared().address, i32(mmap.PROT_READ | mmap.PROT_WRITE)
     size = u64(size_of(Shared))
     return bool(
@@ -95,7 +95,7 @@ def _note_fork() -> None:
 
 @function(inline=False)
 def _leave_server() -> None:
-    """A fork of the process that is served logs nothing, and marks its requests."""
+    """In a fork of the served process, stop logging, and mark all requests as a fork's."""
     me, state = thread_local(), private()
     me.task, me.is_awaited, state.awaited[0] = _task(), True, 1
     close_channel(me)
@@ -128,7 +128,7 @@ def _arrange_end(round_: U64) -> None:
 
 @function(inline=False)
 def _end(round_: U64) -> None:
-    """This waits for the last round of destructors, since the program's own may still do something."""
+    """End the thread, in the last round of destructors, since the program's own may still do something."""
     me = thread_local()
     if round_ < DESTRUCTOR_ROUNDS:
         _arrange_end(round_ + 1)
@@ -191,7 +191,7 @@ def thread_of(handle: U64) -> Thread:
 
 @function(inline=False)
 def _dispatch(birth: Birth) -> U64:
-    """The dispatcher only obeys the server, which can thus start a host function at any time."""
+    """The dispatcher thread only takes orders, so that the server can start a host function at any time."""
     channel, signals = i32(birth.words[0]), local_array(16, np.uint64)
     c_call("sigfillset", None, signals)
     c_call("sigdelset", None, signals, i32(signal.SIGSEGV))

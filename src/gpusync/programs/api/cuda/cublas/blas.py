@@ -55,7 +55,7 @@ class _Arguments:
         return Matrix(name, address, type_, rows, columns, leading, operation, stride)
 
     def vector(self, name: str, length: int) -> Matrix:
-        """It is stored as one row, whose leading dimension is the increment."""
+        """A vector, as a matrix of one stored row whose leading dimension is the increment."""
         row = self.matrix(name, length, 1, TRANSPOSED)
         require(row.leading, reason=f"the increment of {name} is 0")
         return row._replace(leading=abs(row.leading), is_reversed=row.leading < 0)

@@ -77,14 +77,14 @@ def get_mode(runtime: Runtime, handle: int, out: int) -> None:
 
 @covers("cublasSetWorkspace")
 def set_workspace(runtime: Runtime, handle: int, address: int) -> None:
-    """No product here uses one."""
+    """The workspace is validated, but never used."""
     handle_at(runtime, handle)
     require(address % _WORKSPACE_ALIGNMENT == 0, reason="the workspace is not aligned to 256 bytes")
 
 
 @covers("cublasLtGetVersion")
 def version(runtime: Runtime) -> int:
-    """That of the toolkit, as in 130000."""
+    """The toolkit's version, as in 130000."""
     major, minor = divmod(runtime.header.version // 10, 100)
     return major * 10000 + minor * 100
 

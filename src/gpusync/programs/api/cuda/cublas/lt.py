@@ -49,7 +49,7 @@ class _Of(IntEnum):
 
 
 class _In(IntEnum):
-    """Those of a layout."""
+    """The attributes of a matrix layout that are covered."""
 
     TYPE = 0
     ORDER = 1
@@ -76,7 +76,7 @@ class _Layout(_Descriptor):
 
 
 class _Preference(_Descriptor):
-    """It only guides the choice of an algorithm."""
+    """A preference only guides the choice of an algorithm, so it holds nothing here."""
 
 
 @covers("cublasLtMatmulDescCreate")
@@ -115,7 +115,7 @@ def _format(runtime: Runtime, descriptor: _Descriptor, attribute: int) -> str:
 
 @covers("cublasLtMatmulDescSetAttribute cublasLtMatrixLayoutSetAttribute")
 def set_attribute(runtime: Runtime, handle: int, attribute: Int, address: int, size: int) -> None:
-    """An attribute that is not covered may still be set to zero, which is how it starts."""
+    """An attribute that is not covered may still be set to zero, which is its default."""
     descriptor = runtime.find(handle, _Descriptor, Error.INVALID_VALUE)
     require(address and size <= 8)
     data = runtime.process.read(address, size)

@@ -61,7 +61,7 @@ _PRECISIONS = {
     **dict.fromkeys((70, 71, Type.R_64F, Type.C_64F), Type.R_64F),
     **dict.fromkeys((72, 73, Type.R_32I), Type.R_32I),
 }
-"""By cublasComputeType_t, or by the data type that older programs give in its place."""
+"""The type of the sums for each cublasComputeType_t, and for each data type that older programs pass."""
 _SCALES = {
     (Type.R_16F, Type.R_16F, Type.R_16F): Type.R_16F,
     (Type.R_32I, Type.R_8I, Type.R_32I): Type.R_32I,
@@ -71,7 +71,7 @@ _SCALES = {
     (Type.R_64F, Type.R_64F, Type.R_64F): Type.R_64F,
     (Type.R_64F, Type.C_64F, Type.C_64F): Type.C_64F,
 }
-"""cublasGemmEx's table: by the types of the sums, the factors and the result, the type of alpha and beta."""
+"""cublasGemmEx's table: the type of alpha and beta, by the types of the sums, the factors and the result."""
 
 
 def type_numbered(runtime: Runtime, number: int) -> Type:

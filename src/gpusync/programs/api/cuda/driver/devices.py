@@ -57,10 +57,10 @@ def get_capability(runtime: Runtime, major: int, minor: int, gpu: Int) -> None:
 
 @covers("cuDeviceGetAttribute")
 def get_attribute(runtime: Runtime, out: int, attribute: Int, gpu: Int) -> None:
-    """The runtime has the same numbers. What it lacks, such as virtual memory management, is absent."""
+    """Attributes have the runtime's numbers. Those that it lacks, such as virtual memory, read as 0."""
     runtime.device.gpus.check(gpu)
     require(runtime.header.driver.name("CUdevice_attribute_enum", attribute))
     name = runtime.header.name("cudaDeviceAttr", attribute)
-    # Told of pools, Warp would turn to its static runtime as it starts.
+    # If Warp is told of memory pools, it calls its static runtime as it starts.
     is_absent = not name or (name == "cudaDevAttrMemoryPoolsSupported" and runtime.caller == WARP)
     runtime.put(out, "i", 0 if is_absent else properties.attribute(runtime.properties(gpu), name))

@@ -11,7 +11,7 @@ from gpusync.programs.errors import Error, require
 from gpusync.programs.process.mappings import WARP
 
 _FOUND, _NOT_FOUND, _TOO_NEW = range(3)
-"""The values of CUdriverProcAddressQueryResult, and of the runtime's twin."""
+"""The values of CUdriverProcAddressQueryResult, and of cudaDriverEntryPointQueryResult."""
 _LEGACY, _PER_THREAD = 1, 2
 
 

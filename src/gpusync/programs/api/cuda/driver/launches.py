@@ -1,4 +1,4 @@
-"""Launch the kernels of modules and libraries, and answer for them."""
+"""Launch the kernels of modules and libraries, and answer queries about them."""
 
 from __future__ import annotations
 
@@ -104,7 +104,7 @@ def is_loaded(runtime: Runtime, out: int, kernel: Kernel) -> None:
 def potential_block_size(
     runtime: Runtime, blocks: int, threads: int, kernel: Kernel, bytes_for: int, dynamic_bytes: int, most: Int
 ) -> None:
-    """The largest block of those that keep most threads resident. `bytes_for` is the program's function."""
+    """The largest block size that keeps the most threads resident. `bytes_for` is the program's callback."""
     require(most >= 0)
     lanes, limit = runtime.rules.lanes, kernels.most_threads(runtime, kernel)
     limit = min(most or limit, limit)

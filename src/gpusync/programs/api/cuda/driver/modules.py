@@ -20,13 +20,11 @@ from gpusync.programs.device.work import call_name
 from gpusync.programs.errors import Error, NotModelled, Refused, require
 from gpusync.programs.process.descriptions import detached
 
-_WRAPPER = 0x466243B1
-"""Starts the structure through which nvcc's host code points at a fat binary."""
 _FAT_BINARY, _ELF = struct.pack("I", fat_binaries.MAGIC), b"\x7fELF"
 _LINKABLE = (0, 1, 2)
 """The values of CUjitInputType for a cubin, PTX and a fat binary."""
 _LOGS = {3: 4, 5: 6}
-"""The CUjit_option for the buffer of each log, and that for its size."""
+"""Maps the CUjit_option of each log's buffer to the option of its size."""
 _LAZY_LOADING = 2
 
 
@@ -51,10 +49,10 @@ class Link:
 
 
 def _image_at(runtime: Runtime, address: int) -> bytes:
-    """An image in memory comes with no size. Of machine code, only the start is read."""
+    """Read an image from memory, where it comes with no size. Of machine code, only the start is read."""
     require(address)
     start = runtime.process.read(address, 4)
-    if start == struct.pack("I", _WRAPPER):
+    if start == struct.pack("I", fat_binaries.WRAPPER_MAGIC):
         return _image_at(runtime, runtime.process.word(address + 8))
     if start == _FAT_BINARY:
         _, header, size = runtime.process.unpack(fat_binaries.HEADER.format, address)
@@ -91,7 +89,7 @@ def _text(runtime: Runtime, image: bytes) -> str:
 
 
 def _load(runtime: Runtime, out: int, image: bytes, file: str = "") -> None:
-    """Bad PTX stops the run with its line, since it may be only what the front end does not know."""
+    """Load an image. Bad PTX stops the check instead of failing the call, since the fault may be ours."""
     if "Module" in runtime.request.function:
         runtime.context()
     text, description = detached(_text(runtime, image))

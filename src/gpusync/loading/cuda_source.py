@@ -1,8 +1,9 @@
-"""Compile CUDA C++ a second time, without the optimiser that may remove accesses with their races.
+"""CUDA C++ as a source of kernels: the build that is checked, and a second one without optimisation.
 
-`if (t == 0) s = 42; out[t] = s;` compiles to a constant. nvcc can do that only to a variable whose every use
-it sees, which is a `__shared__` one that is not `extern`. While a variable stays, so do its last stores, and
-those race wherever the removed accesses would have. lost_stores.py finds the exception.
+The second build is needed because the optimiser may remove accesses, and their races with them: `if (t == 0)
+s = 42; out[t] = s;` compiles to a constant. nvcc can do that only to a variable whose every use it sees,
+which is a `__shared__` one that is not `extern`. If a variable stays, so do its last stores, and those race
+wherever the removed accesses would have. lost_stores.py finds the exception to that rule.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from gpusync.ir.source import CompileError
 from gpusync.loading.compilers.builds import including
-from gpusync.loading.compilers.inputs import Inputs
+from gpusync.loading.compilers.inputs import Inputs, UserFiles
 from gpusync.loading.compilers.nvcc import Build
 from gpusync.loading.compilers.nvcc_edited import FileSource
 from gpusync.loading.edited.files import SOURCE_CHANGED, CannotRecompileError, Files
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from gpusync.loading.image import Image
 
 FLAGS = ("-Xcicc", "-O0")
-"""Unlike -G, this keeps local scalars in registers, and records where code was inlined."""
+"""The flags of the second build. Unlike -G, they keep scalars in registers, and record inlined calls."""
 _CANNOT_BE_FOLDED = re.compile(r"\bextern\s[\w\s()]*?__shared__|__shared__[^;{]*\b(extern|TempStorage)\b")
 """Dynamic shared memory, and CUB's storage, which is empty unless threads exchange data through it."""
 
@@ -42,13 +43,12 @@ def may_lose_variables(text: str) -> bool:
 
 
 class CudaSource:
-    """A text for nvcc, which remembers the files that went into its first build."""
+    """A source text for nvcc, with a record of the user's files that went into its first build."""
 
     def __init__(self, build: Build, text: str, what: object, rebuilder: Rebuilder) -> None:
         self._build, self._text, self._what = build, text, what
         self.edited, self.edited_second = rebuilder(build), rebuilder(unoptimised(build))
-        self._inputs = Inputs()
-        self._users_texts: dict[str, str] = {}
+        self._files = UserFiles()
         self._second = functools.cache(self._compile_second)
 
     def image(self, file: str, instances: Sequence[str]) -> Image:
@@ -64,7 +64,7 @@ class CudaSource:
 
     @property
     def has_changed(self) -> bool:
-        return self._inputs.users_texts() != self._users_texts
+        return self._files.have_changed
 
     def first(self, instances: Sequence[str] = ()) -> str:
         ptx, inputs = self._build.cached_ptx(self._text, self._what, instances)
@@ -72,11 +72,11 @@ class CudaSource:
         return ptx
 
     def note_inputs(self, inputs: Inputs) -> None:
-        self._inputs, self._users_texts = inputs, inputs.users_texts()
+        self._files = UserFiles(inputs)
 
     @property
     def may_lose_variables(self) -> bool:
-        texts = (self._text, *self._build.defines, *self._build.flags, *self._users_texts.values())
+        texts = (self._text, *self._build.defines, *self._build.flags, *self._files.texts.values())
         return any(map(may_lose_variables, texts))
 
     def second(self, files: Files = (), instances: tuple[str, ...] = ()) -> str:

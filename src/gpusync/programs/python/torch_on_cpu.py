@@ -1,4 +1,4 @@
-"""How the CPU computes each of torch's operators, where that is not just by its own kernel."""
+"""Compute torch's CUDA operators on the CPU, where the CPU's own kernel is missing or behaves differently."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-Twin = Callable[..., Any]
+Implementation = Callable[..., Any]
 _HALVES = (torch.float16, torch.bfloat16)
 _CPU_KEYS = (
     "CPU",
@@ -18,12 +18,12 @@ _CPU_KEYS = (
     "CompositeExplicitAutograd",
     "CompositeExplicitAutogradNonFunctional",
 )
-_TWINS: dict[re.Pattern[str], Twin] = {}
-"""Each takes the operator, and then its arguments."""
+_SPECIAL: dict[re.Pattern[str], Implementation] = {}
+"""The special implementations, by the operators' names. Each takes the operator and then its arguments."""
 
 
-def twin_of(name: str, operator: Any) -> Twin:
-    own = next((twin for names, twin in _TWINS.items() if names.fullmatch(name)), None)
+def implementation_of(name: str, operator: Any) -> Implementation:
+    own = next((function for names, function in _SPECIAL.items() if names.fullmatch(name)), None)
     if not own and not any(map(operator.has_kernel_for_dispatch_key, map(_key, _CPU_KEYS))):
         from torch._decomp import decomposition_table  # Slow to import, and seldom needed.
 
@@ -35,17 +35,17 @@ def _key(name: str) -> Any:
     return getattr(torch._C.DispatchKey, name)
 
 
-def _twin(names: str) -> Callable[[Twin], Twin]:
-    return lambda twin: _TWINS.setdefault(re.compile(names), twin)
+def _implements(names: str) -> Callable[[Implementation], Implementation]:
+    return lambda function: _SPECIAL.setdefault(re.compile(names), function)
 
 
 def _in_float32(values: Any) -> Any:
     return tree_map_only(torch.Tensor, lambda each: each.float() if each.dtype in _HALVES else each, values)
 
 
-@_twin(r"mm|bmm|addmm|baddbmm|convolution(_backward)?|native_layer_norm_backward")
+@_implements(r"mm|bmm|addmm|baddbmm|convolution(_backward)?|native_layer_norm_backward")
 def _widened(operator: Any, /, *args: Any, **keywords: Any) -> Any:
-    """A GPU sums in float32, and most CPUs are very slow in halves."""
+    """Compute 16-bit floats in float32, as a GPU sums them. Most CPUs are also very slow in 16 bits."""
     types = [each.dtype for each in tree_leaves(args) if isinstance(each, torch.Tensor)]
     if types[0] not in _HALVES or (len(set(types)) > 1 and "norm" not in operator.name()):
         return operator(*args, **keywords)
@@ -66,31 +66,31 @@ def _widened_if_lacking(operator: Any, /, *args: Any, **keywords: Any) -> Any:
     )
 
 
-@_twin(r"(add|badd|b)?b?mm\.dtype(_out)?")
+@_implements(r"(add|badd|b)?b?mm\.dtype(_out)?")
 def _product_as(operator: Any, /, *args: Any, out: Any = None, **keywords: Any) -> Any:
     *operands, dtype = args
     result = operator.overloadpacket(*_in_float32(operands), **keywords).to(dtype)
     return result if out is None else out.resize_(result.shape).copy_(result)
 
 
-@_twin("native_layer_norm")
+@_implements("native_layer_norm")
 def _layer_norm(operator: Any, values: Any, /, *args: Any) -> Any:
     """A GPU keeps the mean and the deviation in float32."""
     result, *statistics = operator(*_in_float32((values, *args)))
     return result.to(values.dtype), *statistics
 
 
-@_twin("_(log_)?softmax")
+@_implements("_(log_)?softmax")
 def _softmax(operator: Any, values: Any, dimension: int, is_widening: bool) -> Any:
     return operator(values.float() if is_widening else values, dimension, False)
 
 
-@_twin("_(log_)?softmax_backward_data")
+@_implements("_(log_)?softmax_backward_data")
 def _softmax_backward(operator: Any, gradient: Any, result: Any, dimension: int, dtype: Any) -> Any:
     return operator(gradient, result, dimension, gradient.dtype).to(dtype)
 
 
-@_twin(r"_use_(cudnn|miopen)_\w+(\.\w+)?")
+@_implements(r"_use_(cudnn|miopen)_\w+(\.\w+)?")
 def _uses_library(operator: Any, /, *args: Any) -> bool:
     return False
 

@@ -1,4 +1,4 @@
-"""Give a supervised process stand-in GPUs once it imports a library that uses CUDA."""
+"""Give a supervised process simulated GPUs once it imports a library that uses CUDA."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from gpusync.runtime import discovery
 from gpusync.supervision import termination
 
 
-class StandIn:
-    """A process has one, whichever supervisions come and go."""
+class SimulatedGpus:
+    """This process's link to its simulated GPUs. There is only one, however many supervisions there are."""
 
     def __init__(self, wanted: Callable[[], Mapping[str, Any] | None]) -> None:
         """`wanted` gives the options of supervision/server.py, or None if there is to be no server."""
@@ -43,17 +43,17 @@ class StandIn:
                     return None
                 _start_server(options, self.progress)
             self._client = client.Client()
-            discovery.admit_stand_in()
+            discovery.admit_simulated_gpus()
         return self._client
 
     def _call(self, name: str, *arguments: Any) -> None:
-        """A fork has no GPUs."""
+        """Call the server, unless this process has none. A fork does not inherit its parent's."""
         if self._client and self._client.pid == os.getpid():
             self._client.call(name, *arguments)
 
     def report(self, mailbox: Mailbox) -> None:
         """Wait for all the GPUs' work, and post the report on what was launched since the last."""
-        with contextlib.suppress(client.StandInError):  # The report has the reason.
+        with contextlib.suppress(client.SimulatedGpuError):  # The report has the reason.
             self._call("gpusyncFinish")
         self._call("gpusyncReport", os.fsencode(mailbox.folder))
 
@@ -62,7 +62,7 @@ class StandIn:
 
 
 def _signal_pipe() -> int | None:
-    """Python runs no handler while it waits for the server, but it does write each signal's number here."""
+    """A pipe to which Python writes each signal's number, even during a call to the server."""
     if threading.current_thread() is not threading.main_thread():
         return None
     reading, writing = os.pipe()
@@ -95,5 +95,5 @@ def _start_server(options: Mapping[str, Any], progress: int | None) -> None:
     with server.stdout:
         greeting = json.loads(server.stdout.readline() or '{"error": "its server did not start"}')
     if "error" in greeting:
-        raise client.StandInError(f"gpusync cannot stand in for a GPU: {greeting['error']}")
+        raise client.SimulatedGpuError(f"gpusync cannot simulate a GPU: {greeting['error']}")
     client.load_glue(server.pid, **greeting)
