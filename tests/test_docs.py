@@ -53,15 +53,11 @@ MARKS = {
 }
 UNCONVERTED = {
     "checking",
-    "cpu",
     "hip",
     "projects",
     "ptx",
-    "litmus",
-    "conform",
     "architecture",
     "engine",
-    "lowerings",
     "sweep",
 }
 

@@ -61,26 +61,39 @@ SECTIONS = {
 INTRODUCTION = """\
 # Lowerings
 
-The instructions that each primitive becomes. `gpusync explain` shows any cell for any chip, with a line on
-what it does, and does the same for each line of a kernel:
+This page shows the instructions that each [primitive](reference.md) becomes on each GPU. To see one case for
+any chip, with a line on what its instructions do, ask `gpusync explain`:
 
+```console
+$ gpusync explain fence acquire device --target sm_90 --target gfx942
+...
+sm_90    fence.acquire.gpu               Invalidates L1, and waits for no store.
+...
+gfx942   s_waitcnt vmcnt(0) lgkmcnt(0)   Waits for pending accesses; invalidates L1, ...
+         buffer_inv sc1
 ```
-gpusync explain fence acquire device
-gpusync explain atomic_add release block shared float32 --target sm_90 --target gfx942
+
+After the primitive's name, give any of an order, a scope, an address space, a dtype, and a vector length such
+as `x4`. The command also explains each line of a Python kernel, or prints all of its assembly:
+
+```sh
+gpusync explain atomic_add release block shared float32
 gpusync explain sum.py --kernel total --arg 'float32[1024]' --arg 'float32[1]'
 gpusync explain sum.py --kernel total --arg 'float32[1024]' --arg 'float32[1]' --target sm_90 --assembly
 ```
 
-This page is made by compiling, with `python -m gpusync.explain.page > docs/lowerings.md`.
+Each row of the tables below is such a query, and each cell leaves out the instructions' registers.
 
-- Atomics are on int32 in global memory, unless a row says otherwise. Registers are left out.
-- sm_80 to sm_89 order memory as sm_75 does, and later chips as sm_90 does. gfx950 is as gfx942. gfx1030 is
-  as gfx1100, but adds `dlc` to loads at device scope and wider.
-- Under an NVIDIA driver older than CUDA 12.7, sm_90 gets sm_75's `fence.acq_rel` for the one-way fences.
-- An AMD cell has every wait that may be needed. LLVM leaves out a wait when nothing of its kind is pending.
-- NVIDIA's `atom.add.f32` flushes subnormals, so an addend below 2^-100 takes a compare-and-swap loop.
-- `x2`, `x4` and `x8` ask for a vector of so many elements.
-- A relaxed fence is nothing, on every target."""
+- An atomic is on an int32 in global memory, unless its row says otherwise.
+- sm_80 to sm_89 order memory as sm_75 does, and chips after sm_90 do as sm_90 does.
+- gfx950 is the same as gfx942. gfx1030 is the same as gfx1100, except that it adds `dlc` to loads at device
+  scope and wider.
+- With an NVIDIA driver older than CUDA 12.7, sm_90 gets `fence.acq_rel` for an acquire or a release fence.
+- An AMD cell shows every wait that may be needed. LLVM leaves out a wait if no such access is pending.
+- NVIDIA's `atom.add.f32` flushes subnormals, so an addend below 2^-100 takes a compare-and-swap loop instead.
+- A relaxed fence becomes no instruction on any chip.
+
+The tables are made by compiling, with `python -m gpusync.explain.page > docs/lowerings.md`."""
 
 
 def page() -> str:
