@@ -51,7 +51,7 @@ REFUSED = {
     "x[0] = x.sum()": "an array has no 'sum'",
     "x[0, 1] = 1": "has 2 indices here",
     "x[n / 2] = 1": "use // to divide integers",
-    "x[n > 0] = 1": "a bool is no index",
+    "x[n > 0] = 1": "a bool cannot be an index",
     "x[:] = 1": "write a loop",
     "x[0] = 2**31": "2147483648 does not fit int32",
     "x[0] = 1 // 0": "by zero",
@@ -70,7 +70,7 @@ REFUSED = {
     "for i in gs.static_range(10**30): pass": "unrolls at most",
     "with LOCK: pass": "LOCK is a Mutex from outside the kernel",
     "y = sum((z := k) for k in (1, 2))": "cannot assign with :=",
-    "with x: pass": "no context manager",
+    "with x: pass": "not a context manager",
     "Box(1).item = 2": "dataclasses.replace",
     "print(x)": "cannot print a 1-dimensional array",
     "print(f'{n:x}')": "takes no format",
@@ -81,13 +81,13 @@ REFUSED = {
     "gs.shared_array(0, gs.int32)": "at least one element",
     "gs.shared_array(4, 'text')": "expected a dtype",
     "gs.local_array(2**40, gs.int32)": "the limit is",
-    "gs.fence('aquire')": "'aquire' is no order",
+    "gs.fence('aquire')": "'aquire' is not a valid order",
     "gs.fence('release', 'gpu')": '"cluster", "device" or "system"',
-    "gs.fence('release', 'device', 'local')": "'local' is no space",
-    "gs.fence(5, 0)": "the number 0 is no scope",
-    "scope = 1; gs.atomic_add(x, 0, 1, 0, scope)": "the number 1 is no scope",
-    "gs.atomic_load(x, 0, scope=True)": "the number True is no scope",
-    "gs.fence(gs.Scope.DEVICE)": "Scope.DEVICE is no order",
+    "gs.fence('release', 'device', 'local')": "'local' is not a valid space",
+    "gs.fence(5, 0)": "the number 0 is not a valid scope",
+    "scope = 1; gs.atomic_add(x, 0, 1, 0, scope)": "the number 1 is not a valid scope",
+    "gs.atomic_load(x, 0, scope=True)": "the number True is not a valid scope",
+    "gs.fence(gs.Scope.DEVICE)": "Scope.DEVICE is not a valid order",
     "gs.fence('release' if n else 'acquire')": "use gs.Order",
     "gs.atomic_store(x, 0, 1, 'acquire')": 'a store cannot have order "acquire"',
     "gs.atomic_load(x, 0, gs.Order.ACQ_REL)": 'a load cannot have order "acq_rel"',
@@ -115,9 +115,12 @@ REFUSED = {
     "gs.shuffle_xor((1 << n) - 1, x[0], 1, 32)": "the mask comes last",
     "gs.shuffle_idx(gs.uint32(mask[0]), x[0] / 2, n)": "the mask comes last",
     "gs.shuffle_idx(0xFFFF, x[0], 2)": "the mask comes last",
+    "gs.match_any(0xFFFFFFFF, n)": "the mask comes last",
+    "gs.match_any(gs.lane_mask(), x[0])": "the mask comes last",
+    "gs.match_all(mask[0], gs.lane_id() % 4)": "the mask comes last",
     "gs.syncthreads()": "did you mean 'sync_threads'?",
     "gs.atomicAdd(x, 0, 1)": "did you mean 'atomic_add'?",
-    "gs.lane_sum(n, op='mean')": "'mean' is no operation",
+    "gs.lane_sum(n, op='mean')": "'mean' is not a known operation",
     "gs.block_sum(1.5, 'xor')": "^ is not defined",
 }
 
@@ -160,7 +163,8 @@ def test_scopes_and_widths_that_cannot_be_mistaken_are_taken(module):
     gs.fence(5, gs.Scope(4)), gs.fence(5, n), gs.fence(5, gs.Scope.BLOCK if n else gs.Scope.DEVICE)
     gs.shuffle_down(mask[0], 1, 16), gs.shuffle_down(mask[0], n, width=16), gs.shuffle_idx(n / 2, n, 8)
     gs.shuffle_idx(x[0], n, None, mask[1]), gs.shuffle_xor(x[0], n, None), gs.shuffle_up(n, x[0], 8, None)
-    gs.shuffle_idx(x[0], n, 8, gs.lane_mask())
+    gs.shuffle_idx(x[0], n, 8, gs.lane_mask()), gs.match_any(mask[0], mask[1]), gs.match_all(mask[0], mask=n)
+    gs.match_any(x[0], n), gs.match_any(mask[0], 0xFFFF), gs.match_any(mask[0], (1 << n) - 1)
     for offset in range(n):
         gs.shuffle_down(x[0], offset, 16), gs.shuffle_idx(mask[0], n, 8, mask=mask[1])
     """
@@ -168,9 +172,9 @@ def test_scopes_and_widths_that_cannot_be_mistaken_are_taken(module):
     assert "fence.sc.gpu" in code.assembly and "shfl.sync.down" in code.assembly
 
 
-def test_an_array_cannot_outlive_the_pass_that_declares_it(module):
+def test_an_array_cannot_outlive_the_iteration_that_declares_it(module):
     body = "for i in range(n):\n    new = gs.local_array(4, gs.int32)\n    new[0] = x[1]\n    x = new"
-    assert "x carries an array into the next pass" in str(refusal(module, body)[1])
+    assert "x carries an array into the next iteration" in str(refusal(module, body)[1])
 
 
 def test_a_local_array_cannot_outlive_its_function(module):
@@ -179,7 +183,7 @@ def test_a_local_array_cannot_outlive_its_function(module):
 
 def test_unrolling_has_a_limit(module):
     _, error = refusal(module, "for i in gs.static_range(9999):\n    for j in gs.static_range(9999): pass")
-    assert "more than 50,000 unrolled passes" in str(error)
+    assert "more than 50,000 unrolled iterations" in str(error)
 
 
 def test_a_function_with_no_source():

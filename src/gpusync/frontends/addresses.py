@@ -1,9 +1,9 @@
 """How the addresses of compiled code, which are integers, stand for the IR's pointers.
 
 A generic, global, constant, local or parameter address is the host's address. A shared address is an offset
-from the start of the cluster's shared memory, and has the rank of its block above the offset in that block's
-window. So, as on the hardware, a block's own addresses are also valid in `.shared::cluster`, and clearing the
-lowest bit of the rank leads to the even block of a CTA pair.
+from the start of the cluster's shared memory: its upper bits are a block's rank, and its lower bits an offset
+in that block's window. So, as on the hardware, a block's own addresses are also valid in `.shared::cluster`,
+and clearing the lowest bit of the rank leads to the even block of a CTA pair.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _FUNCTIONS = 0x7000_0000
 
 
 def function_addresses(functions: Iterable[str], known: Mapping[str, int]) -> dict[str, int]:
-    """Numbers that stand for functions in pointers. Those that another build has numbered keep theirs."""
+    """A stand-in address for each function. Those in `known`, from another build, keep their addresses."""
     unused = itertools.count(_FUNCTIONS + 16 * len(known), 16)
     return {name: known.get(name) or next(unused) for name in functions}
 
@@ -32,7 +32,10 @@ def window(code: Code, rank: int = 0) -> Value:
 
 
 def rank_of(code: Code, pointer: Value) -> Num:
-    """An address just before the first block's memory counts as that block's, and is out of its bounds."""
+    """The rank of the block that a shared pointer points into.
+
+    An address just before the first block's memory counts as that block's, and is out of its bounds.
+    """
     return (shared_address(code.address(pointer)).to(int64) / (1 << RANK_SHIFT)).to(uint32)
 
 
@@ -68,8 +71,9 @@ def place_pointer(code: Code, place: Place) -> Value:
 
 
 def known_pointer(code: Code, place: Place, size: int) -> Value:
-    """For an access of so many bytes. Only local memory has no test when the access runs."""
-    # A compiler may widen a load past the end of its array.
+    """The pointer for an access of `size` bytes at `place`. Raises `OutOfBounds` if it lies outside."""
+    # A compiler may widen a load past the end of its array, so only the first byte is tested here if the
+    # access is tested again at run time. An access to local memory is not.
     is_tested = isinstance(place.base, Variable) and place.base.space is not Space.LOCAL
     if place.size is not None and not 0 <= place.offset <= place.size - (1 if is_tested else size):
         name = place.base.name if isinstance(place.base, Variable) else "the parameters"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from gpusync.ir.types import bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, float64
+
 
 class Format(NamedTuple):
     """A binary floating-point format."""
@@ -37,3 +39,5 @@ E5M2, E4M3 = Format(5, 2), Format(4, 3, has_infinity=False)
 E3M2, E2M3, E2M1 = (Format(*bits, has_infinity=False, has_nan=False) for bits in [(3, 2), (2, 3), (2, 1)])
 UE8M0 = Format(8, 0, has_infinity=False)
 """A power of two, which scales a block of narrow floats. It has no sign, no zero and no subnormals."""
+FORMATS = {float64: F64, float32: F32, float16: F16, bfloat16: BF16, float8_e5m2: E5M2, float8_e4m3fn: E4M3}
+"""The format of each of the IR's floats."""

@@ -57,7 +57,7 @@ class Module(Protocol):
 
     text: str
     file: str
-    """Names the text in errors, and in the spans of code that has no line information."""
+    """The file name for errors, and for the spans of code that has no line information."""
 
     @property
     def target(self) -> str:
@@ -71,7 +71,7 @@ class Module(Protocol):
         """The variables that outlive a launch, and that the host can reach."""
 
     def refusal(self, traits: Traits) -> str | None:
-        """Why the kernels cannot run on a target with these traits, in words that follow a kernel's name."""
+        """Why the kernels cannot run on a target with these traits, as words to follow a kernel's name."""
 
     def signature(self, kernel: str) -> Signature: ...
 

@@ -11,7 +11,7 @@ NOT_MODELLED = " is not modelled"
 
 
 class Malformed(Exception):
-    """The text is not valid. Whoever knows the line turns this into a CompileError."""
+    """The text is not valid. A caller that knows the line turns this into a `CompileError`."""
 
 
 class Unsupported(Exception):
@@ -23,7 +23,10 @@ class OutOfBounds(Exception):
 
 
 def name_all_in_each(program: Program, unmodelled: Collection[str]) -> None:
-    """A run stops at its first refusal, so a user would otherwise learn of one instruction a run."""
+    """Make each "is not modelled" failure in the program list all of `unmodelled`.
+
+    A run stops at its first failure, so a user would otherwise learn of only one instruction in each run.
+    """
     if len(unmodelled) < 2:
         return
     *others, last = sorted(unmodelled)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 
-from gpusync.frontends.formats import BF16, F16, F32, F64, TF32, UE8M0, Format
+from gpusync.frontends.formats import BF16, F16, F32, F64, FORMATS, TF32, UE8M0, Format
 from gpusync.ir.attributes import MathFunction
 from gpusync.ir.numbers import Num
 from gpusync.ir.types import (
@@ -32,18 +32,18 @@ TO_INTEGER = {
     "rp": MathFunction.CEIL,
 }
 NATIVE_HALVES = {F16: float16, BF16: bfloat16}
-_WORKING = {32: (F32, float32), 64: (F64, float64)}
 
 
 def power_of_two(exponent: Num) -> Num:
     """2 to the power of an int64 or an int32, as a float of that size. The result must be a normal number."""
-    format_, type_ = _WORKING[exponent.type.bits]
+    type_ = float32 if exponent.type.bits == 32 else float64
+    format_ = FORMATS[type_]
     return ((exponent + format_.bias) << format_.fraction_bits).view(type_)
 
 
 def exponent_of(number: Num) -> Num:
     """A float's exponent as an integer of its size; one below the lowest for zero and the subnormals."""
-    format_, _ = _WORKING[number.type.bits]
+    format_ = FORMATS[number.type]
     return ((number.signed & format_.infinity) >> format_.fraction_bits) - format_.bias
 
 
@@ -89,7 +89,7 @@ def rounded_bits(number: Num, format_: Format, mode: str = "rn", finite: bool = 
     lowest = 1 - format_.bias
     exponent = exponent_of(number).max(lowest).min(format_.bias + 2)
     steps = abs((number * power_of_two(format_.fraction_bits - exponent)).math(TO_INTEGER[mode]))
-    # The steps include the hidden bit, so a carry out of the fraction raises the exponent.
+    # `steps` counts units in the last place. It includes the hidden bit, so a carry raises the exponent.
     magnitude = ((exponent - lowest) << format_.fraction_bits) + steps.min(2.0 ** (number.type.bits // 2)).to(
         exponent.type
     )
@@ -113,7 +113,7 @@ def flush(value: Num, format_: Format) -> Num:
 
 
 def narrow_flushing(number: Num, format_: Format, mode: str) -> Num:
-    """`narrow` for `.ftz`. A result is flushed if, rounded with all the format's digits, it is tiny."""
+    """`narrow` for `.ftz`. A result is flushed if it is subnormal even when rounded to full precision."""
     value, doubled = narrow(number, format_, mode), narrow(number * 2, format_, mode).unsigned
     tiny = (doubled & format_.nan) < 2 << format_.fraction_bits
     return tiny.pick((doubled & format_.sign).view(value.type), value)
@@ -136,7 +136,7 @@ def sum_to_odd(a: Num, b: Num, mode: str) -> Num:
 
 
 def saturate(number: Num, type_: Scalar) -> Num:
-    """The nearest integer of another type."""
+    """Clamp an integer to the range of `type_`, and convert it."""
     if type_.min > number.type.min:
         number = number.max(type_.min)
     if type_.max < number.type.max:
@@ -145,7 +145,7 @@ def saturate(number: Num, type_: Scalar) -> Num:
 
 
 def integer_for_rounding(number: Num, is_final: bool, mode: str) -> Num:
-    """An integer as a float64: rounded in `mode` if that `is_final`, or else fit for `narrow` to round."""
+    """An integer as a float64. With `is_final` it is rounded in `mode`, and otherwise to odd for `narrow`."""
     if number.type.bits < 64:
         return number.to(float64)
     high, low = (number & -1 << 32).to(float64), number.to(uint32).to(float64)
@@ -191,7 +191,8 @@ def _residual(a: Num, b: Num, c: Num, d: Num) -> Num:
         return fraction * power_of_two((exponent - top).max(-400).min(400))
 
     a = scaled(a, a_exponent + b_exponent)
-    # Terms that do not overlap, smallest first, so the last that is not zero has the sign (Shewchuk).
+    # Shewchuk's expansion: terms that do not overlap, smallest first. The last nonzero one has the sum's
+    # sign.
     terms = [a.math(MathFunction.FMA, b, -(a * b)), a * b]
     for addend in (scaled(c, c_exponent), -scaled(d, d_exponent)):
         for position, term in enumerate(terms):

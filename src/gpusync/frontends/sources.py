@@ -1,4 +1,4 @@
-"""What compiled code says of its source: whose file a path is, and which variable a symbol names."""
+"""Interpret the names in compiled code: whether a path is a library's, and which variable a symbol means."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def readable(symbol: str) -> str:
     """The last identifier of a mangled C++ variable: `tile` for `_ZZ6kernelPiE4tile`."""
     if symbol.startswith("_Z"):
         symbol = symbol.partition(".static.")[0]  # Relocatable HIP adds its file's id.
-        # A function's own variable follows the E that ends the function, whose name may have digits too.
+        # A static local's name follows the E that ends its function's name, which may have digits too.
         start = "(?<=E)" if symbol.startswith("_ZZ") else ""
         for match in re.finditer(start + r"(?=([1-9]\d{0,2})([A-Za-z_]\w*))", symbol):
             length, rest = int(match[1]), match[2]

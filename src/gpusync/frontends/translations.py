@@ -16,9 +16,10 @@ Variables = dict[Hashable, Variable]
 
 
 class Translations:
-    """Each translation starts with no variables, so that it does not depend on those that came before it.
+    """The cached translations of one module's kernels and variables.
 
-    Its variables then give way to any that the module has already.
+    Each translation starts with no variables, so that it does not depend on those that came before it. Its
+    variables are then replaced by any of the same name that the module already has.
     """
 
     def __init__(self, text: str, *settings: object) -> None:
@@ -28,7 +29,7 @@ class Translations:
         self._lock = threading.Lock()
 
     def fact(self, name: object, find: Callable[[], T]) -> T:
-        """Something about the module that holds no program and no variable."""
+        """The cached result of `find`, which must hold no program and no variable."""
         return kept(ascii(name), find, self._key)
 
     def program(self, name: object, translate: Callable[[Variables], Program]) -> Program:
@@ -47,7 +48,7 @@ class Translations:
         return shared[variable]
 
     def _made(self, name: object, make: Callable[[Variables], T]) -> tuple[T, dict[Variable, Variable]]:
-        """What `make` gives, and the module's variable for each that it has made."""
+        """The cached result of `make`, and a map from the variables that it made to the module's own."""
 
         def pickled_with_variables() -> bytes:
             variables: Variables = {}

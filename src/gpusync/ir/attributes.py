@@ -49,11 +49,11 @@ class AtomicOp(Attribute):
     DEC = "dec"
     """PTX's wrapping decrement: the operand if the old value is 0 or above it, else the old value minus 1."""
     MBARRIER = "mbarrier"
-    """The sum, as an mbarrier's word, which `ir.mbarriers.settled` may then take to its next phase."""
+    """Adds to an mbarrier's word. `ir.mbarriers.settled` then starts the next phase if this one is over."""
 
 
 COMMUTATIVE = (AtomicOp.ADD, AtomicOp.MIN, AtomicOp.MAX, AtomicOp.AND, AtomicOp.OR, AtomicOp.XOR)
-"""Updates that are all of one of these kinds leave the same integer in any order."""
+"""Integer updates that are all of one of these kinds leave the same value in any order."""
 
 
 class Reduction(Attribute):
@@ -76,6 +76,8 @@ class ShuffleDirection(Attribute):
 
 
 class ShuffleUse(Attribute):
+    """What the code does with a shuffle's result."""
+
     SUMMED = "summed"
     """The result is only added to other values. A lane past the block's end gives zero, as it does on AMD."""
 
@@ -115,12 +117,12 @@ _EXACT = frozenset(map(MathFunction, ["fabs", "copysign", "sqrt", "fma", "floor"
 
 
 class Approximation(Attribute):
-    """The values are the instructions' names in PTX."""
+    """A function that the hardware approximates. The values are the instructions' names in PTX."""
 
     RECIPROCAL = "rcp"
     """Within 1 unit in the last place."""
     RSQRT = "rsqrt"
-    """Within 2.5 units, as is EXP2."""
+    """Within 2.5 units in the last place, as is EXP2."""
     EXP2 = "ex2"
 
 
@@ -128,40 +130,42 @@ class AccessKind(Attribute):
     """What sets a compiled load or store apart from an ordinary one."""
 
     VOLATILE = "volatile"
-    """The atomic access was written as volatile. In lockstep, those of one wave are made in their order."""
+    """The source has a volatile access. A wave in lockstep makes such accesses in program order."""
     NONCOHERENT = "noncoherent"
     """The load is `ld.global.nc`, which need not see any write that is made during the launch."""
     MBARRIER = "mbarrier"
-    """The store makes an mbarrier of its word or, if that is zero, ends one.
+    """On a store: it initializes an mbarrier or, if it stores zero, invalidates one.
 
-    The atomic load tests whether the phase is over whose parity is its second operand, and acquires if it is.
+    On an atomic load: it tests whether the phase with the given parity is over, and acquires if so.
     """
     ALLOCATED = "allocated"
-    """The store is that of `tcgen05.alloc`, which gives the address of its columns."""
+    """The store by which `tcgen05.alloc` returns the address of the columns that it allocated."""
     PAIR_ALLOCATED = "pair_allocated"
-    """Likewise, for columns that both blocks of a CTA pair allocate together."""
+    """As ALLOCATED, for columns that both blocks of a CTA pair allocate together."""
     DISCARD = "discard"
     """The store frees its bytes, which then count as unwritten, and race with no later access."""
     TENSOR_MAP = "tensor_map"
-    """The load is a tensor copy's, of its descriptor, and goes through the tensor-map proxy."""
+    """The load by which a tensor copy reads its tensor map, through the tensor-map proxy."""
     MAP_SOURCE = "map_source"
-    """The load is that of `tensormap.cp_fenceproxy`, from the map that was built in shared memory."""
+    """The load by which `tensormap.cp_fenceproxy` reads a tensor map that was built in shared memory."""
     CORRECTION = "correction"
-    """The swap only flushes the float sum that an atomic add has just left, as the hardware's add would.
+    """A compare-and-swap that follows an atomic float add, to flush the sum as the hardware's add would.
 
-    It is alone in the first arm of a branch, which is taken if the sum or its old value is subnormal or NaN.
+    It is alone in the first arm of a branch, which is taken if the sum or the old value is subnormal or NaN.
     """
     BROADCAST = "broadcast"
-    """The load is one instruction's for a whole warp, and each group of four lanes makes it."""
+    """The load belongs to a warp-wide instruction, and every group of four lanes reads the same bytes."""
 
 
 class Completion(Attribute):
+    """How much of its asynchronous operations a wait covers, if not all."""
+
     READS = "reads"
     """The wait is only for the operations' reads, as `cp.async.bulk.wait_group.read` is."""
 
 
 class ProxyFence(Attribute):
-    """A fence for one way of reaching memory. None orders ordinary accesses with each other."""
+    """A fence for a special path to memory, such as a proxy. It orders no two ordinary accesses."""
 
     ASYNC = "async"
     """`fence.proxy.async`, from the generic proxy to the async proxy."""
@@ -176,19 +180,19 @@ class ProxyFence(Attribute):
 
 
 class RegisterRule(Attribute):
-    """What a register of a `wgmma` must wait for."""
+    """A rule on when a thread may touch a register that a `wgmma` uses."""
 
     READ = "read"
-    """An accumulator may be read only after the wait for its group."""
+    """An accumulator may be read only after the wait for its `wgmma`'s group."""
     WRITE = "write"
-    """An accumulator or a part of A may be written only after that wait."""
+    """An accumulator, or a fragment of the matrix A, may be written only after that wait."""
     FENCE = "fence"
     """After another access, a `wgmma` may use the register only after a `wgmma.fence`."""
 
 
 class CallKind(Attribute):
     MIXING = "mixing"
-    """The callee only computes, and a result counts as made from all of each operand that reaches it."""
+    """The callee is pure. The checker takes a result to depend on every bit of each operand that feeds it."""
 
 
 class BarrierKind(Attribute):
@@ -221,7 +225,7 @@ class Alignment(Attribute):
     ALIGNED = "aligned"
     """The lanes of a warp must all execute this same instruction."""
     BEFORE_FREEING = "before_freeing"
-    """The block's barrier comes just before a `tcgen05.dealloc`, where by convention its warps may differ."""
+    """The barrier comes just before a `tcgen05.dealloc`. By convention, warps may be at different ones."""
     EVERY_THREAD = "every_thread"
     """As in OpenCL, every thread of the block must come to the barrier, so none may have exited."""
     BY_WAVE = "by_wave"
@@ -265,13 +269,13 @@ class SuspendKind(Attribute):
     EVERY_ROUND = "every_round"
     """The lanes of a wave in lockstep wait for each other before they go round a loop again."""
     WAY_OUT = "way_out"
-    """In lockstep, a lane that has skipped a barrier lets the rest of its wave go first."""
+    """In lockstep, a lane whose branch bypasses a barrier pauses, so that the rest of its wave runs first."""
     LOWERED = "lowered"
-    """The code before this SUSPEND or EXIT has already stored the reason in the thread's `wait`."""
+    """The code before this SUSPEND or EXIT has already stored why it stops, in the thread's `wait` field."""
 
 
 class Invariance(Attribute):
-    """The load gives the same value whenever it is repeated by this thread, or by any in this block."""
+    """The load gives the same value each time that it runs in one thread, or anywhere in one block."""
 
     THREAD = "thread"
     BLOCK = "block"
@@ -292,9 +296,9 @@ class LoopKind(Attribute):
 
 
 class CutKind(Attribute):
-    """The jump stands at a collective, which all of the warp or block reach before any thread goes on."""
+    """The jump replaces a collective: the whole warp or block must reach it before any thread goes on."""
 
     WARP = "warp"
     SHUFFLE = "shuffle"
-    """A cut for the warp, after which the lanes read what the others have posted."""
+    """As WARP, for a shuffle. After the jump, each lane reads a value that another posted before it."""
     BLOCK = "block"

@@ -74,7 +74,7 @@ class Builder:
         return value if value.type is type_ else self.value(Op.BITCAST, type_, value)
 
     def convert(self, value: Value, type_: Type) -> Value:
-        """Convert between any two number types, with only one rounding, or convert a pointer by CONVERT."""
+        """Convert between any two number types with only one rounding. A pointer converts as CONVERT says."""
         source = value.type
         if source == type_:
             return value

@@ -11,7 +11,7 @@ from gpusync.ir.program import Function, Instruction, Register
 def remove_dead_code(function: Function) -> None:
     """Change `function` in place. Even an unused load stays, since the checker must see every access.
 
-    A load with a symbol only stands for an unset register, and may go.
+    The exception is a load with a `symbol`, which only stands for the value of an unset variable.
     """
     definitions: dict[Register, list[Instruction]] = defaultdict(list)
     pending = []

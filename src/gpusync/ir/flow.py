@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import TypeVar
 
@@ -20,7 +20,7 @@ Test = Callable[[Instruction], bool]
 def reachable(
     starts: Iterable[Node], edges: Mapping[Node, Iterable[Node]], stops: Container[Node] = ()
 ) -> set[Node]:
-    """The nodes that the edges lead to from `starts`, which are included. No edge of `stops` is followed."""
+    """`starts` and the nodes that `edges` lead to from them. The search goes no further than `stops`."""
     found = set(starts)
     pending = list(found)
     while pending:
@@ -70,7 +70,10 @@ def loops(function: Function) -> dict[Block, set[Block]]:
 
 
 def post_dominators(onward: dict[Block, set[Block]]) -> dict[Block, frozenset[Block]]:
-    """For each block, the blocks that are on every path from it to one that has no successor in `onward`."""
+    """For each block, the blocks that lie on every path from it to an exit.
+
+    `onward` gives each block's successors. An exit is a block that has none there.
+    """
     found: dict[Block, frozenset[Block]] = {}
     changed = True
     while changed:
@@ -82,6 +85,16 @@ def post_dominators(onward: dict[Block, set[Block]]) -> dict[Block, frozenset[Bl
                 changed |= blocks != found.get(block)
                 found[block] = blocks
     return found
+
+
+def assigned_once(function: Function) -> set[Register]:
+    counts = Counter(result for each in function.instructions() for result in each.results)
+    return {register for register, count in counts.items() if count == 1}
+
+
+def fixed_registers(function: Function) -> set[Register]:
+    """The registers that one instruction assigns, and that no path reads before that instruction."""
+    return assigned_once(function).difference(Liveness(function).before(function.blocks[0]))
 
 
 class CallGraph:
@@ -140,7 +153,7 @@ class Liveness:
         return self._registers(self._before[block])
 
     def lifetimes(self) -> dict[Register, tuple[int, int]]:
-        """Number the runs, and give the first and the last in which each register is live or is written."""
+        """For each register, the numbers of the first and the last run in which it is live or is written."""
         in_use = []
         for block, block_masks in self._masks.items():
             live = functools.reduce(operator.or_, map(self._before.__getitem__, block.successors), 0)

@@ -1,4 +1,4 @@
-"""Give every loop and recursion a pause, so that no thread can keep its scheduler waiting for ever.
+"""Put a pause in every loop and recursion, so that each thread returns to its scheduler at times.
 
 A pause is a SUSPEND. The CPU target and the checker choose its kind for each back edge, and each lowers it
 in its own way. Most kinds count down the thread's fuel, and stop the thread only when the fuel runs out.

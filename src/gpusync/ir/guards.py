@@ -1,8 +1,8 @@
 """Test each access of a program that runs unchecked on the CPU, so that no wild pointer can harm the process.
 
 A GPU faults on an address that is misaligned or in no allocation, and a guarded program fails in the same
-cases. This pass knows the thread's shared and local memory and the launch's parameters. Its caller says which
-global memory there is.
+cases. This pass knows where shared memory, local memory and the launch's parameters are. Its caller describes
+the global memory.
 """
 
 from __future__ import annotations
@@ -14,14 +14,14 @@ from gpusync.ir.attributes import FailureKind, Invariance
 from gpusync.ir.builder import Builder
 from gpusync.ir.layout import RAW
 from gpusync.ir.numbers import Code, Num
-from gpusync.ir.ops import Op
+from gpusync.ir.ops import ATOMIC_WRITES, Op
 from gpusync.ir.origins import parameter_offsets, pointer_origins
 from gpusync.ir.program import Constant, Function, Instruction, Program
 from gpusync.ir.rewrite import Rule, rewrite
 from gpusync.ir.types import Pointer, Space, bool_, uint32, uint64
 
 _READS = (Op.LOAD, Op.ATOMIC_LOAD, Op.PRINTF)
-_WRITES = (Op.STORE, Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
+_WRITES = (Op.STORE, *ATOMIC_WRITES)
 
 
 class GlobalMemory(Protocol):
@@ -30,9 +30,9 @@ class GlobalMemory(Protocol):
     def holds(
         self, address: Num, size: Num | int, writes: bool, origins: Sequence[Hashable] | None = None
     ) -> Num:
-        """Emit the test of whether `size` bytes at `address` may be read, or else written.
+        """Emit the test of whether `size` bytes at `address` may be read or, with `writes`, written.
 
-        Given the address's `pointer_origins`, the test may look only at the memory that those lead to.
+        If `origins` is given, from `pointer_origins`, the test may consider only the arrays that it names.
         """
 
     def describe(self, writes: bool) -> str:
@@ -46,7 +46,10 @@ class Guards(NamedTuple):
     memory: GlobalMemory
 
     def with_invariant_parameters(self, program: Program) -> Program:
-        """A copy whose loads at known places in the parameters need no guard, and may leave their loops."""
+        """A copy in which loads at known offsets in the parameters are marked as invariant.
+
+        Such loads need no guard, and LLVM may hoist them out of loops.
+        """
 
         def rule_for(function: Function, _: Builder) -> Rule:
             offsets = parameter_offsets(function)
@@ -67,7 +70,7 @@ class Guards(NamedTuple):
         return rewrite(program, rule_for)
 
     def applied_to(self, program: Program, proved: Container[Instruction] = ()) -> Program:
-        """A copy that fails before it would make a bad access. The `proved` ones are known to be good."""
+        """A copy that fails just before any bad access. The accesses in `proved` get no guard."""
         routines: dict[Hashable, Function] = {}
         origins, shared_bytes = pointer_origins(program), program.shared_bytes
 
@@ -84,12 +87,12 @@ class Guards(NamedTuple):
     def _guard(
         self, code: Code, access: Instruction, origins: Sequence[Hashable] | None, shared_bytes: int
     ) -> None:
-        """A quick test accepts the usual addresses, and only the others get the whole one."""
+        """A quick test accepts the usual addresses, and only the others get the full test."""
         pointer = access.operands[0]
         assert isinstance(pointer.type, Pointer)
         space = pointer.type.space
         if space is Space.LOCAL:
-            return  # A front end gives a local pointer only to an access that it knows to be in its variable.
+            return  # Front ends use a local pointer only for an access that is known to be in bounds.
         size, writes, address = size_of(access), access.op in _WRITES, code.address(pointer)
         is_usual = code.constant(bool_, False)
         if space is Space.SHARED:

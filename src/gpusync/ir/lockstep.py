@@ -1,7 +1,8 @@
 """Number a program's instructions in an order in which a wave that moves in lockstep could reach them.
 
-A block comes after all that can lead to it, and a loop is one stretch that ends with its latch. So running
-the lanes at the lowest number brings a wave together where its branches join, and after each round of a loop.
+A block is numbered after all the blocks that can lead to it, and a loop's blocks are consecutive, with its
+latch last. A scheduler that always runs the lanes at the lowest number therefore reconverges a wave where its
+branches join, and after each round of a loop.
 """
 
 from __future__ import annotations
@@ -63,11 +64,11 @@ def rounds_with(program: Program, test: Test) -> set[Edge]:
 
 @functools.lru_cache(maxsize=16)
 def in_step(program: Program) -> Program:
-    """The program with each wave's lanes coming together at every access, as the hardware's do."""
+    """A copy in which each wave's lanes reconverge at every access, as they do on the hardware."""
 
     def rule(builder: Builder, instruction: Instruction) -> None:
         if instruction.op in (Op.LOAD, Op.STORE) and instruction.operands[0].type != Pointer(Space.LOCAL):
-            builder.value(Op.ACTIVE_LANES, uint64)  # The checker stops here only to give a mask.
+            builder.value(Op.ACTIVE_LANES, uint64)  # The checker reconverges lanes only to give a mask.
         builder.append(instruction)
 
     return rewrite(program, lambda function, builder: rule)
@@ -78,7 +79,7 @@ def _is_way_out(block: Block) -> bool:
 
 
 def _leads_out(block: Block, arms: list[Block]) -> bool:
-    """Whether one of a branch's arms is a way out, or the later tests of an `&&` that guards one."""
+    """Whether this arm of a branch bypasses a barrier, either at once or after more tests of an `&&`."""
     seen = set(arms)
     while not _is_way_out(block):
         onward = set(block.successors) - seen
@@ -89,7 +90,7 @@ def _leads_out(block: Block, arms: list[Block]) -> bool:
 
 
 def _ordered(entry: Block, region: set[Block], bodies: dict[Block, set[Block]], reverse: bool) -> list[Block]:
-    """Reverse postorder, in which each inner loop is at first one node."""
+    """The region's blocks in reverse postorder. Each inner loop counts as one node, and is then expanded."""
 
     def is_inner(block: Block) -> bool:
         return block is not entry and block in bodies and bodies[block] < region
@@ -97,7 +98,8 @@ def _ordered(entry: Block, region: set[Block], bodies: dict[Block, set[Block]], 
     def successors(block: Block) -> Iterator[Block]:
         members = inner[block] if block in inner else [block]
         targets = [target for member in members for target in member.successors if target in region]
-        # A compiler may put either arm first, and only a late way out can race with what follows a barrier.
+        # A compiler may put either arm first. An arm that bypasses a barrier goes last, since only then can
+        # it race with the code after the barrier.
         targets = sorted(targets, key=lambda target: _leads_out(target, targets))
         return iter(targets if reverse else reversed(targets))
 

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 EXPECTED, BYTES, PENDING, PHASE = 0, 20, 41, 63
 LARGEST_COUNT = (1 << 20) - 1
 BALANCED = 1 << 20 << BYTES
-"""The field of bytes when none are outstanding. It is biased, so that it never borrows from the next."""
+"""The BYTES field when no bytes are pending. The bias keeps a negative count out of the next field."""
 COUNTS = (1 << PHASE) - (1 << BYTES)
 
 
 def settled(word: Any) -> Any:
     """The word in its next phase if no arrival and no byte is pending, and otherwise the same word.
 
-    This has no branch, so that it serves as it is for a `Num` and in the kernel language.
+    This has no branch, so it works both on a `Num` and in the kernel language.
     """
     is_complete = ((word ^ BALANCED) & COUNTS) - 1 >> PHASE
     return (word + (is_complete * (word & LARGEST_COUNT) << PENDING)) ^ is_complete << PHASE

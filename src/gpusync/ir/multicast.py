@@ -1,8 +1,8 @@
 """What a multimem address (PTX ISA 8.2.3) is on the CPU and in the checker.
 
 It is an address in the first GPU's copy of some memory, with a tag in its upper bits. The copies lie at equal
-distances, and the tag is the place in a table of how many there are and how far apart. An ordinary address
-has the tag 0, which stands for no copy at all.
+distances. The tag indexes the table LAYOUTS, which says how many copies there are and how far apart. An
+ordinary address has the tag 0, whose entry has no copies.
 """
 
 from __future__ import annotations
@@ -24,4 +24,4 @@ class _Layouts(Variable):
 
 
 LAYOUTS = _Layouts("the multicast objects", Space.GLOBAL, 8 * TAGS, 8, 8)
-"""For each tag, the distance between the copies, above their number."""
+"""One word for each tag. Its low COUNT_BITS count the copies, and the rest give their distance apart."""

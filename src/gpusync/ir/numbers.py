@@ -287,7 +287,7 @@ class Code(FoldingBuilder):
 
     @contextmanager
     def acting_for(self, agent: Agent) -> Iterator[None]:
-        """Give the agent the accesses that the `with` block writes, and those of its sited routines."""
+        """Mark the accesses that the `with` block emits as `agent`'s, also inside its sited routines."""
         first, written, blocks = self.block, len(self.block.instructions), len(self.function.blocks)
         outer, self._agent = self._agent, agent
         try:
@@ -300,7 +300,7 @@ class Code(FoldingBuilder):
                 each.agent = agent
 
     def call(self, routine: Callable[..., Sequence[Num]], *arguments: Any, sited: bool = False) -> list[Num]:
-        """Call `routine` as a function of its own, written once for each choice of its non-Num arguments.
+        """Emit a call of `routine`, which becomes one IR function for each choice of its non-Num arguments.
 
         A routine that touches memory or synchronizes must be `sited`: it then has a copy for each source
         position, so that a report can name the caller's line.
@@ -323,7 +323,7 @@ class Code(FoldingBuilder):
         return [Num(self, result) for result in self.values(Op.CALL, callee.results, *passed, callee=callee)]
 
     def mix(self, routine: Callable[..., Sequence[Num]], *arguments: Any) -> list[Num]:
-        """As `call`, for a long sum or the like. The checker follows suspect values past it in one step."""
+        """As `call`, for a pure routine such as a long sum. The checker tracks values past it in one step."""
         results = self.call(routine, *arguments)
         self.block.instructions[-1].attribute = CallKind.MIXING
         return results

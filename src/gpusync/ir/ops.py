@@ -51,7 +51,7 @@ WARPGROUP = 128
 """The threads in a warpgroup."""
 WARPGROUP_BARRIERS = 16
 RANK_SHIFT = 24
-"""As on the hardware, a 32-bit shared address has its block's rank in the cluster from this bit on."""
+"""As on the hardware, a 32-bit shared address holds its block's rank in the cluster from this bit up."""
 
 
 class Effect(Enum):
@@ -309,12 +309,12 @@ class Op(Enum):
         "Starts the next operation of an {agent} that does not complete in groups. Its accesses follow. "
         "An update of an mbarrier by the same agent signals their completion.",
     )
-    ASYNC_COMMIT = Effect.MEMORY, "->", "Makes a group of the {agent}'s accesses that are in none yet."
+    ASYNC_COMMIT = Effect.MEMORY, "->", "Makes a group of the {agent}'s uncommitted accesses."
     ASYNC_WAIT = (
         Effect.MEMORY,
         "newest: uint32 ->",
-        "Waits for all the {agent}'s groups but so many of the newest. "
-        "If a warp or a warpgroup shares the groups, its threads must have met since it made their accesses.",
+        "Waits for all the {agent}'s groups, except for that many of the newest. "
+        "If a warp or a warpgroup shares the groups, its threads must have met since the accesses.",
         Completion | None,
     )
     PROXY_FENCE = (
@@ -326,13 +326,13 @@ class Op(Enum):
     REGISTER_MARK = (
         Effect.MEMORY,
         "-> uint64",
-        "A number, no less than the last, for a register that must now wait under the rule {attribute}.",
+        "A timestamp for a `wgmma` register that the rule {attribute} now restricts. Marks never decrease.",
         RegisterRule,
     )
     REGISTER_TEST = (
         Effect.MEMORY,
         "mark: uint64 ->",
-        "The checker reports a race if the mark's register must still wait under the rule {attribute}.",
+        "The checker reports a race if the rule {attribute} still restricts the register with that mark.",
         RegisterRule,
     )
     BLOCK_STATE = (
@@ -350,7 +350,7 @@ class Op(Enum):
     CANCEL_CLUSTER = (
         Effect.MEMORY,
         "-> uint64",
-        "May keep one of the grid's clusters from ever starting. Gives one more than its index, or else 0.",
+        "Tries to cancel a cluster of the grid that has not started. Gives its index plus 1, or else 0.",
     )
     PRINTF = Effect.MEMORY, "format: ptr.generic, arguments: ptr.generic ->", "C's `vprintf`."
 
@@ -359,14 +359,14 @@ class Op(Enum):
     ACTIVE_LANES = (
         Effect.CONVERGENT,
         "-> uint64 | -> | position: uint32 -> uint64",
-        "The lanes that the wave executes this with, which wait here for each other. They come together "
+        "The wave's active lanes, which wait here for each other. Lanes reconverge "
         "where branches join, and in each round of a loop. Only code for the CPU gives a position.",
     )
     SYNC_WAVE = (
         Effect.CONVERGENT,
         "->",
         "The active lanes meet. With the {order} acq_rel this orders their accesses to {space}. "
-        "With a relaxed one it is bare, as the next operation is.",
+        "With a relaxed one it only lets fences synchronize, as BARE_BARRIER does.",
     )
     BARE_BARRIER = (
         Effect.CONVERGENT,
@@ -418,6 +418,8 @@ class Op(Enum):
         return frozenset(re.findall(r"\{(\w+)\}", self.meaning))
 
 
+ATOMIC_READS = (Op.ATOMIC_LOAD, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
+ATOMIC_WRITES = (Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
 VALID_ORDERS = {
     Op.ATOMIC_LOAD: (Order.RELAXED, Order.ACQUIRE, Order.SEQ_CST),
     Op.ATOMIC_STORE: (Order.RELAXED, Order.RELEASE, Order.SEQ_CST),

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable
 
-from gpusync.ir.flow import reachable
+from gpusync.ir.flow import assigned_once, reachable
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Constant, Function, Program, Value
 from gpusync.ir.types import Pointer, Space, uint64
 
 LOADED = "loaded"
 """The origin of all the pointers that were themselves read from memory."""
-_KEEPING = {
+_INHERITED = {
     **dict.fromkeys([Op.MOVE, Op.CONVERT, Op.BITCAST, Op.OFFSET, Op.SUB], slice(1)),
     **dict.fromkeys([Op.ADD, Op.AND], slice(2)),
     Op.SELECT: slice(1, 3),
 }
-"""The operands into whose array an operation's result may point."""
+"""For each operation, the operands whose origins its result inherits."""
 
 
 def pointer_origins(program: Program) -> dict[Value, list[Hashable]]:
-    """An origin is a global variable, the offset of one of the kernel's parameters, or LOADED."""
+    """The origins of each pointer: a global variable, the offset of a kernel's parameter, or LOADED."""
     starts: dict[Hashable, list[Value]] = defaultdict(list)
     onward: dict[Value, list[Value]] = defaultdict(list)
     for function in program.functions:
@@ -31,8 +31,8 @@ def pointer_origins(program: Program) -> dict[Value, list[Hashable]]:
                 starts[each.variable] += each.results
             elif each.op is Op.LOAD and each.results[0].type.size == 8:
                 starts[in_parameters.get(each.operands[0], LOADED)] += each.results
-            elif each.op in _KEEPING:
-                for operand in each.operands[_KEEPING[each.op]]:
+            elif each.op in _INHERITED:
+                for operand in each.operands[_INHERITED[each.op]]:
                     onward[operand] += each.results
             elif each.callee:
                 passed = [(each.operands, each.callee.parameters)]
@@ -49,14 +49,10 @@ def pointer_origins(program: Program) -> dict[Value, list[Hashable]]:
 
 def parameter_offsets(function: Function) -> dict[Value, int]:
     """The registers that only ever point at one offset in the launch's parameters."""
-    assignments = Counter(result for each in function.instructions() for result in each.results)
+    once = assigned_once(function)
     offsets: dict[Value, int] = {}
     for each in function.instructions():
-        if (
-            not each.results
-            or assignments[each.results[0]] > 1
-            or not isinstance(each.results[0].type, Pointer)
-        ):
+        if not each.results or each.results[0] not in once or not isinstance(each.results[0].type, Pointer):
             continue
         if each.op is Op.PARAMETERS:
             offsets[each.results[0]] = 0

@@ -16,7 +16,7 @@ from gpusync.ir.program import Block, Constant, Instruction, Register
 
 
 def _by_fields(kind: type) -> Callable[[Any], Any]:
-    """Calling the class is several times as fast as setting each slot, which is what pickle would do."""
+    """Pickle a dataclass as a call of its constructor, which is several times as fast as setting slots."""
     fields = operator.attrgetter(*(field.name for field in dataclasses.fields(kind)))
     return lambda each: (kind, fields(each))
 

@@ -59,7 +59,7 @@ class Variable:
     addresses: tuple[tuple[int, Variable | Function], ...] = ()
     """Offsets in a global variable at which the loader adds another symbol's address to the initial value."""
     counts_as_set: bool = False
-    """Whether the code is right whatever junk the variable starts with, though it uses that junk."""
+    """Whether the code reads the variable's initial junk on purpose, so that such a read is no fault."""
 
 
 @dataclass(eq=False, slots=True)
@@ -81,7 +81,7 @@ class Instruction:
     text: tuple[str, ...] = ()
     symbol: str = ""
     is_one_space: bool = False
-    """Whether a release or an acquire orders only the space of the atomic that it goes through.
+    """Whether a release or an acquire orders only accesses to the address space of its atomic.
 
     This is OpenCL's rule, and that of LLVM's `-one-as` scopes. Such a fence does not pair with a barrier,
     and such a volatile access is not ordered within its wave, since OpenCL promises no lockstep.

@@ -25,7 +25,7 @@ class Span(NamedTuple):
     library: bool = False
     """Whether this is code that the user calls but did not write: gpusync's library or a vendor's header."""
     dialect: str = ""
-    """`HIP` or `OPENCL` if clang compiled it as that, which the text of a file need not show."""
+    """`HIP` or `OPENCL` if clang compiled the file in that language, which its text need not show."""
 
     def stack(self) -> Iterator[Span]:
         """This span, then each call that led to it."""
@@ -89,7 +89,7 @@ class CompileError(Exception):
 
 
 def extension(file: str | os.PathLike[str]) -> str:
-    """In lower case, with its dot. To a compiler, though, `.C` is C++ and `.c` is not."""
+    """The file's extension in lower case, with its dot. `.C` gives `.cpp`, as compilers take it for C++."""
     suffix = os.path.splitext(file)[1]
     return ".cpp" if suffix == ".C" else suffix.lower()
 

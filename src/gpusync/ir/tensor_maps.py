@@ -1,7 +1,7 @@
 """Where a tensor map keeps each property of its tensor, in the layout of NVIDIA's hardware.
 
-The ISA calls the map opaque. This layout is what an H100's driver and `tensormap.replace` write, so a map
-may come from either. What only Blackwell has is where ptxas puts it.
+The ISA calls the map opaque. This layout is what an H100's driver and `tensormap.replace` write, so a map may
+come from either. The fields that only Blackwell has are where ptxas puts them.
 """
 
 from __future__ import annotations
@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 MAP_BYTES, MAP_ALIGNMENT = 128, 64
 USED_BYTES = 64
-"""A copy reads no more of the map."""
+"""A tensor copy reads only this much of the map."""
 CHUNK = 16
 """Bulk and tensor copies move chunks of this many bytes, and a map counts its strides in them."""
 MOST_AXES = 5
 LARGEST_BOX = 228 << 10
-"""In bytes, which is a multiprocessor's shared memory."""
+"""The most bytes that a box may have, which is all of a multiprocessor's shared memory."""
 CORNER_BITS = {3: 16, 4: 8, 5: 5}
 """By the tensor's rank, the width of each coordinate of an im2col corner."""
 
@@ -27,7 +27,7 @@ class Field(NamedTuple):
     start: int
     bits: int
     bias: int = 0
-    """The field holds its value less this."""
+    """The stored bits are the value minus this."""
 
     def __call__(self, axis: int) -> Field:
         """The same property of another axis. Axis 0 is the innermost."""
@@ -43,7 +43,7 @@ IS_IM2COL = Field(64, 1)
 RANK = Field(68, 3, 1)
 ELEMENT = Field(71, 4)
 INTERLEAVE = Field(75, 2)
-"""If this is not 0, axis 0 counts slices of `8 << INTERLEAVE` bytes, and the last axis but one picks one."""
+"""If this is not 0, axis 0 counts slices of `8 << INTERLEAVE` bytes, and axis `rank - 2` picks one."""
 SWIZZLE = Field(77, 2)
 """If this is not 0, the swizzle is `16 << SWIZZLE` bytes wide."""
 FILLS_WITH_NAN = Field(79, 1)
@@ -52,7 +52,7 @@ L2_PROMOTION = Field(81, 2)
 ATOMICITY = Field(83, 2)
 HAS_96_BYTE_SWIZZLE = Field(86, 1)
 STRIDE_LOW, STRIDE_HIGH = Field(96, 32), Field(224, 4)
-"""These start at axis 1."""
+"""The two parts of a stride. Axis 0 has no stride, so these fields start at axis 1."""
 SIZE = Field(256, 32, 1)
 STEP = Field(416, 3, 1)
 """The ISA's traversal stride."""
@@ -86,12 +86,12 @@ class Element(IntEnum):
     BF16 = 10
     B4 = 11
     B4_PADDED = 12
-    """Sixteen of these, or of the next, are padded to a chunk in shared memory."""
+    """In shared memory, each sixteen elements of this type or of B6_PADDED are padded to a chunk."""
     B6_PADDED = 13
 
     @property
     def bits(self) -> int:
-        """In global memory."""
+        """An element's width in global memory."""
         return (8, 16, 32, 32, 64, 64, 16, 32, 32, 64, 16, 4, 4, 6)[self]
 
     @property
@@ -104,5 +104,5 @@ class Element(IntEnum):
 
     @property
     def in_chunk(self) -> int:
-        """How many make a chunk of shared memory."""
+        """How many elements make a chunk of shared memory."""
         return CHUNK if self.is_padded else 8 * CHUNK // self.bits

@@ -134,7 +134,8 @@ class Scope(IntEnum):
 class Agent(IntEnum):
     """A kind of asynchronous operation, which accesses memory at any time between its issue and its wait.
 
-    Code compares ranges of these, so their order matters. From BULK_TRACKED on they use the async proxy.
+    Code tests for ranges of these values, so their order matters. Those from BULK_TRACKED on use the async
+    proxy.
     """
 
     NONE = 0
@@ -150,7 +151,7 @@ class Agent(IntEnum):
     WGMMA = 5
     """A `wgmma.mma_async`, which completes in its warpgroup's groups."""
     TENSOR_LOAD = 6
-    """A `tcgen05.ld`. It and a `tcgen05.st` complete in their warp's groups, each kind apart."""
+    """A `tcgen05.ld`. These complete in their warp's groups, and so do `tcgen05.st`, in separate groups."""
     TENSOR_STORE = 7
     TENSOR_MMA = 8
     """A `tcgen05.mma`. It and the next two complete together, when a `tcgen05.commit` arrives."""

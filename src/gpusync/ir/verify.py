@@ -163,7 +163,7 @@ class _FunctionVerifier:
 
 @functools.cache
 def _local_fault(op: Op, attribute: object, order: Order, operands: Types, results: Types) -> str | None:
-    """What is wrong with the types, attribute or order. Few combinations occur, so they are cached."""
+    """What is wrong with the types, attribute or order, if anything. Few combinations occur."""
     name = op.name.lower()
     if not matches(op.types, operands, results):
         return f"{name} is declared as `{op.types}`, and has {_listed(operands)} -> {_listed(results)}"

@@ -1,1 +1,1 @@
-"""What is written once, in the kernel language, for every target."""
+"""The parts of the kernel language that are written in it, once for every target."""

@@ -1,4 +1,4 @@
-"""Functions of floats that give up the last bits for speed. float64 always gets the ordinary ones.
+"""Float functions that trade their last bits for speed. For float64 they are the ordinary ones.
 
 docs/reference.md states each error, which follows from that of the operation APPROXIMATE.
 """
@@ -50,7 +50,7 @@ def fast_exp(x: Any) -> Any:
 
 @function
 def _approximate(which: Approximation, x: Any) -> Any:
-    """A target with no instruction flushes as the others do, so that its tests show what a GPU will give."""
+    """A target that lacks the instruction also flushes subnormals, so that it shows what a GPU gives."""
     if has("approximate"):
         return instruction(Op.APPROXIMATE, f32, x, attribute=which)
     if which is Approximation.RSQRT:

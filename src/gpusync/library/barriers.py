@@ -17,11 +17,10 @@ from gpusync.ir.attributes import BarrierKind
 from gpusync.ir.ops import WARPGROUP_BARRIERS, Op
 from gpusync.ir.types import uint32
 from gpusync.library.counters import clear
-from gpusync.library.position import flat_num_threads
+from gpusync.library.position import MOST_THREADS, flat_num_threads
 from gpusync.library.shuffles import is_first_lane
 
 LAST_BARRIER = WARPGROUP_BARRIERS - 1
-MOST_THREADS = 1024
 PHASE = 2 * MOST_THREADS
 
 
@@ -39,7 +38,7 @@ def sync_threads(barrier: Any = None, threads: Any = None) -> None:
 
 @function
 def arrive_threads(barrier: Any, threads: Any) -> None:
-    """Count this warp in at a named barrier, and go on. Those who wait there see what it wrote before."""
+    """Arrive at a named barrier without waiting. Threads that wait there see this warp's earlier writes."""
     _meet(barrier, threads, waits=False)
 
 
@@ -78,13 +77,13 @@ def _meet(barrier: Any, threads: Any, waits: bool) -> None:
 
 @function
 def meet_in_shared_memory(barrier: int, threads: int, waits: bool) -> None:
-    """One lane stands for its warp. It waits for no other lane, so this is safe in lockstep."""
+    """A named barrier in software. One lane acts for its warp, so it is safe for a wave in lockstep."""
     words = block_singleton(clear, "named_barriers", LAST_BARRIER + 1, uint32)
     sync_lane()  # Orders the warp's accesses before its RELEASE.
     if is_first_lane():
         word = atomic_load(words, barrier, "relaxed", "block")
-        # The count restarts in the step that opens the barrier, since other warps may be coming for its next
-        # use. RELEASE pairs with the ACQUIRE of each warp that waits, through the later arrivals.
+        # The swap that opens the barrier also resets the count, since other warps may already be arriving for
+        # its next use. RELEASE pairs with the ACQUIRE of each warp that waits, through the later arrivals.
         while (seen := atomic_cas(words, barrier, word, _arrived(word, threads), "release", "block")) != word:
             word = seen
         if waits:

@@ -1,4 +1,4 @@
-"""What combining and claiming share: a table in shared memory that a block's live threads fill by key."""
+"""A hash table in shared memory that a block's live threads fill, for `combining` and `block_claim`."""
 
 from __future__ import annotations
 
@@ -42,8 +42,9 @@ def require_keys_fit(array: Any) -> None:
 def live_threads(array: Any = None) -> tuple[Any, Any]:
     """This thread's place among those of the block that have not exited, and their number.
 
-    It includes a barrier. No thread can be relied on to clear the counter, so only its change is used.
-    Where the target checks, each thread adds a hash of `array` above the count, to see that all gave one.
+    It includes a barrier. Any thread may have exited, so none is relied on to clear the counter, and only the
+    counter's change is used. On a target that checks, each thread also adds a hash of `array` in the bits
+    above the count, which shows whether all threads passed the same array.
     """
     counter, lanes = arbitrary_shared_array(1, u32), ballot(True)
     compares = array is not None and has_checks()
@@ -81,7 +82,10 @@ def slot_for(key: Any, multiplier: Any, slots: Any) -> Any:
 
 @function
 def takes(tags: Any, slot: Any, key: Any) -> bool:
-    """Whether the slot is this key's. The first key to come keeps it, and that is most often a hot one."""
+    """Take the slot for `key` if it is free, and say whether it is now that key's.
+
+    The first key to come keeps the slot, and that is most often a frequent key.
+    """
     tag = atomic_load(tags, slot, "relaxed", "block")
     if tag == NO_KEY:
         tag = atomic_cas(tags, slot, NO_KEY, key, "relaxed", "block")

@@ -1,8 +1,9 @@
 """A bounded queue of numbers, between warps, blocks, or the host and a device.
 
-Messages have positions 0, 1, 2, ... in a ring of slots. A slot is one 64-bit word for each 32 bits of a
-message, with the message below and a tag above: twice the lap while the slot waits for that lap's message,
-and one more once it holds it. A message and its tag thus arrive together, with no fence between them.
+Messages have positions 0, 1, 2, ... in a ring of slots. A slot has one 64-bit word for each 32 bits of a
+message, with the message in the low half and a tag in the high half. On lap n of the ring, the tag is 2n
+while the slot is empty, and 2n + 1 once it holds that lap's message. A message and its tag thus arrive
+together, with no fence between them.
 """
 
 from __future__ import annotations
@@ -93,8 +94,8 @@ class Channel:
         had_room = slot.was(EMPTY)
         position = atomic_add(self.words, SENT, 1, "relaxed", self.scope)
         self._release()
-        # With the expected ticket only the store is left. A lockstep wave might run this branch last, and
-        # its other lanes would then wait for room for ever.
+        # If this thread got the position that it read ahead, only the store is left. A wave in lockstep might
+        # run this branch last, though, and its other lanes would then wait for room for ever.
         if not has("lockstep") and position == slot.position and had_room:
             slot.fill(message)
             slot.advance()
@@ -132,7 +133,7 @@ class Channel:
         return Sender(SENT, slot.position, slot)
 
     def receiver(self) -> Receiver:
-        """The same for `end.receive`. No other thread may receive meanwhile."""
+        """As `sender`, for a faster `end.receive`. No other thread may receive meanwhile."""
         slot = self._next_slot(RECEIVED)
         return Receiver(RECEIVED, slot.position, slot)
 
@@ -166,7 +167,7 @@ class Channel:
         while True:
             slot.move_to(found)
             ready = slot.is_now(wanted)
-            # Even adding nothing tells a slot that is not ready from a position that is out of date.
+            # The swap is made even if it adds nothing, to learn whether `found` was out of date.
             found = atomic_cas(self.words, counter, found, found + u64(ready), "relaxed", self.scope)
             if found == slot.position:
                 return ready
@@ -189,7 +190,7 @@ class Slot:
         self.state[INDEX] = SLOTS + position % self.channel.capacity * self.channel.parts
 
     def was(self, wanted: int) -> bool:
-        """As it was last read. That stays true for the thread that holds its position."""
+        """Whether the slot was in that state when last read. Only its position's holder can change that."""
         tag = self._tag(wanted)
         return u32(self.state[SEEN] >> 32) == tag and u32(self.state[-1] >> 32) == tag
 
@@ -209,7 +210,7 @@ class Slot:
         self.advance()
 
     def advance(self) -> None:
-        """The next slot is read now, so that this thread's next message will likely not wait for that."""
+        """Move to the next slot and read it ahead, so that the next message need not wait for the load."""
         self.move_to(self.position + 1)
         self.read()
 
@@ -233,7 +234,7 @@ class Slot:
 
 @record
 class End:
-    """One end of a channel in one thread's hands, which then needs no ticket for each message."""
+    """One end of a channel, which one thread has to itself, and so needs no atomic for each position."""
 
     counter: Const[int]
     first: int

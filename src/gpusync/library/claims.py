@@ -46,7 +46,7 @@ def _require_integers(counts: Any, size: Any) -> None:
 
 @function
 def lane_claim(counts: Any, key: Any, size: Any = 1, scope: Scope | str = "device") -> Any:
-    """Add `size` to `counts[key]`, and give the first of the places that this thread has so claimed.
+    """Add `size` to `counts[key]`, and give the first of the places that this thread has claimed.
 
     Any threads may call it. The lanes that are here together with one key share a relaxed atomic.
     """
@@ -91,7 +91,7 @@ def block_claim(counts: Any, key: Any, size: Any = 1, scope: Scope | str = "devi
 
 @function
 def _claim_by_table(counts: Any, keys: Any, sizes: Any, scope: Any, firsts: Any, tags: Any) -> Any:
-    """Give the first place for each key. `tags` has the key of each slot, or is None if a key is its slot.
+    """Give the first place for each key. `tags` has each slot's key, or is None if keys index the slots.
 
     A slot counts the block's claims in its low word, and later holds the first of the block's places.
     """
@@ -119,7 +119,10 @@ def _claim_by_table(counts: Any, keys: Any, sizes: Any, scope: Any, firsts: Any,
 
 @function
 def _claim_in_block(counts: Any, key: Any, size: Any, scope: Any, totals: Any, tags: Any) -> Any:
-    """The key's slot and the block's claims there so far, or else NO_KEY and the first place itself."""
+    """Give the key's slot, and how many places the block had claimed there before.
+
+    A key that gets no slot claims directly from `counts`, and gives NO_KEY and its first place.
+    """
     if not size:
         return u32(NO_KEY), counts.dtype.type(0)
     require_index(counts, key)

@@ -1,11 +1,12 @@
 """Updates of an array by key, which are combined before they reach global memory.
 
-An update passes three stages, and each holds back what it can. A thread keeps a run of one key in registers.
-A warp merges neighbouring lanes that have one key, as sorted keys do. The block keeps totals in shared
-memory: every key's if the array fits there, and otherwise those of the keys that come first.
+An update goes through three stages, each of which combines what it can. A thread sums consecutive updates of
+one key in registers. A warp merges neighbouring lanes that have the same key, as is common with sorted keys.
+The block keeps totals in shared memory: every key's if the array fits there, and otherwise those of the keys
+that come first.
 
-Atomics on one word take turns, also in shared memory. So a table with room to spare gives each lane a copy of
-the totals, and a hashed table first offers a key a slot that only one lane of each warp uses.
+Atomics on one word are serialized, even in shared memory. So a table with room to spare gives each lane its
+own copy of the totals, and a hashed table first offers a key a slot that only one lane of each warp uses.
 """
 
 from __future__ import annotations
@@ -55,10 +56,10 @@ LEAST_BYTES = 4 << 10
 WORDS_PER_THREAD = 8
 """A block clears and reads its whole table, so a small block uses only part of the room."""
 LANE_SHARE = 4
-"""One in so many of a hashed table's slots is for one lane."""
+"""One in this many of a hashed table's slots is set aside for a single lane number."""
 MOST_SLOTS = 1 << 16
 MERGED_SHARE = 4
-"""A warp merges its lanes' updates if one in so many has the key of the lane before it."""
+"""A warp merges its updates if at least one lane in this many has the same key as the lane before it."""
 
 
 @function
@@ -69,7 +70,7 @@ def combining(array: Any, op: str = "add", scope: Scope | str = "device", scratc
     all its updates, as relaxed atomics of this scope, when its threads leave it. `scratch` is a shared array
     to use in place of 32 KiB of the manager's own.
     """
-    static_assert(op in OPS, f"{op!r} is no operation to combine by", f"use one of {OPS!r}")
+    static_assert(op in OPS, f"{op!r} is not an operation to combine by", f"use one of {OPS!r}")
     require_keys_fit(array)
     dtype = np.dtype(np.float32) if array.dtype.itemsize < 4 else array.dtype
     if scratch is None:
@@ -83,10 +84,10 @@ def combining(array: Any, op: str = "add", scope: Scope | str = "device", scratc
     keys, room = i32(min(len(array), len(memory) + 1)), i32(len(memory))
     wanted = min(room, max(i32(WORDS_PER_THREAD * flat_num_threads()), LEAST_BYTES // dtype.itemsize))
     is_dense, lane_bits = keys <= room, trailing_zeros(num_lanes())
-    # The most doublings of a dense table that fit in `wanted`. The leading zeros give it, or one too few.
+    # How often a dense table can be doubled within `wanted`. The leading zeros may give one too few.
     copy_bits = i32(min(max(leading_zeros(keys) - leading_zeros(wanted) - 1, 0), lane_bits))
     copy_bits += i32(copy_bits < lane_bits and keys << copy_bits + 1 <= wanted)
-    # A hashed table's slot has a tag of 4 bytes too, and its slots are whole rows of one for each lane.
+    # A hashed table's slot also has a tag of 4 bytes. The slots come in whole rows, of one for each lane.
     hashed = min(wanted * dtype.itemsize // (dtype.itemsize + 4), MOST_SLOTS) // num_lanes() * num_lanes()
     slots = i32(keys << copy_bits if is_dense else hashed)
     tags = memory[0 if is_dense else slots :].view(u32)
@@ -175,7 +176,7 @@ class _Combiner:
             self._pass_to_block(key, total)
 
     def _pass_to_block(self, key: Any, total: Any) -> None:
-        """A hashed table tries a slot of this lane's, then one that all share, and then the array itself."""
+        """A hashed table tries this lane's own slot, then one that all lanes share, and then the array."""
         lane, is_kept = u32(lane_id()), True
         if self.is_dense:
             slot = key << self.copy_bits | lane & (u32(1) << self.copy_bits) - 1

@@ -1,9 +1,9 @@
 """A barrier for all the blocks of a launch.
 
-The arrivals at a counter add up to 2^31, so its top bit flips when the last block arrives, whatever the
-grid, and no counter is ever reset. The L2 cache serves one line about once a nanosecond, and that is what a
-large grid waits for. So its blocks arrive at several counters, except for block 0, which watches those and
-opens as many gates.
+The arrivals at a counter add up to 2^31 for any grid. So its top bit flips when the last block arrives, and
+no counter is ever reset. The L2 cache serves one line about once a nanosecond, which limits a large grid. Its
+blocks therefore arrive in groups, each with a counter of its own. Block 0 waits for all those counters, and
+then flips a second word for each group, its gate, which that group's blocks poll.
 """
 
 from __future__ import annotations
@@ -33,11 +33,11 @@ from gpusync.library.position import flat_block_id, flat_num_blocks, flat_num_th
 PHASE = 1 << 31
 GROUPS = 32
 APART = 2 * LINE
-"""Neighbouring lines share a slice of the L2 cache."""
+"""The distance between the words. Neighbouring cache lines would share a slice of the L2 cache."""
 MOST_POLLING_AT_ONCE = 300
 """Past this many blocks, early polls hold up the arrivals, so each block pauses first."""
 MOST_AT_ONE_COUNTER = 1152
-"""Past this many blocks, the wait for the one line costs more than block 0's second fence."""
+"""Past this many blocks, contention for one counter costs more than block 0's second fence."""
 
 # The words of a barrier: the counter of a small grid, then each group's counter, then each group's gate.
 COUNTER, COUNTERS, GATES = 0, APART, (1 + GROUPS) * APART
@@ -64,7 +64,7 @@ class GridBarrier:
         is_small = blocks <= MOST_AT_ONE_COUNTER
         opens_gates = not is_small and block == 0
         group = (block - 1) % GROUPS
-        # The first thread's lane is 0. ptxas cannot know that, so it adds no code to merge lanes' updates.
+        # Only thread 0 uses this, so lane_id() is 0. ptxas cannot tell, and so adds no code to merge atomics.
         counter = (COUNTER if is_small else COUNTERS + group * APART) + lane_id()
         gate = counter if is_small else GATES + group * APART
         # The first block at a counter makes up the sum for the others, which each add one.
@@ -87,7 +87,7 @@ class GridBarrier:
         sync_threads()  # Passes on to the block what was acquired.
 
     def _open_gates(self) -> None:
-        """A thread for each group. One thread's atomic loads would go one after another."""
+        """Block 0's part. Each group gets a thread, since one thread's atomic loads would not overlap."""
         phase, group = u32(0), flat_thread_id()
         while group < GROUPS:
             phase = atomic_load(self.words, GATES + group * APART, "relaxed", self.scope)

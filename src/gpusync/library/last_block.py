@@ -31,7 +31,7 @@ def last_block(ticket: Words, scope: Scope | str = "device") -> bool:
     atomic_store(leader, 0, flat_thread_id(), "relaxed", "block")
     sync_threads()
     if atomic_load(leader, 0, "relaxed", "block") == flat_thread_id():
-        # RELEASE hands what the barrier gathered from this block to the ACQUIRE of the last block.
+        # RELEASE hands this block's writes, which the barrier has ordered, to the last block's ACQUIRE.
         is_last[0] = atomic_add(ticket, 0, 1, "release", scope) == flat_num_blocks() - 1
         if is_last[0]:
             fence("acquire", scope)

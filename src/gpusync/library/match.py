@@ -1,4 +1,4 @@
-"""Which lanes hold my value, and whether all do. Floats match by their bits."""
+"""Find the lanes that hold the same value as the caller. Floats match by their bits."""
 
 from __future__ import annotations
 
@@ -17,15 +17,17 @@ from gpusync.frontends.python.intrinsics import (
 from gpusync.frontends.python.primitives import ballot, static_range, trailing_zeros
 from gpusync.frontends.python.primitives.threads import lane_bits
 from gpusync.ir.ops import Op
+from gpusync.library.mask_order import mask_last_in_match
 from gpusync.library.match_serial import match_in_warp
 from gpusync.library.position import whole_warp
 from gpusync.library.shuffles import read_lane
 from gpusync.library.words import to_word
 
 FEW_BITS = 9
-"""Up to here, a ballot for each bit of the key beats the general method."""
+"""For keys of up to this many bits, a ballot for each bit is faster than the general method."""
 
 
+@mask_last_in_match
 @function
 def match_any(value: Any, mask: Any = None, bits: Any = None) -> Any:
     """The lanes of `mask` that hold the same value, the caller included.
@@ -46,6 +48,7 @@ def match_any(value: Any, mask: Any = None, bits: Any = None) -> Any:
     return _match_bit_by_bit(word, bits, mask) if few_bits else match_any_by_ballots(word, mask)
 
 
+@mask_last_in_match
 @function
 def match_all(value: Any, mask: Any = None) -> Any:
     """The lanes that take part if they all hold the same value, and otherwise 0."""

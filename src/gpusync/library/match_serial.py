@@ -1,7 +1,7 @@
 """`match_any` for a whole NVIDIA warp, whose instruction takes a step for each distinct value.
 
-Ballots do most of the work, at a fixed cost for each bit. The instruction has a unit of its own and runs
-beside them, so it is left what it can finish in the same time. No memory is used.
+Ballots do most of the work, at a fixed cost for each bit. The instruction runs on a separate unit, at the
+same time as the ballots, so it is given as much as it can finish in that time. No memory is used.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from gpusync.frontends.python.primitives import leading_zeros
 from gpusync.ir.ops import ALL_LANES, Op
 from gpusync.library.shuffles import read_lane
 
-# Which bits the ballots test. ptxas 13.0 moves a byte's low seven bits into predicates in one instruction,
-# and can run out of predicates and give up if that takes all of them. So no byte has more than five here.
+# The bits that the ballots test. ptxas 13.0 moves a byte's low seven bits into predicates in one instruction,
+# and gives up if it then runs out of predicates. So no byte here has more than five of those bits.
 TOP = 29
 SEVEN_BITS = 0x1FC0_0000
 EIGHT_BITS = 0x9FC0_0000
@@ -33,9 +33,9 @@ def match_in_warp(word: Any, few_bits: Any) -> Any:
 def _by_hash(word: Any) -> Any:
     """Sort the lanes into buckets by a hash, and leave to the instruction only those that collide.
 
-    Lanes of one bucket differ from its leader in the same way exactly when they hold the same word. Nearly
-    all equal their leader, so the instruction meets few distinct differences. Its steps are twice as long
-    for 64 bits, which makes another ballot worth its cost.
+    Each lane XORs its word with that of its bucket's highest lane, and the instruction matches the results.
+    Nearly all of them are zero, so it meets few distinct values. Its steps take twice as long for 64 bits,
+    which makes one more ballot worth its cost.
     """
     hashed = u32(word) * 0x9E3779B1
     if word.dtype.itemsize == 8:

@@ -1,4 +1,4 @@
-"""A fair lock that is passed round a block before it goes back to the device.
+"""A fair lock, which a block's threads pass among themselves before another block gets it.
 
 It is two ticket locks, one behind the other. Threads queue in shared memory, and only the head of each
 block's queue waits for the device's lock. A hand-over inside a block then costs a block-scope fence, where
@@ -29,12 +29,12 @@ from gpusync.library.match import match_all
 from gpusync.library.position import lanes_below
 
 TURNS = 32
-"""How many turns in a row one block's warps may have, which bounds the other blocks' wait.
+"""How many times in a row one block's warps may hold the lock, which bounds the other blocks' wait.
 
-A block's tickets go up in steps of this, and the bits below count the turns that the block has just had.
+A block's tickets go up in steps of TURNS. The low bits of SERVING count the block's turns in a row.
 """
 
-# The words of a block's queue. The last belongs to the thread at its head.
+# The words of a block's queue. Only the thread at its head uses DEVICE_TICKET.
 NEXT, SERVING, DEVICE_TICKET = range(3)
 # The words of the device's queue.
 DEVICE_NEXT, DEVICE_SERVING = 0, LINE
@@ -51,7 +51,7 @@ class Mutex:
     scope: Const[Scope]
     words: Words
     queue: Words = None
-    """In shared memory."""
+    """The block's queue, in shared memory."""
 
     def __init__(self, scope: Scope | str = "device", *, device: object = None) -> None:
         scope = scope_of(self, scope)
@@ -65,7 +65,7 @@ class Mutex:
         return self._take_turns(lane_mask())
 
     def __exit__(self, *_: object) -> None:
-        """`__enter__` loops round the block, so it also releases."""
+        """Nothing to do: `__enter__` is a generator around the `with` block, and releases the lock."""
 
     def __getitem__(self, _: object) -> None:
         static_assert(False, "a Mutex is one lock", "for a lock in each bucket, use gs.MutexArray(length)")
@@ -75,7 +75,7 @@ class Mutex:
         ticket = atomic_add(self.queue, NEXT, TURNS, "relaxed", "block")
         while (turns := atomic_load(self.queue, SERVING, "relaxed", "block") - ticket) >= TURNS:
             pass
-        fence("acquire", "block")  # Pairs with the RELEASE in _call, in this block.
+        fence("acquire", "block")  # Pairs with the RELEASE in _serve, in this block.
         if self.scope != Scope.BLOCK and turns == 0:
             ticket = self.queue[DEVICE_TICKET] = atomic_add(self.words, DEVICE_NEXT, 1, "relaxed", self.scope)
             while atomic_load(self.words, DEVICE_SERVING, "relaxed", self.scope) != ticket:
@@ -87,14 +87,14 @@ class Mutex:
         ticket = atomic_load(self.queue, SERVING, "relaxed", "block")
         if atomic_cas(self.queue, NEXT, ticket, ticket + TURNS, "relaxed", "block") != ticket:
             return False
-        fence("acquire", "block")  # Pairs with the RELEASE in _call, in this block.
+        fence("acquire", "block")  # Pairs with the RELEASE in _serve, in this block.
         if self.scope == Scope.BLOCK:
             return True
-        called = self.queue[DEVICE_TICKET] = atomic_load(self.words, DEVICE_SERVING, "relaxed", self.scope)
-        if atomic_cas(self.words, DEVICE_NEXT, called, called + 1, "relaxed", self.scope) == called:
+        serving = self.queue[DEVICE_TICKET] = atomic_load(self.words, DEVICE_SERVING, "relaxed", self.scope)
+        if atomic_cas(self.words, DEVICE_NEXT, serving, serving + 1, "relaxed", self.scope) == serving:
             fence("acquire", self.scope)  # Pairs with the RELEASE in release, in any block.
             return True
-        self._call(ticket + TURNS)
+        self._serve(ticket + TURNS)
         return False
 
     def release(self) -> None:
@@ -107,7 +107,7 @@ class Mutex:
             # RELEASE hands the writes of all this block's turns to the next block's ACQUIRE.
             atomic_store(self.words, DEVICE_SERVING, self.queue[DEVICE_TICKET] + 1, "release", self.scope)
             turns = 0
-        self._call(following + turns)
+        self._serve(following + turns)
 
     def _take_turns(self, together: int) -> Iterator[None]:
         """Lanes that arrive together take turns, so that none ever waits for a lock that its wave holds."""
@@ -125,6 +125,6 @@ class Mutex:
                     self.release()
             sync_lane(together)  # Hands this lane's writes to the next.
 
-    def _call(self, ticket: int) -> None:
+    def _serve(self, ticket: int) -> None:
         # RELEASE hands the guarded writes to the ACQUIRE of the next thread in this block's queue.
         atomic_store(self.queue, SERVING, ticket, "release", "block")

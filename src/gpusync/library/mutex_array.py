@@ -31,7 +31,7 @@ from gpusync.library.position import lanes_below
 from gpusync.library.reductions import lane_sum
 
 TURN_NS = 256
-"""A waiter sleeps this long for each turn before its own, which is less than a turn takes."""
+"""A waiter sleeps this long for each holder ahead of it. No holder is done sooner than this."""
 
 NESTED = "this waits for a lock while `with` holds another of the same MutexArray, which can deadlock"
 NESTED_FIX = "take them at once, as in `with locks.all_of(a, b):`"
@@ -85,7 +85,7 @@ class Lock:
         return _hold(self.scope, self.words, (self.index,))
 
     def __exit__(self, *_: object) -> None:
-        """`__enter__` loops round the block, so it also releases."""
+        """Nothing to do: `__enter__` is a generator around the `with` block, and releases the lock."""
 
     def acquire(self) -> None:
         """Wait for the lock. On AMD, only one lane of a wave may call this at a time."""
@@ -108,8 +108,8 @@ class Lock:
         return True
 
     def release(self) -> None:
-        # One more ticket is served, and one thread fewer is there.
-        # RELEASE hands the guarded writes to the next holder's ACQUIRE, through any additions in between.
+        # One addition serves the next ticket and takes this thread off the count. RELEASE hands the guarded
+        # writes to the next holder's ACQUIRE, through any additions in between.
         atomic_reduce(self.words, self.index, (1 << self._half) - 1, "release", self.scope)
 
     def _see_earlier_holders(self) -> None:
@@ -124,7 +124,7 @@ class Lock:
         return self._low(ticket - (atomic_load(self.words, self.index, "relaxed", self.scope) >> self._half))
 
     def _pause(self, ahead: int) -> None:
-        """Polls from far back in a queue would only hold up the hand-overs at its head."""
+        """Sleep, since polls from far back in a queue would only delay the hand-overs at its head."""
         if self.scope != Scope.BLOCK and ahead > 1:
             sleep((ahead - 1) * u64(TURN_NS))
 
@@ -140,8 +140,8 @@ class Lock:
 def _hold(scope: Scope, words: Words, indices: tuple[int, ...]) -> Iterator[None]:
     """Run a `with` block in each lane once it has its locks, which it takes in the order of their indices.
 
-    The lanes that arrive together stay in one loop, so that none ever waits for a lock that a stopped lane
-    holds. Of those that want the same locks, the first takes them for all, and they then take turns.
+    The lanes that arrive together stay in one loop, so that none ever waits for a lock that a masked-off lane
+    holds. Of the lanes that want the same locks, the first takes them for all, and they then take turns.
     """
     together = group = lane_mask()
     for number in static_range(len(indices)):
@@ -172,7 +172,7 @@ def _hold(scope: Scope, words: Words, indices: tuple[int, ...]) -> Iterator[None
         nearest = lane_sum(ahead if ahead else u32(-1), together, "min")
         lock._pause(nearest)
         if ahead > nearest:
-            ahead -= nearest  # A guess in place of a poll, since lanes that are nearer keep the warp awake.
+            ahead -= nearest  # An estimate will do while other lanes are nearer to their locks.
         elif ahead:
             ahead = lock._ahead_of(ticket)
 

@@ -1,4 +1,4 @@
-"""Positions that follow from the primitive ones."""
+"""A thread's position in its block and grid, as computed from the primitive ids."""
 
 from __future__ import annotations
 
@@ -14,6 +14,9 @@ from gpusync.frontends.python.primitives import (
     num_threads,
     thread_id,
 )
+
+MOST_THREADS = 1024
+"""The most threads that a block has on any target."""
 
 
 @function

@@ -28,19 +28,18 @@ from gpusync.frontends.python.primitives.memory import arbitrary_shared_array
 from gpusync.frontends.python.primitives.threads import lane_bits
 from gpusync.ir.attributes import Reduction
 from gpusync.ir.ops import Op
-from gpusync.library.position import lanes_below, warp_id, whole_warp
+from gpusync.library.position import MOST_THREADS, lanes_below, warp_id, whole_warp
 from gpusync.library.shuffles import read_lane, shuffle_up, shuffle_xor
 
 NAMES = "add", "min", "max", "and", "or", "xor"
 FUNCTIONS: tuple[Any, ...] = operator.add, min, max, operator.and_, operator.or_, operator.xor
-MOST_THREADS = 1024
 
 
 @function
 def _function(op: Any) -> Any:
     if not isinstance(op, str):
         return op
-    static_assert(op in NAMES, f"{op!r} is no operation", f"use a function, or one of {NAMES!r}")
+    static_assert(op in NAMES, f"{op!r} is not a known operation", f"use a function, or one of {NAMES!r}")
     return FUNCTIONS[NAMES.index(op)]
 
 
@@ -70,7 +69,7 @@ def _like(model: Any, value: Any) -> Any:
 
 @function
 def _operand(value: Any, op: Any) -> Any:
-    """A sum of bools counts them, as NumPy's does."""
+    """The value in the type in which it is combined. A sum of bools counts them, as NumPy's does."""
     if isinstance(value, tuple):
         return tuple(_operand(item, op) for item in value)
     counts = dtype_of(value).kind == "b" and _name_of(op) == "add"
@@ -183,7 +182,7 @@ def _fold(warp_totals: Any, warps: Any, op: Any) -> Any:
     first = trailing_zeros(warps)
     result = _total_of(warp_totals, first)
     for warp in range(first + 1, 32 - leading_zeros(warps)):
-        # Read whether or not it is there, so that the loads can overlap.
+        # Absent warps are read too, so that the loads can overlap.
         total = _total_of(warp_totals, warp)
         if warps >> warp & 1:
             result = _combine(op, result, total)

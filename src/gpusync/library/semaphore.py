@@ -53,7 +53,7 @@ class Semaphore:
         return self._hold(self._take_ticket())
 
     def __exit__(self, *_: object) -> None:
-        """`__enter__` loops round the block, so it also releases."""
+        """Nothing to do: `__enter__` is a generator around the `with` block, and releases the permit."""
 
     def acquire(self) -> None:
         """Wait for a permit. On AMD, the release that it waits for must not come from the same wave."""

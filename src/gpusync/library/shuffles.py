@@ -6,10 +6,9 @@ Every lane of `mask` makes the same call. A value from a lane that is outside it
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from typing import Any, TypeVar, cast
+from typing import Any
 
-from gpusync.frontends.python.definitions import Helper, function
+from gpusync.frontends.python.definitions import function
 from gpusync.frontends.python.intrinsics import (
     dtype_of,
     has,
@@ -21,16 +20,11 @@ from gpusync.frontends.python.intrinsics import (
 )
 from gpusync.frontends.python.primitives import ballot, lane_id, num_lanes, trailing_zeros
 from gpusync.frontends.python.primitives.threads import lane_bits
-from gpusync.frontends.python.promotion import number_type
-from gpusync.frontends.python.values import Number, Value, is_number, known_integer
 from gpusync.ir.attributes import ShuffleDirection
 from gpusync.ir.ops import Op
-from gpusync.ir.source import CompileError
-from gpusync.ir.types import uint64
+from gpusync.library.mask_order import mask_last_in_shuffle
 from gpusync.library.position import lanes_below
 from gpusync.library.words import from_word, to_word
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @function
@@ -58,31 +52,6 @@ def _segment(width: Any) -> int:
     return u32(width)
 
 
-def _refuse_mask_first(arguments: tuple[Value, ...], keywords: Collection[str]) -> None:
-    """CUDA's `(mask, value, lane)` would compile as `(value, lane, width)`, and shuffle the mask."""
-    if len(arguments) < 3 or "mask" in keywords or not is_number(arguments[0]):
-        return
-    first, second, *rest = arguments
-    # CUDA's lane and width are never None, and its width is no uint64, as a mask is.
-    has_own_mask = len(rest) > 1 and isinstance(rest[1], Number) and rest[1].dtype is uint64
-    if has_own_mask or any(argument is None for argument in rest):
-        return
-    dtype, weak = number_type(first)
-    if not dtype.is_integer or dtype.bits < 32:
-        return
-    is_full_mask = known_integer(first) in (0xFFFFFFFF, 2**64 - 1)
-    # A signed value and a loop's variable are the usual reduction, as in `shuffle_down(total, offset, 16)`.
-    is_reduction = dtype.is_signed and not weak and isinstance(second, Number) and second.weak
-    if is_full_mask or (known_integer(second) is None and not is_reduction):
-        fix = "unlike in CUDA, the mask comes last; if the third argument is a width, write `width=`"
-        raise CompileError("this may shuffle a mask", fix=fix)
-
-
-def _mask_last(shuffle: F) -> F:
-    cast(Helper, shuffle).check_positions = _refuse_mask_first
-    return shuffle
-
-
 @function
 def read_lane(value: Any, lane: Any, mask: Any) -> Any:
     """The value of a lane that is known to be in the warp."""
@@ -91,7 +60,7 @@ def read_lane(value: Any, lane: Any, mask: Any) -> Any:
     return _by_words(value, lambda word: instruction(Op.SHUFFLE, word.dtype, lanes, word, source), widest)
 
 
-@_mask_last
+@mask_last_in_shuffle
 @function
 def shuffle_idx(value: Any, lane: Any, width: Any = None, mask: Any = None) -> Any:
     """The value of `lane` in the caller's segment. The lane wraps at the width."""
@@ -122,21 +91,21 @@ def _shuffle_relative(direction: ShuffleDirection, value: Any, distance: Any, wi
     return read_lane(value, (source if source ^ lane < segment else lane) & u32(num_lanes() - 1), mask)
 
 
-@_mask_last
+@mask_last_in_shuffle
 @function
 def shuffle_up(value: Any, delta: Any, width: Any = None, mask: Any = None) -> Any:
     """The value of the lane `delta` before this one, or the caller's own if that is outside its segment."""
     return _shuffle_relative(ShuffleDirection.UP, value, delta, width, mask)
 
 
-@_mask_last
+@mask_last_in_shuffle
 @function
 def shuffle_down(value: Any, delta: Any, width: Any = None, mask: Any = None) -> Any:
     """The value of the lane `delta` after this one, or the caller's own if that is outside its segment."""
     return _shuffle_relative(ShuffleDirection.DOWN, value, delta, width, mask)
 
 
-@_mask_last
+@mask_last_in_shuffle
 @function
 def shuffle_xor(value: Any, bits: Any, width: Any = None, mask: Any = None) -> Any:
     """The value of lane `lane_id() ^ bits`, or the caller's own if that is outside its segment."""

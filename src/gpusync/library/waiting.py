@@ -11,13 +11,14 @@ from gpusync.frontends.python.primitives import ballot, lane_mask
 class Retry:
     """`with Retry(ready):` runs its block once, as soon as `ready()` is true.
 
-    In lockstep, a lane that leaves a loop waits at its end for the rest of the wave, so what those lanes are
-    waiting for must be done inside the loop. LLVM moves it out again unless the loop ends on a ballot.
+    In lockstep, a lane that leaves a loop waits at its end for the rest of the wave. If those lanes are
+    waiting for this lane's block, the block must therefore run inside the loop. LLVM would move it out again,
+    unless the loop's condition is a ballot.
     """
 
     ready: Callable[[], bool]
     already: bool = False
-    """Whether it is known to be ready, with no need to ask."""
+    """Whether `ready()` is already known to be true, and need not be called."""
 
     def __enter__(self) -> Iterator[None]:
         if has("lockstep"):

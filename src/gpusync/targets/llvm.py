@@ -18,7 +18,7 @@ from gpusync import forks
 Module = Any
 """An `llvmlite.binding.ModuleRef`."""
 _LOCK = binding.ffi.lib._lock._lock
-"""llvmlite's own. A pipeline is built with it held, or Ctrl-C during a wait would leave half an object."""
+"""llvmlite's lock. We hold it to build a pipeline, or Ctrl-C during a wait could leave half an object."""
 forks.held_across_forks.append(_LOCK)
 
 

@@ -120,7 +120,7 @@ class Emitter:
         return "\n".join([*self.header, *self.lines, ""])
 
     def linkage(self, function: Function) -> str:
-        """What stands between `define` and the result type."""
+        """The words between `define` and the result type."""
         return "" if function is self.program.kernel else "internal"
 
     def attributes(self, function: Function) -> str:

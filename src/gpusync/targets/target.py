@@ -13,7 +13,7 @@ class Limits(NamedTuple):
     """The largest launch that a chip takes."""
 
     threads: int
-    """In one block."""
+    """The threads in one block."""
     block: tuple[int, int, int]
     grid: tuple[int, int, int]
     static_shared_bytes: int

@@ -21,7 +21,7 @@ def declared_type(definition: Definition, annotation: object) -> StaticType | No
         try:
             return declared_type(definition, definition.evaluate(annotation))
         except Exception:
-            # Such as a name that exists only for the type checker; Python would not evaluate it either.
+            # The name may exist only for type checkers. Python would not evaluate it either.
             return None
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is tuple:

@@ -74,10 +74,10 @@ def _axis_name(array: Array, axis: int) -> str:
 
 
 def position(context: Context, index: Value, length: Operand, name: str) -> Operand:
-    """An index as an int64 from the start, checked where the target checks."""
+    """An index as an int64 offset from the start. A target that checks also tests it against `length`."""
     builder = context.builder
     if isinstance(index, bool | Number) and number_type(index).dtype is bool_:
-        raise CompileError("a bool is no index: NumPy would take it for a mask", fix="write int(...)")
+        raise CompileError("a bool cannot be an index: NumPy would take it for a mask", fix="write int(...)")
     given = place = integer_operand(builder, index, int64, "an index")
     if isinstance(given, Constant) and given.value < 0 and number_type(index).dtype.is_signed:
         place = builder.binary(Op.ADD, length, given)
@@ -120,7 +120,7 @@ def element(context: Context, array: Array, index: Value) -> Operand:
 
 
 def note_use(context: Context, array: Array, *, written: bool = False, alignment: int = 1) -> None:
-    """Tell the launch what it must demand of the arguments that `array` may be."""
+    """Record what a launch must require of the arguments that `array` may be a view of."""
     for origin in array.origins:
         if origin.space is Space.GLOBAL:
             use = context.arrays[origin.name]
@@ -151,7 +151,7 @@ def view(context: Context, array: Array, dtype: Value) -> Array:
     if new.size > old.size:
         note_use(context, array, alignment=new.size)
         ragged = builder.compare(Comparison.NE, builder.binary(Op.AND, row, new.size - 1), 0)
-        require(context, ragged, f"the last axis of {array.name} is no whole number of {new} items")
+        require(context, ragged, f"the last axis of {array.name} does not divide into whole {new} items")
         if context.traits.checks:
             bits = builder.convert(builder.convert(array.pointer, uint64), int64)
             for stride in array.strides[:-1]:

@@ -48,7 +48,7 @@ MOST_PASSES = 200
 DEEPEST_INLINING = 32
 
 Edited = Callable[[Definition], Definition]
-"""Gives the definition whose body is compiled in place of this one's, as when a fix is tried."""
+"""Gives the definition to compile in place of this one, as when the checker tries a fix."""
 
 
 class Compiler:
@@ -102,7 +102,9 @@ class Compiler:
                     return
                 inference.restart(finished=True)
             raise CompileError(
-                "the types of these variables never settle", at=function.span, fix="annotate them"
+                "the types of this function's variables cannot be inferred",
+                at=function.span,
+                fix="annotate them",
             )
         finally:
             self.builder, self._inference, self._visits = outer
@@ -298,7 +300,10 @@ def _declared(definition: Definition) -> dict[str, StaticType]:
 
 
 def _as_parameter(number: HeldNumber) -> HeldNumber:
-    """A helper is compiled once for all literals but 0 and 1, with which sums and products start."""
+    """A parameter's type, without its literal value, so that one compilation serves all literals.
+
+    0 and 1 are kept, since sums and products start with them and any dtype holds them.
+    """
     if number.weak and number.literals in ({0}, {1}) and number.dtype is int64:
         return number
     return HeldNumber(number.dtype, number.weak, literals_of(Number(Register(number.dtype), number.weak)))

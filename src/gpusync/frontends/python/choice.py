@@ -1,4 +1,4 @@
-"""A value that each of several paths gives: a helper's result, or that of `a if c else b`."""
+"""A value that depends on the path taken: a helper's result, or that of `a if c else b`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gpusync.ir.source import CompileError, Span
 
 
 class Offer(NamedTuple):
-    """A value on one path, whose registers and their type are known only once the paths have met."""
+    """A value on one path. Which registers it goes to, and in what type, is known only once paths meet."""
 
     value: Value
     block: Block
@@ -54,7 +54,7 @@ class Choice:
         self._offers.append(Offer.here(self._builder, value))
 
     def value(self) -> Value:
-        """Where the paths have met. Only now is the type known, so each is revisited to convert to it."""
+        """The value where the paths have met. Its type is now known, so each path gets its conversion."""
         first, *others = (offer.value for offer in self._offers)
         if all(identity(other) == identity(first) for other in others):
             return first

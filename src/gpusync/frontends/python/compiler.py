@@ -41,7 +41,8 @@ def compile_kernel(
         compiler.builder.emit(Op.RETURN)
 
     compiler.build(kernel, body)
-    if compiler.singletons:  # Only now is it known what the kernel must set up first.
+    # The first build found the singletons, which the kernel must set up at its start.
+    if compiler.singletons:
         compiler.build(kernel, body)
     outer = compiler.outer
     return Compilation(_program([kernel]), list(compiler.arrays.values()), outer.is_current, outer.watched())

@@ -1,4 +1,4 @@
-"""What the typing rule of an operator or a primitive may use, and how a primitive is declared."""
+"""The context in which an operator or a primitive is compiled, and how a primitive is declared."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Context(Protocol):
     outer: Outer
     arrays: dict[str, ArrayUse]
     assigning: str
-    """The variable that the current statement assigns, after which a new array is named."""
+    """The variable that the current statement assigns. A new array is named after it."""
     entered: frozenset[Origin]
     """The arrays of the `unnested` blocks that are being compiled."""
     reserved: tuple[tuple[Builder, Array], ...]

@@ -232,7 +232,7 @@ class Expressions:
         return self.context.call(function, *arguments, **keywords)
 
     def _any_or_all(self, node: ast.GeneratorExp, stop_on: bool) -> Value:
-        """Later items are not evaluated once one has decided."""
+        """`any` or `all` of a generator expression, which stops at the first item that decides it."""
         decided, exhausted = Label(), Label()
         with suppress(Unreachable):
             for item in self._generate(node, node.generators):
@@ -266,7 +266,7 @@ class Expressions:
         return tuple(self._generate(node, node.generators))
 
     def _generate(self, node: ast.GeneratorExp, clauses: list[ast.comprehension]) -> Iterator[Value]:
-        """Unrolled, with a scope of its own for each item."""
+        """Unroll a generator expression, with a scope of its own for each item."""
         if not clauses:
             yield self.evaluate(node.elt)
             return

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from gpusync.frontends.formats import E4M3, E5M2, Format
+from gpusync.frontends.formats import FORMATS
 from gpusync.frontends.rounding import rounded_bits, widen
 from gpusync.ir.builder import Builder
 from gpusync.ir.folding import FoldingBuilder
 from gpusync.ir.numbers import Code, Num
 from gpusync.ir.program import Function, Traits, Value
-from gpusync.ir.types import Scalar, Type, float8_e4m3fn, float8_e5m2, float32
-
-FORMATS: dict[Type, Format] = {float8_e4m3fn: E4M3, float8_e5m2: E5M2}
+from gpusync.ir.types import FLOAT8, Type, float32
 
 
 class _ConvertingBuilder(FoldingBuilder):
     def convert(self, value: Value, type_: Type) -> Value:
-        if value.type in FORMATS and type_ is float32:
+        if value.type in FLOAT8 and type_ is float32:
             with Code.continuing(self, {}) as code:
                 return widen(Num(code, value).unsigned, FORMATS[value.type]).value
-        if value.type is float32 and type_ in FORMATS:
-            assert isinstance(type_, Scalar)
+        if value.type is float32 and type_ in FLOAT8:
             with Code.continuing(self, {}) as code:
                 return rounded_bits(Num(code, value), FORMATS[type_]).view(type_).value
         return super().convert(value, type_)

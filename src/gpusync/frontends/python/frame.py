@@ -35,14 +35,14 @@ class Frame:
     is_kernel: bool = False
 
     def locate(self, node: Located) -> None:
-        """What is emitted or refused next belongs to `node`."""
+        """Give `node`'s position to the instructions and errors that follow."""
         file, library = self.definition.span.file, self.definition.span.library
         position = node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0
         self.context.builder.span = Span(file, *position, self.caller, library)
 
     @contextmanager
     def jumping(self, jumps: dict[type[ast.stmt], Callable[[], None]]) -> Iterator[None]:
-        """Inside, these jumps lead elsewhere."""
+        """Redirect these jumps for the length of the `with` block."""
         outer = self.jumps
         self.jumps = outer | jumps
         try:
@@ -85,7 +85,7 @@ class Manager:
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    """All under `node` that runs in the same scope."""
+    """The nodes under `node` that belong to the same scope."""
     pending = list(ast.iter_child_nodes(node))
     while pending:
         child = pending.pop()

@@ -1,7 +1,7 @@
-"""The types of variables at the heads of loops.
+"""Infer the types of variables at the heads of loops.
 
-Such a type holds what the loop's body assigns, which is not known until the body has been compiled. So a
-function is compiled again until every guess has proved right.
+Such a type must hold what the loop's body assigns, which is not known until the body has been compiled. So
+the compiler guesses, and makes further passes over the function until every guess has proved right.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ MOST_EXPANSIONS = 50_000
 
 
 class Inference:
-    """What one pass over a function hands to the next."""
+    """What one pass over a function has learnt, for the next pass to use."""
 
     def __init__(self) -> None:
         self._guesses: dict[Hashable, StaticType] = {}
@@ -29,15 +29,16 @@ class Inference:
         self._carried_more = False
         self._tried: list[object] = []
         self._only_widens = False
-        """Set once the guesses go round in a circle, as they can where a loop swaps its variables."""
+        """Set once the guesses cycle, as they can if a loop swaps its variables. Types then only widen."""
         self.carried: set[Hashable] = set()
-        """Variables whose values pass between unrolled passes in a way that only run time decides."""
+        """The variables that one iteration of an unrolled loop may pass on to the next.
+        """
 
     def expand(self) -> None:
-        """Count one inlined call or unrolled pass."""
+        """Count one inlined call or unrolled iteration."""
         self._expansions += 1
         if self._expansions > MOST_EXPANSIONS:
-            message = f"the kernel has more than {MOST_EXPANSIONS:,} unrolled passes and inlined calls"
+            message = f"the kernel has more than {MOST_EXPANSIONS:,} unrolled iterations and inlined calls"
             self._heads, self._carried_more = [], False
             raise CompileError(message, fix="use range for static_range, or @gs.function(inline=False)")
 
@@ -63,7 +64,7 @@ class Inference:
         return self._carried_more or any(head.repeats for head in self._wrong())
 
     def settled(self) -> bool:
-        """Whether the pass that has just ended had every type right. If so, a type's error is raised."""
+        """Whether the pass that has just ended had every type right. If so, raise its type errors."""
         if self._wrong():
             return False
         for head in self._heads:
@@ -72,7 +73,7 @@ class Inference:
         return True
 
     def restart(self, *, finished: bool) -> None:
-        # While `total = 0` is still taken for a Python number, so is all that is computed from it. Those
+        # While `total = 0` is still taken for a Python number, so is everything computed from it. Those
         # numbers must not widen the types that they meet, so they count as 0 until the dtypes have settled.
         self._dtypes_settled |= all(_dtypes(head.found) == _dtypes(head.type) for head in self._wrong())
         if finished:

@@ -60,7 +60,7 @@ def size_of(context: Context, struct: Value) -> Value:
 
 @primitive
 def instruction(context: Context, op: Op, result: Value, *operands: Value, **fields: Value) -> Value:
-    """One IR instruction as it is, with a result of that dtype or `ir.layout` type, or with none."""
+    """Emit one IR instruction. `result` is the dtype or `ir.layout` type of its result, or None."""
     builder = context.builder
     flat = [_operand(context, operand) for operand in operands]
     if result is None:

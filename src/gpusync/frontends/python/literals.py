@@ -1,7 +1,7 @@
-"""Which Python numbers a run-time number may be, so that no path's value is lost where paths meet.
+"""Track the Python literals that a run-time number may be, so that its type can hold each of them.
 
-After `v = x[i] if inside else 0`, the one Python number that `v` may be is 0, which every dtype holds. A
-counter may be any, which only 64 bits hold.
+After `v = x[i] if inside else 0`, the only Python number that `v` may be is 0, which every dtype holds. A
+counter may be any Python integer, and so needs 64 bits.
 """
 
 from __future__ import annotations
@@ -13,14 +13,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpusync.frontends.formats import FORMATS
 from gpusync.frontends.python.values import Literals, Number, Value
 from gpusync.ir.types import FLOAT8, Scalar, bool_, float32, float64
 
 MOST_LITERALS = 8
-_FORMATS = {"float16": (11, -24, 16), "bfloat16": (8, -133, 128), "float32": (24, -149, 128)}
-"""Significant bits, and the powers of two of the smallest number and of the first that overflows."""
 NONE: Literals = frozenset()
-"""The number is NumPy's on every path."""
+"""The number has a NumPy dtype on every path."""
 ANY: Literals = frozenset([None])
 """The number may be a Python one that is known only at run time."""
 
@@ -44,12 +43,12 @@ def _limited(numbers: Iterable[Value]) -> Literals:
 
 
 def is_small(dtype: Scalar) -> bool:
-    """Whether a count or a sum soon outgrows `dtype`. A wider NumPy number forgets its literals."""
+    """Whether a count or a sum would soon outgrow `dtype`. Only such NumPy numbers track their literals."""
     return dtype is not bool_ and dtype not in FLOAT8 and dtype.bits <= 16
 
 
 def holds(dtype: Scalar, literals: Literals) -> bool:
-    """Whether `dtype` holds each of them exactly."""
+    """Whether `dtype` holds each of the literals exactly."""
     return literals != ANY and all(_holds(dtype, number) for number in literals)
 
 
@@ -58,14 +57,15 @@ def _holds(dtype: Scalar, number: Value) -> bool:
         return bool(dtype.min <= number <= dtype.max)
     if number != number or abs(number) == math.inf or dtype is float64:
         return isinstance(number, float) or abs(number) <= 2**53
-    digits, lowest, highest = _FORMATS[dtype.name]
+    digits, bias = FORMATS[dtype].fraction_bits + 1, FORMATS[dtype].bias
     numerator, denominator = abs(number).as_integer_ratio()
     odd = numerator // (numerator & -numerator or 1)
-    return bool(odd.bit_length() <= digits and denominator <= 2**-lowest and abs(number) < 2**highest)
+    is_in_range = denominator <= 2 ** (bias + digits - 2) and abs(number) < 2 ** (bias + 1)
+    return bool(odd.bit_length() <= digits and is_in_range)
 
 
 def are_in_range(literals: Literals) -> bool:
-    """Whether none is known to round to a float32 outside the normal range.
+    """Whether no literal is known to fall outside float32's normal range once it is rounded.
 
     The usual spellings of that range's ends, such as 3.4028235e38, lie just outside it before rounding.
     """
@@ -76,7 +76,7 @@ def are_in_range(literals: Literals) -> bool:
 
 
 def computed(result: Value, function: Callable[..., Value], *operands: Value) -> Value:
-    """`result`, with what `function` gives on the paths where all its operands are Python numbers."""
+    """`result`, with the literals that `function` gives on paths where all operands are Python numbers."""
     if not isinstance(result, Number) or not (result.weak or is_small(result.dtype)):
         return result
     choices = list(map(literals_of, operands))

@@ -12,7 +12,7 @@ from gpusync.ir.types import int64, uint64
 
 
 class Counter:
-    """A loop that takes longer steps than 1 counts its passes beforehand.
+    """If the step is not 1 or -1, the loop counts its iterations beforehand.
 
     That is also what lets a GPU's compiler unroll a grid-stride loop, and keep several loads in flight.
     """
@@ -22,10 +22,10 @@ class Counter:
         self._builder = context.builder
         self._items = items
         self._register = Register(int64)
-        self._passes_left = None if known_integer(items.step) in (1, -1) else Register(uint64)
+        self._iterations_left = None if known_integer(items.step) in (1, -1) else Register(uint64)
 
     def start(self) -> Operand:
-        """Set the counter, and say whether there is a first pass."""
+        """Set the counter, and say whether there is a first iteration."""
         builder, items = self._builder, self._items
         if self._context.traits.checks:
             fail_if(
@@ -40,12 +40,12 @@ class Counter:
             builder.select(rising, items.start, items.stop),
             builder.select(rising, items.stop, items.start),
         )
-        if self._passes_left:
+        if self._iterations_left:
             backwards = builder.binary(Op.MUL, items.step, -1)
             stride = builder.convert(builder.select(rising, items.step, backwards), uint64)
             distance = builder.convert(builder.binary(Op.SUB, builder.binary(Op.SUB, high, low), 1), uint64)
             builder.move(
-                self._passes_left, builder.binary(Op.DIV, distance, builder.binary(Op.MAX, stride, 1))
+                self._iterations_left, builder.binary(Op.DIV, distance, builder.binary(Op.MAX, stride, 1))
             )
         return builder.select(
             builder.compare(Comparison.NE, items.step, 0), builder.compare(Comparison.LT, low, high), 0
@@ -55,11 +55,11 @@ class Counter:
         return self._builder.value(Op.MOVE, int64, self._register)
 
     def advance(self) -> Operand:
-        """Step the counter, and say whether there is another pass."""
+        """Step the counter, and say whether there is another iteration."""
         builder = self._builder
         builder.move(self._register, builder.binary(Op.ADD, self._register, self._items.step))
-        if not self._passes_left:
+        if not self._iterations_left:
             return builder.compare(Comparison.NE, self._register, self._items.stop)
-        another = builder.compare(Comparison.NE, self._passes_left, 0)
-        builder.move(self._passes_left, builder.binary(Op.SUB, self._passes_left, 1))
+        another = builder.compare(Comparison.NE, self._iterations_left, 0)
+        builder.move(self._iterations_left, builder.binary(Op.SUB, self._iterations_left, 1))
         return another

@@ -20,7 +20,7 @@ NO_JUMP = 0
 
 
 class With:
-    """A jump out of the block is noted in a register, and made once the manager has finished."""
+    """Compiles one `with`. A jump out of its block is noted, and made once the manager has finished."""
 
     def __init__(self, frame: Frame, node: ast.With, block: Callable[[Value], None]) -> None:
         self._frame = frame
@@ -38,7 +38,7 @@ class With:
             entered = context.call(context.method(manager, "__enter__"))
         elif not isinstance(manager, Manager):
             fix = "use a record with __enter__ and __exit__, or a helper that yields"
-            raise CompileError(f"{describe(manager)} is no context manager", fix=fix)
+            raise CompileError(f"{describe(manager)} is not a context manager", fix=fix)
         self._builder.move(self._pending, Constant(uint32, NO_JUMP))
         if not isinstance(entered, Manager):
             self._once(entered)
@@ -104,7 +104,7 @@ class With:
                     builder,
                     skipped,
                     FailureKind.VALUE,
-                    ("the manager did not run a block that never ends normally",),
+                    ("the context manager skipped its block, which must run because it always jumps out",),
                 )
             last()
             raise Unreachable

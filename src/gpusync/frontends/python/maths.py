@@ -129,7 +129,10 @@ def absolute(context: Context, value: Value) -> Value:
 
 
 def extreme(op: Op, nan: str, context: Context, left: Value, right: Value) -> Value:
-    """The smaller or larger. A NaN `wins`, `loses`, or as in Python is kept only if it comes `first`."""
+    """The smaller or the larger number.
+
+    `nan` says what a NaN does: it "wins", it "loses", or, as in Python, it is kept only if it comes "first".
+    """
     builder = context.builder
     if is_static((left, right)) and nan == "first":
         return fold(min if op is Op.MIN else max, left, right)

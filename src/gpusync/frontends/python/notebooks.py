@@ -19,7 +19,7 @@ _MAGIC = "get_ipython().run_cell_magic("
 
 
 def restore_source(function: FunctionType) -> None:
-    """Give the function a file name under which its cell's body is found, if some body compiles to it."""
+    """Find the cell that defined the function, and give the function a file name that leads to its text."""
     code, ipython = function.__code__, sys.modules.get("IPython")
     if not (shell := ipython and ipython.get_ipython()):
         return
@@ -32,7 +32,7 @@ def restore_source(function: FunctionType) -> None:
 
 
 def _bodies_of_magics() -> Iterator[str]:
-    """The latest first."""
+    """The bodies of the cell magics that have run, latest first."""
     for entry in reversed(list(linecache.cache.values())):
         match entry:
             case (_, _, [str(line)], _) if line.startswith(_MAGIC):

@@ -49,7 +49,7 @@ REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "
 ARITHMETIC = {"add": Op.ADD, "sub": Op.SUB, "mul": Op.MUL, "truediv": Op.DIV}
 BITWISE = {"and_": Op.AND, "or_": Op.OR, "xor": Op.XOR}
 LARGEST_EXPONENT = 4096
-"""Of a constant power or shift, which Python would compute to the last digit."""
+"""The largest exponent or shift count in a constant expression, which Python would compute in full."""
 
 
 def binary(context: Context, name: str, left: Value, right: Value) -> Value:
@@ -154,7 +154,7 @@ def _arithmetic(context: Context, name: str, left: Value, right: Value) -> Value
 
 
 def _integer_divmod(builder: Builder, dividend: Operand, divisor: Operand) -> tuple[Operand, Operand]:
-    """Floored, with NumPy's results where the hardware has none: 0 for a zero divisor, and wrapping."""
+    """Floored division, with NumPy's results where the hardware has none: x // 0 is 0, and overflow wraps."""
     assert isinstance(dividend.type, Scalar)
     known = known_integer(divisor)
     if known and known > 0 and known & known - 1 == 0:

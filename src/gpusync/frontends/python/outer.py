@@ -47,7 +47,7 @@ class Outer:
         ]
 
     def name(self, function: FunctionType, name: str) -> Value:
-        """A name that `function` does not assign."""
+        """The value of a name that `function` reads from its closure, its module or the built-ins."""
         free = function.__code__.co_freevars
         if name in free:
             assert function.__closure__
@@ -69,7 +69,7 @@ class Outer:
             return MISSING
 
     def watch(self, owner: object, name: str) -> object:
-        """An attribute as it is, or MISSING."""
+        """Read an attribute, or MISSING, and remember to check that it stays the same."""
         value = getattr(owner, name, MISSING)
         stable = isinstance(owner, enum.EnumType | enum.Enum | int | float | str | tuple)
         if isinstance(owner, ModuleType | type):

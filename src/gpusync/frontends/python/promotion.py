@@ -1,4 +1,4 @@
-"""Which type two numbers meet in, by NumPy 2's rules, and how a number gets there."""
+"""Type promotion by NumPy 2's rules, and the conversion of numbers to the promoted type."""
 
 from __future__ import annotations
 

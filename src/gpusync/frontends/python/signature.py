@@ -70,7 +70,7 @@ Argument = NumberArgument | ArrayArgument | TupleArgument | RecordArgument | Con
 
 
 def identity(value: object) -> Hashable:
-    """Equal only for constants that compile alike, unlike 1, 1.0 and True, or 0.0 and -0.0."""
+    """A key that is equal only for constants that compile alike, unlike 1 and 1.0, or 0.0 and -0.0."""
     if isinstance(value, tuple):
         return type(value), *map(identity, value)
     if is_dataclass(value) and type(value).__eq__ not in (object.__eq__, type.__eq__):
@@ -101,7 +101,7 @@ class Watched(NamedTuple):
     owner: object
     name: str
     value: object
-    """It may be MISSING, as a built-in is from a module's globals."""
+    """MISSING if the name was absent, as a built-in's name is from a module's globals."""
     is_item: bool
     """Whether it is `owner[name]`, and not an attribute."""
 

@@ -1,8 +1,8 @@
 """The assignments that may have given a variable its value, and the type that holds any of them.
 
-An assignment emits nothing by itself. A read where paths have met goes back to each assignment that reaches
-it, and has that one fill registers of the type that the read needs. So no assignment changes the type of a
-value that it cannot reach.
+An assignment emits nothing by itself. When a variable is read after paths have met, each assignment that
+reaches the read gets a move into registers of the type that the read needs. So an assignment never changes
+the type of a read that it cannot reach.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from gpusync.ir.program import Register
 from gpusync.ir.source import CompileError, Span
 
 Typing = StaticType | CompileError | None
-"""A type; or why there is none, which matters only if the variable is read; or None if it has no value."""
+"""A type, or the error to raise if the variable is read, or None if the variable has no value."""
 
 
 class Source:
@@ -56,11 +56,11 @@ class Head(Source):
         self, key: Hashable, entry: Source | None, guess: StaticType | None, only_widens: bool
     ) -> None:
         self.key = key
-        """The same in every pass over the function."""
+        """Identifies this loop and variable in every pass over the function."""
         self.found: Typing = entry.type if entry else None
         """The type that holds the value on entry, and at each jump back so far."""
         self.refusal: CompileError | None = None
-        """The error that a read of the variable deserves, if this pass has every type right."""
+        """The error to raise for a read of the variable, if this pass has every type right."""
         self.repeats = False
         type_ = _joined(self.found, guess)
         # The two can conflict, where the guess came from a pass that had other types wrong.
@@ -69,7 +69,7 @@ class Head(Source):
             self.found = self.type
 
     def repeat(self, builder: Builder, name: str, source: Source) -> None:
-        """At a jump back to the head, where the variable's value comes from `source`."""
+        """Note a jump back to the head, at which the variable's value comes from `source`."""
         self.repeats = True
         self.parents.append(source)
         offers = list(self._offers_since(source))
@@ -88,7 +88,7 @@ class Head(Source):
                 source.fill(builder, type_, registers)
 
     def abandon(self, source: Source) -> None:
-        """After an error in the body, which a type that holds what it has assigned so far may mend."""
+        """Note the types assigned before an error in the body, since a wider guess may remove the error."""
         self.repeats = True
         self.found = _joined(self.type, source.type)
 
@@ -103,7 +103,10 @@ class Head(Source):
                     yield source.offer, source.is_computed
 
     def _refuse_small_counter(self, name: str, offer: Offer, given: StaticType, held: StaticType) -> None:
-        """A Python counter would wrap or stall in a small type, and a NumPy one would not in a wider type."""
+        """Refuse a counter that is a Python number on one path and has a small dtype on another.
+
+        No type suits both: the Python number would overflow the dtype, and a wider type would not wrap.
+        """
         for new, old in zip(storage.leaves(given), storage.leaves(held), strict=True):
             is_counter = isinstance(new, HeldNumber) and not new.weak and new.literals == literals.ANY
             if is_counter and isinstance(old, HeldNumber) and literals.is_small(old.dtype):

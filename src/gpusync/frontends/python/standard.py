@@ -80,7 +80,7 @@ def divide(context: Context, dividend: Value, divisor: Value) -> Value:
 def items_of(context: Context, value: Value) -> tuple[Value, ...]:
     items = members.as_tuple(value)
     if items is None:
-        fix = "write a for loop, or use gs.static_range for a constant number of passes"
+        fix = "write a for loop, or use gs.static_range for a constant number of iterations"
         raise CompileError(f"expected a tuple, got {describe(value)}", fix=fix)
     return items
 
@@ -168,14 +168,14 @@ def _from_zero(context: Context, value: Value) -> Range:
     if not isinstance(loop, Range):
         raise CompileError("a tuple is unrolled, so it cannot be zipped with a range or an array")
     distance = count(builder.binary(Op.SUB, loop.start, loop.stop))
-    passes = operators.unary(
+    iterations = operators.unary(
         context, "neg", operators.binary(context, "floordiv", distance, count(loop.step))
     )
 
     def item(index: Operand) -> Value:
         return loop.item(builder.binary(Op.ADD, builder.binary(Op.MUL, index, loop.step), loop.start))
 
-    return Range(ZERO, convert(builder, passes, int64), ONE, item)
+    return Range(ZERO, convert(builder, iterations, int64), ONE, item)
 
 
 @implements(enumerate)

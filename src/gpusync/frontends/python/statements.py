@@ -23,7 +23,7 @@ from gpusync.ir.source import CompileError
 
 
 class Statements:
-    """A method returns if control can go on past its statement, and raises `Unreachable` if not."""
+    """Compiles statements. Each method raises `Unreachable` if control cannot go past its statement."""
 
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
@@ -165,8 +165,8 @@ class Statements:
 
     visit_Break = visit_Continue = _jump
 
-    def _pass(self, node: ast.For | ast.While, done: Label) -> None:
-        """One pass through a loop's body, up to where `continue` leads."""
+    def _iteration(self, node: ast.For | ast.While, done: Label) -> None:
+        """Compile one iteration of a loop's body, up to where `continue` leads."""
         end, go_to = Label(), self.variables.go_to
         with (
             self.frame.jumping({ast.Break: lambda: go_to(done), ast.Continue: lambda: go_to(end)}),
@@ -178,24 +178,24 @@ class Statements:
         self.frame.locate(node)
 
     def _loop(
-        self, node: ast.For | ast.While, exits: tuple[Label, Label], one_pass: Callable[[Block], None]
+        self, node: ast.For | ast.While, exits: tuple[Label, Label], iterate: Callable[[Block], None]
     ) -> None:
-        """A loop at run time. `one_pass` starts at its head, and ends by jumping back there."""
+        """A loop at run time. `iterate` starts at its head, and ends by jumping back there."""
         with self.variables.loop(assigned_names(node)) as loop, suppress(Unreachable):
-            one_pass(loop.head)
+            iterate(loop.head)
             self.variables.repeat(loop, exits)
 
     def visit_While(self, node: ast.While) -> None:
         exhausted, done = Label(), Label()
 
-        def one_pass(head: Block) -> None:
+        def iterate(head: Block) -> None:
             body = Label()
             self.expressions.condition(node.test, body, exhausted)
             self.variables.land(body)
-            self._pass(node, done)
+            self._iteration(node, done)
             self.builder.jump(head)
 
-        self._loop(node, (exhausted, done), one_pass)
+        self._loop(node, (exhausted, done), iterate)
         self._arm(exhausted, node.orelse, done)
         self.variables.land(done)
 
@@ -211,7 +211,7 @@ class Statements:
                 for item in items:
                     self.variables.renew(own)
                     self.expressions.assign(node.target, item)
-                    self._pass(node, done)
+                    self._iteration(node, done)
                 self.variables.go_to(exhausted)
         self._arm(exhausted, node.orelse, done)
         self.variables.land(done)
@@ -219,14 +219,14 @@ class Statements:
     def _count(self, node: ast.For, items: Range, exhausted: Label, done: Label) -> None:
         counter, first = Counter(self.context, items), Label()
 
-        def one_pass(head: Block) -> None:
+        def iterate(head: Block) -> None:
             self.expressions.assign(node.target, items.item(counter.current()))
-            self._pass(node, done)
+            self._iteration(node, done)
             self.variables.branch(counter.advance(), Label(head), exhausted)
 
         self.variables.branch(counter.start(), first, exhausted)
         self.variables.land(first)
-        self._loop(node, (exhausted, done), one_pass)
+        self._loop(node, (exhausted, done), iterate)
 
     def visit_With(self, node: ast.With) -> None:
         self._with(node, node.items)

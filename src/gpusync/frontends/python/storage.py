@@ -84,7 +84,7 @@ def type_of(value: Value) -> StaticType:
 
 
 def family(type_: StaticType) -> Hashable:
-    """Equal for the types that one variable can hold in turn."""
+    """A key that is equal for the types that one variable may hold in turn."""
     if isinstance(type_, HeldNumber):
         return Number
     if isinstance(type_, ArrayType):
@@ -95,7 +95,7 @@ def family(type_: StaticType) -> Hashable:
 
 
 def join(left: StaticType, right: StaticType) -> StaticType:
-    """The type that holds two of one family."""
+    """The type that holds the values of two types of one family."""
     if isinstance(left, HeldNumber) and isinstance(right, HeldNumber):
         return _join_numbers(left, right)
     if isinstance(left, ArrayType) and isinstance(right, ArrayType):
@@ -142,7 +142,7 @@ def map_numbers(change: Callable[..., HeldNumber], type_: StaticType, *others: S
 
 
 def bare(type_: StaticType) -> StaticType:
-    """Equal for the types that registers hold in the same way."""
+    """The type without its literals. Types that are equal in this form use the same registers."""
     return map_numbers(lambda number: HeldNumber(number.dtype, min(number.weak, Weak.LITERAL)), type_)
 
 
@@ -202,7 +202,7 @@ def assemble(type_: StaticType, operands: Iterator[Operand]) -> Value:
 
 
 def coerce(builder: Builder, value: Value, type_: StaticType) -> Value:
-    """`value` as an annotation of `type_` converts it. What was known of it stays known."""
+    """Convert `value` as an annotation of `type_` does. Constants stay constants."""
     if isinstance(type_, HeldNumber):
         return Number(convert(builder, value, type_.dtype))
     if isinstance(type_, GroupType):

@@ -28,11 +28,11 @@ class Weak(IntEnum):
 
     NO = 0
     LITERAL = 1
-    """Computed from literals and `float` arguments."""
+    """The number is computed from literals and `float` arguments."""
     COUNT = 2
-    """From `range`, `len` or the like, or changed by a loop. It may need all of its 64 bits."""
+    """The number comes from `range`, `len` or the like, or a loop changes it. It may need all 64 bits."""
     BITS = 3
-    """A literal shifted by a run-time count. Beside a uint64, its top bit is no sign."""
+    """The number is a literal shifted by a run-time count. Beside a uint64, its top bit is not a sign."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -55,7 +55,7 @@ class Origin(NamedTuple):
     space: Space
     """Global for the kernel's arguments, and for nothing else. A peer block's array may be generic."""
     declared: Span | None = None
-    """For an array that would be new each time this place runs."""
+    """Where a shared or local array is declared. To a reader, each run of that line makes a new array."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

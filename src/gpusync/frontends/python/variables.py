@@ -28,7 +28,7 @@ IN_REGISTERS = object()
 
 
 class Unreachable(Exception):
-    """Raised once control has left for good, so that what follows is not compiled."""
+    """Raised when control cannot reach the code that follows, so that it is not compiled."""
 
 
 class Binding(NamedTuple):
@@ -40,7 +40,7 @@ class Binding(NamedTuple):
     certain: bool = True
     """Whether every path has assigned it."""
     heads: frozenset[Block] = frozenset()
-    """The loops from whose heads the value may have come, and so from an earlier pass."""
+    """The loops through whose heads the value may have come, from an earlier iteration."""
 
 
 CONFLICT = object()
@@ -87,7 +87,7 @@ class Variables:
         self._generations: dict[str, int] = {}
         self._read_from: set[tuple[Block, str]] = set()
         self._copies: set[Number] = set()
-        """What reads have given, from sources that are not computed."""
+        """The results of reads that only copy a literal or a NumPy number; see `Source.is_computed`."""
         self._serial = itertools.count(1)
 
     def begin(self, names: Iterable[str]) -> None:
@@ -103,12 +103,12 @@ class Variables:
         self.state[name] = Binding(name, value, name, Source(None))
 
     def renewable(self, names: Iterable[str]) -> list[str]:
-        """Of the variables that an unrolled loop assigns, those that each pass may have to itself."""
+        """Those of an unrolled loop's variables that each iteration may have its own copy of."""
         own = (name for name in sorted(names) if name not in self.state or name in self._generations)
         return [name for name in own if (self._call, name) not in self._inference.carried]
 
     def renew(self, names: Iterable[str]) -> None:
-        """From here on these are new variables, so a loop over unlike values does not promote them."""
+        """Make these new variables, so that iterations over values of different types promote nothing."""
         self._generations |= dict.fromkeys(names, next(self._serial))
         self._inference.expand()
 
@@ -133,7 +133,7 @@ class Variables:
         self.state[name] = Binding(family, value, describe(value), source)
 
     def _no_narrower(self, name: str, value: Number) -> Number:
-        """An integer or a float, promoted with those of its kind that the variable was given further up."""
+        """The value, promoted with the earlier integers or floats (whichever it is) given to the variable."""
         key = name, self._generations.get(name), value.dtype.is_float
         dtypes = {self._widest.get(key, value.dtype), value.dtype}
         if value.dtype is bool_ or (uint64 in dtypes and any(dtype.is_signed for dtype in dtypes)):
@@ -203,7 +203,7 @@ class Variables:
         return loop.heads[name, family]
 
     def repeat(self, loop: Loop, exits: Iterable[Label]) -> None:
-        """At a jump back to a loop's head."""
+        """Note a jump back to a loop's head, and check that each variable's type allows it."""
         head, earlier, new, changed = loop.head, loop.before, {}, {}
         for name, now in self.state.items():
             if name in loop.names and now.family is not CONFLICT:
@@ -217,9 +217,11 @@ class Variables:
                     raise self._conflict(name, how)
                 changed[name] = Binding(CONFLICT, IN_REGISTERS, how, Source(None))
             elif carried and self._is_declared_since(head, loop.heads[name, before.family].found):
-                message = f"{name} carries an array into the next pass, which declares the same memory again"
+                message = (
+                    f"{name} carries an array into the next iteration, which declares the same memory again"
+                )
                 raise CompileError(message, fix="declare two arrays before the loop, and swap them")
-        # A pass may leave before it assigns what the pass before it did.
+        # An iteration may leave the loop early, with values that an earlier iteration assigned.
         for label in exits:
             for state in label.states:
                 state |= {name: binding for name, binding in new.items() if name not in state}
@@ -271,7 +273,7 @@ class Variables:
         self.state = merged
 
     def _unless_unassigned(self, name: str, binding: Binding, loops: list[Loop]) -> Binding:
-        """Where another path has not assigned the variable, an earlier pass of these loops may have."""
+        """The binding if another path has not assigned the variable, though an earlier iteration may have."""
         source = binding.source
         for loop in loops:
             if name in loop.names and name not in loop.before:

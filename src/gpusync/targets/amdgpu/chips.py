@@ -17,7 +17,7 @@ class Clock(NamedTuple):
 MEMORY_TIME = Clock("llvm.amdgcn.s.memtime", "shader cycles; wraps at 2^64")
 SHADER_CYCLES = Clock("llvm.readcyclecounter", "shader cycles; wraps at 2^60")
 REAL_TIME = Clock("llvm.readsteadycounter", "ticks of 10 ns; wraps at 2^64")
-"""For the generation whose cycle counter has 20 bits, and so wraps within a millisecond."""
+"""The clock for gfx11, whose cycle counter has 20 bits, and so wraps within a millisecond."""
 
 
 class Chip(NamedTuple):

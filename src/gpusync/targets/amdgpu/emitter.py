@@ -1,8 +1,8 @@
 """AMD's own operations as LLVM text.
 
-Orders and scopes are LLVM's, which its back end turns into the sequences of AMDGPUUsage, "Memory Model".
-The lanes of a wave move in step, and those that have exited are off. So the live lanes of a mask are all here
-when one is, and an operation on masks is the wave's, narrowed for each lane to its own mask.
+The lanes of a wave run in lockstep, and those that have exited are masked off. So when one lane of a mask is
+at an instruction, all its live lanes are. An operation with a mask is therefore made by the whole wave, and
+each lane then narrows the result to its own mask.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import ClassVar
 
 from gpusync.ir.attributes import Approximation, Axis, MathFunction, Reduction
 from gpusync.ir.flow import loops
-from gpusync.ir.ops import Effect, Op
+from gpusync.ir.ops import ATOMIC_WRITES, Effect, Op
 from gpusync.ir.program import Constant, Function, Instruction, Program, Register
 from gpusync.ir.types import Order, Pointer, Scope, Space, float32
 from gpusync.targets.amdgpu.chips import Chip
@@ -36,7 +36,6 @@ METADATA = """!llvm.module.flags = !{!0}
 !3 = !{}
 !4 = !{i16 1, i16 1025}"""
 
-WRITES = (Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
 
 VMCNT_0 = 0x0F70
 """The operand of gfx9's `s_waitcnt` that waits for global memory alone."""
@@ -101,17 +100,17 @@ class AmdgpuEmitter(GpuEmitter):
 
     def lower(self, instruction: Instruction) -> None:
         if instruction in self._starts_convergent_loop:
-            # LLVM may fold a loop into the one inside it, after which lanes that leave the inner one early
-            # run on without the others. It leaves a loop alone that starts with a convergent call.
+            # LLVM may merge a loop with the one inside it, after which lanes that leave the inner loop early
+            # run on without the others. It does not merge a loop that starts with a convergent call.
             self.invoke(
                 "void", 'asm sideeffect "", ""', attributes="convergent memory(inaccessiblemem: readwrite)"
             )
-        if instruction.op in WRITES and instruction.operands[0].type != Pointer(Space.SHARED):
+        if instruction.op in ATOMIC_WRITES and instruction.operands[0].type != Pointer(Space.SHARED):
             instruction = self._release_first(instruction)
         super().lower(instruction)
         if instruction.order.acquires or instruction.op is Op.MEMORY_FENCE:
-            # LLVM looks past fences and atomics when it lets a load use the scalar cache, which no acquire
-            # invalidates.
+            # LLVM ignores fences and atomics when it decides that a load may use the scalar cache, which no
+            # acquire invalidates.
             self._clobber_memory()
 
     def _writes_back(self, order: Order, scope: Scope) -> bool:
@@ -119,7 +118,7 @@ class AmdgpuEmitter(GpuEmitter):
         return order.releases and narrowest is not None and scope >= narrowest
 
     def _release_first(self, write: Instruction) -> Instruction:
-        """Split off a release that writes L2 back, for the sake of the wait that `_fence` adds."""
+        """Turn a release that writes L2 back into a separate fence, to get the wait that `_fence` adds."""
         if not self._writes_back(write.order, write.scope):
             return write
         self._fence(Order.RELEASE, write.scope)
@@ -160,7 +159,7 @@ class AmdgpuEmitter(GpuEmitter):
         self._fence(Order.ACQ_REL, Scope.SYSTEM)
 
     def _meet(self, intrinsic: str, scope: Scope) -> None:
-        """The barrier instructions order no memory by themselves."""
+        """A barrier between two fences, since the barrier instructions order no memory by themselves."""
         self._fence(Order.RELEASE, scope)
         self.call("void", intrinsic)
         self._fence(Order.ACQUIRE, scope)

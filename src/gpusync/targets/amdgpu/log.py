@@ -20,7 +20,7 @@ from gpusync.targets.llvm_text import scalar
 WORD = 8
 
 ALARM = 0
-"""The address of a word of host memory that a failure sets, so that the host can look without a copy."""
+"""This word holds the address of a flag in host memory. A failure sets the flag, which the host polls."""
 USED = 1
 """How many words the prints have asked for, which may be more than there are."""
 STOPPING = 2

@@ -1,8 +1,8 @@
-"""Rewrite what an AMD thread cannot do by itself: print, fail, leave from a helper, size its shared memory.
+"""Lower what AMD has no instruction for: print, fail, exit from a helper, the size of shared memory.
 
-A wave ends as a whole, so an exit travels up through the helpers as one more result. A trap would stop the
-launch, but HIP may end the process over one. So a thread that fails logs why and exits, and any thread that
-could be waiting for it looks at the log on each turn.
+A wave can only end as a whole, so a thread's exit is returned through the helpers as one more result. A trap
+would stop the launch, but HIP may then end the process. So a thread that fails logs why and exits, and any
+thread that could be waiting for it checks the log each time that it polls.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from dataclasses import replace
 from gpusync.ir.attributes import Comparison
 from gpusync.ir.builder import Builder
 from gpusync.ir.flow import loops
-from gpusync.ir.ops import ALL_LANES, Op
+from gpusync.ir.ops import ALL_LANES, ATOMIC_READS, Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register, Value
 from gpusync.ir.rewrite import Rule, rewrite
 from gpusync.ir.types import Pointer, Space, Type, bool_, uint32, uint64
@@ -23,7 +23,6 @@ LAUNCH_PARAMETERS: tuple[Type, ...] = (Pointer(Space.GLOBAL), uint32, uint32)
 """The log, the number of this kernel's first message, and the bytes of dynamic shared memory."""
 
 NEED_LAUNCH_PARAMETERS = (Op.PRINT, Op.FAIL, Op.DYNAMIC_SHARED_BYTES)
-ATOMIC_READS = (Op.ATOMIC_LOAD, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
 
 
 def rewrite_threads(program: Program) -> tuple[Program, list[Instruction]]:
@@ -37,7 +36,7 @@ def rewrite_threads(program: Program) -> tuple[Program, list[Instruction]]:
 
     def rule_for(function: Function, builder: Builder) -> Rule:
         thread = _Thread(builder, function is not program.kernel, [Register(type_) for type_ in added])
-        # Branches are seen as copies, so they are known by their place.
+        # The rule is given copies of the branches, so it matches them to the originals by their order.
         failing = iter(
             [_failing_arm(block) for block in function.blocks if block.instructions[-1].op is Op.BRANCH]
         )
@@ -116,11 +115,15 @@ class _Thread:
             self._exit()
 
     def stop_before_branching(self, condition: Value, failing: bool) -> None:
-        """A lane that leaves a loop runs no further until the others have, and they may be waiting for it."""
+        """Tell the other lanes to stop, just before a branch to a FAIL.
+
+        A lane that leaves a loop runs no further until the others have left it, and they may be waiting for
+        it.
+        """
         builder = self._builder
         with builder.when(builder.compare(Comparison.EQ, condition, Constant(bool_, failing))):
             self.log.stop()
-        # No instruction, but it keeps LLVM from joining the two branches.
+        # This emits no instruction, but keeps LLVM from merging the two branches.
         builder.emit(Op.SYNC_LANE, Constant(uint64, ALL_LANES))
 
     def _exit(self) -> None:

@@ -21,7 +21,7 @@ WHOLE_WAVE = Constant(uint64, ALL_LANES)
 SLEEP_STEP = 32
 """Nanoseconds in a step of `s_sleep`, which is 64 cycles at about 2 GHz."""
 LONGEST_SLEEP = 127 * SLEEP_STEP
-NAP = 4 * SLEEP_STEP
+SHORT_SLEEP = 4 * SLEEP_STEP
 LONGEST_HINT = 1_000_000
 """The most nanoseconds that any GPU target sleeps at once."""
 
@@ -51,19 +51,19 @@ def _rule(builder: Builder, instruction: Instruction) -> None:
     if not _needs_loop(instruction):
         builder.append(instruction)
     elif instruction.op is Op.SLEEP:
-        _nap_repeatedly(builder, instruction.operands[0])
+        _sleep_repeatedly(builder, instruction.operands[0])
     else:
         _reduce_each_mask(builder, instruction)
 
 
-def _nap_repeatedly(builder: Builder, nanoseconds: Value) -> None:
+def _sleep_repeatedly(builder: Builder, nanoseconds: Value) -> None:
     slept, again, done = Register(uint32), Block(), Block()
     wanted = builder.binary(Op.MIN, nanoseconds, LONGEST_HINT)
     builder.move(slept, Constant(uint32, 0))
     builder.jump(again)
     builder.start(again)
-    builder.emit(Op.SLEEP, Constant(uint32, NAP))
-    builder.move(slept, builder.binary(Op.ADD, slept, NAP))
+    builder.emit(Op.SLEEP, Constant(uint32, SHORT_SLEEP))
+    builder.move(slept, builder.binary(Op.ADD, slept, SHORT_SLEEP))
     builder.branch(builder.compare(Comparison.LT, slept, wanted), again, done)
     builder.start(done)
 

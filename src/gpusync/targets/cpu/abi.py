@@ -19,7 +19,7 @@ SHARED_ALIGNMENT = 1024
 TENSOR_MEMORY_AT = 1 << 18
 """Where a block's tensor memory lies in its window: past all shared memory that a launch may have."""
 JUNK = 0xDEADBEEF_DEADBEEF
-"""What a shuffle from an absent lane gives in a plain run. Zero would let a wrong sum look right."""
+"""What a shuffle from an absent lane gives in an unchecked run. Zero would let a wrong sum look right."""
 FULL_TANK = 8192
 """How many loop back edges a thread may take before it must call `Launch.check_in`."""
 
@@ -43,7 +43,7 @@ class Wait(IntEnum):
     CLUSTER_WAIT = 9
     LANE_MASK = 10
     ACTIVE_LANES = 11
-    """`operand` is the position. Only the lanes at a wave's lowest one are answered."""
+    """`operand` is the position from `ir/lockstep.py`. Only the lanes at a wave's lowest position resume."""
     SYNC_LANE = 12
     BALLOT = 13
     SHUFFLE = 14

@@ -1,4 +1,4 @@
-"""Compile a front end's long arithmetic routines apart, with the vectoriser, whatever their kernel's effort.
+"""Compile a front end's long arithmetic routines separately, and always with the vectoriser.
 
 A matrix product spends nearly all its time in one such routine, and its kernel is too large to optimise.
 """
@@ -17,7 +17,7 @@ from gpusync.targets.cpu import jit
 from gpusync.targets.cpu.emitter import HostEmitter
 
 LONG = 500
-"""In instructions."""
+"""A routine is long if it has more instructions than this."""
 
 
 class Routine(NamedTuple):
@@ -27,11 +27,11 @@ class Routine(NamedTuple):
 
 
 ROUTINES: dict[int, Routine] = {}
-"""Those that have been loaded, by address."""
+"""The routines that have been loaded, by address."""
 
 
 def with_arithmetic_apart(program: Program) -> Program:
-    """The program without those routines. Its calls of them are changed in place, to calls of addresses."""
+    """The program without its long routines. Calls of them are changed in place, to calls of addresses."""
     addresses = {each: _address(each) for each in program.helpers if _is_long_arithmetic(each)}
     for block in (block for function in program.functions for block in function.blocks if addresses):
         for index, call in enumerate(block.instructions):

@@ -5,19 +5,19 @@ survive a pause; they are stored where they are assigned and loaded where they a
 linearly with the number of pauses. LOCALS holds its local variables. A callee's part of each follows its
 caller's, and a call that may suspend is itself a pause, which is resumed by making the call again.
 
-A function that may suspend or exit returns one more result, first: whether it did.
+A function that may suspend or exit gets a new first result, which says whether it did.
 """
 
 from __future__ import annotations
 
 import heapq
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
 from gpusync.ir.attributes import Invariance, Storage
 from gpusync.ir.builder import Builder
-from gpusync.ir.flow import CallGraph, Liveness
+from gpusync.ir.flow import CallGraph, Liveness, assigned_once
 from gpusync.ir.layout import RAW
 from gpusync.ir.ops import Op
 from gpusync.ir.program import (
@@ -96,7 +96,7 @@ class _Frame:
     def __init__(self, function: Function, suspending: set[Function], alignment: int) -> None:
         live = Liveness(function, lambda each: each.op is Op.SUSPEND or each.callee in suspending)
         self.at_entry = set(live.before(function.blocks[0]))
-        self.definitions = _repeatable(function, self.at_entry)
+        self.definitions = _repeatable(function, assigned_once(function) - self.at_entry)
         needed = [register for register in live.across_pauses if register not in CONTEXT]
         self.repeated = {register for register in needed if register in self.definitions}
         self.offsets, end = _slots([r for r in needed if r not in self.repeated], live.lifetimes())
@@ -117,7 +117,7 @@ def _slots(
 ) -> tuple[dict[Register, int], int]:
     """Give each register an offset after the resume point, and give their end.
 
-    Registers whose lifetimes are apart share a slot, so that more threads' frames fit in the cache.
+    Registers whose lifetimes do not overlap share a slot, so that more threads' frames fit in the cache.
     """
     offsets, end = {}, uint32.size
     slots: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
@@ -133,9 +133,8 @@ def _slots(
     return offsets, end
 
 
-def _repeatable(function: Function, unassigned: set[Register]) -> dict[Register, Instruction]:
-    """The registers that only ever hold one value, which is cheap to work out again from CONTEXT."""
-    assignments = Counter(result for instruction in function.instructions() for result in instruction.results)
+def _repeatable(function: Function, fixed: set[Register]) -> dict[Register, Instruction]:
+    """Those of the `fixed` registers that are cheap to compute again from CONTEXT, with their definitions."""
     costs: dict[Register, int] = dict.fromkeys(CONTEXT, 0)
     definitions = {}
     for instruction in function.instructions():
@@ -146,7 +145,7 @@ def _repeatable(function: Function, unassigned: set[Register]) -> dict[Register,
         for operand in instruction.operands:
             if isinstance(operand, Register):
                 cost += costs.get(operand, REPEAT_LIMIT)
-        if cost <= REPEAT_LIMIT and assignments[result] == 1 and result not in unassigned:
+        if cost <= REPEAT_LIMIT and result in fixed:
             costs[result], definitions[result] = cost, instruction
     return definitions
 

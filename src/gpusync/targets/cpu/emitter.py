@@ -11,7 +11,7 @@ from gpusync.targets.llvm_text import NARROW_FLOAT, Emitter, scalar, symbol_name
 
 
 class HostEmitter(Emitter):
-    """The first `exported` functions are visible outside."""
+    """The program's first `exported` functions are visible to the loader."""
 
     target_name = "the CPU"
 

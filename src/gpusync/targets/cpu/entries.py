@@ -56,7 +56,7 @@ def warp_entry(kernel: Resumable) -> Program:
 
 
 def block_entry(kernel: Resumable, lanes: int) -> Program:
-    """`void run(Block *, int32 *fuel)` runs a block of a kernel that never suspends, up to any failure."""
+    """`void run(Block *, int32 *fuel)` runs a block of a kernel that never suspends, until a thread fails."""
     fuel, index = Register(RAW), Register(uint32)
     builder = Builder(Function("run", [BLOCK, fuel]))
     builder.move(THREAD, builder.convert(builder.address_of(thread_variable()), RAW))

@@ -21,10 +21,11 @@ _NUMBERS = itertools.count()
 
 
 class Address(int):
-    """An address in this process. As a constant it stays out of a kernel's text, which is therefore the
-    same in every process, and is given to the code when that is loaded.
+    """An address in this process, which the loader fills in.
 
-    A sum with one is a plain number, so a kernel that is to be cached must make such sums in its own code.
+    It stays out of a kernel's text, so the text is the same in every process and can be cached.
+
+    Adding to it in Python gives a plain int, so a cached kernel must make such sums in its own code.
     """
 
 

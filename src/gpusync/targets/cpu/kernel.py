@@ -22,8 +22,8 @@ from gpusync.targets.cpu.fused_lanes.phases import fuse_lanes
 from gpusync.targets.cpu.lockstep import in_lockstep
 from gpusync.targets.cpu.loops import Loops, lower_pause
 from gpusync.targets.cpu.operations import Lowering, vector_bytes
-from gpusync.targets.cpu.ranges import with_row_checks
 from gpusync.targets.cpu.records import BLOCK, Record, this_thread
+from gpusync.targets.cpu.row_checks import with_row_checks
 from gpusync.targets.cpu.row_guards import with_row_guards
 from gpusync.targets.cpu.variables import MODULE_MEMORY
 from gpusync.targets.target import Code, Limits, Target
@@ -48,7 +48,7 @@ class HostKernel(Code):
     frame_bytes: int
     local_bytes: int
     shared_end: int
-    """Where the last of a block's static variables ends in its window, be that tensor memory."""
+    """Where the last of a block's static variables ends in its window, counting tensor memory."""
     polls: bool = False
     """Whether a thread may wait in a loop for another."""
     fused: bool = False
@@ -72,7 +72,7 @@ class HostKernel(Code):
 
 
 def compile_resume(lowering: Lowering, lowered: Program) -> HostKernel:
-    """What the lowering has given, as `void resume(Thread *)`."""
+    """Compile the program that `lowering` has made, with the entry `void resume(Thread *)`."""
     kernel = make_resumable(lowered, lowering.max_depth, lowering.gathers_locals)
     return _emit(entries.thread_entry(kernel), lowering, kernel)
 
@@ -144,7 +144,7 @@ class _RunLowering(Lowering):
 
     def lower_load(self, instruction: Instruction) -> None:
         if instruction.symbol:
-            # The variable is unset, and the host's LLVM would drop the code that its value leads to.
+            # This stands for an unset variable. Give it 0, or LLVM would drop the code that depends on it.
             self.builder.move(instruction.results[0], Constant(uint64, 0))
             return
         if size := vector_bytes(instruction):
@@ -183,8 +183,7 @@ class _RunLowering(Lowering):
             super().lower_suspend(instruction)
 
     def reporting_thread(self) -> Value:
-        """A copy of the `Thread`, since LLVM keeps the original in registers only if its address never
-        escapes."""
+        """A copy of the `Thread`. LLVM keeps the original in registers only if its address never escapes."""
         pointer = self.builder.value(
             Op.ADDRESS_OF, Pointer(Space.LOCAL), variable=entries.thread_variable(), attribute=Storage.STACK
         )

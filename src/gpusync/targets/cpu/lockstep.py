@@ -20,7 +20,7 @@ from gpusync.ir.types import uint32, uint64
 from gpusync.targets.cpu.loops import Loops
 
 _CALLED_AT = Register(uint32)
-"""What the calls that a function is in add to its positions. In the kernel it stays zero."""
+"""A helper's parameter: the position of its call, which is added to its own positions. 0 in the kernel."""
 
 
 def _meets(instruction: Instruction) -> bool:
@@ -38,7 +38,7 @@ def _shuffle_or_zero(builder: Builder, shuffle: Instruction) -> None:
 
 
 def in_lockstep(program: Program) -> Program:
-    """The program itself, if its lanes never meet as a wave."""
+    """A copy whose waves stay in step, or the program itself if its lanes never meet as a wave."""
     if not any(map(_meets, program.instructions())):
         return program
     # A lane that polls must wait in each round too, or it would hold up the earlier lane that it waits for.

@@ -12,14 +12,13 @@ from gpusync.ir.builder import Builder
 from gpusync.ir.flow import CallGraph, Edge, predecessors, reachable
 from gpusync.ir.fuel import unbounded_edges, with_pauses
 from gpusync.ir.layout import RAW
-from gpusync.ir.ops import Op
+from gpusync.ir.ops import ATOMIC_READS, Op
 from gpusync.ir.program import Constant, Instruction, Program, Register
 from gpusync.ir.rewrite import rewrite
 from gpusync.ir.types import UNSIGNED, Scalar, int32, uint32, uint64
 from gpusync.targets.cpu.abi import FULL_TANK, Wait
 from gpusync.targets.cpu.records import BLOCK, FUEL, stop, this_launch, this_thread
 
-ATOMIC_READS = (Op.ATOMIC_LOAD, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
 SIGNS_OF_WAITING = (Op.SLEEP, Op.AWAIT, Op.CLOCK, Op.TIMER, Op.FENCE, Op.MEMORY_FENCE)
 BUSY_ROUNDS = 64
 SPIN_ROUNDS = 4
@@ -32,7 +31,7 @@ class Loops:
         self._program = program
         self._edges = {function: unbounded_edges(function) for function in program.functions}
         self.polling: set[Edge] = set()
-        """The back edges of those that may."""
+        """The back edges of the loops that may wait for another thread."""
         self._reads: set[Register] = set()
         """The results of atomics that the program uses, if it has a polling loop."""
         if any(self._edges.values()):

@@ -1,4 +1,4 @@
-"""Word what a PRINT, PRINTF or FAIL has to say."""
+"""Format the text of a PRINT, PRINTF or FAIL."""
 
 from __future__ import annotations
 

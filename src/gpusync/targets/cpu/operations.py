@@ -58,7 +58,7 @@ from gpusync.targets.cpu.variables import function_address
 
 MAX_DEPTH = 1000
 MAX_LOCAL_BYTES = 512 * 1024
-"""For one thread, as on NVIDIA GPUs."""
+"""The most local memory for one thread, as on NVIDIA GPUs."""
 DEPTH = Register(uint32)
 """A recursive function's parameter: how many calls of such functions are under way."""
 
@@ -75,7 +75,7 @@ def vector_bytes(instruction: Instruction) -> int:
 
 
 class Lowering:
-    """One program's way to host IR. Each `lower_<op>` method returns its instruction's result, if any.
+    """Lowers one program to host IR. Each `lower_<op>` method returns its instruction's result, if any.
 
     `address_of` places global variables. `shared_gap` bytes are left after each shared variable.
     """
@@ -228,7 +228,7 @@ class Lowering:
         return Constant(bool_, True)
 
     def lower_cancel_cluster(self, instruction: Instruction) -> Value:
-        """A request may always fail, and then every cluster runs by itself."""
+        """The ISA lets any cancellation fail, so all do, and every cluster runs."""
         return Constant(uint64, 0)
 
     def lower_is_local(self, instruction: Instruction) -> Value:
@@ -368,8 +368,7 @@ class Lowering:
     lower_printf = lower_print
 
     def lower_fail(self, instruction: Instruction) -> None:
-        """Jump to the function's one call that reports failures. Bounds checks make too many for a call
-        each."""
+        """Jump to the function's one call that reports failures. A call for each would compile slowly."""
         builder = self.builder
         self._pass_values(instruction.operands)
         builder.move(self._failed_site, self.site(instruction))

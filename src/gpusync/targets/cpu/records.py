@@ -16,8 +16,7 @@ PARAMETERS = Register(RAW)
 FUEL = Register(RAW)
 """Points to an int32: how many more back edges may be taken before the next check-in."""
 CONTEXT = (THREAD, BLOCK, PARAMETERS, FUEL)
-"""Any pass may read these registers in any function, since `Lowering` makes them every function's first
-parameters."""
+"""Any pass may read these in any function, since `Lowering` makes them its first parameters."""
 
 
 class Record:

@@ -1,30 +1,29 @@
 """Test a whole row of threads' addresses at once, so that LLVM can vectorise a guarded kernel.
 
 If an address grows by the same stride from each thread to the next, and one array holds the first thread's
-access and the last's, it holds them all. As in `ranges.py`, the kernel gets a second body that lacks those
-guards, and a test that chooses it.
+access and the last's, it holds them all. As in `row_checks.py`, the kernel gets a second body that lacks
+those guards, and a test that chooses it.
 """
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import replace
 
 from gpusync.ir.attributes import Axis, Invariance
 from gpusync.ir.builder import Builder
-from gpusync.ir.flow import Liveness, back_edges
+from gpusync.ir.flow import back_edges, fixed_registers
 from gpusync.ir.guards import Guards, size_of
 from gpusync.ir.numbers import Code, Num
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.origins import pointer_origins
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Value
 from gpusync.ir.types import SIGNED, Pointer, Space, bool_, int64, uint32, uint64
-from gpusync.targets.cpu.ranges import MOST_INSTRUCTIONS, VECTORISABLE
+from gpusync.targets.cpu.row_checks import MOST_INSTRUCTIONS, VECTORISABLE
 
 LONGEST_STRIDE = 1 << 16
 _UNIFORM = (Op.PARAMETERS, Op.BLOCK_ID, Op.NUM_THREADS, Op.NUM_BLOCKS)
-_KEEPING = (Op.MOVE, Op.CONVERT, Op.BITCAST)
-_ARITHMETIC = (*_KEEPING, Op.OFFSET, Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.AND, Op.OR, Op.XOR, Op.MIN, Op.MAX)
+_COPIES = (Op.MOVE, Op.CONVERT, Op.BITCAST)
+_ARITHMETIC = (*_COPIES, Op.OFFSET, Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.AND, Op.OR, Op.XOR, Op.MIN, Op.MAX)
 """These are defined for any operands, so the test may compute them where the kernel would not."""
 
 
@@ -57,9 +56,8 @@ def with_row_guards(program: Program, guards: Guards) -> Program | None:
         stride, first = row.strides[pointer], code.address(at_first[pointer])
         lowest = first if stride >= 0 else code.address(at_last[pointer])
         extent, writes = last.to(uint64) * abs(stride) + size, access.op is Op.STORE
-        is_safe &= guards.memory.holds(lowest, extent, writes, origins.get(pointer)) & (first & size - 1).eq(
-            0
-        )
+        is_held = guards.memory.holds(lowest, extent, writes, origins.get(pointer))
+        is_safe &= is_held & (first & size - 1).eq(0)
         # LLVM sees that these are consecutive only if they are offsets from one pointer.
         pointers[access] = code.offset(at_first[pointer], (thread * stride).value)
 
@@ -95,12 +93,11 @@ class _Row:
     def __init__(self, kernel: Function) -> None:
         self.strides: dict[Value, int] = {}
         self.widened: list[Value] = []
-        """A number that has wrapped grows evenly in its own width, and so only these can break a stride."""
+        """The results of widening. Arithmetic that wraps keeps its stride, so only these can break one."""
         self._definitions: list[Instruction] = []
-        assignments = Counter(result for each in kernel.instructions() for result in each.results)
-        unassigned = set(Liveness(kernel).before(kernel.blocks[0]))
+        fixed = fixed_registers(kernel)
         for each in kernel.instructions():
-            if len(each.results) != 1 or assignments[result := each.results[0]] > 1 or result in unassigned:
+            if len(each.results) != 1 or (result := each.results[0]) not in fixed:
                 continue
             stride = self._stride(each)
             if stride is not None and abs(stride) <= LONGEST_STRIDE:
@@ -125,7 +122,7 @@ class _Row:
             return strides[0] << factor if op is Op.SHL or not strides[0] else None
         if not any(strides):
             return 0 if op in _ARITHMETIC or instruction.attribute is Invariance.BLOCK else None
-        if op in (*_KEEPING, Op.OFFSET, Op.ADD):
+        if op in (*_COPIES, Op.OFFSET, Op.ADD):
             return sum(strides)
         if op is Op.MUL and factor is not None:
             return strides[0] * factor

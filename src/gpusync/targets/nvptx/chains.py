@@ -1,7 +1,7 @@
 """Cut long chains of integer arithmetic, on which LLVM's NVPTX back end would take quadratic time.
 
-Its strength reduction writes each integer as a sum over all that the integer was computed from. It cannot see
-through a `freeze`, which becomes no instruction.
+Its strength reduction expresses each integer as a sum over everything that it was computed from. A `freeze`
+stops that search, and costs no instruction.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ _ARITHMETIC = re.compile(r"(%[\w.]+) = ((?:add|sub|mul|shl) (?:n[us]w )*(i\d+) (
 
 
 def cut_chains(optimised: str) -> str:
-    """Freeze each value that ends a chain of `LONGEST` operations. The optimiser would undo this."""
+    """Freeze each value that ends a chain of `LONGEST` operations. Optimising again would undo this."""
     lengths: dict[str, int] = {}
 
     def cut(line: re.Match[str]) -> str:

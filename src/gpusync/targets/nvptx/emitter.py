@@ -1,7 +1,7 @@
 """NVIDIA's own operations as LLVM text.
 
-Whatever orders memory is inline PTX, which LLVM neither looks into nor moves an access across. Its own
-`atomicrmw` loses the order and scope, and it takes `bar.warp.sync` to leave memory alone.
+Whatever orders memory is inline PTX, which LLVM neither looks into nor moves an access across. LLVM's own
+`atomicrmw` loses the order and scope, and its `bar.warp.sync` is declared not to touch memory.
 """
 
 from __future__ import annotations
@@ -139,7 +139,7 @@ class NvptxEmitter(GpuEmitter):
         return "0"
 
     def lower_cluster_arrive(self, instruction: Instruction) -> None:
-        # An arrival releases and a wait acquires by default. To say so would need PTX 8.0.
+        # An arrival releases and a wait acquires by default. Spelling that out would need PTX 8.0.
         self.inline("void", ["barrier.cluster.arrive"], attributes="convergent")
 
     def lower_cluster_wait(self, instruction: Instruction) -> None:
@@ -230,8 +230,8 @@ class NvptxEmitter(GpuEmitter):
     def _match_bits(self, mask: Value, value: Value, bits: Value) -> str:
         """A ballot for each bit. Written out, since LLVM's form of it takes twice the instructions.
 
-        The integer unit limits its speed. So the idle multiplier inverts a ballot, as `members - votes`.
-        Its factor of -1 is hidden from ptxas, which would turn the product back into a subtraction.
+        The integer unit is the bottleneck, so a ballot is inverted on the idle multiplier, as `votes * -1 +
+        members`. The -1 is hidden from ptxas, which would turn the product back into a subtraction.
         """
         assert isinstance(bits, Constant)
         lines = [".reg .pred is_set", ".reg .b32 bit, members, votes<32>"]
@@ -292,7 +292,7 @@ class NvptxEmitter(GpuEmitter):
         return super().widen_float(source, bits)
 
     def _to_float8(self, target: Scalar, number: str) -> str:
-        """`cvt` can only saturate. The bits after those of the largest number stand for an overflow."""
+        """`cvt` can only saturate, so an overflow adds 1 to the bits, which gives infinity or NaN."""
         self.ptx = max(self.ptx, self.chip.float8_ptx)
         name, overflows = FLOAT8_PAIRS[target]
         pair = self._pure("i16", f"cvt.rn.satfinite.{name}.f32 $0, $1, $1", f"float {number}")
@@ -310,7 +310,7 @@ class NvptxEmitter(GpuEmitter):
     def lower_convert(self, instruction: Instruction) -> str:
         (value,), target = instruction.operands, instruction.results[0].type
         if value.type is float32 and isinstance(target, Scalar) and target.is_integer and target.bits == 32:
-            # This one saturates and turns NaN to 0 as it is, which LLVM does not know.
+            # PTX's conversion already saturates and turns NaN into 0, which LLVM does not know.
             return self.call("i32", f"llvm.nvvm.f2{'i' if target.is_signed else 'ui'}.rz", self.typed(value))
         return super().lower_convert(instruction)
 

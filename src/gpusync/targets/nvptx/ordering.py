@@ -59,7 +59,7 @@ def access(op: Op, order: Order, scope: Scope, chip: Chip) -> list[str]:
 
 
 def fence(order: Order, scope: Scope, chip: Chip) -> list[str]:
-    """For every space. `sync_restrict` would leave out a flag in global memory, which we promise to order."""
+    """A fence for all spaces. `sync_restrict` would not order a flag in global memory, as we promise to."""
     if scope is Scope.THREAD:
         return []
     return _at_scope((ONE_WAY_FENCE if chip.has_one_way_fences else FENCE)[order], scope, chip)

@@ -18,7 +18,7 @@ from gpusync.targets.nvptx.shifts import hide_guards, shifts_by_a_variable
 from gpusync.targets.nvptx.unrolling import FULL_UNROLL
 
 SHORT, LONG = 100, 2000
-"""Instructions of the IR."""
+"""The instructions in a program that is short enough for QUICK_PASSES, and long enough for `cut_chains`."""
 QUICK_PASSES = ("sroa", "instruction_combine", "simplify_cfg")
 UNRESOLVED_POINTERS = (Pointer(Space.GENERIC), Pointer(Space.LOCAL))
 
@@ -37,7 +37,7 @@ def to_ptx(emitter: NvptxEmitter) -> str:
     else:
         machine = _machine(emitter.chip, 2)
         if emitter.unrolled:
-            # The whole pipeline would print a warning for each request that it cannot meet.
+            # Unroll now and drop the requests that remain, for each of which LLVM would print a warning.
             text = machine.simplified(text).replace(FULL_UNROLL, '!{!"unmet"}')
         module = machine.parse(text, [libdevice(emitter.library_calls)] if emitter.library_calls else [])
         machine.optimise(module)
@@ -52,7 +52,7 @@ def to_ptx(emitter: NvptxEmitter) -> str:
 
 
 def _is_straightforward(program: Program) -> bool:
-    """Short, with no loop, call, stack or integer division: ptxas then does all else that LLVM would."""
+    """Whether it is short, with no loop, call, stack or integer division. ptxas then optimises it enough."""
     instructions = list(program.instructions())
     if len(instructions) > SHORT or program.helpers or loops(program.kernel):
         return False

@@ -12,7 +12,7 @@ from gpusync.targets.nvptx.emitter import NvptxEmitter
 VALUES_IN_ONE_CALL = 16
 """vprintf takes 32 arguments, and a float needs two."""
 
-# The double nearest to the shortest decimal that rounds to a float32. Nine digits show it, less their zeros.
+# The double nearest to the shortest decimal that rounds to a given float32. `%.9g` prints that decimal.
 SHORTEST_FLOAT32 = """
 define internal double @shortest(float %number) noinline {
 entry:

@@ -57,8 +57,9 @@ def _rule(builder: Builder, instruction: Instruction) -> None:
 
 
 def _add_by_swapping(builder: Builder, update: Instruction, retry: Block) -> None:
-    """The read is itself an update with the add's order, so a sum that changes nothing is finished there.
+    """Add in a compare-and-swap loop.
 
+    The first read is itself an update with the add's order, so an add that changes nothing is complete there.
     Adding zero, which is common, then never has to retry.
     """
     pointer, addend = update.operands

@@ -157,6 +157,6 @@ def atomic_cas(
 ) -> Value:
     """Write `value` if the element has the bits of `expected`, and return the old value.
 
-    One that fails keeps only the acquire half of its order.
+    A swap that fails has only the acquire half of its order.
     """
     return _on_either(context, Op.ATOMIC_CAS, array, index, expected, value, order, scope)

@@ -25,7 +25,7 @@ from gpusync.ir.types import Pointer, Space, bool_, int64, uint32, uint64
 
 VECTOR_BYTES = 16
 LARGEST = {Space.SHARED: 1 << 20, Space.LOCAL: 1 << 18}
-"""In bytes. A launch holds shared memory to its device's own, lower limit."""
+"""The most bytes in one array. A launch also checks shared memory against its device's lower limit."""
 
 
 def _static_array(
@@ -58,7 +58,7 @@ def shared_array(context: Context, shape: Value, dtype: Value) -> Value:
 
 @primitive
 def arbitrary_shared_array(context: Context, shape: Value, dtype: Value) -> Value:
-    """For the library, a shared array whose junk cancels out, so that the checker lets it be used."""
+    """For the library, a shared array whose initial junk cancels out, so the checker lets it be read."""
     return _static_array(context, Space.SHARED, shape, dtype, counts_as_set=True)
 
 

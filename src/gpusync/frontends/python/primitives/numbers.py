@@ -65,14 +65,14 @@ def bitcast(context: Context, value: Value, dtype: Value) -> Value:
 
 @primitive
 def fma(context: Context, a: Value, b: Value, c: Value) -> Value:
-    """`a * b + c`, rounded once. Written out, the two are never fused."""
+    """`a * b + c`, rounded once. The operators `*` and `+` themselves are never fused."""
     return float_function(context, "fma", (a, b, c))
 
 
 @primitive
 def static_range(context: Context, *bounds: Value) -> Value:
-    """A `range` that is unrolled, so that its variable is a constant in each pass."""
+    """A `range` that is unrolled, so that its variable is a constant in each iteration."""
     numbers = fold(range, *(require_known_integer(bound, "a bound of static_range") for bound in bounds))
     if numbers[MOST_UNROLLED:]:
-        raise CompileError(f"static_range unrolls at most {MOST_UNROLLED:,} passes", fix="use range")
+        raise CompileError(f"static_range unrolls at most {MOST_UNROLLED:,} iterations", fix="use range")
     return tuple(numbers)

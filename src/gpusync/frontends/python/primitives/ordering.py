@@ -47,17 +47,18 @@ def _for_each(
         return
     if isinstance(given, Order | Scope) and not isinstance(given, enumeration):
         raise CompileError(
-            f"{type(given).__name__}.{given.name} is no {noun}", fix="the order comes before the scope"
+            f"{type(given).__name__}.{given.name} is not a valid {noun}",
+            fix="the order comes before the scope",
         )
     if enumeration is Scope and type(given) in (int, bool):
         # To clang and libcu++, 0 is the widest scope. To `Scope` it is the narrowest.
         raise CompileError(
-            f"the number {given} is no scope, since compilers number scopes differently", fix=fix
+            f"the number {given} is not a valid scope, since compilers number scopes differently", fix=fix
         )
     key = given if isinstance(given, str) else known_integer(given)
     choice_named = next((choice for choice in enumeration if key in (choice, choice.name.lower())), None)
     if choice_named is None:
-        raise CompileError(f"{describe(given)} is no {noun}", fix=fix)
+        raise CompileError(f"{describe(given)} is not a valid {noun}", fix=fix)
     if choice_named not in valid:
         raise CompileError(f'{user} cannot have {noun} "{choice_named.name.lower()}"', fix=fix)
     emit(choice_named)
@@ -83,7 +84,7 @@ def ordered(context: Context, op: Op, order: Value, scope: Value, *operands: Ope
 def fence(context: Context, order: Value = "seq_cst", scope: Value = "system", space: str = "all") -> None:
     """Order this thread's accesses to `space` as seen from `scope`. Waits for no other thread."""
     if not isinstance(space, str) or space not in FENCE_SPACES:
-        raise CompileError(f"{describe(space)} is no space", fix=_one_of(list(FENCE_SPACES)))
+        raise CompileError(f"{describe(space)} is not a valid space", fix=_one_of(list(FENCE_SPACES)))
     ordered(context, Op.FENCE, order, scope, space=FENCE_SPACES[space])
 
 

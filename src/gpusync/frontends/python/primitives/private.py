@@ -46,7 +46,7 @@ def has_checks(context: Context) -> Value:
 
 @primitive
 def unnested(context: Context, array: Array, message: str, fix: str) -> Value:
-    """A manager that refuses, at compile time, to be entered again for the same array within its block."""
+    """A context manager that is a compile error if it is nested in another for the same array."""
 
     def run(block: Callable[[Value], None]) -> None:
         outer = context.entered
@@ -63,7 +63,7 @@ def unnested(context: Context, array: Array, message: str, fix: str) -> Value:
 
 @primitive
 def reserving(context: Context, array: Array, entered: Value, message: str) -> Value:
-    """A manager that gives `entered`, and has a contiguous array to itself until its block ends.
+    """A context manager that gives `entered`, and reserves a contiguous array until its block ends.
 
     Where the target checks, it fails if an enclosing one has reserved any of the same bytes.
     """
@@ -104,7 +104,7 @@ def is_argument(context: Context, array: Array) -> Value:
 
 @primitive
 def block_singleton(context: Context, set_up: Value, name: str, length: int, dtype: Value) -> Value:
-    """The kernel's one shared array for `set_up`, which the whole block passes to it as the kernel starts."""
+    """A shared array that the kernel has only one of. The whole block calls `set_up` on it at the start."""
     item = require_dtype(dtype)
     if set_up not in context.singletons:
         variable = Variable(name, Space.SHARED, length * item.size, item.size, item.size, (length,))

@@ -62,7 +62,7 @@ def num_lanes(context: Context) -> Value:
 def _mask(context: Context, mask: Value) -> Operand:
     if isinstance(mask, bool) or (isinstance(mask, Number) and mask.dtype is bool_):
         raise CompileError(
-            "a bool is no mask", fix="unlike in CUDA, the mask comes last, and may be left out"
+            "a bool cannot be a mask", fix="unlike in CUDA, the mask comes last, and may be left out"
         )
     return integer_operand(context.builder, ALL_LANES if mask is None else mask, uint64, "a mask")
 
@@ -87,7 +87,7 @@ def sync_lane(context: Context, mask: Value = None) -> None:
 
 @primitive
 def lane_mask(context: Context) -> Value:
-    """The lanes that happen to be here together. A warp may arrive in pieces, so this is no membership."""
+    """The lanes that happen to be here together. Others on the same path may come earlier or later."""
     return Number(context.builder.value(Op.LANE_MASK, uint64))
 
 

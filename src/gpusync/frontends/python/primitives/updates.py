@@ -81,8 +81,8 @@ def _update_elements(
 ) -> tuple[Value, ...]:
     """Update adjacent elements in as few instructions as the target allows.
 
-    With a stronger order than relaxed each element's update is ordered with the next, which no vector
-    instruction promises.
+    With an order above relaxed, each element's update is ordered before the next, which no vector instruction
+    promises.
     """
     assert isinstance(start.type, Pointer)
     width = len(operands) if update is AtomicOp.ADD and is_relaxed(order) else 1
@@ -114,7 +114,7 @@ def _has_instruction(features: frozenset[str], update: AtomicOp, dtype: Scalar, 
 
 @function
 def _by_swapping(name: str, cell: Any, value: Any, bits: Any, order: Any, scope: Any) -> Any:
-    """An update, for targets with no instruction for it."""
+    """An update as a compare-and-swap loop, for targets that have no instruction for it."""
     old = atomic_load(cell, 0, "relaxed", scope)
     while True:
         if name == "add":

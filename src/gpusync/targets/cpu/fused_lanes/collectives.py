@@ -1,4 +1,4 @@
-"""Cut a kernel at each collective, and spell each lane operation as plain code around its cut.
+"""Cut a kernel at each collective, and write each lane operation as plain code around its cut.
 
 A collective is a barrier or a lane operation. The lanes will run one after another from each cut to the next.
 So before a cut each lane folds its value into TOTAL or writes it to its slot of POSTING, and after the cut it
@@ -79,7 +79,7 @@ class _Cutter:
         self._widened: dict[Variable, Variable] = {}
 
     def enter(self, function: Function, builder: Builder) -> Rule:
-        """Assign each register that the kernel may read first, so that no lane sees another lane's value."""
+        """Assign each register that may be read before it is set, so that no lane sees another's value."""
         self.builder = builder
         assigned = {result for instruction in function.instructions() for result in instruction.results}
         parameters = builder.function.parameters

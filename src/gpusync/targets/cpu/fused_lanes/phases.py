@@ -21,8 +21,10 @@ from gpusync.targets.cpu.operations import MAX_LOCAL_BYTES, local_bytes
 from gpusync.targets.cpu.records import CONTEXT, this_thread
 
 MOST_INSTRUCTIONS = 6000
-"""The largest fused kernel. Code that several cuts lead to is copied for each, and LLVM is slow on many
-loops."""
+"""The size of the largest fused kernel.
+
+Code that several cuts lead to is copied for each of them, and LLVM is slow on many loops.
+"""
 
 
 def fuse_lanes(program: Program, lanes: int) -> Program | None:
@@ -101,9 +103,9 @@ class _Warp:
         )
         absent = builder.convert(builder.binary(Op.SUB, Constant(int64, 64), count), uint64)
         builder.move(LIVE, builder.binary(Op.SHR, Constant(uint64, ALL_LANES), absent))
-        for board in (POSTING, collectives.LAST_POSTED):
-            pointer = builder.address_of(Variable("board", Space.LOCAL, 8 * lanes, 8))
-            builder.move(board, builder.convert(pointer, RAW))
+        for posting in (POSTING, collectives.LAST_POSTED):
+            pointer = builder.address_of(Variable("posting", Space.LOCAL, 8 * lanes, 8))
+            builder.move(posting, builder.convert(pointer, RAW))
 
     def slot(self, register: Register) -> Value:
         """Where the current lane keeps a varying register."""

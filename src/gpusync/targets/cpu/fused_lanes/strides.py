@@ -1,7 +1,7 @@
 """Make a warp's lanes take turns in a grid-stride loop, so that they walk through memory in order.
 
-A lane that ran such a loop to its end would touch a new cache line at every pass. So after each pass it
-waits at the collective or the end that follows the loop, and the warp goes round while a lane has more to do.
+A lane that ran such a loop to its end would touch a new cache line in every pass. So after each pass it waits
+at the next collective, or at the kernel's end. The warp then goes round again if any lane has more to do.
 """
 
 from __future__ import annotations
@@ -11,13 +11,11 @@ from dataclasses import replace
 
 from gpusync.ir.attributes import Comparison
 from gpusync.ir.builder import Builder
-from gpusync.ir.flow import back_edges, predecessors, reachable
+from gpusync.ir.flow import Edge, back_edges, predecessors, reachable
 from gpusync.ir.ops import ALL_LANES, Effect, Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register, Value
 from gpusync.ir.rewrite import rewrite
 from gpusync.ir.types import uint32, uint64
-
-Edge = tuple[Block, Block]
 
 
 def interleave_strides(program: Program) -> Program | None:
@@ -85,7 +83,7 @@ def _merge_ends(kernel: Function) -> Block:
 
 
 def _take_turns(kernel: Function, stop: Block, loops: list[Edge]) -> None:
-    """Put the test for another round at the start of `stop`."""
+    """Make the lanes wait at `stop` after each pass of these loops, and go round while any has more to do."""
     rest, choice = Block(stop.instructions), Block()
     pending = Register(uint32)  # The number, from 1, of the loop in which this lane has another pass to make.
     builder = Builder(kernel, choice)

@@ -1,8 +1,8 @@
 """Prove that a warp's live lanes reach each cut together, and find the registers in which they may differ.
 
 A lane that ends or fails is no longer live, so only blocks that can reach a cut matter. Lanes that load from
-one address get one value unless the kernel has a race. The proof must hold even then, so it relies only on
-loads that the first lane can make for all.
+one address get one value unless the kernel has a race. The proof must hold even with a race, so a load counts
+as uniform only if the first lane can make it on behalf of all.
 """
 
 from __future__ import annotations
@@ -10,10 +10,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gpusync.ir.flow import post_dominators, predecessors, reachable
-from gpusync.ir.ops import Effect, Op
+from gpusync.ir.ops import ATOMIC_READS, Effect, Op
 from gpusync.ir.program import Block, Function, Instruction, Register, Value
 from gpusync.targets.cpu.fused_lanes.collectives import LANE, is_cut
-from gpusync.targets.cpu.loops import ATOMIC_READS
 
 Graph = dict[Block, set[Block]]
 
@@ -21,13 +20,11 @@ Graph = dict[Block, set[Block]]
 class Uniformity(NamedTuple):
     varying: set[Register]
     common_loads: set[Instruction]
-    """The loads whose results count as uniform. The first lane to reach one must make it for the whole
-    warp."""
+    """The loads that count as uniform. The first lane to reach one makes it for the whole warp."""
 
 
 def prove_uniform(function: Function, masks: list[Value]) -> Uniformity | None:
-    """The kernel's `Uniformity`, or None if its lanes may reach different cuts or differ in one of
-    `masks`."""
+    """The kernel's `Uniformity`, or None if its lanes may reach different cuts or differ in a mask."""
     leading = reachable(filter(is_cut, function.blocks), predecessors(function))
     onward: Graph = {
         block: set() if is_cut(block) else leading.intersection(block.successors)

@@ -8,12 +8,11 @@ LLVM moves it out of the loop.
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import replace
 
 from gpusync.ir.attributes import Axis, Comparison
 from gpusync.ir.builder import Builder
-from gpusync.ir.flow import Liveness, back_edges
+from gpusync.ir.flow import back_edges, fixed_registers
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register, Value
 from gpusync.ir.types import bool_, int64, uint32, uint64
@@ -21,15 +20,13 @@ from gpusync.ir.types import bool_, int64, uint32, uint64
 MOST_INSTRUCTIONS = 1000
 VECTORISABLE = (Op.LOAD, Op.STORE)
 UNSAFE_EARLY = (Op.DIV, Op.REM, Op.SHL, Op.SHR, Op.LANE_ID, Op.ADDRESS_OF)
-"""These pure operations are not moved into the row's test. They may be undefined outside their own branch, or
-differ along a row."""
+"""Pure operations that the row's test leaves out: they vary along a row, or may be undefined there."""
 TRUE_BELOW = {Comparison.LT: True, Comparison.LE: True, Comparison.GT: False, Comparison.GE: False}
 """What a comparison gives when its left side is the smaller."""
 
 
 def with_row_checks(program: Program) -> Program | None:
-    """The kernel with its second body, or None unless it is free of loops and calls and has such
-    comparisons."""
+    """The kernel with its second body, or None if it has a loop, a call, or no such comparison."""
     kernel = program.kernel
     ops = [instruction.op for instruction in kernel.instructions()]
     is_plain = all(op.effect in (Effect.PURE, Effect.TERMINATOR) or op in VECTORISABLE for op in ops)
@@ -57,19 +54,18 @@ class _Row:
 
     def __init__(self, kernel: Function) -> None:
         self.checks: dict[Instruction, tuple[Value, Value, bool]] = {}
-        """For each comparison of an index with a bound: the index, the bound, and the result if the index is
-        lower."""
+        """For each comparison of an index with a bound: those two, and its result if the index is lower."""
         self._definitions: list[Instruction] = []
-        assignments = Counter(result for each in kernel.instructions() for result in each.results)
-        unassigned = set(Liveness(kernel).before(kernel.blocks[0]))
+        assigned = {result for each in kernel.instructions() for result in each.results}
+        fixed = fixed_registers(kernel)
         # How much each register grows from one thread to the next, where that is 0 or 1.
-        self._slopes = {register: 0 for register in kernel.parameters if not assignments[register]}
+        self._slopes = {register: 0 for register in kernel.parameters if register not in assigned}
         for each in kernel.instructions():
             if each.op.effect is not Effect.PURE or each.op in UNSAFE_EARLY:
                 continue
             (result,), slopes = each.results, [self._slope_of(operand) for operand in each.operands]
             slope = _slope(each, slopes)
-            if slope is not None and assignments[result] == 1 and result not in unassigned:
+            if slope is not None and result in fixed:
                 self._slopes[result] = slope
                 self._definitions.append(each)
             elif each.op is Op.COMPARE and each.attribute in TRUE_BELOW and slopes in ([1, 0], [0, 1]):
