@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Generator
 from pathlib import Path
 
 import pytest
@@ -36,9 +37,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--gpusync-sarif", type=Path, metavar="FILE", help="write the findings here as SARIF")
 
 
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """A conftest.py may launch kernels or start workers as it is imported."""
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    """A conftest.py may launch kernels or start workers as it is imported.
+
+    As the first wrapper, this also runs before pytest captures the output, so pytest can still start again.
+    """
     _begin(early_config, early_config.known_args_namespace)
+    return (yield)
 
 
 def pytest_configure(config: pytest.Config) -> None:

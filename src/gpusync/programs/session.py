@@ -67,6 +67,8 @@ class _Outlet:
 
     def update(self) -> None:
         queue = self._runtime.queue
+        if self._runtime.asks_for_reports:
+            return self.close()
         if not self._presence and (queue.unreported or self._runtime.stops):
             with contextlib.suppress(FileNotFoundError):
                 self._presence = Presence(self._mailbox.folder)

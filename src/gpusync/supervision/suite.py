@@ -48,6 +48,9 @@ class SuiteChecks:
             Checks(StopAt.FINDING), settings, target is None, uses_real_gpus=options.gpusync_real_gpu
         )
         config.add_cleanup(self._supervision.close)
+        # pytest imports other plugins before this one, and each library whose warnings it is to filter.
+        if self._owns_process and not capture:
+            self._supervision.restart_if_late()
         self._summary, self._why_stopped = Summary(), ""
         self._outside_tests = self._summary.outside_tests
         self._shown: dict[Hashable, str] = {}

@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -62,10 +63,14 @@ class Supervision:
         # A child that begins a check of its own, as an xdist worker does, answers for its launches itself.
         for other in [other for other in _supervisions if other.is_child]:
             other.close()
+            if other._options["pid"] == os.getpid():  # It is this process's own, from before a restart.
+                inherited = other._mailbox
+        self._may_restart = not (uses_real_gpus or VARIABLE in os.environ)
         self.checks = checks
         self._target = settings.target
         options = {
             "settings": dataclasses.asdict(dataclasses.replace(settings, progress=None)),
+            "pid": os.getpid(),
             "follow_device": follow_device,
             "uses_real_gpus": uses_real_gpus,
             # A test may expect a launch to be refused, but a script that hides a refusal is not clean.
@@ -90,6 +95,14 @@ class Supervision:
         if self._options["uses_real_gpus"]:
             return None
         return {**self._options, "mailbox": str(self._mailbox.folder), "is_child": self.is_child}
+
+    def restart_if_late(self) -> None:
+        """Run this process's command again if it has imported a library too early to simulate GPUs for it.
+
+        The new Python inherits the environment of a child, and so is supervised from its first import.
+        """
+        if self._may_restart and libraries.missed():
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -37,25 +37,31 @@ def watch_imports(connect: Callable[[], Client | None]) -> None:
 
 
 def _adapt(connect: Callable[[], Client | None], spec: ModuleSpec) -> None:
-    is_other_torch = (
-        spec.name == "torch" and not Path(spec.origin or ".", "../lib/libc10_cuda.so").resolve().exists()
-    )
-    if not is_other_torch and (client := connect()):
+    if _uses_cuda(spec) and (client := connect()):
         _adapted.add(spec.name)
         for adapter in ADAPTERS[spec.name]:
             importlib.import_module(f"{__package__}.{adapter}").adapt(client)
 
 
+def _uses_cuda(spec: ModuleSpec) -> bool:
+    return spec.name != "torch" or Path(spec.origin or ".", "../lib/libc10_cuda.so").resolve().exists()
+
+
+def missed() -> list[str]:
+    """The libraries that use CUDA, and were imported without being adapted."""
+    specs = (getattr(sys.modules.get(name), "__spec__", None) for name in ADAPTERS.keys() - _adapted)
+    return sorted(spec.name for spec in specs if spec and _uses_cuda(spec))
+
+
 def left_alone() -> Iterator[str]:
     """Say why each library that has been imported has no simulated GPUs."""
-    for name in (name for name in ADAPTERS if name in sys.modules and name not in _adapted):
-        if name == "torch" and not sys.modules[name].version.cuda:
-            yield 'this torch was built without CUDA; install a CUDA build to check code that says "cuda"'
-        else:
-            yield (
-                f"{name} has no simulated GPUs, since it or NVIDIA's libraries were loaded before the check "
-                "began; put `gpusync run` in front of the command"
-            )
+    if "torch" in sys.modules and not sys.modules["torch"].version.cuda:
+        yield 'this torch was built without CUDA; install a CUDA build to check code that says "cuda"'
+    for name in missed():
+        yield (
+            f"{name} has no simulated GPUs, since it or NVIDIA's libraries were loaded before the check "
+            "began; put `gpusync run` in front of the command"
+        )
 
 
 def has_loaded_cuda() -> bool:

@@ -93,6 +93,8 @@ class Runtime:
         self.stops: list[str] = []
         """The reasons for which work has been dropped since the last report."""
         self.posted: list[Report] = []
+        self.asks_for_reports = False
+        """Whether the program has begun a check of its own, as pytest does. It then says when to report."""
 
         self._follows_host = built.is_instrumented or bool(built.unseen)
         self.request = Request("", 0, (), ())

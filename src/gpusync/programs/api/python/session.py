@@ -55,6 +55,7 @@ def finish(runtime: Runtime) -> Blocking[None]:
 @covers("gpusyncReport")
 def report(runtime: Runtime, mailbox: int) -> None:
     """Post a report and clear all errors, so that one test's failure does not carry over to the next."""
+    runtime.asks_for_reports = True
     runtime.post_report(Mailbox(Path(runtime.process.string(mailbox))))
     runtime.queue.executor.failure = runtime.sticky_error = None
     runtime.threads.clear()
