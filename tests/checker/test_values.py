@@ -260,8 +260,10 @@ def test_equal_stores_are_a_race_that_says_so():
         out[0] = 7 + step * (gs.thread_id() // 32)
 
     for step in 0, 1:
-        (finding,) = gs.check(clamp[1, 64], np.zeros(1, np.int32), step).findings
+        report = gs.check(clamp[1, 64], np.zeros(1, np.int32), step)
+        (finding,) = report.findings
         assert ("same value" in "".join(finding.notes)) == (step == 0)
+        assert "harmless" not in str(report)
 
 
 def test_a_wide_shuffle_moves_both_halves():

@@ -2,6 +2,7 @@
 
 import importlib.util
 import operator
+import shutil
 
 import pytest
 
@@ -35,6 +36,8 @@ def test_each_fault_is_found_and_each_twin_is_clean(results):
         ("test_streams[race]", "`event.wait(stream)`"),
         ("test_records[race]", "two writes of `table[1, 0]`"),
         ("test_forall[bounds]", "a write of `target[64]`"),
+        ("test_linked_cpp[file-race]", "mirror.cu:"),
+        ("test_linked_cpp[text-race]", "*result = tile[63 - threadIdx.x];"),
         ("test_machine_code_is_refused", "other.cubin"),
     ],
 )
@@ -51,6 +54,17 @@ def test_nothing_goes_into_numbas_disk_cache(results, folder):
 @pytest.mark.parametrize("command", suites.COMMANDS)
 def test_each_command_judges_the_case(command, is_fixed, tmp_path, sources):
     suites.assert_case_is_judged("test_numba_flip.py", "test_flip", command, is_fixed, tmp_path)
+
+
+@slow
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_library_may_be_imported_before_the_plugin(workers, tmp_path):
+    (tmp_path / "early.py").write_text("import numpy\nnumpy.row_stack = numpy.vstack\nimport numba.cuda\n")
+    shutil.copy(suites.CASES / "test_numba_flip.py", tmp_path)
+    (temporary := tmp_path / "temporary").mkdir()
+    done = suites.run("pytest", ["-p", "early", f"-n{workers}"], tmp_path, TMPDIR=str(temporary))
+    assert "tests: 1 with findings" in done.stdout and "error[race]" in done.stdout, done.stdout + done.stderr
+    assert not list(temporary.glob("gpusync-*"))
 
 
 def test_a_compiler_that_fails_outside_the_program_leaves_a_fix_uncompiled():

@@ -232,13 +232,16 @@ class SubjectInspection:
     def _notes(self) -> Iterator[str]:
         yield from self.second_build.notes
         warp = "wave" if self.subject.rules.lockstep else "warp"
+        faults = [fault for run in self.exploration.runs for fault in run.faults]
+        # A store that also races with another warp's must not be called harmless.
+        at_fault = {step.site.span for fault in faults for step in steps_of(fault)}
         for note in self.exploration.notes:
             span = steps_of(note)[0].site.span
-            if note.reason in _NOTES and not (span.library and note.reason is Reason.ABSENT_SOURCE):
+            is_left_out = span.library if note.reason is Reason.ABSENT_SOURCE else span in at_fault
+            if note.reason in _NOTES and not is_left_out:
                 yield _NOTES[note.reason].format(at=Location.of(span), warp=warp)
         if diverged := sum(run.diverged for run in self.exploration.runs):
             yield f"{count(diverged, 'run')} stopped early, where the host might have acted otherwise"
-        faults = (fault for run in self.exploration.runs for fault in run.faults)
         if any(fault.kind not in SURVIVED and self.is_waived(fault) for fault in faults):
             yield "a waived fault stopped some threads, so what they would have done next is unchecked"
 

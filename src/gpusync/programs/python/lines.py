@@ -47,7 +47,10 @@ def _users(frame: FrameType | None) -> tuple[tuple[str, int], ...]:
 
 @functools.cache
 def _users_file(name: str) -> str:
-    return "" if _NOT_USERS.match(name) else os.path.abspath(name)
+    """A library that was built from its source is not in site-packages, so its own folder counts too."""
+    starts = (getattr(sys.modules.get(library), "__file__", None) or "" for library in _LIBRARIES.split("|"))
+    folders = tuple(start.removesuffix("__init__.py") for start in starts if start)
+    return "" if _NOT_USERS.match(name) or name.startswith(folders) else os.path.abspath(name)
 
 
 def is_users(file: str) -> bool:

@@ -8,9 +8,11 @@ import inspect
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from gpusync.loading.compilers.numba_ptx import naming_shared_arrays, numba_ptx, with_grid_sync
+from gpusync.loading.compilers.nvcc_edited import name_for, with_name
 from gpusync.loading.import_hooks import after_import
 from gpusync.programs.device.code.linking import linked
 from gpusync.programs.process.descriptions import Description
@@ -52,7 +54,9 @@ def _image(client: Client, kernel: Any, options: dict[str, Any], cc: Any = None)
 
     library, function = kernel.library, kernel.py_func
     cc, library.needs_cudadevrt = library._ensure_cc(cc), False
-    library._link_all(linker := driver._Linker(cc=cc, lto=False), cc)
+    linker = driver._Linker(cc=cc, lto=False)
+    sources = _compile_with_lines(linker)
+    library._link_all(linker, cc)
     for part in linker._object_codes:
         if part.code_type != "ptx":
             client.refuse(f"links `{function.__name__}` with {part.name}, as {part.code_type} and not PTX")
@@ -64,12 +68,33 @@ def _image(client: Client, kernel: Any, options: dict[str, Any], cc: Any = None)
             each for pair in zip(names, kernel.argtypes, strict=True) for each in _parameters(*pair)
         ]
     description = Description(
-        is_library=is_library, kernels={kernel.entry_name: (function.__name__, parameters)}
+        sources=sources, is_library=is_library, kernels={kernel.entry_name: (function.__name__, parameters)}
     )
     if not is_library and not library._linking_files:
         rebuild = functools.partial(numba_ptx, function, options, kernel.argtypes, cc[:2])
         description = description._replace(rebuild=saved_with_functions(rebuild, cloudpickle))
     return driver.ObjectCode.from_ptx(description.attached_to(with_grid_sync(ptx)))
+
+
+def _compile_with_lines(linker: Any) -> dict[str, str]:
+    """Have the C++ that is linked keep its lines. The result gains each text that is in no file, by name."""
+    from numba.cuda.cudadrv import nvrtc
+
+    sources: dict[str, str] = {}
+
+    def add(code: str, name: str) -> None:
+        linker._object_codes.append(
+            nvrtc.compile(with_name(name, code), "linked", linker.cc, lineinfo=True)[0]
+        )
+
+    def add_text(text: str | bytes, name: str = "CUSource") -> None:
+        code = os.fsdecode(text)
+        sources[file := name_for(code, name)] = code
+        add(code, file)
+
+    linker.add_cu = add_text
+    linker.add_cu_file = lambda path: add(os.fsdecode(Path(path).read_bytes()), os.path.abspath(path))
+    return sources
 
 
 def _parameters(name: str, type_: Any) -> Iterator[tuple[str, str]]:

@@ -142,6 +142,36 @@ def test_kernel_with_no_module_and_a_type_that_has_no_debug_information():
     assert x[0] == 2
 
 
+MIRROR = """
+extern "C" __device__ int mirror(float* result, float value, bool waits) {
+  __shared__ float tile[64];
+  tile[threadIdx.x] = value;
+  if (waits) __syncthreads();
+  *result = tile[63 - threadIdx.x];
+  return 0;
+}
+"""
+
+
+@both
+@pytest.mark.parametrize("form", ["file", "text"])
+def test_linked_cpp(form, is_right, tmp_path):
+    (file := tmp_path / "mirror.cu").write_text(MIRROR)
+    link = str(file) if form == "file" else cuda.CUSource(MIRROR)
+    mirror = cuda.declare_device("mirror", "float32(float32, boolean)", link=[link])
+
+    @cuda.jit
+    def flip_in_cpp(x, waits):
+        x[cuda.threadIdx.x] = mirror(x[cuda.threadIdx.x], waits)
+
+    flip_in_cpp[1, 64](x := counting(), is_right)
+    assert not is_right or x[0] == 63
+
+
+def test_the_name_has_the_vendor():
+    assert "NVIDIA" in str(cuda.get_current_device().name)
+
+
 def test_machine_code_is_refused():
     with pytest.raises(Exception, match="not covered"):
         cuda.jit(link=[cuda.Cubin(b"\x7fELF", "other.cubin")])(lambda x: None)[1, 1](1)

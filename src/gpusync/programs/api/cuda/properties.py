@@ -46,7 +46,8 @@ def properties(rules: Rules, gpu: int) -> dict[str, Any]:
     limits, capacity = rules.limits, rules.capacity
     major, minor = divmod(generation(rules.name), 10)
     return dict.fromkeys(_FEATURES.split(), 1) | {
-        "name": f"gpusync {rules.name}".encode(),
+        # Libraries look for the vendor in the name. A real chip's name would share their tuning caches.
+        "name": f"{'AMD' if is_amd(rules.name) else 'NVIDIA'} {rules.name} (gpusync)".encode(),
         "uuid": bytes([gpu]),
         "pciBusID": gpu,
         "major": major,
