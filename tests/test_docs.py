@@ -52,10 +52,6 @@ MARKS = {
     "needs a GPU": pytest.mark.skipif("not any(each.is_gpu for each in gs.devices())", reason="needs a GPU"),
 }
 UNCONVERTED = {
-    "checking",
-    "hip",
-    "projects",
-    "ptx",
     "architecture",
     "engine",
     "sweep",
