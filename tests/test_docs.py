@@ -51,11 +51,13 @@ MARKS = {
     "needs torch": pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch"),
     "needs a GPU": pytest.mark.skipif("not any(each.is_gpu for each in gs.devices())", reason="needs a GPU"),
 }
-UNCONVERTED = {
-    "architecture",
-    "engine",
-    "sweep",
+MAPS = {
+    "architecture.md": ["src/gpusync"],
+    "engine.md": ["src/gpusync", "src/gpusync/checker", "tests/engine"],
+    "sweep.md": ["src/gpusync/checker/sweep"],
 }
+"""The pages that describe the source, and the folders that their paths start from."""
+PAGE_NAME = re.compile(r"\bdocs/\w+\.md(?:#[\w-]+)?")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -132,8 +134,6 @@ def test_the_examples_run(page, mark, tmp_path, monkeypatch):
 
 @each_page
 def test_every_block_is_run_or_is_no_example(page):
-    if page.stem in UNCONVERTED:
-        pytest.xfail("not yet converted")
     blocks = manual.blocks(page)
     for number, block in enumerate(blocks):
         where = f"{page.name}:{block.line}"
@@ -226,11 +226,30 @@ def test_the_names_exist(page):
     assert [name for name in names if not hasattr(gs, name)] == []
 
 
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in manual.anchors(target))
+
+
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
-    def leads_somewhere(link):
-        path, _, anchor = link.partition("#")
-        target = page.parent / path if path else page
-        return target.exists() and (not anchor or anchor in manual.anchors(target))
+    assert [link for link in manual.links(page) if not leads_somewhere(page, link)] == []
 
-    assert [link for link in manual.links(page) if not leads_somewhere(link)] == []
+
+@pytest.mark.parametrize(("name", "folders"), MAPS.items(), ids=list(MAPS))
+def test_the_source_files_that_a_map_names_exist(name, folders):
+    paths = [
+        span for span in manual.code_spans(ROOT / "docs" / name) if re.fullmatch(r"[\w/]+(\.py|/)", span)
+    ]
+    assert paths
+    assert [
+        path for path in paths if not any((ROOT / each / path).exists() for each in [".", *folders])
+    ] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    files = (path for folder in ("src", "tests", "examples") for path in (ROOT / folder).rglob("*.py"))
+    links = {link for path in files for link in PAGE_NAME.findall(path.read_text(encoding="utf-8"))}
+    assert links
+    assert [link for link in links if not leads_somewhere(ROOT / "README.md", link)] == []
