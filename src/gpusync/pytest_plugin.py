@@ -29,7 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--gpusync-max-steps", type=count, metavar="N", help="steps that a run may take with no thread ending"
     )
     group.addoption(
-        "--gpusync-strict", action="store_true", help="go by the PTX ISA alone, with no conventions"
+        "--gpusync-strict", action="store_true", help="allow no conventions beyond the specification"
     )
     group.addoption(
         "--gpusync-real-gpu", action="store_true", help="let torch, Numba and CuPy use this machine's GPUs"

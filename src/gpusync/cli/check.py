@@ -54,7 +54,7 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     sarif: Annotated[Path | None, typer.Option(help="Also write SARIF to this file.", dir_okay=False)] = None,
     jobs: Annotated[
-        int | None, typer.Option(help="How many checks at once.", min=1, rich_help_panel=_PROJECT)
+        int | None, typer.Option(help="How many checks run at once.", min=1, rich_help_panel=_PROJECT)
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(help="A Dask scheduler's address.", rich_help_panel=_PROJECT)
@@ -62,8 +62,11 @@ def check(
 ) -> None:
     """Find races, hangs and missing fences with no GPU, and name the fix.
 
-    Checks one launch, or every launch that a Python script makes. With no file, runs the checks that
-    pyproject.toml lists. Given a saved .json report, shows it again.
+    Given a Python script, it checks every launch that the script makes. Given --grid, --block and --arg, it
+    checks one launch of a kernel in any file. With no file, it runs the checks that pyproject.toml lists.
+    Given a saved .json report, it shows the report again.
+
+    For a CUDA or HIP program that has a `main`, use `gpusync run`. For tests, use `pytest --gpusync-check`.
 
     Exits 0 if clean, 1 for findings, 2 for bad input and 3 if inconclusive.
     """

@@ -12,7 +12,10 @@ _LAUNCH, _CHECKER, _BUILD = "One launch", "The checker", "CUDA C++, HIP and Open
 File = Annotated[
     Path,
     typer.Argument(
-        help="A Python, CUDA C++, HIP, OpenCL C or PTX file.", exists=True, dir_okay=False, show_default=False
+        help="A Python, CUDA C++, HIP, OpenCL C, PTX or LLVM IR file.",
+        exists=True,
+        dir_okay=False,
+        show_default=False,
     ),
 ]
 Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1; by default, the best.")]
@@ -27,10 +30,10 @@ Rest = Annotated[
 KernelName = Annotated[
     str | None,
     typer.Option(
-        "--kernel", "-k", help="Without it, a Python file runs as a script.", rich_help_panel=_LAUNCH
+        "--kernel", "-k", help="The kernel to launch, if the file has more than one.", rich_help_panel=_LAUNCH
     ),
 ]
-Grid = Annotated[str | None, typer.Option(help="Blocks: 8, or 4,2,1.", rich_help_panel=_LAUNCH)]
+Grid = Annotated[str | None, typer.Option(help="Blocks in the grid: 8, or 4,2,1.", rich_help_panel=_LAUNCH)]
 Block = Annotated[
     str | None, typer.Option(help="Threads in a block: 256, or 16,16.", rich_help_panel=_LAUNCH)
 ]
@@ -45,27 +48,39 @@ Arguments = Annotated[
 ]
 SharedBytes = Annotated[
     int,
-    typer.Option("--shared-bytes", "--shared", help="Dynamic shared memory.", min=0, rich_help_panel=_LAUNCH),
+    typer.Option(
+        "--shared-bytes", "--shared", help="Bytes of dynamic shared memory.", min=0, rich_help_panel=_LAUNCH
+    ),
 ]
 Cluster = Annotated[str | None, typer.Option(help="Blocks in a cluster.", rich_help_panel=_LAUNCH)]
 Cooperative = Annotated[
-    bool, typer.Option("--cooperative", help="All blocks run at once.", rich_help_panel=_LAUNCH)
+    bool,
+    typer.Option(
+        "--cooperative", help="Launch cooperatively, so all blocks run at once.", rich_help_panel=_LAUNCH
+    ),
 ]
 Target = Annotated[
     str | None,
     typer.Option(
         "--target",
         "--offload-arch",
-        help="Whose rules apply: by default sm_90, or gfx942 for HIP and OpenCL.",
+        help="The chip whose rules apply: by default sm_90, or gfx942 for HIP and OpenCL C.",
         rich_help_panel=_CHECKER,
     ),
 ]
 Resident = Annotated[
     int | None, typer.Option(help="How many blocks can run at once.", min=1, rich_help_panel=_CHECKER)
 ]
-Seed = Annotated[int, typer.Option(help="For schedules and random arrays.", min=0, rich_help_panel=_CHECKER)]
+Seed = Annotated[
+    int, typer.Option(help="The seed of random schedules and arrays.", min=0, rich_help_panel=_CHECKER)
+]
 Schedules = Annotated[
-    int | None, typer.Option(help="How many to try; by default, up to 32.", min=1, rich_help_panel=_CHECKER)
+    int | None,
+    typer.Option(
+        help="How many schedules to try: by default 1 to 384, as the kernel needs.",
+        min=1,
+        rich_help_panel=_CHECKER,
+    ),
 ]
 MaxSteps = Annotated[
     int | None,
@@ -77,12 +92,13 @@ Strict = Annotated[
     bool,
     typer.Option(
         "--strict",
-        help="Go by the PTX ISA alone, without the conventions of NVIDIA's code.",
+        help="Allow only what the specification promises, without the conventions of widely used code.",
         rich_help_panel=_CHECKER,
     ),
 ]
 Defines = Annotated[
-    list[str] | None, typer.Option("--define", "-D", help="NAME or NAME=VALUE.", rich_help_panel=_BUILD)
+    list[str] | None,
+    typer.Option("--define", "-D", help="A macro, as NAME or NAME=VALUE.", rich_help_panel=_BUILD),
 ]
 Includes = Annotated[
     list[Path] | None, typer.Option("--include", "-I", help="A folder of headers.", rich_help_panel=_BUILD)

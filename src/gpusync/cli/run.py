@@ -58,7 +58,7 @@ def run(
     ],
     kernels: Annotated[
         list[str] | None,
-        typer.Option("--kernel", help="Check only kernels of this name, or part of one. May be repeated."),
+        typer.Option("--kernel", help="Check only the kernels whose names contain this. May be repeated."),
     ] = None,
     every_launch: Annotated[
         bool, typer.Option("--every-launch", help="Give repeated launches every schedule too.")
@@ -67,12 +67,13 @@ def run(
         bool, typer.Option("--sample", help="Check only some repeats of a launch, even if their data is new.")
     ] = False,
     target: Annotated[
-        str | None, typer.Option(help="The GPU: by default one built for, or sm_90, or gfx942 for HIP.")
+        str | None,
+        typer.Option(help="The GPU to simulate: by default the one that the program is built for."),
     ] = None,
     gpus: Annotated[int, typer.Option(min=1, max=8, help="How many GPUs the program sees.")] = 2,
     multiprocessors: Annotated[
         int | None,
-        typer.Option(min=1, max=1024, help="How many each GPU reports. Few make persistent kernels loop."),
+        typer.Option(min=1, max=1024, help="How many each GPU has. With few, persistent kernels loop."),
     ] = None,
     resident: options.Resident = None,
     seed: options.Seed = 0,
@@ -85,10 +86,10 @@ def run(
     sarif: Annotated[Path | None, typer.Option(help="Also write SARIF to this file.", dir_okay=False)] = None,
     as_launcher: Annotated[
         bool,
-        typer.Option("--ctest", help="Exit with the program's own status, and abort on a finding or a stop."),
+        typer.Option("--ctest", help="For CTest: keep a clean program's exit status, and otherwise abort."),
     ] = False,
 ) -> None:
-    """Run a CUDA or HIP program on the CPU, checking its launches, streams and copies.
+    """Run a CUDA or HIP program on simulated GPUs, and check its kernels, streams and host code.
 
     The program keeps its output, and the report goes to stderr.
 

@@ -37,7 +37,7 @@ def tune(
     """Print a diff to the weakest orders and scopes that lose no ordering. No file is changed.
 
     The diff goes to standard output, for `patch -p0`, and the reasons to standard error.
-    Exits 0 unless the kernel, as it is, does not check clean.
+    A kernel that does not check clean is not tuned, and the exit status is then 1 or 3.
     """
     from gpusync.checker.checks import Checks, StopAt
     from gpusync.checker.inspection import Inspection, JointInspection

@@ -26,6 +26,7 @@ _IMAGE = struct.Struct("<H2xIQI6xHI8xQ8xQ")
 """Kind, header size, padded size, compressed size, major version, architecture, flags and plain size."""
 _PTX = 1
 _LZ4, _ZSTD = 1 << 13, 1 << 15
+"""The flags of a compressed image. Older toolkits use LZ4, and newer ones zstd."""
 _SUFFIXES = {1 << 20: "a", 1 << 21: "f"}
 _RELEASES_AHEAD = 4
 """CUDA 13 writes PTX 9, and CUDA 12 writes PTX 8."""

@@ -84,7 +84,10 @@ def _resources(clang: str) -> Path:
 
 
 def find_headers() -> Path:
-    """The folder with hip/hip_runtime.h: an installed ROCm's, or else the one in Triton's wheel."""
+    """The folder with hip/hip_runtime.h: an installed ROCm's, or else the one in Triton's wheel.
+
+    Debian 12's headers are those of HIP 5.2, which lacks the `*_sync` functions.
+    """
     wheels = (folder / "backends/amd/include" for folder in package_folders("triton"))
     for folder in (rocm_root() / "include", *wheels):
         if (folder / "hip/hip_runtime.h").is_file():

@@ -61,6 +61,7 @@ class OpenClBuild(HipBuild):
         self.require_lanes("OpenCL C")
         *_, standard = filter(None, map(_STANDARD.match, self.flags))
         version = int(f"{standard[1] or 2}{standard[2] or 0}0")
+        # The built-in functions must stay calls. Linking ROCm's opencl.bc would lose a barrier's flags.
         options = ["--target=amdgcn-amd-amdhsa", f"-mcpu={self.arch}", "-nogpulib", "-cl-kernel-arg-info"]
         # A driver defines the version, and searches the working directory.
         options += [f"-D__OPENCL_VERSION__={version}", "-idirafter.", "-Qunused-arguments"]

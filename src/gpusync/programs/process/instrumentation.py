@@ -1,4 +1,8 @@
-"""Have the host's compiler call the glue at each access, and tell what the glue would still not see."""
+"""Have the host's compiler call the glue at each access, and tell what the glue would still not see.
+
+The calls are those that the compiler adds for ThreadSanitizer, such as `__tsan_read4`, and the glue defines
+them in place of its library. They give each access with its size and order, which protecting pages cannot.
+"""
 
 from __future__ import annotations
 

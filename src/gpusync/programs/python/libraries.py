@@ -1,4 +1,8 @@
-"""Bring the simulated GPUs in when a library that uses CUDA is imported, and adapt that library to them."""
+"""Bring the simulated GPUs in when a library that uses CUDA is imported, and adapt that library to them.
+
+The runtime is simulated as well as the driver. NVIDIA's own runtime cannot run on a simulated driver, since
+it needs the undocumented tables of `cuGetExportTable`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Replace the CUDA kernel of each of torch's operators with a function that computes it on the CPU."""
+"""Replace the CUDA kernel of each of torch's operators with a function that computes it on the CPU.
+
+The replacements go into torch's dispatcher, since neither kind of mode would do. A TorchDispatchMode is off
+in new threads and while a tensor is printed. A TorchFunctionMode that turned "cuda" into "cpu" would not
+get past an extension's `is_cuda()`, and Inductor would generate code for the wrong device.
+"""
 
 from __future__ import annotations
 

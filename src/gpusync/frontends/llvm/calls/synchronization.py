@@ -1,7 +1,8 @@
 """Fences and barriers.
 
 AMD's barriers are bare, and fences order the accesses around them. Where the fences stand right beside a
-barrier, the three become one full barrier, which costs the checker far less.
+barrier, the three become one full barrier, which costs the checker far less. That is only a short cut:
+optimised code has other instructions between them, so the engine has rules for bare barriers too.
 """
 
 from __future__ import annotations
