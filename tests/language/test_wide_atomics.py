@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import gpusync as gs
+from tests.language.test_atomics import contend
 
 pytestmark = pytest.mark.usefixtures("any_width")
 
@@ -16,37 +17,11 @@ def bits(array):
     return array.view(f"u{array.itemsize}").tolist()
 
 
-@gs.function
-def update_neighbours(cells, value, scope):
-    gs.atomic_add(cells, 0, value, "relaxed", scope)
-    gs.atomic_sub(cells, 1, value, "release", scope)
-    gs.atomic_min(cells, 2, value, "acquire", scope)
-    gs.atomic_max(cells, 3, value, "acq_rel", scope)
-    gs.atomic_add(cells, 5, gs.atomic_exchange(cells, 4, value, scope=scope), scope=scope)
-    seen = gs.atomic_load(cells, 6, "relaxed", scope)
-    while (found := gs.atomic_cas(cells, 6, seen, seen + value, "acq_rel", scope)) != seen:
-        seen = found
-
-
-@gs.kernel
-def contend(values, in_global, in_shared):
-    block, thread = gs.block_id(), gs.thread_id()
-    cells = gs.shared_array(8, values.dtype)
-    if thread < 8:
-        gs.atomic_store(cells, thread, in_shared[block, thread], "relaxed", "block")
-    gs.sync_threads()
-    update_neighbours(in_global, values[block, thread], "device")
-    update_neighbours(cells, values[block, thread], "block")
-    gs.sync_threads()
-    if thread < 8:
-        in_shared[block, thread] = cells[thread]
-
-
 @pytest.mark.parametrize("dtype", HALVES)
 def test_every_update_of_a_16_bit_float(run, dtype):
-    """No partial sum passes 256, so each is exact. The last cell is a NaN that must keep its bits."""
+    """No partial sum passes 256, so each is exact. Cell 7 is a NaN that must keep its bits."""
     values = np.random.default_rng(0).choice([-1, 1, 2], (4, 48)).astype(dtype)
-    start = np.array([0, 0, np.nan, -5, 0, 0, 0, 0], dtype)
+    start = np.array([0, 0, np.nan, -5, 0, 0, 0, 0, 0, 0], dtype)
     start.view(np.uint16)[7] = 0xFFF5
     in_global, in_shared = start.copy(), np.tile(start, (4, 1))
     run(contend, 4, 48, values, in_global, in_shared)

@@ -12,6 +12,7 @@ from gpusync.checker.sweep import driver
 from gpusync.checker.sweep.driver import sweep
 from gpusync.checker.sweep.interpreter.state import Outcome
 from gpusync.runtime import bulk
+from tests.checker.test_values import last_of
 from tests.engine.support import subject_of, zeros
 
 
@@ -51,14 +52,6 @@ def count_and_look(data, is_faulty):
 def count_in_scope(data, is_faulty):
     if is_faulty:
         gs.atomic_add(data, 0, 1, "relaxed", "block")
-
-
-@gs.function(inline=False)
-def last_of(count):
-    own = gs.local_array(4, gs.int32)
-    for index in range(count):
-        own[index] = index
-    return own[3] + 1
 
 
 @gs.kernel

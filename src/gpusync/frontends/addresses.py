@@ -9,12 +9,13 @@ and clearing the lowest bit of the rank leads to the even block of a CTA pair.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from gpusync.frontends.refusals import OutOfBounds
+from gpusync.ir.attributes import FailureKind
 from gpusync.ir.numbers import Code, Num, Place
 from gpusync.ir.ops import RANK_SHIFT, Op
-from gpusync.ir.program import Constant, Value, Variable
+from gpusync.ir.program import Block, Constant, Value, Variable
 from gpusync.ir.types import Pointer, Space, int32, int64, uint32, uint64
 
 SHARED_SPACES = ("shared", "shared::cta", "shared::cluster")
@@ -25,6 +26,20 @@ def function_addresses(functions: Iterable[str], known: Mapping[str, int]) -> di
     """A stand-in address for each function. Those in `known`, from another build, keep their addresses."""
     unused = itertools.count(_FUNCTIONS + 16 * len(known), 16)
     return {name: known.get(name) or next(unused) for name in functions}
+
+
+def each_callee(address: Num, candidates: Mapping[str, int]) -> Iterator[str]:
+    """Switch on a function pointer. Yields each candidate's name in its own branch, to be called there."""
+    code, blocks, unknown, after = address.code, [Block() for _ in candidates], Block(), Block()
+    code.do(Op.SWITCH, address, *map(address.like, candidates.values()), targets=(*blocks, unknown))
+    for name, block in zip(candidates, blocks, strict=True):
+        code.start(block)
+        yield name
+        code.jump(after)
+    code.start(unknown)
+    message = "a call through the pointer {}, which is not to a function of this type"
+    code.fail(FailureKind.VALUE, message, address)
+    code.start(after)
 
 
 def window(code: Code, rank: int = 0) -> Value:
@@ -79,6 +94,13 @@ def known_pointer(code: Code, place: Place, size: int) -> Value:
         name = place.base.name if isinstance(place.base, Variable) else "the parameters"
         raise OutOfBounds(f"{size} bytes at offset {place.offset} are outside the {place.size} of {name}")
     return place_pointer(code, place)
+
+
+def text_at(place: Place | None) -> str | None:
+    """The C string that a variable initially holds at this place, if the place is known."""
+    if not place or not isinstance(place.base, Variable) or place.offset < 0:
+        return None
+    return place.base.initial[place.offset :].partition(b"\0")[0].decode(errors="replace")
 
 
 def place_address(code: Code, place: Place) -> Num:

@@ -30,7 +30,7 @@ _OPENCL_VOLATILE = VOLATILE | {"is_one_space": True}
 
 
 def strength_of(index: Index, is_volatile: bool) -> Strength:
-    """That of an access which is not atomic."""
+    """The strength of an access that is not atomic."""
     return None if not is_volatile else _OPENCL_VOLATILE if index.is_opencl else VOLATILE
 
 
@@ -48,7 +48,7 @@ def moved(address: Typed, distance: Num | int) -> Typed:
 
 
 def pointer_to(address: Typed, size: int) -> Value:
-    """The IR's pointer for an access of so many bytes."""
+    """The IR's pointer for an access of `size` bytes."""
     if address.type.kind is not Kind.POINTER:
         raise Malformed(f"expected a pointer, but found {address.type}")
     if address.type.bits > LIMB:
@@ -62,7 +62,7 @@ def pointer_to(address: Typed, size: int) -> Value:
 
 
 def _require_within(variable: Variable, address: Num, size: int) -> None:
-    """The checker tests only that an access is to local memory, which all of a thread's variables share."""
+    """Test the variable's bounds. The checker itself tests only that an access stays in local memory."""
     code = address.code
     offset, room = address - address_of(code, variable), max(0, (variable.size or 0) - size + 1)
     with code.when((offset >= room).value):
@@ -148,7 +148,7 @@ def _is_local(where: Value) -> bool:
 
 
 def _chunks(size: Num, alignment: int) -> tuple[Type, range | None]:
-    """The widest type that fills so many bytes and, if they are few, the offset of each access."""
+    """The widest type that tiles `size` bytes and, if few accesses are needed, the offset of each."""
     known = size.constant
     width = min(alignment, WIDEST, known & -known or 1) if known is not None else 1
     chunk = vector(width // 4, integer(32)) if width > 4 else integer(8 * width)

@@ -116,7 +116,7 @@ _OPPOSITES = dict(zip(["true", "une", "uge", "ugt", "ule", "ult", "ueq", "uno"],
 
 def compare_integers(predicate: str, a: Typed, b: Typed) -> Typed:
     if predicate not in _INTEGER_PREDICATES:
-        raise Malformed(f"`{predicate}` is no comparison of integers")
+        raise Malformed(f"`{predicate}` is not a comparison of integers")
     pairs = zip(a.require(Kind.INTEGER, Kind.POINTER).elements, b.elements, strict=True)
     return Typed(shaped_like(a.type, I1), [_compare_integers(predicate, x, y) for x, y in pairs])
 
@@ -136,7 +136,7 @@ def _compare_integers(predicate: str, a: Typed, b: Typed) -> Num:
 
 def compare_floats(predicate: str, a: Typed, b: Typed) -> Typed:
     if predicate not in _ORDERED and predicate not in _OPPOSITES:
-        raise Malformed(f"`{predicate}` is no comparison of floats")
+        raise Malformed(f"`{predicate}` is not a comparison of floats")
     holds, leaf = _ORDERED[_OPPOSITES.get(predicate, predicate)], a.require(Kind.FLOAT).type.element
     results = [holds(as_float(x, leaf), as_float(y, leaf)) for x, y in zip(a.parts, b.parts, strict=True)]
     return Typed(shaped_like(a.type, I1), [~each for each in results] if predicate in _OPPOSITES else results)

@@ -18,6 +18,7 @@ from gpusync.frontends.llvm.values import (
     leaf_bits,
 )
 from gpusync.frontends.refusals import Malformed, Unsupported
+from gpusync.frontends.swapping import update_by_swapping
 from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import Op
@@ -71,7 +72,7 @@ def ordering(scope: str, order: Order) -> Ordering:
 def update(operation: str, address: Typed, value: Typed, fields: Ordering) -> Typed:
     """Gives the old value. Each element of a vector is updated on its own."""
     if operation not in _NATIVE and operation not in _BY_SWAPPING:
-        raise Malformed(f"`{operation}` is no atomic operation")
+        raise Malformed(f"`{operation}` is not an atomic operation")
     leaf = value.type.element
     if operation != "xchg":
         value.require(Kind.FLOAT if operation[0] == "f" else Kind.INTEGER)
@@ -85,7 +86,7 @@ def update(operation: str, address: Typed, value: Typed, fields: Ordering) -> Ty
 def _update(operation: str, address: Typed, value: Typed, fields: Ordering) -> Typed:
     leaf, number = value.type, value.one
     if operation not in _NATIVE or (leaf in HALVES and operation in _BY_SWAPPING):
-        return _update_by_swapping(_BY_SWAPPING[operation], address, value, fields)
+        return _update_in_loop(_BY_SWAPPING[operation], address, value, fields)
     if operation == "xchg":
         number = leaf_bits(number, leaf).number
     elif operation in ("sub", "fsub"):
@@ -103,22 +104,21 @@ def _update(operation: str, address: Typed, value: Typed, fields: Ordering) -> T
     return Typed(leaf, [old.view(leaf.held)])
 
 
-def _update_by_swapping(
+def _update_in_loop(
     combine: Callable[[Num, Num], Num], address: Typed, value: Typed, fields: Ordering
 ) -> Typed:
     code, leaf = value.one.code, value.type
-    bits = UNSIGNED[leaf.bits]
-    guess, old = code.variable(code.constant(bits, 1)), code.variable(code.constant(bits, 0))
-    with code.loop(lambda: old.ne(guess)):
-        guess.assign(old)
-        new = combine(as_float(guess.view(leaf.held), leaf), as_float(value.one, leaf))
-        operands = pointer_to(address, leaf.size), guess, from_float(new, leaf).unsigned
-        old.assign(code.compute(Op.ATOMIC_CAS, bits, *operands, **fields))
-    return Typed(leaf, [old.view(leaf.held)])
+
+    def updated(old: Num) -> Num:
+        return from_float(combine(as_float(old, leaf), as_float(value.one, leaf)), leaf)
+
+    return Typed(
+        leaf, [update_by_swapping(code, pointer_to(address, leaf.size), leaf.held, updated, **fields)]
+    )
 
 
 def compare_and_swap(address: Typed, expected: Typed, new: Typed, fields: Ordering) -> Typed:
-    """Gives the old value. The swap never fails by chance, as a weak one may."""
+    """Gives the old value. A weak swap may fail spuriously, but here it never does."""
     type_ = expected.require(Kind.INTEGER, Kind.POINTER).type
     if new.type is not type_ or type_.kind is Kind.VECTOR or type_.bits not in (*UNSIGNED, 128):
         raise Malformed(f"cannot compare {type_} and swap in {new.type}")

@@ -38,7 +38,7 @@ class Label:
     phis: list[Phi] | None = None
     """None until an edge leads here."""
     blocks: list[Block] = field(default_factory=list)
-    """What it has been translated to."""
+    """The IR blocks that it has been translated to."""
 
 
 class Frame:
@@ -55,7 +55,7 @@ class Frame:
         self.reached = [self.current]
         """The blocks that have yet to be translated, and that an edge leads to."""
         self.notes: dict[Hashable, Any] = {}
-        """What one call leaves for a later one, as each part of a `printf` does."""
+        """State that one call leaves for a later one, as each part of a `printf` does."""
 
     def _labels(self) -> dict[str, Label]:
         label = Label(str(sum(each.name.isdecimal() for each in self.header.parameters)))
@@ -86,7 +86,7 @@ class Frame:
         self.registers[name] = value
 
     def edge(self, name: str) -> Block:
-        """Where to go from the current block to reach the block with this label and give its phis values."""
+        """The block to jump to for this label, which first gives any phis there their values."""
         label, code = self.labels.get(name), self.code
         if label is None or label.entry is code.function.blocks[0]:
             raise Malformed(f"there is no label %{name} to go to")

@@ -15,7 +15,7 @@ from gpusync.ir.program import Function, Register
 from gpusync.ir.source import Span
 
 MOST_COPIED_STATEMENTS, DEEPEST_COPY = 50_000, 16
-"""Past either, and in a recursion, calls share their callees, whose findings lack the path of calls."""
+"""Past either limit, and in a recursion, calls share one copy, whose findings lack the path of calls."""
 
 
 class Instance(NamedTuple):
@@ -43,16 +43,16 @@ class Linker:
         self.untranslated = [self.kernel]
         self.instances: dict[tuple[str, Span | None], Instance] = {}
         self.unmodelled: set[str] = set()
-        """What the functions have that is not modelled, even where no thread can get to it."""
+        """The features in these functions that are not modelled, even those that no thread can reach."""
         self._copied = 0
 
     @property
     def is_cdna(self) -> bool:
-        """On these chips one counter has loads and stores, and a block's waves share their nearest cache."""
+        """On CDNA, one counter covers both loads and stores, and a block's waves share their L1 cache."""
         return self.target.startswith("gfx9")
 
     def callee(self, name: str, call: Span, parent: Instance) -> Function:
-        """Its parameters and results are the leaves of LLVM's."""
+        """The copy of a function for this call. It has a parameter or a result for each leaf of LLVM's."""
         path = (*parent.path, name)
         is_copied = len(path) <= DEEPEST_COPY and self._copied < MOST_COPIED_STATEMENTS
         key = name, call if is_copied and parent.path and name not in parent.path else None

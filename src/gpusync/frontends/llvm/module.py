@@ -29,19 +29,19 @@ class _Outline(NamedTuple):
     variables: list[str]
     managed: list[str]
     properties: dict[str, str]
-    """Those of the first kernel."""
+    """The first kernel's attributes, which name the target."""
 
 
 class LlvmModule:
     """Implements `frontends.module.Module`. A kernel, with what it reaches, is parsed only when asked for.
 
-    The parser and the translator are slow to import, so that waits until the cache lacks their work.
+    The parser and the translator are slow to import, so they are imported only when the cache misses.
     """
 
     def __init__(
         self, text: str, file: str = "<LLVM IR>", like: LlvmModule | None = None, target: str = "gfx942"
     ) -> None:
-        """A function that the module `like` has too gets the same address, so both follow one pointer.
+        """`like` is another build of the same source. The functions of both get the same addresses.
 
         `target` is the chip for IR that names none.
         """

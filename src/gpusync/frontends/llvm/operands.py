@@ -25,7 +25,7 @@ UNSET = ("zeroinitializer", "undef", "poison")
 _BRACKETS = {Kind.VECTOR: ("<", ">"), Kind.ARRAY: ("[", "]"), Kind.STRUCT: ("{", "}")}
 
 UNREACHED = Typed(VOID, ())
-"""The result of an instruction that always fails. Its uses are translated, to learn what else is refused."""
+"""The result of an instruction that always fails. Its uses are still translated, to find more refusals."""
 
 Symbol = Callable[[str], Variable | int]
 """Gives the variable that a global name stands for, or a function's address."""
@@ -70,7 +70,7 @@ class Operands:
     def _word(self, word: str, type_: Type) -> Typed:
         code, tokens = self.code, self.tokens
         if word == "null" and type_.space is AddressSpace.SHARED:
-            # The first byte of shared memory has address 0. A compiler casts a flat null to get a null here.
+            # The first byte of shared memory has address 0. A real null is written as a cast of a flat null.
             return Typed(type_, [code.address(window(code))])
         if word in UNSET or (word == "null" and type_.kind is Kind.POINTER):
             return zero(code, type_)
@@ -128,7 +128,7 @@ class Operands:
             return None
         data = unquoted(self.tokens.next())
         if type_.kind is not Kind.ARRAY or type_.members != (I8,) or len(data) != type_.count:
-            raise Malformed(f"a string of {len(data)} bytes is no {type_}")
+            raise Malformed(f"a string of {len(data)} bytes is not a {type_}")
         return data
 
     def _aggregate(self, type_: Type) -> Typed:

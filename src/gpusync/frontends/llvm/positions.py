@@ -16,7 +16,7 @@ _FIELD = re.compile(
 )
 _LANGUAGE = re.compile(r"!DICompileUnit\(language: DW_LANG_(?:(OpenCL)|HIP|C_plus_plus)")
 _BODY = "__clang_ocl_kern_imp_"
-"""An OpenCL kernel only calls the function of this name and its own, and that call is not in the source."""
+"""clang moves an OpenCL kernel's body to a function with this prefix. That call is not in the source."""
 _DEEPEST = 100
 """Of a longer chain of inlined calls, the outermost calls and the instruction itself are kept."""
 

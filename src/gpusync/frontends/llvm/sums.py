@@ -13,7 +13,7 @@ from gpusync.ir.program import Function, Instruction, Value
 
 _COPIES = (Op.MOVE, Op.BITCAST, Op.CONVERT)
 _JOINS = (Op.SHL, Op.SHR, Op.AND, Op.OR)
-"""HIP's headers put a wide value together from the words that they have shuffled, with these."""
+"""With these operations, HIP's headers rebuild a wide value from the words that they have shuffled."""
 _SUMS = (Op.ADD, Op.OR, Op.XOR)
 
 

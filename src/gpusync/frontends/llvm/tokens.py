@@ -102,7 +102,7 @@ class Tokens:
         return rest
 
     def again(self) -> Tokens:
-        """A reader of its own, which starts where this one has got to."""
+        """An independent reader, which starts where this one is."""
         return copy.copy(self)
 
     def up_to_comma(self) -> Tokens:
@@ -131,7 +131,7 @@ class Tokens:
         return name_of(self.next())
 
     def items(self, end: str) -> Iterator[None]:
-        """Go round once for each item of a list with commas, which the caller reads."""
+        """Yield once for each item of a list with commas, which the caller reads."""
         if self.accept(end):
             return
         yield

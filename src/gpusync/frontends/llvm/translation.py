@@ -20,9 +20,8 @@ from gpusync.frontends.llvm.sums import mark_sums
 from gpusync.frontends.llvm.types import AddressSpace, pointer
 from gpusync.frontends.llvm.values import Typed
 from gpusync.frontends.llvm.volatiles import order_dependent_stores
-from gpusync.frontends.refusals import NOT_MODELLED, Malformed, OutOfBounds, Unsupported
+from gpusync.frontends.refusals import Checkpoint, Malformed, OutOfBounds, Unsupported
 from gpusync.frontends.tidying import tidy
-from gpusync.ir.attributes import FailureKind
 from gpusync.ir.layout import RAW
 from gpusync.ir.numbers import Num, Place
 from gpusync.ir.ops import Op
@@ -34,7 +33,7 @@ _TERMINATORS = ("br", "switch", "ret", "unreachable", "indirectbr", "invoke", "c
 _NOT_MODELLED = ("indirectbr", "invoke", "callbr", "resume", "landingpad", "va_arg")
 _BEFORE_CALL = ("tail", "musttail", "notail")
 _LOCAL_ALIGNMENT = 128
-"""That of `long16`, the widest type that a `__local` parameter may be cast to."""
+"""The alignment of `long16`, the widest type that a `__local` parameter may be cast to."""
 
 
 def translate(instance: Instance, linker: Linker) -> None:
@@ -119,7 +118,7 @@ class _Translation:
             code.span = self.positions.at(tokens.metadata["!dbg"]) or code.span
         if code.terminated:
             code.start(Block())
-        block, blocks, written = code.block, len(code.function.blocks), len(code.block.instructions)
+        start = Checkpoint(code)
         try:
             if opcode in _NOT_MODELLED:
                 raise Unsupported(f"the instruction `{opcode}`")
@@ -128,19 +127,10 @@ class _Translation:
             value = INSTRUCTIONS[opcode](Statement(frame, result or "", opcode, tokens))
             tokens.finish()
         except (Unsupported, OutOfBounds) as error:
-            del code.function.blocks[blocks:], block.instructions[written:]
-            code.block = block
-            self._refuse(error)
+            start.replace_with_failure(error, frame.linker.unmodelled)
             value = UNREACHED
         if result is not None:
             if value is None:
                 raise Malformed(f"this `{opcode}` gives no value for %{result}")
             frame.define(result, value)
         return opcode
-
-    def _refuse(self, error: Unsupported | OutOfBounds) -> None:
-        if isinstance(error, OutOfBounds):
-            self.code.fail(FailureKind.BOUNDS, str(error))
-        else:
-            self.frame.linker.unmodelled.add(str(error))
-            self.code.fail(FailureKind.UNSUPPORTED, f"{error}{NOT_MODELLED}")

@@ -1,8 +1,8 @@
 """Keep the value of a variable that is declared and not set, so that the checker can find a use of it.
 
-In a register that value would be `undef`, which LLVM folds away, with any branch that it decides. So each
-variable starts as the address of an external symbol, about which LLVM can assume nothing. Wherever that is
-still mentioned after the passes, the front end reads local memory that nobody has written.
+In a register that value would be `undef`, which LLVM folds away, together with any branch that it decides. So
+each variable starts as the address of an external symbol, about which LLVM can assume nothing. Each mention
+of that symbol that survives the passes becomes a read of local memory that nobody has written.
 """
 
 from __future__ import annotations
@@ -22,9 +22,9 @@ from gpusync.ir.program import Variable
 from gpusync.ir.types import Space, uint64
 
 PREFIX = "gpusync.unset."
-"""Before the variable's name, this makes that of its symbol."""
+"""A variable's symbol is its name with this prefix."""
 MOST_BYTES = 128
-"""A larger variable is all but sure to stay in memory."""
+"""A larger variable nearly always stays in memory, where the checker sees that it is unset."""
 _VARIABLE = re.compile(r"%(?!retval|coerce)([A-Za-z_]\w*) = alloca (.*), align \d+, addrspace\(5\)", re.ASCII)
 """clang's own temporaries have a dot or a hyphen in their names, or else have one of these two."""
 _LEFT_IN_MEMORY = re.compile(rf"(?m)^  store [^@\n]*@{re.escape(PREFIX)}.*, align \d+\n")
@@ -61,7 +61,7 @@ def _stores(name: str, type_: Type) -> Iterator[str]:
 
 
 def without_needless_stores(text: str) -> str:
-    """A variable that has stayed in memory is unset there already."""
+    """Drop the added stores to variables that have stayed in memory, where they are unset anyway."""
     return _LEFT_IN_MEMORY.sub("", text)
 
 

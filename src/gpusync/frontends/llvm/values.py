@@ -72,7 +72,7 @@ def as_float(part: Num, leaf: Type) -> Num:
 
 
 def from_float(number: Num, leaf: Type) -> Num:
-    """The part that holds the float nearest to any number."""
+    """The float of type `leaf` that is nearest to a number, as a register holds it."""
     return number.to(HALVES[leaf]).view(uint16) if leaf in HALVES else number.to(leaf.held)
 
 
@@ -88,7 +88,7 @@ def as_signed(part: Num, bits: int) -> Num:
 
 
 def wrapped(number: Num, bits: int) -> Num:
-    """The part that holds an integer's low bits."""
+    """An integer's low bits, as a register holds them."""
     if bits == 1:
         return number if number.type is bool_ else (number & 1).ne(0)
     held = number.to(container(bits))

@@ -1,4 +1,4 @@
-"""Let a plain store follow its wave's volatile accesses, where its value comes from one of them.
+"""Order a plain store after its wave's volatile accesses, if the stored value comes from one of them.
 
 A compiler may move a plain access past a volatile one, but not a store before the load of what it stores. So
 a wave may scan shared memory through a volatile pointer, and then put the results there through a plain one.
@@ -59,7 +59,7 @@ def _arrays(function: Function) -> dict[Value, set[Variable | None]]:
 
 
 def _dependent_stores(instructions: list[Instruction]) -> Iterator[tuple[int, Instruction]]:
-    """Each plain store to shared memory, after the position of the last volatile load that it needs."""
+    """Each plain store to shared memory that depends on volatile loads, with the position of the last."""
     latest: dict[Value, int] = {}
     """For each register, the position of the last volatile load that its value comes from."""
     for position, each in enumerate(instructions):

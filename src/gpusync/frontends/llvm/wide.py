@@ -87,7 +87,7 @@ def _divided(*limbs: Num) -> list[Num]:
 
 
 def _shifted(limbs: Sequence[Num], distance: Num, count: int, fill: Num) -> list[Num]:
-    """So many limbs of the bits from `distance` upwards. Each limb past the last is `fill`."""
+    """`count` limbs of the bits from `distance` upwards. Each limb past the last is `fill`."""
     whole, within = distance / LIMB, distance % LIMB
 
     def limb_at(position: int) -> Num:

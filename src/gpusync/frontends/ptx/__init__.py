@@ -1,1 +1,1 @@
-"""Read PTX into the IR. `module.Module` is the way in; `instructions/` says what each instruction means."""
+"""Translate PTX to the IR. Start at `module.PtxModule`; `instructions/` has each instruction's meaning."""

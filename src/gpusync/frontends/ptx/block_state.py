@@ -1,6 +1,6 @@
-"""What the hardware remembers of a block besides its memory, as fields of the word of `Op.BLOCK_STATE`.
+"""The hardware's state of a block besides its memory, as fields of the word of `Op.BLOCK_STATE`.
 
-No other thread runs between reading a field and changing it, unless the thread meets others or loops.
+A thread can read a field and change it atomically, since threads switch only at collectives and loops.
 """
 
 from __future__ import annotations

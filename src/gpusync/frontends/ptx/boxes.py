@@ -1,7 +1,7 @@
 """Walk the box of a tensor copy, chunk by chunk, as its tensor map describes it (PTX ISA 5.5).
 
-A box is rows along axis 0. The map is read when the copy runs, so only the rank and the mode are known here.
-Where the ISA is silent, this follows an H100.
+A box is a series of rows along axis 0. The map is read when the copy runs, so only the rank and the mode are
+known here. Where the ISA is silent, this follows an H100.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from gpusync.frontends.addresses import window
+from gpusync.frontends.refusals import refuse_if
 from gpusync.ir import tensor_maps as fields
 from gpusync.ir.attributes import AccessKind, FailureKind
 from gpusync.ir.numbers import Num
@@ -49,16 +50,12 @@ class TensorMap:
         table = sum(property_(each) << 4 * each for each in Element)
         return self.element.like(table) >> self.element * 4 & 15
 
-    def refuse(self, condition: Num, what: str) -> None:
-        with self.code.when(condition.value):
-            self.code.fail(FailureKind.UNSUPPORTED, f"{what} is not modelled")
-
 
 class Chunk(NamedTuple):
     shared: Value
     global_: Value
     inside: Num
-    """How many of its bytes are in the tensor. This is 0 or less for a chunk that is outside."""
+    """How many of the chunk's bytes are in the tensor. This is 0 or less for a chunk outside it."""
 
 
 class _Axis(NamedTuple):
@@ -101,10 +98,10 @@ class Box:
                 self._rows *= _steps(axis.end - axis.first, axis.step)
         size = self._rows * self._chunks * self._chunk_bytes
         code.require(
-            size <= fields.LARGEST_BOX, "the tensor map's box has {} bytes, which fit no block", size
+            size <= fields.LARGEST_BOX, "the tensor map's box has {} bytes, more than a block can hold", size
         )
         self.size = size.to(uint32)
-        """The bytes that an mbarrier counts, which include those that are filled, but no padding."""
+        """The bytes that an mbarrier counts. They include the fill outside the tensor, but no padding."""
 
     def _check_kind(self, is_im2col: bool, rank: int) -> None:
         map_, code = self._map, self._code
@@ -115,11 +112,11 @@ class Box:
         code.require(map_(fields.IS_IM2COL).eq(is_im2col), message)
         is_valid = map_.holds(*Element) & (map_(fields.INTERLEAVE) < 3) & (map_(fields.ADDRESS) % CHUNK).eq(0)
         code.require(is_valid, "the tensor map is not valid: it has no such type, interleave or address")
-        map_.refuse(map_(fields.HAS_96_BYTE_SWIZZLE).ne(0), "the 96-byte swizzle")
-        map_.refuse(map_(fields.ATOMICITY).eq(Atomicity.B32_FLIPPED), "the swizzle with an 8-byte flip")
+        refuse_if(map_(fields.HAS_96_BYTE_SWIZZLE).ne(0), "the 96-byte swizzle")
+        refuse_if(map_(fields.ATOMICITY).eq(Atomicity.B32_FLIPPED), "the swizzle with an 8-byte flip")
 
     def _lay_out_row(self, start: Num) -> None:
-        """A row is chunks of elements, which take no steps, or slices of one or two chunks."""
+        """A plain row is consecutive chunks. An interleaved row is slices of one or two chunks."""
         map_, code, is_interleaved = self._map, self._code, self._is_interleaved
         size, box, step = map_(fields.SIZE), map_(fields.BOX), map_(fields.STEP)
         shift = map_.by_element(lambda each: each.in_chunk.bit_length() - 1)
@@ -130,7 +127,7 @@ class Box:
         message = "the rows of the tensor map's box have {} elements, which is not a multiple of 16 bytes"
         code.require((box & part).eq(0), message, box)
         self._chunk_bytes = map_.by_element(lambda each: each.in_chunk * each.bits // 16) * 2
-        """In global memory."""
+        """The bytes that a chunk takes in global memory."""
         self._halves = self._slice_bytes >> 5
         """1 if a slice has two chunks, and else 0."""
         self._first = is_interleaved.pick(start * self._slice_bytes, (start >> shift) * self._chunk_bytes)

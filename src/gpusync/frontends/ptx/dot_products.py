@@ -16,7 +16,7 @@ from gpusync.frontends.rounding import exponent_of, narrow, power_of_two, widen
 from gpusync.ir.attributes import MathFunction
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import Op
-from gpusync.ir.types import float64, int32, int64, uint32
+from gpusync.ir.types import UNSIGNED, float64, int32, int64, uint32
 
 _EXPONENT_OF_ZERO = -2000
 _LOWEST_EXPONENT = -133
@@ -75,7 +75,7 @@ def _float_factor(element: Num, format_: Format) -> Factor:
 
 
 def dot(product: Product, addend: Num, row: Sequence[Factor], column: Sequence[Factor]) -> Num:
-    """One element of D, written in line. It and the addend have the result's `scalar` type."""
+    """Emit one element of D inline. It and the addend have the result's `scalar` type."""
     pairs = [(x.value, y.value) for x, y in zip(row, column, strict=True)]
     if product.left.bits == 1:
         return sum(((x & y).apply(Op.POPCOUNT).to(int32) for x, y in pairs), addend)
@@ -103,11 +103,22 @@ def _aligned_sum(product: Product, addend: Num, products: Sequence[Factor]) -> N
         scale = power_of_two(product.result_bits - exponent_of(total).max(1 - F32.bias).min(F32.bias))
         total = (total * scale).math(MathFunction.TRUNC) / scale
     rounded = narrow(total, format_).unsigned
-    return rounded.eq(format_.sign).pick(0, rounded).view(product.result.scalar)  # No zero is negative.
+    return rounded.eq(format_.sign).pick(0, rounded).view(product.result.scalar)  # A zero is never negative.
+
+
+def kept_by_sparse_row(column: Sequence[Num], metadata: Num, bits: int) -> list[Num]:
+    """The elements of a column of B that a sparse row of A meets, each of `bits` bits.
+
+    Each of `column` holds four elements, of which two are kept. Two bits of the metadata choose each one.
+    """
+    return [
+        (column[index // 2] >> (metadata >> 2 * index & 3) * bits).to(UNSIGNED[bits])
+        for index in range(2 * len(column))
+    ]
 
 
 def packed_dot(product: Product, addend: Num, row: Sequence[Num], column: Sequence[Num]) -> Num:
-    """As `dot`, but a call of a shared routine, for a row and a column that are packed in integers."""
+    """As `dot`, but as a call of a shared routine, for a row and a column that are packed in integers."""
     return addend.code.call(_packed_dot, product, len(row), addend, *row, *column)[0]
 
 

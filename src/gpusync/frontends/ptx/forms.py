@@ -1,8 +1,9 @@
 """The table of modelled instructions: which opcodes each meaning covers.
 
-A pattern follows the ISA's syntax lines, with spaces for dots. `add|sub {rn|rz} {ftz} f32` is either
-mnemonic, at most one of the two roundings, perhaps `.ftz`, and the type. Modifiers may come in any order,
-as they may for ptxas. An opcode with a modifier that no pattern lists has no meaning, so none is ignored.
+A pattern follows the ISA's syntax lines, with spaces for dots. `add|sub {rn|rz} {ftz} f32` means either
+mnemonic, at most one of the two roundings, perhaps `.ftz`, and the type. Modifiers may come in any order, as
+they may for ptxas. An opcode with a modifier that no pattern lists is refused, so no modifier is ever
+ignored.
 """
 
 from __future__ import annotations
@@ -76,7 +77,7 @@ class Meaning(NamedTuple):
     function: Callable[..., object]
     operand_counts: range
     operand_types: tuple[str, ...] | None
-    """Given for a meaning that `computes` declared."""
+    """The operands' types if `computes` declared the meaning, and None if `means` did."""
 
     def types_for(self, form: Form) -> list[PtxType]:
         assert self.operand_types
@@ -127,7 +128,7 @@ def _add(
 
 @functools.lru_cache(maxsize=4096)
 def look_up(opcode: str) -> tuple[Form, tuple[Meaning, ...]]:
-    """An opcode's meanings, which differ in their numbers of operands. None, if it is not modelled."""
+    """An opcode's meanings, which differ in their numbers of operands. It has none if it is not modelled."""
     mnemonic, *words = opcode.split(".")
     types = [word for word in words if word in TYPES]
     modifiers = [word for word in words if word not in TYPES]

@@ -25,8 +25,8 @@ _COMPONENTS = ("xr", "yg", "zb", "wa")
 class Slot:
     """A register.
 
-    Most are assigned by one statement only. Such a register is just another name for the value assigned,
-    which spares a move, and keeps constants and known addresses known.
+    Most registers are assigned by one statement only. Such a register is just another name for the value
+    assigned, which saves a move and lets constants and known addresses propagate.
     """
 
     __slots__ = ("code", "current", "once", "type")
@@ -68,14 +68,14 @@ class Parameter:
 
 
 Symbol = Slot | Wide | Vector | Parameter | Place | int
-"""A vector register stands for its components, and a function for its address."""
+"""What a name means. A vector register is a `Vector` of its components, and a function is its address."""
 
 
 @dataclass
 class Scope:
     symbols: dict[str, Symbol] = field(default_factory=dict)
     numbered: dict[str, tuple[int, variables.Layout]] = field(default_factory=dict)
-    """Declarations like `%r<100>`, whose registers are made as they are met."""
+    """Declarations like `%r<100>`, whose registers are made on first use."""
     labels: dict[str, Block] = field(default_factory=dict)
     tables: dict[str, list[str]] = field(default_factory=dict)
     """The labels of each `.branchtargets`."""

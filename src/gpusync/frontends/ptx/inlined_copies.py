@@ -1,8 +1,9 @@
 """Tell which copy of an inlined function an access belongs to, where its `.loc` does not say.
 
 nvcc spells out a chain of inlined calls only once. After that it names just the position of the innermost
-call, which all copies of the calling function share. That is nearly always the latest copy, but unrolling and
-scheduling go back to earlier ones. Such an access is known by the registers that its address comes from.
+call, which all copies of the calling function share. The copy that is meant is nearly always the latest, but
+unrolling and scheduling go back to earlier ones. We then identify the copy by the registers that the access's
+address comes from.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ def is_access(statement: Statement) -> bool:
 
 
 class InlinedCopies:
-    """A copy is one span object, and is known by its `id`, since hashing a span walks all its callers."""
+    """Each copy is one span object. It is keyed by its `id`, since hashing a span walks all its callers."""
 
     def __init__(self) -> None:
         self.latest: dict[Position, Span] = {}
@@ -44,7 +45,7 @@ class InlinedCopies:
         """How often each copy has made an access with this position and opcode."""
 
     def enter(self, position: Position, span: Span) -> Span:
-        """The one object for this copy, which becomes the latest."""
+        """Make this copy the latest at its position, and give the one span object that stands for it."""
         span = self.latest[position] = self._copies[position].setdefault(id(span.caller), span)
         return span
 
@@ -52,7 +53,7 @@ class InlinedCopies:
         return len(self._copies[position]) <= 1
 
     def note(self, statement: Statement, position: Position, span: Span, is_certain: bool) -> None:
-        """Take in an instruction, with the copy that it has been given to."""
+        """Record an instruction, and the copy that it has been assigned to."""
         registers, frames = _REGISTER.findall(statement.text), [*map(id, span.stack())]
         if is_access(statement):
             self._accesses.update((frame, position, statement.opcode) for frame in frames)
@@ -62,7 +63,7 @@ class InlinedCopies:
             self._users[register].update(frames)
 
     def choose(self, call: Position, position: Position, run: Sequence[Statement]) -> None:
-        """Make that copy of `call` the latest in which these instructions at `position` were inlined."""
+        """Find the copy of `call` that the instructions at `position` belong to, and make it the latest."""
         access, latest = next(filter(is_access, run), None), self.latest[call]
         if access is None:
             return
@@ -70,9 +71,10 @@ class InlinedCopies:
         def made(copy: Span) -> int:
             return self._accesses[id(copy), position, access.opcode]
 
-        # Two calls may share their addresses, so the access never goes back to a copy that has had more.
+        # Two calls may share their addresses. So never go back to a copy that has made this access more often
+        # than the latest copy has.
         copies = [copy for copy in self._copies[call].values() if made(copy) <= made(latest)]
-        # A call before a loop may share an address with a later round, but it cannot come round again.
+        # A call before a loop may share an address with one in the loop, but cannot make its access twice.
         copies = [copy for copy in copies if copy is latest or not made(copy) or _may_repeat(copy)]
         for register in self._leading_to(access, run):
             copies = [copy for copy in copies if id(copy) in self._users[register]] or copies
@@ -104,7 +106,7 @@ def _may_repeat(copy: Span) -> bool:
 
 
 def _may_be_in_loop(file: str, number: int) -> bool:
-    """Judge by the line itself and the less indented ones above it. Without the source, any line may be."""
+    """Judge by the line and by the less indented lines above it. If the source is missing, assume a loop."""
     lines, depth = linecache.getlines(file)[:number], None
     for line in reversed(lines):
         text = line.lstrip()

@@ -1,8 +1,8 @@
 """Decide which copies of a module's functions one kernel's program needs.
 
-A span's `caller` is fixed when a function is translated, so a function is copied where its callers must be
-told apart: for each path of calls if it holds an aligned barrier, and for each of the user's calls if it is a
-library's.
+A span's `caller` is fixed when a function is translated, so a function is copied wherever reports must tell
+its callers apart. One that holds an aligned barrier gets a copy for each path of calls. A library's function
+gets one for each call that the user wrote.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from gpusync.ir.types import Pointer, Space, uint64
 LOCAL = Pointer(Space.LOCAL)
 ALIGNED_BARRIER = re.compile(r"bar\.(?!warp)|barrier\.(?!cluster).*aligned")
 MOST_COPIED_STATEMENTS = 200_000
-"""Past this, calls share their callees, and findings in those lack the path of calls."""
+"""Past this many, further calls share one copy, and findings in it lack the path of calls."""
 
 
 def passed_size(declaration: Declaration) -> int:
@@ -53,7 +53,7 @@ class Linker:
         self.untranslated = [self.kernel]
         self.instances: dict[tuple[str, Span | None], Instance] = {}
         self.unmodelled: set[str] = set()
-        """What the functions have that is not modelled, even where no thread can get to it."""
+        """The features in these functions that are not modelled, even those that no thread can reach."""
         self._copied = 0
 
     def callee(self, name: str, call: Span, parent: Instance) -> Function:
@@ -90,7 +90,7 @@ class Linker:
         return [*map(passed_size, header.results)], [*map(passed_size, header.parameters)]
 
     def _declare(self, name: str, caller: Span | None) -> Function:
-        """Its parameters are pointers to the large results, and then the arguments."""
+        """A new IR function. Its parameters are pointers to the large results, and then the arguments."""
         results, arguments = self.signature(name)
         parameters = [Register(LOCAL) for size in results if size > 8]
         parameters += [Register(LOCAL if size > 8 else uint64) for size in arguments]

@@ -24,11 +24,11 @@ _STATIC_SHARED = re.compile(rf"(?<!\S)\.shared\s[^;]*?\s({scanner.NAME})(?:\[\d+
 class PtxModule:
     """Implements `frontends.module.Module`. A kernel, with what it reaches, is parsed only when asked for.
 
-    The parser and the translator are slow to import, so that waits until the cache lacks their work.
+    The parser and the translator are slow to import, so they are imported only when the cache misses.
     """
 
     def __init__(self, text: str, file: str = "<ptx>", like: PtxModule | None = None) -> None:
-        """A function that the module `like` has too gets the same address, so both follow one pointer."""
+        """`like` is another build of the same source. The functions of both get the same addresses."""
         self.text = text
         self.file = file
         known = like._addresses if like else {}

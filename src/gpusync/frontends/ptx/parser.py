@@ -183,7 +183,7 @@ def declarations(text: str) -> tuple[Declaration, ...]:
 
 @functools.lru_cache(maxsize=1 << 16)
 def operand(text: str) -> Operand:
-    if _REGISTER.fullmatch(text):  # Most operands are, and Lark takes forty times as long.
+    if _REGISTER.fullmatch(text):  # Most operands are registers, and Lark takes 40 times as long.
         return Name(text)
     return cast(Operand, _parse(text, "operand"))
 

@@ -44,7 +44,7 @@ class Positions:
         return self.at(instruction.line)
 
     def follow(self, statements: Sequence[Statement], position: int) -> None:
-        """Take the `.loc` at this position. Code at line 0 was hoisted, so it gets the next line given."""
+        """Follow the `.loc` at this position. Code at line 0 was hoisted, so it gets the next real line."""
         if self._move(statements, position):
             return
         moved = False

@@ -1,7 +1,8 @@
-"""Give the accesses of a block-wide collective that is inlined several times to the calls that made them.
+"""Attribute each access of a block-wide collective that is inlined several times to the right call.
 
-inlined_copies.py tells the copies of a routine apart by their addresses, but a collective's copies often have
-the same ones. Once nvcc hoists some arithmetic of the second call into the first, only counting is left.
+inlined_copies.py tells the copies of a routine apart by their addresses, but a collective's copies often use
+the same ones. If nvcc also hoists arithmetic from the second call into the first, the only clue left is that
+each call makes the same number of accesses.
 """
 
 from __future__ import annotations
@@ -15,8 +16,8 @@ from gpusync.ir.program import Function, Instruction
 from gpusync.ir.source import Span
 
 
-def share_out(function: Function) -> None:
-    """Where a call lacks an access, and the others have enough of it for all, each gets its own in turn."""
+def attribute_to_calls(function: Function) -> None:
+    """If some call has none of an access, and its copies divide evenly, give them to the calls in order."""
     inlined = [
         (instruction, frames)
         for instruction in function.instructions()
@@ -33,7 +34,7 @@ def share_out(function: Function) -> None:
         if common and instruction.op.effect in (Effect.MEMORY, Effect.CONVERGENT):
             copies[*common, instruction.op].append(instruction)
 
-    # Smaller routines, such as atomics, do one thing for one caller and another for the next.
+    # Only collectives count. A smaller routine, such as an atomic, may compile differently for each call.
     collectives = {key[0] for key in copies if key[-1] in (Op.BARRIER, Op.NAMED_BARRIER)}
     for (routine, *_), alike in copies.items():
         entries = list(calls[routine].values())
@@ -44,7 +45,7 @@ def share_out(function: Function) -> None:
 
 
 def _library_frames(span: Span) -> list[Span]:
-    """From the routine that the user called, inwards."""
+    """The library's frames of a span, from the routine that the user called inwards."""
     frames = list(itertools.takewhile(lambda frame: frame.library, span.stack()))
     return frames[::-1] if frames and frames[-1].caller else []
 

@@ -22,10 +22,10 @@ _CHUNK_SHIFT = 4
 
 
 class SharedMatrix(NamedTuple):
-    """Each number is a uint32."""
+    """A decoded matrix descriptor. Each `Num` is a uint32."""
 
     window: Value
-    """The start of the shared memory that holds the matrix."""
+    """The start of the shared memory of the block that holds the matrix."""
     start: Num
     leading_offset: Num
     stride_offset: Num
@@ -54,7 +54,7 @@ class SharedMatrix(NamedTuple):
         return cls(window, start, leading, stride, base_offset, width_shift, start.like(atom_shift))
 
     def pointer(self, row: Num, byte: Num, is_mn_major: bool) -> Value:
-        """A byte of a row in memory, which is a line if the matrix is K-major, and else one index in K."""
+        """The address of a byte of a row in memory. A row is a line if K-major, and one index in K if not."""
         down, across = self.stride_offset, self.leading_offset
         if is_mn_major:
             is_plain = self.width_shift.eq(_CHUNK_SHIFT)

@@ -6,6 +6,18 @@ from collections.abc import Callable
 
 from gpusync.frontends.addresses import place_address
 from gpusync.frontends.ptx.frame import Frame
+from gpusync.frontends.threads import (
+    Axes,
+    block,
+    blocks,
+    cluster_size,
+    lane,
+    linear,
+    thread,
+    thread_rank,
+    threads,
+    volume,
+)
 from gpusync.ir.attributes import Axis
 from gpusync.ir.numbers import Code, Num, Place
 from gpusync.ir.ops import Op
@@ -14,42 +26,17 @@ from gpusync.ir.types import uint32, uint64
 MULTIPROCESSORS, WARPS_PER_MULTIPROCESSOR = 132, 64
 """These are an H100's counts."""
 
-Axes = Callable[[Code, Axis], Num]
-
-
-def _axes(op: Op) -> Axes:
-    return lambda code, axis: code.compute(op, uint32, attribute=axis)
-
-
-thread, threads, block, blocks, cluster_size = map(
-    _axes, (Op.THREAD_ID, Op.NUM_THREADS, Op.BLOCK_ID, Op.NUM_BLOCKS, Op.CLUSTER_SIZE)
-)
-
 
 def _block_in_cluster(code: Code, axis: Axis) -> Num:
     return block(code, axis) % cluster_size(code, axis)
 
 
-def _linear(code: Code, position: Axes, size: Axes) -> Num:
-    return position(code, Axis.X) + size(code, Axis.X) * (
-        position(code, Axis.Y) + size(code, Axis.Y) * position(code, Axis.Z)
-    )
-
-
 def cluster_blocks(code: Code) -> Num:
-    return cluster_size(code, Axis.X) * cluster_size(code, Axis.Y) * cluster_size(code, Axis.Z)
+    return volume(code, cluster_size)
 
 
 def cluster_rank(code: Code) -> Num:
-    return _linear(code, _block_in_cluster, cluster_size)
-
-
-def thread_rank(code: Code) -> Num:
-    return _linear(code, thread, threads)
-
-
-def lane(code: Code) -> Num:
-    return code.compute(Op.LANE_ID, uint32)
+    return linear(code, _block_in_cluster, cluster_size)
 
 
 def warp(code: Code) -> Num:
@@ -89,7 +76,7 @@ _SCALARS: dict[str, Callable[[Code], Num]] = {
     "%lanemask_gt": lambda code: _lane_bit(code, -2),
     "%warpid": warp,
     "%nwarpid": lambda code: code.constant(uint32, WARPS_PER_MULTIPROCESSOR),
-    "%smid": lambda code: _linear(code, block, blocks) % MULTIPROCESSORS,
+    "%smid": lambda code: linear(code, block, blocks) % MULTIPROCESSORS,
     "%nsmid": lambda code: code.constant(uint32, MULTIPROCESSORS),
     "%cluster_ctarank": cluster_rank,
     "%cluster_nctarank": cluster_blocks,

@@ -24,7 +24,7 @@ _CALLEE = re.compile(rf"(?:\([^)]*\)\s*,\s*)?({NAME})")
 
 @contextmanager
 def reading(index: Index, line: int) -> Iterator[None]:
-    """Report what is wrong inside as an error at this line of the PTX."""
+    """Turn a `Malformed` from the `with` block into an error at this line of the PTX."""
     try:
         yield
     except Malformed as error:
@@ -37,14 +37,14 @@ class Body:
     def __init__(self, index: Index, text: Excerpt) -> None:
         self.statements = list(statements(index, text))
         self.labels: defaultdict[int, list[str]] = defaultdict(list)
-        """By the position of the brace that opens their scope; -1 for the function's own."""
+        """The labels, by the position of the brace that opens their scope, or -1 for the function's own."""
         self.targets: set[str] = set()
         """The labels that something jumps to. Most are only there for a debugger."""
         self.assignments: Counter[str] = Counter()
         """For each name, a bound on the number of statements that assign it."""
         self.opcodes: set[str] = set()
         self.callees: set[str] = set()
-        """Functions, and the registers of indirect calls."""
+        """The functions that it calls, and the registers through which it calls indirectly."""
         scopes = [-1]
         for position, (kind, _, operands, opcode, _) in enumerate(self.statements):
             if kind == "{":
@@ -71,7 +71,7 @@ class Symbols:
         self.body = functools.cache(self._body)
         self.reaches = functools.cache(self._reaches)
         self.variables = shared
-        """The module's by name, and those that are declared inside functions by function, line and name."""
+        """The variables so far. A module's is keyed by name, and a function's by function, line and name."""
 
     @property
     def grid_workspace(self) -> Variable:
@@ -79,7 +79,7 @@ class Symbols:
 
     @property
     def reserved_shared(self) -> Variable:
-        """The checker knows it by its name, and reports no race in it."""
+        """Cooperative groups' shared memory. The checker knows it by name, and reports no race in it."""
         return self._reserved(Variable("cooperative groups' scratch", Space.SHARED, 1024, 16))
 
     def _reserved(self, variable: Variable) -> Variable:
@@ -117,7 +117,7 @@ class Symbols:
         return [name for name, text in self.index.functions.items() if name in names and not text.is_kernel]
 
     def declaration(self, name: str) -> Declaration:
-        """Of one of the module's variables."""
+        """The declaration of one of the module's variables."""
         text, line = self.index.variables[name]
         with reading(self.index, line):
             for declaration in parser.declarations(text):

@@ -15,10 +15,11 @@ from gpusync.frontends.ptx.block_state import ALLOCATED, EXITED_THREADS
 from gpusync.frontends.ptx.forms import Form
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.shared_matrices import SharedMatrix
-from gpusync.frontends.ptx.special import cluster_blocks, cluster_rank, threads
+from gpusync.frontends.ptx.special import cluster_blocks, cluster_rank
 from gpusync.frontends.ptx.syntax import Address, Operand
-from gpusync.frontends.refusals import Malformed
-from gpusync.ir.attributes import Axis, FailureKind
+from gpusync.frontends.refusals import Malformed, refuse_if
+from gpusync.frontends.threads import threads, volume
+from gpusync.ir.attributes import FailureKind
 from gpusync.ir.builder import Builder
 from gpusync.ir.numbers import Code, Num
 from gpusync.ir.ops import ALL_LANES, Op
@@ -50,14 +51,14 @@ class Cell(NamedTuple):
         return Cell(self.lane + lanes, self.column + columns)
 
     def pointer(self, rank: Num | None = None) -> Value:
-        """In the thread's own block, or else in the block of that rank."""
+        """The cell's address in the thread's own block, or else in the block of that rank."""
         code = self.lane.code
         start = code.address_of(_MEMORY)
         offset = (self.lane * COLUMNS + self.column) * WORD
         return code.offset(start if rank is None else in_block(start, rank), offset.to(int64).value)
 
     def require_columns(self, count: Num | int, what: str) -> None:
-        """Stop the launch unless so many columns from this one on are allocated."""
+        """Stop the launch unless `count` columns from this one on are allocated."""
         code, last = self.lane.code, self.column + count - 1
         is_allocated = (last < COLUMNS) & (granules(self.column, last) & ~ALLOCATED.read(code)).eq(0)
         with code.when((~is_allocated).value):
@@ -104,19 +105,13 @@ def each_block(code: Code, blocks: int) -> Iterator[Num]:
         yield cluster_rank(code) & ~1 | index
 
 
-def refuse(condition: Num, what: str) -> None:
-    """Stop the launch if a descriptor asks for something that is not modelled."""
-    with condition.code.when(condition.value):
-        condition.code.fail(FailureKind.UNSUPPORTED, f"{what} is not modelled")
-
-
 def shared_matrix(descriptor: Num, rank: Num) -> SharedMatrix:
     """The matrix that a shared memory descriptor (PTX ISA 9.7.16.4.1) names in the block of that rank."""
     mode = (descriptor >> 61).to(uint32)
     descriptor.code.require(
         mode.eq(1) | (mode & 1).eq(0), "a matrix descriptor has no swizzling mode {}", mode
     )
-    refuse((descriptor >> 52 & 1).ne(0), "a matrix descriptor with an absolute leading address")
+    refuse_if((descriptor >> 52 & 1).ne(0), "a matrix descriptor with an absolute leading address")
     width_shift = mode.eq(0).pick(4, (8 - (mode >> 1)).min(7))
     return SharedMatrix.described(descriptor, width_shift, (mode & 1) + 4, rank)
 
@@ -140,6 +135,6 @@ def with_leak_check(program: Program, allocation: Span) -> Program:
 def _count_exit(code: Code) -> None:
     exited, columns = EXITED_THREADS.read(code) + 1, ALLOCATED.read(code).apply(Op.POPCOUNT) * GRANULE
     EXITED_THREADS.write(exited)
-    is_last = exited.eq(threads(code, Axis.X) * threads(code, Axis.Y) * threads(code, Axis.Z))
+    is_last = exited.eq(volume(code, threads))
     message = "the block exits with {} columns of tensor memory allocated; free them with tcgen05.dealloc"
     code.require(~is_last | columns.eq(0), message, columns)

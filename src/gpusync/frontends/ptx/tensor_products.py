@@ -1,7 +1,7 @@
 """The arithmetic of `tcgen05.mma`, whose types are known only from its descriptor (PTX ISA 9.7.16.4.2).
 
-Each step is a routine that all of a kernel's instructions share. A
-decoded row or column is the value and the exponent of each of its `Factor`s, in one flat list.
+Each step is a routine that all of a kernel's instructions share. A decoded row or column is one flat list,
+with the value and the exponent of each of its `Factor`s.
 """
 
 from __future__ import annotations
@@ -10,26 +10,26 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpusync.frontends.formats import F16
-from gpusync.frontends.ptx.dot_products import Factor, Product, dot, factors
-from gpusync.frontends.ptx.tensor_memory import refuse
+from gpusync.frontends.ptx.dot_products import Factor, Product, dot, factors, kept_by_sparse_row
 from gpusync.frontends.ptx.types import TYPES, PtxType
+from gpusync.frontends.refusals import refuse_if
 from gpusync.frontends.rounding import narrow, widen
 from gpusync.ir.numbers import Num, join, join_each
 from gpusync.ir.program import Register
-from gpusync.ir.types import UNSIGNED, float32, float64, int32, uint8, uint32
+from gpusync.ir.types import float32, float64, int32, uint8, uint32
 
 
 class Kind(NamedTuple):
     bits: int
     """The room that an element takes in tensor memory."""
     inputs: tuple[tuple[int, str], ...]
-    """The types of A and B, after their codes in the descriptor."""
+    """The types that A and B may have, each with its code in the descriptor."""
     results: tuple[tuple[int, str], ...] = ()
     """The same for D, which is always f32 if the kind is block-scaled."""
 
     @property
     def elements(self) -> int:
-        """In a stored row of A."""
+        """How many elements a stored row of A has."""
         return 256 // self.bits
 
     @property
@@ -100,14 +100,14 @@ class Descriptor(NamedTuple):
         for side in range(2):
             if kind.bits == 4 or kind.padded_bits:
                 is_narrow = (self.packed_bits(side) < 8) | (kind.bits == 4)
-                refuse(
+                refuse_if(
                     self.is_transposed(side) & is_narrow, "tcgen05.mma on transposed floats of 4 or 6 bits"
                 )
             if scales:
                 message = f"the {scales} scales of a row or a column cannot start at byte {{}} of a word"
                 code.require((self.first_scale(side) % scales).eq(0), message, self.first_scale(side))
         if scales:
-            refuse(self.field(31).ne(0), "tcgen05.mma with K = 96")
+            refuse_if(self.field(31).ne(0), "tcgen05.mma with K = 96")
 
 
 def decode(
@@ -164,7 +164,7 @@ def _factors(flat: Sequence[Num]) -> list[Factor]:
 def accumulate(
     descriptor: Descriptor, addend: Num, shift: int, row: Sequence[Num], column: Sequence[Num]
 ) -> Num:
-    """The word of D, from the word that it held, which is divided by 2 to the power of `shift`."""
+    """The new word of D. `addend` is its old word, which is first divided by 2 to the power of `shift`."""
     code, kind = addend.code, descriptor.kind
     total, inputs = code.variable(addend), TYPES[kind.inputs[0][1]]
 
@@ -207,9 +207,4 @@ def select_sparse(kind: Kind, metadata: Sequence[Num], column: Sequence[Num]) ->
 
 
 def _select_sparse(bits: int, metadata: Num, *column: Num) -> list[Num]:
-    chunks = join_each(column, bits // 8)
-    pieces = [
-        (chunks[index // 2] >> (metadata >> 2 * index & 3) * bits).to(UNSIGNED[bits])
-        for index in range(2 * len(chunks))
-    ]
-    return join_each(pieces, 32 // bits)
+    return join_each(kept_by_sparse_row(join_each(column, bits // 8), metadata, bits), 32 // bits)

@@ -12,15 +12,14 @@ from gpusync.frontends.ptx.frame import Frame, Parameter, Scope, Slot
 from gpusync.frontends.ptx.linker import LOCAL, Instance, Linker, passed_size
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.positions import Positions
-from gpusync.frontends.ptx.repeated_calls import share_out
+from gpusync.frontends.ptx.repeated_calls import attribute_to_calls
 from gpusync.frontends.ptx.scanner import NAME, Statement
 from gpusync.frontends.ptx.signatures import signature
 from gpusync.frontends.ptx.symbols import reading
 from gpusync.frontends.ptx.syntax import Declaration, Operand
 from gpusync.frontends.ptx.wgmma_registers import RegisterWatch, is_watched
-from gpusync.frontends.refusals import NOT_MODELLED, Malformed, OutOfBounds, Unsupported
+from gpusync.frontends.refusals import NOT_MODELLED, Checkpoint, Malformed, OutOfBounds, Unsupported
 from gpusync.frontends.tidying import tidy
-from gpusync.ir.attributes import FailureKind
 from gpusync.ir.layout import RAW
 from gpusync.ir.numbers import Num, Place, join
 from gpusync.ir.ops import Op
@@ -32,7 +31,7 @@ _WITHOUT_EFFECT = (".pragma", ".callprototype", ".calltargets")
 
 def translate(instance: Instance, linker: Linker) -> None:
     _Translation(instance, linker).run()
-    share_out(instance.function)
+    attribute_to_calls(instance.function)
     tidy(instance.function)
 
 
@@ -58,7 +57,7 @@ class _Translation:
             try:
                 self._statement(position, statement)
             except (Malformed, Unsupported) as error:
-                message = str(error) if isinstance(error, Malformed) else f"{error} is not modelled"
+                message = str(error) if isinstance(error, Malformed) else f"{error}{NOT_MODELLED}"
                 prefix = f"{statement.opcode}: " if statement.opcode else ""
                 raise self.index.error(prefix + message, statement.line) from None
         instructions.control.leave(frame)
@@ -147,23 +146,17 @@ class _Translation:
 
     def _instruction(self, op: Operation, meanings: Sequence[Meaning], statement: Statement) -> None:
         code = self.code
-        block, blocks, written = code.block, len(code.function.blocks), len(code.block.instructions)
+        start = Checkpoint(code)
         try:
             if not meanings:
                 raise Unsupported(statement.opcode)
             operands = [*map(parser.operand, parser.split_operands(statement.text))]
             _apply(op, meanings, operands)
             if self.watch:
-                self.watch.note(op, operands, block, written)
+                self.watch.note(op, operands, start.block, start.written)
         except (Unsupported, OutOfBounds) as error:
-            del code.function.blocks[blocks:], block.instructions[written:]
-            code.block = block
-            if isinstance(error, OutOfBounds):
-                code.fail(FailureKind.BOUNDS, str(error))
-            else:
-                where = f" (line {statement.line} of the PTX)" if code.span.file != self.index.file else ""
-                self.frame.linker.unmodelled.add(str(error))
-                code.fail(FailureKind.UNSUPPORTED, f"{error}{where}{NOT_MODELLED}")
+            where = f" (line {statement.line} of the PTX)" if code.span.file != self.index.file else ""
+            start.replace_with_failure(error, self.frame.linker.unmodelled, where)
 
 
 def _apply(op: Operation, meanings: Sequence[Meaning], operands: list[Operand]) -> None:

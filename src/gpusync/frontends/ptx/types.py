@@ -13,7 +13,7 @@ class PtxType:
     name: str
     bits: int
     scalar: Scalar
-    """What holds one element. Floats other than f32 and f64 are held as their bits."""
+    """The IR type of one element. Floats other than f32 and f64 are held as their bits."""
     format: Format | None = None
     elements: int = 1
 
@@ -23,7 +23,7 @@ class PtxType:
 
     @property
     def register(self) -> Scalar:
-        """What holds the whole value."""
+        """The IR type of the whole value."""
         return self.scalar if self.elements == 1 else UNSIGNED[self.bits]
 
 

@@ -32,7 +32,7 @@ OTHER_QUALIFIERS = {"reg", "align", "ptr", "extern", "visible", "weak", "common"
 class Layout(NamedTuple):
     type: PtxType
     shape: tuple[int, ...]
-    """With a last dimension for a vector, and a first one of 0 for an array of unknown size."""
+    """A vector adds a last dimension. An array of unknown size has a first dimension of 0."""
     alignment: int
 
     @property

@@ -1,8 +1,9 @@
 """Have the checker test what a kernel does to the registers of a `wgmma` (PTX ISA 9.7.15.7).
 
-Beside a register there may be a *mark* for each rule, which says what group or fence it waits for. A `mov`
-only passes marks on, since ptxas gives its two registers one place. The checker judges the marks as the
-kernel runs. This file adds only those that may be outstanding on some path, so most kernels get none.
+A register may have a *mark* for each rule: a timestamp that says which group or fence it must wait for. A
+`mov` only passes marks on, since ptxas gives its two registers the same physical one. The checker tests the
+marks as the kernel runs. This file emits only those that may be outstanding on some path, so most kernels get
+none.
 
 ptxas itself waits for each `wgmma` in a debug build, where a pipeline spans several functions, and before it
 stores an accumulator in local memory. Those cases are not tested.
@@ -41,7 +42,7 @@ class _Rule(NamedTuple):
 
 _READ, _WRITE, _FENCE = map(_Rule, RegisterRule)
 _AS_FACTOR = [_WRITE._replace(shape="A"), _FENCE._replace(shape="A")]
-"""What a register of A waits for before another `wgmma` accumulates in it."""
+"""The rules that a register of A is under before another `wgmma` may accumulate in it."""
 _Mark = tuple[_Rule, Slot | None]
 _FIRST_FENCE: _Mark = _FENCE, None
 _Outstanding = dict[_Mark, int]
@@ -89,7 +90,7 @@ class RegisterWatch:
         self._marks: defaultdict[_Mark, Num] = defaultdict(lambda: Num(frame.code, Register(uint64)))
 
     def note(self, op: Operation, operands: Sequence[Operand], block: Block, position: int) -> None:
-        """Hear of a statement whose code starts at this place."""
+        """Record a statement whose code starts at this position of `block`."""
         form, step = op.form, _Step(position, self._code.span)
         self._steps[block].append(step)
         if "mma_async" in form:
@@ -199,7 +200,7 @@ class RegisterWatch:
 
 
 def _released(step: _Step) -> list[_Mark]:
-    """Once a value has been copied, either of its registers may be given to another value."""
+    """The marks that a step clears. After a copy, ptxas may reuse either register for another value."""
     return _each([_WRITE, *_AS_FACTOR], [*step.written, *step.copied])
 
 

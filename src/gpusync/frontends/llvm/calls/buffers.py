@@ -18,7 +18,7 @@ from gpusync.ir.types import Order, uint32, uint64
 
 _RAW = "llvm.amdgcn.raw(?:.ptr)?.buffer"
 _VOLATILE = 1 << 31
-"""In the word of an access's cache policy."""
+"""The bit of an access's cache policy that makes it volatile."""
 _UPDATES = {"swap": "xchg", "smin": "min", "smax": "max", "inc": "uinc_wrap", "dec": "udec_wrap"}
 """Where `atomicrmw` has another name for the operation."""
 
@@ -33,7 +33,7 @@ def descriptor(call: Call, base: Typed, stride: int, length: Num, flags: Num) ->
 def _within(
     call: Call, buffer: Typed, offset: Num, shift: Num, type_: Type, access: Callable[[Typed], Typed | None]
 ) -> Typed:
-    """Make the access if all of it is in range. The hardware leaves the uniform `shift` out of that test."""
+    """Make the access if it is all in range. The hardware leaves the uniform `shift` out of the test."""
     if buffer.type.bits != 128 or not type_.bits:
         raise call.mismatch()
     code, (base, length) = call.code, repacked(bits_of(buffer), (64, 32))
@@ -80,7 +80,7 @@ def store(call: Call, value: Typed, buffer: Typed, offset: Num, shift: Num, poli
 
 
 def _ordering(call: Call, policy: int) -> atomics.Ordering:
-    """A compiler puts fences round the update. Only CDNA 3 and 4 say here whether it reaches the system."""
+    """The update is relaxed, and compilers add fences. Only CDNA 3 and 4 encode its scope in the policy."""
     is_for_device = call.frame.linker.target.startswith(("gfx94", "gfx95")) and not policy & 16
     return atomics.ordering("agent" if is_for_device else "", Order.RELAXED)
 

@@ -1,17 +1,17 @@
 """Asynchronous copies from global to shared memory, and the marks by which a thread waits for them.
 
 A mark makes a group of the copies before it, as `cp.async.commit_group` does. The whole wave gives one shared
-address, from which each lane's bytes lie in a slot of its own.
+address, and each lane's bytes go to its own slot after that address.
 """
 
 from __future__ import annotations
 
 from gpusync.frontends.llvm import accesses, types
 from gpusync.frontends.llvm.calls import buffers
-from gpusync.frontends.llvm.calls.lanes import lane
 from gpusync.frontends.llvm.calls.table import Call, builtin
 from gpusync.frontends.llvm.values import Typed
 from gpusync.frontends.refusals import Unsupported
+from gpusync.frontends.threads import lane
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import Op
 from gpusync.ir.types import Agent, int32, uint32, uint64
@@ -26,7 +26,7 @@ def _copied(size: int) -> types.Type:
 
 
 def _fill_slot(call: Call, start: Typed, offset: int, value: Typed) -> None:
-    """A slot has at least a word."""
+    """Store a lane's value in its slot, which is at least a word wide."""
     stored = value if value.type.size >= 4 else Typed(types.I32, [value.one.to(uint32)])
     slot = lane(call.code).to(uint64) * stored.type.size + int32.wrap(offset)
     accesses.store(accesses.moved(start, slot), stored, 4)

@@ -1,9 +1,9 @@
-"""The barrier of a cooperative launch, which AMD's device library has."""
+"""The grid barrier of a cooperative launch, as AMD's device library has it."""
 
 from __future__ import annotations
 
-from gpusync.frontends.llvm.calls.positions import block, blocks, thread_rank
 from gpusync.frontends.llvm.calls.table import Call, builtin
+from gpusync.frontends.threads import block, blocks, thread_rank, volume
 from gpusync.ir.attributes import AtomicOp, Axis, FailureKind
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import Op
@@ -22,7 +22,7 @@ def synchronize_grid(call: Call) -> None:
     code.do(Op.BARRIER)
     with code.when(thread_rank(code).eq(0).value):
         arrivals = code.address_of(call.frame.linker.symbols.grid_arrivals)
-        others = (blocks(code, Axis.X) * blocks(code, Axis.Y) * blocks(code, Axis.Z) - 1).to(uint32)
+        others = volume(code, blocks) - 1
         is_first = (block(code, Axis.X) | block(code, Axis.Y) | block(code, Axis.Z)).eq(0)
         weight = is_first.pick(_ROUND - others, 1)
         before = code.compute(

@@ -8,21 +8,18 @@ from gpusync.frontends.llvm.calls.table import Call, builtin
 from gpusync.frontends.llvm.types import I32, Kind
 from gpusync.frontends.llvm.values import Typed, as_float, from_words, words_of, zero
 from gpusync.frontends.refusals import Unsupported
+from gpusync.frontends.threads import lane
 from gpusync.ir.attributes import Reduction
 from gpusync.ir.numbers import Code, Num, join
 from gpusync.ir.ops import Op
 from gpusync.ir.types import bool_, int32, uint32, uint64
 
 _RECENT = 256
-"""How many instructions back the active lanes are looked for."""
-
-
-def lane(code: Code) -> Num:
-    return code.compute(Op.LANE_ID, uint32)
+"""How many instructions back `active_lanes` looks for an earlier result."""
 
 
 def active_lanes(code: Code) -> Num:
-    """They do not change within a basic block, so a recent answer spares the lanes another meeting."""
+    """The wave's active lanes. They do not change within a basic block, so a recent result is reused."""
     recent = islice(reversed(code.block.instructions), _RECENT)
     known = next((each.results[0] for each in recent if each.op is Op.ACTIVE_LANES and each.results), None)
     return Num(code, known) if known else code.compute(Op.ACTIVE_LANES, uint64)
@@ -33,7 +30,7 @@ def ballot(vote: Num) -> Num:
 
 
 def from_lane(value: Typed, source: Num, mask: Num | None = None) -> Typed:
-    """What the lane `source` has. If that lane takes no part, a use of the result is a fault."""
+    """The value in the lane `source`. If that lane takes no part, any use of the result is a fault."""
     code = source.code
     mask, source = mask or active_lanes(code), source.to(uint32) & 63
     read = [code.compute(Op.SHUFFLE, uint32, mask, word, source) for word in words_of(value)]
@@ -214,7 +211,7 @@ def update_dpp(
 
 @builtin("llvm.amdgcn.mov.dpp", "any constant constant constant constant")
 def move_dpp(call: Call, value: Typed, control: int, rows: int, banks: int, zeroes: int) -> Typed:
-    """LLVM leaves open what a lane gets that is not written. It keeps its own value here."""
+    """LLVM leaves the result open for a lane that is not written. Here such a lane keeps its own value."""
     return update_dpp(call, value, value, control, rows, banks, zeroes)
 
 
@@ -232,7 +229,7 @@ def permute_row(
 
 @builtin("llvm.amdgcn.permlane(16|32).swap", "i32 i32 constant constant")
 def swap_rows(call: Call, width: str, first: Num, second: Num, fetches: int, zeroes: int) -> list[Num]:
-    """The odd groups of so many lanes of `first` change places with the even groups of `second`."""
+    """The odd groups of `width` lanes of `first` change places with the even groups of `second`."""
     mine = lane(call.code)
     is_odd = (mine & int(width)).ne(0)
     other = _if_there(Typed(I32, [is_odd.pick(first, second)]), mine ^ int(width)).one

@@ -1,13 +1,14 @@
-"""HIP's `*_sync` functions, which take a mask. Their own code would only trap at a bad one."""
+"""HIP's `*_sync` functions, modelled by name so that a bad mask is explained and does not just trap."""
 
 from __future__ import annotations
 
 from gpusync.frontends.llvm import accesses
-from gpusync.frontends.llvm.calls.lanes import active_lanes, from_lane, lane, reduced
+from gpusync.frontends.llvm.calls.lanes import active_lanes, from_lane, reduced
 from gpusync.frontends.llvm.calls.synchronization import synchronize_wave
 from gpusync.frontends.llvm.calls.table import Call, builtin
 from gpusync.frontends.llvm.types import I32
 from gpusync.frontends.llvm.values import Typed, leaf_bits
+from gpusync.frontends.threads import lane
 from gpusync.ir.attributes import FailureKind, Reduction
 from gpusync.ir.layout import RAW
 from gpusync.ir.numbers import Num
@@ -24,7 +25,7 @@ def _members(call: Call, mask: Num) -> Num:
     active = active_lanes(code)
     own = call.frame.index.functions.get(call.name)
     if own and any("@llvm.trap" in line.text for line in own.body):
-        # The lanes that are not in their own masks are the clearer fault, and the operation finds those.
+        # A lane that is missing from its own mask is the clearer fault, and the operation reports it.
         absent = mask & ~active
         with code.when((absent.ne(0) & (mask >> lane(code) & 1).ne(0)).value):
             message = "the mask {} names lane {}, which is not active here, so HIP traps"

@@ -49,7 +49,7 @@ def _round(a: Num) -> Num:
 
 
 def _sine_of_half_turns(a: Num, quarter_turns: int) -> Num:
-    """The whole quarter turns are taken off exactly, so that the zeros are exact."""
+    """sin(pi * a), advanced by `quarter_turns`. The reduction is exact, so that the zeros are too."""
     zero = a.like(0) if quarter_turns else _copysign(a.like(0), a)
     a = (abs(a) >= 2.0**53).pick(a * 0, a)
     steps = _rint(a * 2)
@@ -65,7 +65,7 @@ def _power_by_logarithm(a: Num, b: Num) -> Num:
 
 
 def _remainder(a: Num, b: Num) -> Num:
-    """IEEE's, whose quotient is rounded to the nearest even number."""
+    """IEEE's remainder, for which the quotient is rounded to the nearest integer, with ties to even."""
     divisor = abs(b)
     left = float_remainder(abs(a), divisor * 2)
     once = left - divisor
@@ -286,7 +286,7 @@ def _rounded(operation: str, mode: str, *operands: Num) -> Num:
 
 
 def to_float(number: Num, leaf: Type, rounding: str | None) -> Num:
-    """The part that holds the number. By default it is rounded to the nearest."""
+    """Convert a number to the float `leaf`, as a register holds it. The default rounding is to nearest."""
     mode = ROUNDINGS[rounding or "rte"]
     if mode == "rn" and (number.type.is_float or leaf is not HALF):
         return from_float(number, leaf)

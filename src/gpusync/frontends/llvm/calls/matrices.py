@@ -1,6 +1,7 @@
 """A whole wave's matrix products, CDNA's MFMA and RDNA's WMMA, built from shuffles. They order no memory.
 
-The layouts are those of AMD's ISA manuals. The products are summed in float64, and rounded once.
+The layouts are those of AMD's ISA manuals. The products are summed in float64, and rounded once. These
+instructions work on all lanes, whichever are active, so the whole wave must reach them.
 """
 
 from __future__ import annotations
@@ -10,16 +11,15 @@ from typing import NamedTuple
 
 from gpusync.frontends.formats import BF16, F16, TF32
 from gpusync.frontends.llvm import accesses
-from gpusync.frontends.llvm.calls.lanes import lane
 from gpusync.frontends.llvm.calls.narrow_floats import FORMATS, from_byte, is_fnuz
 from gpusync.frontends.llvm.calls.table import Call, builtin
 from gpusync.frontends.llvm.types import BFLOAT, HALF, I32, I64, Kind, vector
 from gpusync.frontends.llvm.values import Bits, Typed, as_float, bits_of, from_bits, from_float, repacked
 from gpusync.frontends.refusals import Unsupported
 from gpusync.frontends.rounding import widen
+from gpusync.frontends.threads import from_lane, lane
 from gpusync.ir.numbers import Num, join
-from gpusync.ir.ops import ALL_LANES, Op
-from gpusync.ir.types import UNSIGNED, float32, float64, int32, int64, uint32, uint64
+from gpusync.ir.types import UNSIGNED, float32, float64, int32, int64, uint32
 
 _BITS = {"f64": 64, "f32": 32, "xf32": 32, "f16": 16, "bf16": 16, "i8": 8, "u8": 8, "fp8": 8, "bf8": 8}
 _ELEMENT = "|".join(_BITS)
@@ -38,11 +38,6 @@ class _Product(NamedTuple):
     """How many independent products one instruction makes."""
     words: int
     """How many words of 32 or 64 bits a lane has of each factor."""
-
-
-def _from_lane(word: Num, source: Num) -> Num:
-    """The instruction works on all the lanes, whichever are active, so all must be here."""
-    return word.code.compute(Op.SHUFFLE, word.type, word.code.constant(uint64, ALL_LANES), word, source)
 
 
 def _words(value: Typed) -> list[Num]:
@@ -74,7 +69,7 @@ def _dot(product: _Product, *words: Num) -> list[Num]:
 def _line(product: _Product, words: Sequence[Num], position: Num, length: int, block: Num) -> list[Num]:
     """A row or a column of a factor of that block, from the lanes that have its parts."""
     lanes = (position + (block + product.blocks * group) * length for group in range(product.groups))
-    return [_from_lane(word, source) for source in lanes for word in words]
+    return [from_lane(word, source) for source in lanes for word in words]
 
 
 def _sum_of_products(product: _Product, row: Num, left_block: Num, *words: Num) -> list[Num]:
@@ -146,7 +141,7 @@ def mfma(
     chosen: int,
     swizzle: int,
 ) -> Typed:
-    """With `spread`, each group of two to that power blocks takes the left factor of its block `chosen`."""
+    """The blocks form groups of `2**spread`, each of which takes the left factor of its block `chosen`."""
     size, count = int(shape.partition("x")[0]), len(c.parts)
     if swizzle or (left == "f64" and size == 4):
         raise Unsupported(call.name + " with a swizzle of lanes" * bool(swizzle))
@@ -175,7 +170,7 @@ def mfma(
 def mfma_of_bytes(
     call: Call, shape: str, a: Typed, b: Typed, c: Typed, left: int, right: int, *scales: Num
 ) -> Typed:
-    """LLVM takes two scales of zero to ask for the instruction that has none."""
+    """To LLVM, two scales of zero mean the instruction that has no scales."""
     if max(left, right) > 1 or any(scale.constant != 0 for scale in scales[1::2]):
         raise Unsupported("an MFMA with scales, or of floats narrower than a byte")
     names = list(FORMATS)
@@ -230,5 +225,5 @@ def transposed_load(call: Call, width: str, address: Typed) -> Typed:
     bits, mine, own = int(width), lane(call.code), accesses.load(address, I64, 8).one
     count, column = 64 // bits, mine & 15
     sources = ((mine & ~15) + column / count + 16 // count * row for row in range(count))
-    elements = [(_from_lane(own, source) >> column % count * bits).to(UNSIGNED[bits]) for source in sources]
+    elements = [(from_lane(own, source) >> column % count * bits).to(UNSIGNED[bits]) for source in sources]
     return from_bits([Bits(join(elements), 64)], call.result)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from gpusync.frontends.addresses import text_at
 from gpusync.frontends.llvm import accesses
 from gpusync.frontends.llvm.calls.table import Call, builtin
 from gpusync.frontends.llvm.types import I8, array
@@ -16,23 +17,15 @@ from gpusync.frontends.refusals import Unsupported
 from gpusync.ir.attributes import FailureKind
 from gpusync.ir.numbers import Code, Num
 from gpusync.ir.ops import Op
-from gpusync.ir.program import Variable, pack
+from gpusync.ir.program import pack
 from gpusync.ir.types import uint32, uint64
 
 _CONVERSION = re.compile(r"%([-+ #0-9.*]*)(hh?|ll?|[jztL])?(.)")
 
 
-def text_at(address: Num) -> str | None:
-    """The string that a pointer is known to lead to."""
-    place = address.place
-    if not place or not isinstance(place.base, Variable) or place.offset < 0:
-        return None
-    return place.base.initial[place.offset :].partition(b"\0")[0].decode(errors="replace")
-
-
 def print_formatted(code: Code, format_: Num, values: Sequence[Num]) -> None:
     """Each value has 64 bits. `Op.PRINTF` takes them packed in memory, where an `int` has only 32."""
-    text = text_at(format_)
+    text = text_at(format_.place)
     if text is None:
         raise Unsupported("a printf whose format is not a constant")
     are_wide = []
@@ -81,7 +74,7 @@ def append_numbers(call: Call, descriptor: Num, count: int, *rest: Num | int) ->
 
 @builtin("__assert_fail", "ptr ...")
 def assertion_failed(call: Call, condition: Typed, *where: Typed) -> None:
-    call.code.fail(FailureKind.ASSERT, text_at(condition.one) or "an assertion failed")
+    call.code.fail(FailureKind.ASSERT, text_at(condition.one.place) or "an assertion failed")
 
 
 @builtin("llvm.(?:trap|debugtrap|ubsantrap)|__assertfail", "...")

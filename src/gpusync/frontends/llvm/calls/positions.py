@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
+from gpusync.frontends import threads as ids
 from gpusync.frontends.llvm import accesses
 from gpusync.frontends.llvm.calls.table import Call, builtin
 from gpusync.frontends.llvm.types import I8, array
+from gpusync.frontends.threads import Axes, linear
 from gpusync.ir.attributes import Axis
 from gpusync.ir.numbers import Code, Num
 from gpusync.ir.ops import Op
 from gpusync.ir.types import uint16, uint32, uint64
 
-Position = Callable[[Code, Axis], Num]
+
+def _as_size_t(position: Axes) -> Axes:
+    return lambda code, axis: position(code, axis).to(uint64)
 
 
-def _along(op: Op) -> Position:
-    return lambda code, axis: code.compute(op, uint32, attribute=axis).to(uint64)
-
-
-thread, threads, block, blocks = map(_along, (Op.THREAD_ID, Op.NUM_THREADS, Op.BLOCK_ID, Op.NUM_BLOCKS))
-POSITIONS: dict[str, Position] = {
+thread, threads, block, blocks = map(_as_size_t, (ids.thread, ids.threads, ids.block, ids.blocks))
+POSITIONS: dict[str, Axes] = {
     "local_id": thread,
     "local_size": threads,
     "enqueued_local_size": threads,
@@ -30,7 +28,7 @@ POSITIONS: dict[str, Position] = {
     "global_size": lambda code, axis: blocks(code, axis) * threads(code, axis),
     "global_offset": lambda code, axis: code.constant(uint64, 0),
 }
-"""By OpenCL's names, which AMD's library has too."""
+"""The positions and sizes by OpenCL's names, which AMD's library also uses."""
 
 
 @builtin(f"__ockl_get_({'|'.join(POSITIONS)})", "i32")
@@ -49,8 +47,7 @@ def index(call: Call, kind: str, axis: str) -> Num:
 
 
 def thread_rank(code: Code) -> Num:
-    inner = thread(code, Axis.Y) + threads(code, Axis.Y) * thread(code, Axis.Z)
-    return thread(code, Axis.X) + threads(code, Axis.X) * inner
+    return linear(code, thread, threads)
 
 
 @builtin("__ockl_get_local_linear_id")
@@ -101,7 +98,7 @@ def cycles(call: Call) -> Num:
 
 @builtin("llvm.readsteadycounter|llvm.amdgcn.s.memrealtime|__ockl_steadyctr_u64")
 def steady_time(call: Call) -> Num:
-    """It counts in ticks of 10 ns."""
+    """The steady counter counts ticks of 10 ns."""
     return call.code.compute(Op.TIMER, uint64) / 10
 
 

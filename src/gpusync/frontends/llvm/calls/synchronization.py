@@ -1,8 +1,9 @@
 """Fences and barriers.
 
-AMD's barriers are bare, and fences order the accesses around them. Where the fences stand right beside a
-barrier, the three become one full barrier, which costs the checker far less. That is only a short cut:
-optimised code has other instructions between them, so the engine has rules for bare barriers too.
+AMD's barrier instructions are *bare*: they order no memory, and need a fence on each side for that. A bare
+barrier with its fences right beside it becomes one full barrier, which costs the checker far less. That is
+only a short cut: optimised code has other instructions between them, so the engine has rules for bare
+barriers too.
 """
 
 from __future__ import annotations
@@ -14,8 +15,8 @@ from gpusync.frontends.llvm.atomics import Ordering
 from gpusync.frontends.llvm.calls.table import Call, builtin
 from gpusync.frontends.llvm.frame import Frame
 from gpusync.frontends.llvm.values import Typed
-from gpusync.frontends.refusals import NOT_MODELLED, Unsupported
-from gpusync.ir.attributes import Alignment, BarrierHalf, BarrierKind, FailureKind
+from gpusync.frontends.refusals import Unsupported, refuse_if
+from gpusync.ir.attributes import Alignment, BarrierHalf, BarrierKind
 from gpusync.ir.numbers import Code, Num
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Instruction
@@ -23,8 +24,8 @@ from gpusync.ir.types import Order, Scope, Space, bool_, uint32
 
 BOTH_SPACES = frozenset([Space.GLOBAL, Space.SHARED])
 _NAMED_SPACES = {"local": Space.SHARED, "global": Space.GLOBAL}
-_BLOCKS_OWN = uint32.max
-"""The name of the barrier that is for the whole block, which is written -1."""
+_BLOCK_BARRIER = uint32.max
+"""The name of the barrier for the whole block, which is written -1."""
 
 
 def _covering(spaces: Collection[Space]) -> Space:
@@ -36,7 +37,7 @@ def _spaces_of(instruction: Instruction) -> frozenset[Space]:
 
 
 def _latest(code: Code) -> Iterator[Instruction]:
-    """What could come between a barrier and its fences in the present block, from the last backwards."""
+    """The latest instructions of this block that could separate a barrier from its fences, last first."""
     effects = (each for each in reversed(code.block.instructions) if each.op.effect is not Effect.PURE)
     return (each for each in effects if each.op is not Op.SYNC_WAVE or each.order is Order.RELAXED)
 
@@ -51,7 +52,7 @@ def _is_bare(instruction: Instruction) -> bool:
 
 
 def fence(frame: Frame, ordering: Ordering, spaces: Collection[str]) -> None:
-    """`spaces` are the names that its annotation has, if it has one."""
+    """Add LLVM's `fence`. `spaces` has the names in its `amdgpu-synchronize-as` annotation, if any."""
     if frame.index.is_tritons and frame.linker.is_cdna and ordering["scope"] is Scope.BLOCK:
         # Triton's code has been optimised already, and on CDNA the annotation changes no instruction.
         spaces = ()
@@ -59,7 +60,7 @@ def fence(frame: Frame, ordering: Ordering, spaces: Collection[str]) -> None:
 
 
 def add_fence(code: Code, spaces: Collection[Space], ordering: Ordering) -> None:
-    """An acquire makes a bare barrier full, if that is just before it and just after a release."""
+    """Add a fence. If it acquires, right after a release and a bare barrier, merge the three."""
     earlier = _latest(code)
     barrier = next(earlier, None)
     releases = [*takewhile(_is_fence, earlier)] if barrier and _is_bare(barrier) else []
@@ -86,7 +87,7 @@ def add_fence(code: Code, spaces: Collection[Space], ordering: Ordering) -> None
 
 
 def _remove(code: Code, instruction: Instruction) -> None:
-    """The instruction is near the end of a block that may be long."""
+    """Search from the end, since the instruction is near it and the block may be long."""
     instructions = code.block.instructions
     del instructions[next(at for at in reversed(range(len(instructions))) if instructions[at] is instruction)]
 
@@ -107,7 +108,7 @@ def add_wait(frame: Frame, spaces: Collection[Space]) -> None:
 
 @builtin("llvm.amdgcn.s.barrier")
 def meet_block(call: Call) -> None:
-    """Nothing needs to be invalidated after a wait, so one that is just before the barrier acquires too."""
+    """A wait just before the barrier also acquires after it, since no cache needs to be invalidated."""
     waits = call.frame.notes.get(add_wait, ())
     fences = takewhile(_is_fence, _latest(call.code))
     awaited = {space for each in fences if each in waits for space in _spaces_of(each)}
@@ -118,7 +119,7 @@ def meet_block(call: Call) -> None:
 
 @builtin("llvm.amdgcn.s.barrier.(signal|wait)", "constant")
 def meet_in_halves(call: Call, half: str, name: int) -> None:
-    if name not in (_BLOCKS_OWN, 0xFFFF):
+    if name not in (_BLOCK_BARRIER, 0xFFFF):
         raise Unsupported("a named barrier")
     last = next(_latest(call.code), None)
     if half == "wait" and last and last.attribute is BarrierHalf.SIGNAL:
@@ -130,13 +131,13 @@ def meet_in_halves(call: Call, half: str, name: int) -> None:
 
 @builtin("llvm.amdgcn.wave.barrier")
 def meet_wave(call: Call) -> None:
-    """Triton leaves out the fences, as it does around its other barriers."""
+    """Triton puts no fences around this or its other barriers, so for Triton it orders memory itself."""
     call.code.do(Op.SYNC_WAVE, order=Order.ACQ_REL if call.frame.index.is_tritons else Order.RELAXED)
 
 
 @builtin("_Z13__syncthreadsv")
 def synchronize_block(call: Call) -> None:
-    """Unlike at the hardware's barrier, all the block's waves must be at one call."""
+    """HIP's `__syncthreads`. Unlike at the hardware's barrier, all waves must be at the same call."""
     call.code.do(Op.BARRIER)
 
 
@@ -149,8 +150,7 @@ def synchronize_wave(call: Call) -> None:
 def reduce_block(call: Call, name: str, value: Num) -> Num:
     """HIP's `__syncthreads_count`, `_and` and `_or` give this a 0 or a 1."""
     code = call.code
-    with code.when((value > 1).value):
-        code.fail(FailureKind.UNSUPPORTED, f"{call.name} of a number other than 0 or 1{NOT_MODELLED}")
+    refuse_if(value > 1, f"{call.name} of a number other than 0 or 1")
     vote = value.eq(0) if name == "and" else value.ne(0)
     operands = value.like(0), value.like(0), vote, code.constant(bool_, True)
     count = code.compute(Op.NAMED_BARRIER, uint32, *operands, attribute=BarrierKind.REDUCE)

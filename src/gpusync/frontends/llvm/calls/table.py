@@ -19,7 +19,7 @@ class Call(NamedTuple):
     name: str
     arguments: Sequence[Typed]
     alignments: Sequence[int]
-    """What is promised of each argument that is a pointer."""
+    """The alignment that is promised for each argument that is a pointer."""
     result: Type
 
     @property
@@ -47,7 +47,7 @@ _BUILTINS: list[tuple[re.Pattern[str], Meaning]] = []
 
 @functools.lru_cache(maxsize=4096)
 def builtin_named(name: str) -> Builtin | None:
-    """This meaning takes the place of any body that the module has for the function."""
+    """The meaning of a function by its name, if it has one. It replaces any body that the module has."""
     for pattern, meaning in _BUILTINS:
         if match := pattern.fullmatch(name):
             return functools.partial(meaning, match.groups())
@@ -55,16 +55,16 @@ def builtin_named(name: str) -> Builtin | None:
 
 
 def _register(names: str, meaning: Meaning) -> None:
-    """A dot in `names` is only a dot."""
+    """`names` is a regular expression, except that a dot matches only a dot."""
     _BUILTINS.append((re.compile(f"(?:{names.replace('.', '[.]')}){_OVERLOADS}", re.ASCII), meaning))
 
 
 def builtin(names: str, parameters: str = "") -> Callable[[Handler], Handler]:
-    """The function takes the `Call`, each group of the pattern `names`, and an argument for each parameter.
+    """Declare a builtin. Its handler gets the `Call`, the groups of the regex `names`, and the arguments.
 
-    A parameter is one of these words. A type's name, or `int` for any integer of one register, gives a `Num`.
-    `constant` gives an `int`. `ptr` and `any` give a `Typed`, and a last `...` gives one for each further
-    argument. The function returns None, a `Typed`, or a number or numbers for the result's leaves.
+    `parameters` has a word for each argument. A type's name, or `int` for any integer that fits one register,
+    gives a `Num`. `constant` gives an `int`. `ptr` and `any` give a `Typed`, and a last `...` gives one for
+    each further argument. The handler returns None, a `Typed`, or a `Num` for each leaf of the result.
     """
 
     def register(handler: Handler) -> Handler:
@@ -120,10 +120,10 @@ def _held(number: Num, leaf: Type) -> Num:
 
 
 def elementwise(names: str, parameters: str) -> Callable[[Handler], Handler]:
-    """The function takes each group of the pattern `names` and then numbers, and is applied across vectors.
+    """Declare a builtin that is applied to each element. Its handler gets the groups of `names` first.
 
-    A parameter is `float`, `signed` or `unsigned`, and those with one word have one type. A `flag` only tells
-    the optimiser something, and is not passed on. Several results are the fields of a struct.
+    A parameter is `float`, `signed` or `unsigned`, and parameters with the same word have the same type. A
+    `flag` is only a hint to the optimiser, and is not passed on. Several results are the fields of a struct.
     """
 
     def register(handler: Handler) -> Handler:

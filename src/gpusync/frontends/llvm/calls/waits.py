@@ -1,7 +1,7 @@
 """Waits for the counters of a wave's pending accesses (AMDGPUUsage, "Memory Model", and the ISA guides).
 
-A wait is a fence only where the compiler cannot move accesses across it. A wait that leaves some pending is
-none, since the source does not say how many instructions its accesses become.
+A wait counts as a fence only where the compiler cannot move accesses across it. A wait that leaves some
+accesses pending never counts, since the source does not say how many instructions each access becomes.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ def number(text: str) -> int:
 
 
 def _emptied(call: Call, instruction: str, operands: str) -> set[str]:
-    """The counters that the instruction waits for until they are zero."""
+    """The counters that must all be zero before the instruction completes."""
     if named := _COUNTER.findall(operands):
         return {name for name, count in named if not number(count)}
     names = instruction.split("_")[2:]
@@ -64,14 +64,14 @@ def _wait_for(call: Call, counters: Collection[str]) -> None:
 
 
 def wait_in_assembly(call: Call, instruction: str, operands: str, clobbers_memory: bool) -> None:
-    """Triton places its own waits, and its compiler is tested with them."""
+    """A wait counts if it clobbers memory, or if Triton placed it, since Triton is tested with its waits."""
     if clobbers_memory or call.frame.index.is_tritons:
         _wait_for(call, _emptied(call, instruction, operands))
 
 
 @builtin(r"llvm.amdgcn.(s.wait(?:cnt|.[a-z]+cnt))", "constant")
 def wait(call: Call, name: str, count: int) -> None:
-    """LLVM has moved stores past this (ROCm/rocm-libraries 10893), unless a clobber comes just before."""
+    """Outside Triton this needs a clobber first, or LLVM may move stores past (ROCm/rocm-libraries 10893)."""
     last = next(
         (each for each in reversed(call.code.block.instructions) if each.op.effect is not Effect.PURE), None
     )
@@ -80,12 +80,12 @@ def wait(call: Call, name: str, count: int) -> None:
 
 
 def keep_after_barrier(call: Call) -> None:
-    """Where no cache is in the way, to acquire is only to keep the compiler from moving accesses earlier."""
+    """After a bare barrier, a clobber acquires the spaces for which no cache needs to be invalidated."""
     acquire_after_barrier(call.code, BOTH_SPACES if call.frame.linker.is_cdna else [Space.SHARED])
 
 
 def clobber_memory(call: Call) -> None:
-    """The compiler moves no access across this place, and the hardware keeps a wave's own in order."""
+    """A memory clobber orders a wave's accesses: the compiler moves none past it, nor does the hardware."""
     keep_after_barrier(call)
     call.code.do(Op.SYNC_WAVE, order=Order.ACQ_REL)
     call.frame.notes[clobber_memory] = call.code.block.instructions[-1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gpusync.frontends.addresses import each_callee
 from gpusync.frontends.llvm import opencl
 from gpusync.frontends.llvm.calls import assembly, builtin_named
 from gpusync.frontends.llvm.calls.table import Call
@@ -17,10 +18,9 @@ from gpusync.frontends.sources import readable
 from gpusync.ir.attributes import FailureKind
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import Op
-from gpusync.ir.program import Block
 
 _WITH_METADATA = ("llvm.dbg.", "llvm.experimental.noalias.")
-"""These only inform a compiler, and their arguments are no values."""
+"""These only inform a compiler, and their arguments are metadata."""
 
 
 def _label(statement: Statement) -> str:
@@ -150,21 +150,9 @@ def _call(call: Call, name: str) -> Typed:
 
 
 def _call_indirectly(call: Call, address: Num) -> Typed:
-    code, frame, symbols = call.code, call.frame, call.frame.linker.symbols
-    candidates = {
-        name: Block() for name in symbols.address_taken if _fits(frame, name, call.arguments, call.result)
-    }
-    cases = [address.like(symbols.function_addresses[name]) for name in candidates]
-    result, unknown, after = fresh(code, call.result), Block(), Block()
-    code.do(Op.SWITCH, address, *cases, targets=(*candidates.values(), unknown))
-    for name, block in candidates.items():
-        code.start(block)
+    frame, symbols, result = call.frame, call.frame.linker.symbols, fresh(call.code, call.result)
+    fitting = (name for name in symbols.address_taken if _fits(frame, name, call.arguments, call.result))
+    for name in each_callee(address, {name: symbols.function_addresses[name] for name in fitting}):
         for register, part in zip(result.parts, _call(call, name).parts, strict=True):
             register.assign(part)
-        code.jump(after)
-    code.start(unknown)
-    code.fail(
-        FailureKind.VALUE, "a call through the pointer {}, which is not to a function of this type", address
-    )
-    code.start(after)
     return result

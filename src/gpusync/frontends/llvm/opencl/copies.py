@@ -23,12 +23,12 @@ from gpusync.ir.types import Agent, Space, uint32, uint64
 
 
 class _Groups(NamedTuple):
-    """Registers of the kernel's, which start as 0."""
+    """The state of a work-item's copies, in registers that start as 0."""
 
     committed: Num
     """How many groups are closed. Copies join the next."""
     chained: Num
-    """The last group with a copy that was added to an older event, and that every wait therefore covers."""
+    """The last group with a copy that was attached to an older event. Every wait must cover this group."""
 
     @classmethod
     def of(cls, call: Call) -> _Groups:
@@ -65,7 +65,8 @@ def strided_copy(call: Call, to: Typed, source: Typed, count: Num, stride: Num, 
         step = index if address.type.space is AddressSpace.SHARED else index * stride
         return accesses.moved(address, step * type_.size)
 
-    # Any work-item may copy any element. In reverse, few copy one that they have just written themselves.
+    # Any work-item may copy any element. We go in reverse, so that a work-item seldom copies an element that
+    # it wrote itself, which would hide a missing barrier.
     size = work_group_size(call)
     index = code.variable(size - 1 - positions.thread_rank(code))
     with code.loop(lambda: index < count):

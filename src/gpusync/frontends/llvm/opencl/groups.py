@@ -11,13 +11,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpusync.frontends.llvm.calls import positions
-from gpusync.frontends.llvm.calls.lanes import active_lanes, any_or_all, ballot, first_lane, from_lane, lane
+from gpusync.frontends.llvm.calls.lanes import active_lanes, any_or_all, ballot, first_lane, from_lane
 from gpusync.frontends.llvm.calls.table import Call
 from gpusync.frontends.llvm.opencl import synchronization
 from gpusync.frontends.llvm.opencl.table import demangled, function, numbers_of
 from gpusync.frontends.llvm.opencl.work_items import sub_group_size, sub_groups
 from gpusync.frontends.llvm.types import I32, I64, Kind, integer, vector
 from gpusync.frontends.llvm.values import Typed
+from gpusync.frontends.threads import lane
 from gpusync.ir.attributes import Axis, FailureKind
 from gpusync.ir.numbers import Num, join
 from gpusync.ir.ops import Op
@@ -44,7 +45,7 @@ _OPERATIONS["logical_xor"] = _OPERATIONS["xor"]
 _COLLECTIVE = f"(reduce|scan_inclusive|scan_exclusive)_({'|'.join(_OPERATIONS)})"
 _NO_LANE = 64
 _SCRATCH = Variable(WORK_GROUP_SCRATCH, Space.SHARED, 32 * 8, 8)
-"""It has a number for each sub-group."""
+"""It holds one number for each sub-group."""
 _BALLOT = vector(4, I32)
 
 
@@ -69,7 +70,7 @@ def _lanes_below(limit: Num) -> Num:
 
 
 def _scan(call: Call, name: str, number: Num, members: Num) -> dict[str, Callable[[], Num]]:
-    """Each kind of result among any set of lanes. Each lane doubles how far back it has looked."""
+    """Scan over any set of lanes by pointer jumping. Gives a function for each kind of result."""
     combine, identity = _OPERATIONS[name]
     mine = lane(call.code)
     link = previous = _highest(members & _lanes_below(mine))

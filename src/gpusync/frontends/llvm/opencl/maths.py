@@ -1,4 +1,4 @@
-"""The maths, common and relational functions of floats. The `native_` and `half_` ones are as exact."""
+"""The maths, common and relational functions. The `native_` and `half_` ones are as exact as the rest."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def integer_logarithm(a: Num) -> Num:
 
 @function(f"(?:native_|half_)?({'|'.join(FUNCTIONS)})", "...")
 def function_of_floats(call: Call, name: str, *arguments: Typed) -> Typed:
-    """The functions above come first where AMD's library has one of the same name."""
+    """The functions of AMD's library. Any that is declared above under the same name takes precedence."""
     call = widened(call)
     return maths.function_of_floats(call, name, *call.arguments)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from gpusync.frontends.llvm.calls.messages import print_formatted, text_at
+from gpusync.frontends.addresses import text_at
+from gpusync.frontends.llvm.calls.messages import print_formatted
 from gpusync.frontends.llvm.calls.table import Call
 from gpusync.frontends.llvm.opencl.table import function
 from gpusync.frontends.llvm.operands import address_of
@@ -27,7 +28,7 @@ def _for_each_element(conversion: re.Match[str]) -> str:
 
 @function("printf", "ptr ...")
 def printf(call: Call, format_: Typed, *arguments: Typed) -> Num:
-    text = text_at(format_.one)
+    text = text_at(format_.one.place)
     if text is None:
         raise Unsupported("a printf whose format is not a constant")
     plain = _CONVERSION.sub(_for_each_element, text).encode() + b"\0"

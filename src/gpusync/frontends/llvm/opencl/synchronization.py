@@ -17,7 +17,7 @@ from gpusync.ir.types import Order, Scope, Space
 LOCAL_FLAG, GLOBAL_FLAG = 1, 2
 _SPACES = {0: None, LOCAL_FLAG: Space.SHARED, GLOBAL_FLAG: Space.GLOBAL, 3: Space.GENERIC}
 _SCOPES = dict(enumerate([Scope.THREAD, Scope.BLOCK, Scope.DEVICE, Scope.SYSTEM, Scope.WARP]))
-"""By clang's numbers for `memory_scope`. Its numbers for `memory_order` are the IR's."""
+"""The scopes by clang's numbers for `memory_scope`. Its numbers for `memory_order` are the IR's own."""
 _LEGACY_ORDERS = {"": Order.ACQ_REL, "read_": Order.ACQUIRE, "write_": Order.RELEASE}
 
 
@@ -39,7 +39,7 @@ def scopes(call: Call, given: tuple[Typed, ...], default: Scope) -> Iterator[Sco
 
 
 def _fence(code: Code, space: Space | None, order: Order, scope: Scope) -> None:
-    """Only a fence with both flags carries one space's accesses through an atomic in the other."""
+    """A fence with one flag synchronizes only through atomics in that same space."""
     if space and order is not Order.RELAXED:
         code.do(Op.FENCE, space=space, order=order, scope=scope, is_one_space=space is not Space.GENERIC)
 
@@ -62,8 +62,9 @@ def fence(call: Call, flags: Num, order: Num, scope: Typed) -> None:
 def _fenced(code: Code, space: Space | None, scope: Scope, own_scope: Scope) -> Iterator[None]:
     """The entry and exit fences of a barrier whose scope is wider than its group.
 
-    The specification has them only release and only acquire. But every work-item makes both, so on any
-    device one of them can signal or wait for the whole group. That needs both halves on each side here.
+    In the specification the first only releases, and the second only acquires. But every work-item makes
+    both, so on any real device one work-item can signal or wait for the whole group. To model that, both are
+    acq_rel.
     """
     is_wider = (min(scope, Scope.BLOCK) if space is Space.SHARED else scope) > own_scope
     _fence(code, space if is_wider else None, Order.ACQ_REL, scope)

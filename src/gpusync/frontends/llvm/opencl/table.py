@@ -17,7 +17,7 @@ from gpusync.ir.types import SCALARS, SIGNED, Scalar, int64
 Meaning = TypeVar("Meaning")
 
 _PREFIX = "opencl "
-"""It keeps these names apart from those of other functions."""
+"""This keeps OpenCL's names apart from the others in the table of builtins."""
 _MANGLED = re.compile(r"_Z([1-9]\d?)(.*)", re.ASCII | re.DOTALL)
 _FIRST_TYPE = re.compile(r"(?:[PVK]|U3AS\d|U7_Atomic)*(?:Dv(\d\d?)_)?(Dh|[a-z])", re.ASCII)
 _SCALARS = {
@@ -53,7 +53,7 @@ def demangled(symbol: str) -> Symbol:
 
 
 def call_builtin(call: Call) -> Typed:
-    """For a function that the module does not define."""
+    """Call an OpenCL built-in function, or refuse it by name."""
     name = demangled(call.name).name
     if meaning := builtin_named(_PREFIX + name):
         return meaning(call)
@@ -117,12 +117,14 @@ def truths(call: Call, results: Sequence[Num]) -> list[Num]:
 
 
 def each_choice(number: Num, meanings: Mapping[int, Meaning], what: str) -> Iterator[Meaning]:
-    """The meaning of a constant. For any other number, each meaning in a branch that tests for it."""
+    """Yield a constant's meaning. For a run-time number, yield each meaning in a branch that tests for it."""
     if number.constant is not None and number.constant in meanings:
         yield meanings[number.constant]
         return
     code = number.code
-    code.require(functools.reduce(Num.__or__, map(number.eq, meanings)), f"{{}} is no {what}", number)
+    code.require(
+        functools.reduce(Num.__or__, map(number.eq, meanings)), f"{{}} is not a valid {what}", number
+    )
     for value, meaning in meanings.items() if number.constant is None else ():
         with code.when(number.eq(value).value):
             yield meaning

@@ -9,11 +9,11 @@ from gpusync.frontends.llvm.opencl.synchronization import GLOBAL_FLAG, LOCAL_FLA
 from gpusync.frontends.llvm.opencl.table import function
 from gpusync.frontends.llvm.signatures import signature
 from gpusync.frontends.llvm.values import Typed
-from gpusync.ir.attributes import Axis
+from gpusync.frontends.threads import linear, volume
 from gpusync.ir.layout import RAW
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import Op
-from gpusync.ir.types import uint32, uint64
+from gpusync.ir.types import uint32
 
 function(f"get_({'|'.join(POSITIONS)})", "i32")(positions.position)
 function("get_local_linear_id")(positions.linear_index)
@@ -31,15 +31,11 @@ def dimensions(call: Call) -> Num:
 
 @function("get_global_linear_id")
 def global_rank(call: Call) -> Num:
-    rank = call.code.constant(uint64, 0)
-    for axis in reversed(Axis):
-        rank = rank * POSITIONS["global_size"](call.code, axis) + POSITIONS["global_id"](call.code, axis)
-    return rank
+    return linear(call.code, POSITIONS["global_id"], POSITIONS["global_size"])
 
 
 def work_group_size(call: Call) -> Num:
-    x, y, z = (positions.threads(call.code, axis) for axis in Axis)
-    return x * y * z
+    return volume(call.code, positions.threads)
 
 
 @function("get_(?:enqueued_)?num_sub_groups")
@@ -72,5 +68,5 @@ def flag_for(call: Call, address: Typed) -> Num:
 
 @function("__translate_sampler_initializer", "i32")
 def sampler(call: Call, properties: Num) -> Num:
-    """What is refused is the function that would use the sampler, which has a name that users know."""
+    """A sampler is accepted, so that the refusal names the image function that uses it, which users know."""
     return properties

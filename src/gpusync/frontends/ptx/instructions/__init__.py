@@ -24,9 +24,9 @@ from gpusync.frontends.ptx.instructions import (
     tcgen05_moves,
     tensor_copies,
     tensor_maps,
-    tiles,
     warps,
     wgmma,
+    wmma,
 )
 
 __all__ = [
@@ -53,7 +53,7 @@ __all__ = [
     "tcgen05_moves",
     "tensor_copies",
     "tensor_maps",
-    "tiles",
     "warps",
     "wgmma",
+    "wmma",
 ]

@@ -13,6 +13,7 @@ from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.syntax import SINK, Operand
 from gpusync.frontends.ptx.variables import VECTORS
 from gpusync.frontends.rounding import NATIVE_HALVES, flush, narrow, widen
+from gpusync.frontends.swapping import update_by_swapping
 from gpusync.ir.attributes import AccessKind, AtomicOp, ProxyFence
 from gpusync.ir.numbers import Num, join_each
 from gpusync.ir.ops import Op
@@ -109,14 +110,12 @@ def _correct_sum(op: Operation, pointer: Value, old: Num, value: Num) -> None:
 
 def _keep_extreme(op: Operation, pointer: Value, value: Num, returns: bool) -> Num:
     """The IR has no atomic min or max of 16-bit floats, so this is a compare-and-swap loop."""
-    code, format_ = op.code, format_of(op.form)
-    guess, old = code.variable(value.like(1)), code.variable(value.like(0))
-    with code.loop(lambda: old.ne(guess)):
-        guess.assign(old)
-        best = widen(guess, format_).binary(Op.MIN if "min" in op.form else Op.MAX, widen(value, format_))
-        operands = pointer, guess, narrow(best, format_)
-        old.assign(code.compute(Op.ATOMIC_CAS, value.type, *operands, **_ordering(op.form)))
-    return old
+    format_, extreme = format_of(op.form), Op.MIN if "min" in op.form else Op.MAX
+
+    def combine(old: Num) -> Num:
+        return narrow(widen(old, format_).binary(extreme, widen(value, format_)), format_)
+
+    return update_by_swapping(op.code, pointer, value.type, combine, **_ordering(op.form))
 
 
 def _on_words(
@@ -180,7 +179,7 @@ def async_proxy_fence(op: Operation) -> None:
     "fence proxy async::generic release sync_restrict::shared::cta cluster",
 )
 def shared_proxy_fence(op: Operation) -> None:
-    """The proxy fence comes after an acquire, and before a release, so that either covers what it should."""
+    """Fence the proxy after an acquire but before a release, so that the fence covers the right accesses."""
     if "acquire" in op.form:
         shared_fence(op)
     op.code.do(Op.PROXY_FENCE, attribute=ProxyFence.ASYNC, space=Space.SHARED)
@@ -190,4 +189,4 @@ def shared_proxy_fence(op: Operation) -> None:
 
 @means("fence|membar proxy alias")
 def alias_fence(op: Operation) -> None:
-    """Only a multimem address is an alias, and the checker takes it for the addresses that it stands for."""
+    """Nothing to do: the only aliases are multimem addresses, which become their copies' addresses."""

@@ -21,7 +21,7 @@ def _is_aligned(op: Operation) -> bool:
 def _operands(op: Operation, name: Operand, threads: Operand | None, vote: Num) -> list[Num]:
     number, count = op.word(name), op.word(0 if threads is None else threads)
     op.code.require(number < 16, "a block has barriers 0 to 15, not {}", number)
-    op.code.require((count & 31).eq(0), "a barrier counts whole warps, and {} threads are not", count)
+    op.code.require((count & 31).eq(0), "a barrier's count must be a multiple of 32 threads, not {}", count)
     return [number, count, vote, op.code.constant(bool_, _is_aligned(op))]
 
 

@@ -63,7 +63,7 @@ def look_up_table(op: Operation, d: Operand, a: Operand, b: Operand, c: Operand,
 
 
 def _truth_table(table: int, first: Num, *others: Num) -> Num:
-    """The function whose results are the bits of `table`, in which `first` is the highest bit of the row."""
+    """Apply the boolean function with this truth table. `first` is the highest bit of a row's number."""
     if others:
         when_clear, when_set = _truth_table(table, *others), _truth_table(table >> 2 ** len(others), *others)
     else:

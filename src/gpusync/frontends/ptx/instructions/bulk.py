@@ -17,6 +17,7 @@ from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.types import TYPES, PtxType
 from gpusync.frontends.refusals import Malformed
 from gpusync.frontends.rounding import NATIVE_HALVES, flush, narrow, widen
+from gpusync.frontends.swapping import update_by_swapping
 from gpusync.ir.attributes import Completion, FailureKind
 from gpusync.ir.numbers import Code, Num
 from gpusync.ir.ops import Op
@@ -25,6 +26,7 @@ from gpusync.ir.tensor_maps import CHUNK
 from gpusync.ir.types import Agent, Order, Scope, int64, uint32, uint64
 
 U16 = TYPES["u16"]
+_RELAXED = {"order": Order.RELAXED, "scope": Scope.DEVICE}
 TRACKED, MULTICAST, HINT = "mbarrier::complete_tx::bytes", "multicast::cluster", "L2::cache_hint"
 TO_GLOBAL = f"global shared::cta bulk_group {{{HINT}}}"
 _TO_PEER = f"shared::cluster shared::cta {TRACKED}"
@@ -39,7 +41,7 @@ _REDUCTIONS_IN_GLOBAL = (
 
 
 def optional(op: Operation, operands: Sequence[Operand], *modifiers: str) -> dict[str, Operand]:
-    """The last operands by the modifiers that call for them, which are given in their order."""
+    """Match the trailing operands with the modifiers that call for them. `modifiers` gives their order."""
     present = [modifier for modifier in modifiers if modifier in op.form]
     if len(operands) == len(present) - 1 and HINT in present:
         present.remove(HINT)
@@ -63,12 +65,13 @@ def own_pointer(op: Operation, operand: Operand) -> Value:
 
 
 @contextmanager
-def landing(
+def each_destination(
     op: Operation, destination: Operand, barrier: Operand, mask: Operand | None, size: Num
 ) -> Iterator[Value]:
-    """Run the `with` block as a tracked operation for each block that a copy writes to, with its pointer.
+    """Run the `with` block for each block that a copy writes to, with the destination pointer there.
 
-    The mbarrier is told of `size` bytes, which the `with` block may assign.
+    Each run is one tracked operation. It completes `size` bytes on the mbarrier, and the `with` block may
+    assign `size`.
     """
     code, mbarrier = op.code, op.pointer(barrier, 8, "shared")
     is_anywhere = "shared::cluster" in op.form
@@ -127,7 +130,9 @@ def copy_in(
 ) -> None:
     count, start = _size(op, size), op.pointer(source, 0, "global")
     with (
-        landing(op, destination, barrier, optional(op, rest, MULTICAST, HINT).get(MULTICAST), count) as to,
+        each_destination(
+            op, destination, barrier, optional(op, rest, MULTICAST, HINT).get(MULTICAST), count
+        ) as to,
         _chunks(op.code, to, start, count) as (pointer, words),
     ):
         _deliver(op, pointer, words)
@@ -141,7 +146,10 @@ def copy_across(
     if "reduce" not in op.form:
         is_remote = rank_of(code, op.pointer(destination, 0, "shared")).ne(cluster_rank(code))
         code.require(is_remote, "a bulk copy from shared to shared memory must go to another block")
-    with landing(op, destination, barrier, None, count) as to, _chunks(code, to, start, count) as chunk:
+    with (
+        each_destination(op, destination, barrier, None, count) as to,
+        _chunks(code, to, start, count) as chunk,
+    ):
         _deliver(op, *chunk)
 
 
@@ -177,31 +185,22 @@ def _elements(pointer: Value, words: Sequence[Num], type_: PtxType) -> Iterator[
 def reduce_chunk(
     pointer: Value, words: Sequence[Num], operation: str, type_: PtxType, flushes: bool = False
 ) -> None:
-    """Update each element atomically. Though the ISA says so, an H100 flushes no f32 unless a map asks."""
+    """Update each element atomically. Despite the ISA, an H100 flushes f32 only if a tensor map asks."""
     code, format_ = words[0].code, type_.format
     with _elements(pointer, words, type_) as (_, at, value):
         if format_ and flushes:
-            _swap_until_done(
-                at, value, lambda old: flush(flush(old, format_) + flush(value, format_), format_)
-            )
+            addend = flush(value, format_)
+            _swap(at, value, lambda old: flush(flush(old, format_) + addend, format_))
         elif format_ and operation != "add":
             extreme = Num.min if operation == "min" else Num.max
-            _swap_until_done(
-                at, value, lambda old: narrow(extreme(widen(old, format_), widen(value, format_)), format_)
-            )
+            _swap(at, value, lambda old: narrow(extreme(widen(old, format_), widen(value, format_)), format_))
         else:
             number = value.view(NATIVE_HALVES[format_]) if format_ in NATIVE_HALVES else value
-            fields = {"attribute": UPDATES[operation], "order": Order.RELAXED, "scope": Scope.DEVICE}
-            code.do(Op.ATOMIC_UPDATE, at, number, **fields)
+            code.do(Op.ATOMIC_UPDATE, at, number, attribute=UPDATES[operation], **_RELAXED)
 
 
-def _swap_until_done(pointer: Value, value: Num, update: Callable[[Num], Num]) -> None:
-    code, bits = value.code, value.unsigned
-    guess, old = code.variable(bits.like(1)), code.variable(bits.like(0))
-    with code.loop(lambda: old.ne(guess)):
-        guess.assign(old)
-        operands = pointer, guess, update(guess.view(value.type)).unsigned
-        old.assign(code.compute(Op.ATOMIC_CAS, bits.type, *operands, order=Order.RELAXED, scope=Scope.DEVICE))
+def _swap(pointer: Value, value: Num, update: Callable[[Num], Num]) -> None:
+    update_by_swapping(value.code, pointer, value.type, update, **_RELAXED)
 
 
 @means("cp async bulk commit_group")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from gpusync.frontends.ptx.forms import Form, computes, means
 from gpusync.frontends.ptx.instructions.bits import LOGIC
-from gpusync.frontends.ptx.instructions.floats import BRAINS, HALVES, source
+from gpusync.frontends.ptx.instructions.floats import BFLOATS, HALVES, source
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.types import TYPES
@@ -59,7 +59,7 @@ def _combined(op: Operation, truths: list[Num], c: Operand | None) -> list[Num]:
 @means(
     *(f"setp {modifiers} {types}" for types, modifiers in COMPARABLE.items()),
     f"setp {OF_FLOATS} {{ftz}} {HALVES}",
-    f"setp {OF_FLOATS} {BRAINS}",
+    f"setp {OF_FLOATS} {BFLOATS}",
 )
 def set_predicate(op: Operation, d: Operand, a: Operand, b: Operand, c: Operand | None = None) -> None:
     truths, (p, q) = _compare(op, a, b), op.pair(d)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from gpusync.frontends.addresses import place_pointer
+from gpusync.frontends.addresses import each_callee, place_pointer, text_at
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.frame import Frame, Parameter, Slot
 from gpusync.frontends.ptx.operation import U64, Operation
@@ -14,7 +14,7 @@ from gpusync.frontends.sources import readable
 from gpusync.ir.attributes import FailureKind
 from gpusync.ir.numbers import Num, Place
 from gpusync.ir.ops import Op
-from gpusync.ir.program import Block, Constant, Value, Variable
+from gpusync.ir.program import Block, Value, Variable
 from gpusync.ir.types import UNSIGNED, Space, bool_, uint32, uint64
 
 Passed = Slot | Parameter | Place | Num
@@ -141,20 +141,10 @@ def _deliver(results: Sequence[Passed], values: Sequence[Num]) -> None:
 def _call_indirectly(
     op: Operation, address: Num, results: Sequence[Passed], arguments: Sequence[Passed]
 ) -> None:
-    code, symbols = op.code, op.frame.symbols
-    candidates = {name: Block() for name in symbols.address_taken if _fits(op, name, results, arguments)}
-    cases = [Constant(uint64, symbols.function_addresses[name]) for name in candidates]
-    unknown, after = Block(), Block()
-    code.do(Op.SWITCH, address, *cases, targets=(*candidates.values(), unknown))
-    for name, block in candidates.items():
-        code.start(block)
+    symbols = op.frame.symbols
+    fitting = (name for name in symbols.address_taken if _fits(op, name, results, arguments))
+    for name in each_callee(address, {name: symbols.function_addresses[name] for name in fitting}):
         _call(op, name, results, arguments)
-        code.jump(after)
-    code.start(unknown)
-    code.fail(
-        FailureKind.VALUE, "a call through the pointer {}, which is not to a function of this type", address
-    )
-    code.start(after)
 
 
 def _printf(op: Operation, results: Sequence[Passed], arguments: Sequence[Passed]) -> None:
@@ -168,10 +158,7 @@ def _printf(op: Operation, results: Sequence[Passed], arguments: Sequence[Passed
 
 def _assert_fail(op: Operation, results: Sequence[Passed], arguments: Sequence[Passed]) -> None:
     place = arguments[0].place if isinstance(arguments[0], Parameter) else None
-    text = place.base.initial[place.offset :] if place and isinstance(place.base, Variable) else b""
-    op.code.fail(
-        FailureKind.ASSERT, text.partition(b"\0")[0].decode(errors="replace") or "an assertion failed"
-    )
+    op.code.fail(FailureKind.ASSERT, text_at(place) or "an assertion failed")
 
 
 SYSTEM_CALLS: dict[str, tuple[Callable[[Operation, Sequence[Passed], Sequence[Passed]], None], int]] = {
@@ -189,7 +176,7 @@ def exit_(op: Operation) -> None:
 @means("trap", "brkpt")
 def trap(op: Operation) -> None:
     needs_workspace = not op.frame.linker.cooperative and op.code.span.library
-    hint = "; a grid sync, for one, does so unless the launch is cooperative" if needs_workspace else ""
+    hint = "; a grid sync does that if the launch is not cooperative" if needs_workspace else ""
     op.code.fail(FailureKind.TRAP, f"the kernel executed `{op.form.mnemonic}`{hint}")
 
 

@@ -20,16 +20,16 @@ from gpusync.ir.numbers import Num, join
 from gpusync.ir.types import float64
 
 INTEGERS = "u8|u16|u32|u64|s8|s16|s32|s64"
-WHOLE = {f"{mode}i": function for mode, function in TO_INTEGER.items()}
-WHOLES = "|".join(WHOLE)
+INTEGRAL = {f"{mode}i": function for mode, function in TO_INTEGER.items()}
+INTEGRAL_ROUNDINGS = "|".join(INTEGRAL)
 
 
 def _source(form: Form, a: Num) -> Num:
-    """The float that is converted. `.ftz` concerns a float32, but on an H100 not one bound for f16."""
+    """The float to convert. `.ftz` flushes a float32 source, though on an H100 not on the way to f16."""
     if "ftz" in form and format_of(form) == F32 and form.type.format != F16:
         a = narrow(flush(a, F32), F32)
     number = widen(a, format_of(form))
-    return number.math(WHOLE[whole]) if (whole := form.which(WHOLE)) else number
+    return number.math(INTEGRAL[whole]) if (whole := form.which(INTEGRAL)) else number
 
 
 def _result(form: Form, number: Num) -> Num:
@@ -48,9 +48,9 @@ def integer_to_integer(form: Form, a: Num) -> Num:
 
 
 @computes(
-    f"cvt {WHOLES} {{ftz}} {{sat}} {INTEGERS} f32",
-    f"cvt {WHOLES} {{sat}} {INTEGERS} f16|f64",
-    f"cvt {WHOLES} {INTEGERS} bf16",
+    f"cvt {INTEGRAL_ROUNDINGS} {{ftz}} {{sat}} {INTEGERS} f32",
+    f"cvt {INTEGRAL_ROUNDINGS} {{sat}} {INTEGERS} f16|f64",
+    f"cvt {INTEGRAL_ROUNDINGS} {INTEGERS} bf16",
 )
 def float_to_integer(form: Form, a: Num) -> Num:
     number, type_ = _source(form, a), form.type.scalar
@@ -72,10 +72,10 @@ def integer_to_float(form: Form, a: Num) -> Num:
 
 
 @computes(
-    f"cvt {{{WHOLES}}} {{ftz}} {{sat}} f32 f32",
-    f"cvt {{{WHOLES}}} {{sat}} f64 f64",
-    f"cvt {{{WHOLES}}} {{sat}} f16 f16",
-    f"cvt {{{WHOLES}}} bf16 bf16",
+    f"cvt {{{INTEGRAL_ROUNDINGS}}} {{ftz}} {{sat}} f32 f32",
+    f"cvt {{{INTEGRAL_ROUNDINGS}}} {{sat}} f64 f64",
+    f"cvt {{{INTEGRAL_ROUNDINGS}}} {{sat}} f16 f16",
+    f"cvt {{{INTEGRAL_ROUNDINGS}}} bf16 bf16",
     "cvt {ftz} {sat} f32 f16",
     "cvt {ftz} f32 bf16",
     "cvt {ftz} {sat} f64 f32",

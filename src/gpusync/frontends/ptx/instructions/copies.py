@@ -1,6 +1,7 @@
 """Asynchronous copies, stores and updates of a few bytes (PTX ISA 9.7.9.12, 9.7.9.25.3 and 9.7.13.7).
 
-The data move at once. The accesses name their `Agent`, so the checker orders nothing after them but a wait.
+The data move at once. Each access is marked with its `Agent`, so that the checker treats it as in flight
+until a wait completes it.
 """
 
 from __future__ import annotations
@@ -76,7 +77,7 @@ def wait_for_all(op: Operation) -> None:
 
 @means("cp async mbarrier arrive {noinc} {shared|shared::cta} b64")
 def arrive_after_copies(op: Operation, address: Operand) -> None:
-    """Without `.noinc`, the phase first expects one more arrival, so its counts end as they were."""
+    """Without `.noinc` the pending count first goes up by one, so the arrival changes nothing overall."""
     change = arrivals(op.code.constant(uint32, "noinc" in op.form))
     signal(op.code, mbarrier_at(op, address), Agent.COPY, change, Scope.BLOCK)
 

@@ -25,7 +25,7 @@ from gpusync.ir.numbers import Num
 from gpusync.ir.types import float64
 
 ROUNDINGS = "|".join(TO_INTEGER)
-HALVES, BRAINS = "f16|f16x2", "bf16|bf16x2"
+HALVES, BFLOATS = "f16|f16x2", "bf16|bf16x2"
 
 
 def _root(x: Num) -> Num:
@@ -46,7 +46,7 @@ APPROXIMATIONS: dict[str, Callable[[Num], Num]] = {
 
 
 def outlined(meaning: Callable[..., Num]) -> Callable[..., Num]:
-    """Write a meaning once for each opcode, as a function that its uses call."""
+    """Emit a meaning once for each opcode, as a function that every use of the opcode calls."""
 
     @functools.wraps(meaning)
     def routine(form: Form, *sources: Num) -> list[Num]:
@@ -75,9 +75,9 @@ def clamp(form: Form, number: Num) -> Num:
 
 
 def result(form: Form, number: Num, *sources: Num) -> Num:
-    """The destination's value for a float32, or for a float64 as `narrow` takes it.
+    """Round a result to the destination's format. `number` is a float32, or a float64 fit for `narrow`.
 
-    Narrower formats have one NaN. A float64 keeps the payload of the first of the `sources` that is a NaN.
+    Narrower formats have one canonical NaN. A float64 keeps the payload of the first NaN among `sources`.
     """
     format_ = format_of(form)
     if format_ != F64:
@@ -103,7 +103,7 @@ def _is_directed(form: Form) -> bool:
     f"add|sub|mul {{{ROUNDINGS}}} {{ftz}} f32x2",
     f"add|sub|mul {{{ROUNDINGS}}} f64",
     f"add|sub|mul {{rn}} {{ftz}} {{sat}} {HALVES}",
-    f"add|sub|mul {{rn}} {BRAINS}",
+    f"add|sub|mul {{rn}} {BFLOATS}",
 )
 @outlined
 def arithmetic(form: Form, a: Num, b: Num) -> Num:
@@ -124,7 +124,7 @@ def arithmetic(form: Form, a: Num, b: Num) -> Num:
     f"fma {ROUNDINGS} {{ftz}} f32x2",
     f"fma|mad {ROUNDINGS} f64",
     f"fma rn {{ftz}} {{sat|relu}} {HALVES}",
-    f"fma rn {{relu}} {BRAINS}",
+    f"fma rn {{relu}} {BFLOATS}",
 )
 @outlined
 def multiply_add(form: Form, a: Num, b: Num, c: Num) -> Num:
@@ -177,9 +177,9 @@ def square_root(form: Form, a: Num) -> Num:
 @computes(
     "rcp|sqrt|rsqrt|sin|cos|lg2|ex2 approx {ftz} f32",
     "rsqrt approx f64",
-    f"tanh approx f32|{HALVES}|{BRAINS}",
+    f"tanh approx f32|{HALVES}|{BFLOATS}",
     f"ex2 approx {HALVES}",
-    f"ex2 approx ftz {BRAINS}",
+    f"ex2 approx ftz {BFLOATS}",
 )
 @outlined
 def approximate(form: Form, a: Num) -> Num:
@@ -193,7 +193,7 @@ def approximate_upper_half(form: Form, a: Num) -> Num:
     return number.is_nan.pick(F64.nan & upper, number.unsigned & upper).view(float64)
 
 
-@computes(f"abs|neg {{ftz}} f32|{HALVES}", f"abs|neg f64|{BRAINS}")
+@computes(f"abs|neg {{ftz}} f32|{HALVES}", f"abs|neg f64|{BFLOATS}")
 def change_sign(form: Form, a: Num) -> Num:
     a = source(form, a)
     return result(form, abs(a) if form.mnemonic == "abs" else -a, a)
@@ -207,8 +207,8 @@ def copy_sign(form: Form, sign: Num, magnitude: Num) -> Num:
 @computes(
     f"min|max {{ftz}} {{NaN}} f32|{HALVES}",
     f"min|max {{ftz}} {{NaN}} xorsign abs f32|{HALVES}",
-    f"min|max {{NaN}} {BRAINS}",
-    f"min|max {{NaN}} xorsign abs {BRAINS}",
+    f"min|max {{NaN}} {BFLOATS}",
+    f"min|max {{NaN}} xorsign abs {BFLOATS}",
     "min|max f64",
 )
 @outlined

@@ -1,7 +1,7 @@
 """Cluster launch control (PTX ISA 9.7.13.17 and 18), by which a cluster takes over the work of a later one.
 
-The response is opaque to kernels. Here its four words are the position of the cancelled cluster's first
-block, and whether there is one.
+The response is opaque to kernels. Here its first three words are the position of the cancelled cluster's
+first block, and the fourth says whether a cluster was cancelled.
 """
 
 from __future__ import annotations
@@ -12,9 +12,10 @@ from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.instructions.mbarriers import mbarrier_at, tracked
 from gpusync.frontends.ptx.instructions.memory import SPACES
 from gpusync.frontends.ptx.operation import B32, PRED, Operation
-from gpusync.frontends.ptx.special import blocks, cluster_blocks, cluster_size
+from gpusync.frontends.ptx.special import cluster_blocks
 from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.types import TYPES
+from gpusync.frontends.threads import blocks, cluster_size
 from gpusync.ir.attributes import Axis
 from gpusync.ir.numbers import Code, Num
 from gpusync.ir.ops import Op

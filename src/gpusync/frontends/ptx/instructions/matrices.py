@@ -1,7 +1,7 @@
 """Warp-wide matrix instructions (PTX ISA 9.7.14.5), built from shuffles. They order no memory.
 
-A fragment spreads a matrix over the warp: lane 4 * g + t holds parts of row g (column g, for B), and each of
-its registers holds the t-th quarter of one stretch of that row.
+A fragment spreads a matrix over the warp. Lane 4 * g + t holds parts of row g (column g, for B). The row is
+cut into equal stretches, one for each register, and the lane holds quarter t of each.
 """
 
 from __future__ import annotations
@@ -13,11 +13,10 @@ from collections.abc import Sequence
 from gpusync.frontends.ptx.dot_products import Product, packed_dot
 from gpusync.frontends.ptx.forms import Form, means
 from gpusync.frontends.ptx.instructions.memory import SPACES
-from gpusync.frontends.ptx.instructions.warps import from_lane
 from gpusync.frontends.ptx.operation import B32, Operation
-from gpusync.frontends.ptx.special import lane
 from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.types import PtxType
+from gpusync.frontends.threads import from_lane, lane
 from gpusync.ir.numbers import Num, join, join_each
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Value

@@ -30,7 +30,7 @@ def signal(code: Code, mbarrier: Value, agent: Agent, change: Num, scope: Scope 
 
 
 def arrivals(count: Num) -> Num:
-    """The change that so many arrivals make to an mbarrier's word."""
+    """The change that `count` arrivals make to an mbarrier's word."""
     return -(count.to(uint64) << PENDING)
 
 

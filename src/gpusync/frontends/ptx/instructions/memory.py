@@ -76,7 +76,7 @@ def load(op: Operation, d: Operand, a: Operand, cache_policy: Operand | None = N
 
 
 def load_elements(op: Operation, pointer: Value, size: int) -> list[Num]:
-    """Load so many bytes as strongly as the opcode says, in parts as wide as its type's elements."""
+    """Load `size` bytes with the opcode's order and scope, in parts as wide as its type's elements."""
     code, element = op.code, op.form.type.scalar
     count = size // element.size
     if strength := _strength(op.form, size):

@@ -17,12 +17,11 @@ from gpusync.frontends.ptx.instructions.matrices import (
     multiply,
     shape_of,
 )
-from gpusync.frontends.ptx.instructions.warps import from_lane
 from gpusync.frontends.ptx.operation import B32, Operation
-from gpusync.frontends.ptx.special import lane
 from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.types import TYPES, PtxType
 from gpusync.frontends.rounding import narrow, widen
+from gpusync.frontends.threads import from_lane, lane
 from gpusync.ir.numbers import Num, join, join_each
 from gpusync.ir.ops import Op
 from gpusync.ir.types import uint8, uint32
@@ -160,7 +159,7 @@ def load_matrices(op: Operation, d: Operand, address: Operand) -> None:
 
 
 def _element(rows: RowAddresses, start: Num, index: Num, bits: int) -> Num:
-    """An element of a row in which the elements lie close together, moved to the bottom of a byte."""
+    """An element of a row that is packed with no gaps, moved to the bottom of a byte."""
     first = index * bits
     ends = [first, first + bits - 1] if bits == 6 else [first]
     word = join([rows.code.compute(Op.LOAD, uint8, rows.pointer(start, bit >> 3)) for bit in ends])

@@ -8,7 +8,6 @@ from gpusync.frontends.ptx.block_state import ALLOCATED, HAS_RELINQUISHED, LAST_
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.instructions.memory import SPACES
 from gpusync.frontends.ptx.operation import Operation
-from gpusync.frontends.ptx.special import lane
 from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.tensor_memory import (
     COLUMNS,
@@ -21,6 +20,7 @@ from gpusync.frontends.ptx.tensor_memory import (
     meet_warp,
     require_pair,
 )
+from gpusync.frontends.threads import lane
 from gpusync.ir.attributes import AccessKind
 from gpusync.ir.numbers import Code, Num
 from gpusync.ir.ops import ALL_LANES, Op
@@ -55,7 +55,7 @@ def _allocate(columns: Num, blocks: int) -> list[Num]:
 
 
 def _first_free(columns: Num) -> Num:
-    """The first place for so many columns, or COLUMNS if there is none."""
+    """The first free place for `columns` columns, or COLUMNS if there is none."""
     code, start = columns.code, columns.code.variable(columns.like(COLUMNS))
     with code.repeat(columns.like(COLUMNS) / columns) as slot:
         first = slot * columns

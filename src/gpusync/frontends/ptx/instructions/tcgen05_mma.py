@@ -27,12 +27,11 @@ from gpusync.frontends.ptx.tensor_memory import (
     Cell,
     each_block,
     group_size,
-    refuse,
     shared_matrix,
     tensor_address,
 )
 from gpusync.frontends.ptx.tensor_products import KINDS, Descriptor, Kind, accumulate, decode, select_sparse
-from gpusync.frontends.refusals import Malformed
+from gpusync.frontends.refusals import Malformed, refuse_if
 from gpusync.ir.numbers import Num, join_each
 from gpusync.ir.ops import Op
 from gpusync.ir.types import Agent, uint32
@@ -116,7 +115,9 @@ def _last_operand(op: Operation, rest: Sequence[Operand]) -> int:
     if len(rest) > ("ws" in op.form or bool(op.form.which(("kind::f16", "kind::tf32")))):
         raise Malformed("there are too many operands")
     if rest and "ws" in op.form:
-        refuse((op.read(rest[0], U64) & (1 << 39 | 63 << 56)).ne(0), "tcgen05.mma.ws with a zero-column mask")
+        refuse_if(
+            (op.read(rest[0], U64) & (1 << 39 | 63 << 56)).ne(0), "tcgen05.mma.ws with a zero-column mask"
+        )
     elif rest:
         if not 0 <= integer(rest[0]) <= 15:
             raise Malformed("scale-input-d is from 0 to 15")
@@ -136,7 +137,7 @@ def _multiply(variant: Variant, *values: Num) -> list[Num]:
 
 
 class _Product:
-    """Writes the code of one instruction, starting with the tests of its operands."""
+    """Emits the code of one instruction, starting with the tests of its operands."""
 
     def __init__(self, variant: Variant, operands: Operands) -> None:
         self.variant, self.operands, self.code = variant, operands, operands.d.code
@@ -172,10 +173,10 @@ class _Product:
         if variant.has_a_in_tensor_memory:
             self.code.require(~self.descriptor.is_transposed(0), "A cannot be transposed in tensor memory")
             if variant.kind.padded_bits:  # NVIDIA's sources differ on where in a byte these lie.
-                refuse(self.descriptor.packed_bits(0).eq(6), "an A of 6-bit floats in tensor memory")
+                refuse_if(self.descriptor.packed_bits(0).eq(6), "an A of 6-bit floats in tensor memory")
             others.append(("A", operands.a, _LINE_WORDS))
         if variant.is_sparse:
-            refuse(self.quarter_rows.eq(16), "a sparse tcgen05.mma with 64 rows to a block")
+            refuse_if(self.quarter_rows.eq(16), "a sparse tcgen05.mma with 64 rows to a block")
             others.append(("the metadata", self._metadata, 1 if variant.kind.bits >= 16 else 2))
         if variant.scales:
             others.append(("the scale of A", operands.a_scales, self.rows / QUARTER))
@@ -193,7 +194,7 @@ class _Product:
         return self.operands.metadata + self.descriptor.sparsity_selector
 
     def fill_quarter(self, rank: Num, quarter: Num, disabled: Num) -> None:
-        """Work out the elements of D in one quarter of a block's lanes, but for the `disabled` lanes."""
+        """Compute the elements of D in one quarter of a block's lanes, except for the `disabled` lanes."""
         code, variant, quarters_of_part = self.code, self.variant, quarter.like(4) / self.parts
         first_row = quarter % quarters_of_part * self.quarter_rows
         first_column = quarter / quarters_of_part * self.width
@@ -271,7 +272,7 @@ class _Product:
 def _load_line(
     kind: Kind, count: int, descriptor: Num, rank: Num, line: Num, is_transposed: Num, packed_bits: Num
 ) -> list[Num]:
-    """So many words of a row of A or a column of B in shared memory, as they would be in tensor memory."""
+    """Load `count` words of a row of A or a column of B from shared memory, in tensor memory's layout."""
     code, matrix, element = line.code, shared_matrix(descriptor, rank), max(1, kind.bits // 8)
     words = [code.variable(descriptor.like(0)) for _ in range(count // 2)]
 

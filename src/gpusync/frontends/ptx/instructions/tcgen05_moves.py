@@ -15,7 +15,7 @@ from gpusync.frontends.ptx.instructions.floats import extreme
 from gpusync.frontends.ptx.instructions.mbarriers import arrivals, mbarrier_at, signal
 from gpusync.frontends.ptx.operation import B32, U64, Operation
 from gpusync.frontends.ptx.parser import integer
-from gpusync.frontends.ptx.special import cluster_blocks, lane, warp
+from gpusync.frontends.ptx.special import cluster_blocks, warp
 from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.tensor_memory import (
     COLUMNS,
@@ -32,6 +32,7 @@ from gpusync.frontends.ptx.tensor_memory import (
 )
 from gpusync.frontends.ptx.types import TYPES
 from gpusync.frontends.refusals import Malformed
+from gpusync.frontends.threads import lane
 from gpusync.ir.attributes import FailureKind, ProxyFence
 from gpusync.ir.numbers import Num, join, join_each
 from gpusync.ir.ops import Op
@@ -44,7 +45,7 @@ class Shape(NamedTuple):
 
     lanes: int
     registers: int
-    """Each thread's, for `.x1`."""
+    """How many registers each thread has with `.x1`."""
     of_thread: Callable[[Num], tuple[Num, Num | int]]
     of_register: Callable[[int], tuple[int, int]]
 
@@ -206,7 +207,7 @@ def commit_to_many(op: Operation, address: Operand, mask: Operand) -> None:
 
 
 def decompress(words: Sequence[Num], bits: int) -> list[Num]:
-    """Give a byte each to the 16 floats of 4 or 6 bits that are packed at the start of every two uint64s.
+    """Unpack floats of 4 or 6 bits to a byte each. Each two uint64s start with 16 packed floats.
 
     As for `mma`, a float's sign goes to bit 5.
     """
@@ -254,7 +255,7 @@ def shift(op: Operation, address: Operand) -> None:
 
 
 def shift_rows(address: Num, quarters: int, blocks: int) -> list[Num]:
-    """In so many quarters of the lanes, each lane but the last takes 32 bytes from the next."""
+    """In `quarters` quarters of the lanes, each lane but the last takes 32 bytes from the next."""
     code, start = address.code, Cell.at(address)
     message = "rows of tensor memory cannot be shifted from lane {} on"
     code.require(

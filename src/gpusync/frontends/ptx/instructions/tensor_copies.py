@@ -14,8 +14,8 @@ from gpusync.frontends.ptx.instructions.bulk import (
     TO_GLOBAL,
     TRACKED,
     U16,
+    each_destination,
     in_cluster,
-    landing,
     optional,
     own_pointer,
     reduce_chunk,
@@ -26,7 +26,7 @@ from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.signatures import MOST_PARAMETER_BYTES
 from gpusync.frontends.ptx.syntax import Address, Operand, TensorAddress
 from gpusync.frontends.ptx.types import TYPES
-from gpusync.frontends.refusals import Malformed
+from gpusync.frontends.refusals import Malformed, refuse_if
 from gpusync.ir import tensor_maps as fields
 from gpusync.ir.layout import RAW
 from gpusync.ir.numbers import Code, Num, join
@@ -60,7 +60,7 @@ _REDUCIBLE = {
     **dict.fromkeys(["inc", "dec"], _each_as_itself("u32")),
     **dict.fromkeys(["and", "or", "xor"], _BITS),
 }
-"""For each reduction, the types that it is done in, and the elements of each. An H100 faults on others."""
+"""For each reduction, its types and the map's elements that use each. An H100 faults on any others."""
 
 
 def map_address(op: Operation, operand: Operand) -> Num:
@@ -71,7 +71,7 @@ def map_address(op: Operation, operand: Operand) -> Num:
     is_private = code.compute(Op.IS_LOCAL, bool_, pointer) | code.compute(Op.IS_SHARED, bool_, pointer)
     message = "a tensor map must be in global or constant memory, or be a `const __grid_constant__` parameter"
     code.require(~is_private, message)
-    # On the CPU, parameters are aligned only among themselves.
+    # On the CPU, a parameter is aligned only relative to the start of the parameters.
     among_parameters = address - code.address(code.value(Op.PARAMETERS, RAW))
     offset = (among_parameters < MOST_PARAMETER_BYTES).pick(among_parameters, address)
     require_aligned(code, offset, fields.MAP_ALIGNMENT, "a tensor map")
@@ -105,7 +105,7 @@ def load(op: Operation, destination: Operand, tensor: Operand, barrier: Operand,
     mode, address, coordinates = _tensor(op, tensor)
     items = op.vector(given["im2col"], len(coordinates) - 2) if "im2col" in given else ()
     numbers, size = [*coordinates, *(op.read(item, U16) for item in items)], code.variable(op.word(0))
-    with landing(op, destination, barrier, given.get(MULTICAST), size) as to:
+    with each_destination(op, destination, barrier, given.get(MULTICAST), size) as to:
         (moved,) = code.call(
             _load_box, address, _tile(code, to), mode, len(coordinates), *numbers, sited=True
         )
@@ -174,7 +174,7 @@ def _store_box(address: Num, tile: Num, mode: str, reduction: str, *coordinates:
             map_.holds(*allowed), f"the tensor map's type cannot take .{reduction}, which is for {names}"
         )
     code.require(~map_.holds(Element.B4_PADDED), "padded 4-bit elements can only be loaded")
-    map_.refuse(map_.holds(Element.B6_PADDED), "a tensor store of 6-bit elements")
+    refuse_if(map_.holds(Element.B6_PADDED), "a tensor store of 6-bit elements")
     with box.chunks(tile) as chunk, code.when((chunk.inside > 0).value):
         words = load_vector(code, chunk.shared, uint64, 2)
         if not reduction:

@@ -7,9 +7,9 @@ from gpusync.frontends.ptx.instructions.bulk import own_pointer
 from gpusync.frontends.ptx.instructions.memory import SCOPE, SCOPES, SPACES
 from gpusync.frontends.ptx.operation import Operation
 from gpusync.frontends.ptx.parser import integer
-from gpusync.frontends.ptx.special import lane
 from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.refusals import Malformed
+from gpusync.frontends.threads import lane
 from gpusync.ir import tensor_maps as fields
 from gpusync.ir.attributes import AccessKind, ProxyFence
 from gpusync.ir.numbers import Num
@@ -31,7 +31,7 @@ _CHOICES: dict[str, list[dict[Field, int]]] = {
     "swizzle_atomicity": [{fields.ATOMICITY: number} for number in range(4)],
     "fill_mode": [{fields.FILLS_WITH_NAN: number} for number in range(2)],
 }
-"""What each value of the ISA's table 33 writes. As on an H100, no other type undoes tf32's rounding."""
+"""The fields that each value of the ISA's table 33 sets. As on an H100, none clears ROUNDS_TO_TF32."""
 
 
 def _replace(op: Operation, address: Operand, values: dict[Field, Num | int]) -> None:
@@ -100,7 +100,7 @@ def acquire(op: Operation, address: Operand, size: Operand) -> None:
 
 @means(f"tensormap cp_fenceproxy global shared::cta tensormap::generic release {SCOPE} sync aligned")
 def copy_and_release(op: Operation, destination: Operand, source: Operand, size: Operand) -> None:
-    """The warp makes the copy as one, so it follows what any lane has written, and every lane releases it."""
+    """The copy is the whole warp's: it is ordered after every lane's writes, and every lane releases it."""
     _check_size(size)
     code, to, start = op.code, op.pointer(destination, MAP_BYTES, "global"), own_pointer(op, source)
     everyone = code.constant(uint64, ALL_LANES)

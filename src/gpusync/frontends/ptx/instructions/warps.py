@@ -5,9 +5,9 @@ from __future__ import annotations
 from gpusync.frontends.formats import F32
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.operation import B32, PRED, Operation
-from gpusync.frontends.ptx.special import lane
 from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.refusals import Malformed
+from gpusync.frontends.threads import lane
 from gpusync.ir.attributes import Reduction
 from gpusync.ir.numbers import Num
 from gpusync.ir.ops import ALL_LANES, Op
@@ -24,12 +24,6 @@ def _mask(op: Operation, operand: Operand) -> Num:
 
 def _ballot(mask: Num, vote: Num) -> Num:
     return mask.code.compute(Op.BALLOT, uint64, mask, vote).to(uint32)
-
-
-def from_lane(value: Num, source: Num) -> Num:
-    """A shuffle of the whole warp, of a value of 32 or 64 bits."""
-    everyone, bits = value.code.constant(uint64, ALL_LANES), value.unsigned
-    return value.code.compute(Op.SHUFFLE, bits.type, everyone, bits, source).view(value.type)
 
 
 def _write_pair(op: Operation, operand: Operand, value: Num, truth: Num) -> None:
@@ -82,7 +76,7 @@ def reduce(op: Operation, d: Operand, a: Operand, members: Operand) -> None:
 
 @means("redux sync min|max {abs} {NaN} f32")
 def reduce_floats(op: Operation, d: Operand, a: Operand, members: Operand) -> None:
-    """The floats are reduced as integers in the same order, in which a NaN is at one end or the other."""
+    """The floats are mapped to integers in the same order, with a NaN at whichever end the opcode needs."""
     number, reduction = op.read(a), Reduction(op.form.which(REDUCTIONS))
     bits = number.signed & (F32.nan if "abs" in op.form else -1)
     nan = int32.max if ("NaN" in op.form) == ("max" in op.form) else int32.min

@@ -1,8 +1,8 @@
 """A warpgroup's asynchronous matrix products (PTX ISA 9.7.15).
 
-Each thread works out its own accumulators at once: two rows of A times two of every eight columns of B. Its
-loads are the warpgroup's, so the checker keeps them open until the wait. `../wgmma_registers.py` does the
-same for the registers.
+Each thread computes its own accumulators at once: two rows of A times two of every eight columns of B. Its
+loads are marked as the WGMMA agent's, so the checker treats them as in flight until the wait.
+`../wgmma_registers.py` does the same for the registers.
 """
 
 from __future__ import annotations
@@ -10,24 +10,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpusync.frontends.ptx.dot_products import Product, dot, factors, packed_dot
+from gpusync.frontends.ptx.dot_products import Product, dot, factors, kept_by_sparse_row, packed_dot
 from gpusync.frontends.ptx.forms import means
 from gpusync.frontends.ptx.instructions.matrices import gather, shape_of
-from gpusync.frontends.ptx.instructions.warps import from_lane
 from gpusync.frontends.ptx.operation import B32, U64, Operation
 from gpusync.frontends.ptx.parser import integer
 from gpusync.frontends.ptx.shared_matrices import SharedMatrix
-from gpusync.frontends.ptx.special import lane, thread_rank
 from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.types import PtxType
 from gpusync.frontends.refusals import Malformed
+from gpusync.frontends.threads import from_lane, lane, thread_rank
 from gpusync.ir.attributes import AccessKind, BarrierKind
 from gpusync.ir.numbers import Num, join, join_each
 from gpusync.ir.ops import WARPGROUP, WARPGROUP_BARRIERS, Op
 from gpusync.ir.types import UNSIGNED, Agent, Space, uint16, uint32, uint64
 
 ROW_BYTES = 32
-"""Of a row of A, whatever its type. A column of B has as many, or twice as many if A is sparse."""
+"""The bytes in a row of A, whatever its type. A column of B has as many, or twice that if A is sparse."""
 _ROW_WORDS = ROW_BYTES // 8
 _FP8_BITS = 13
 """A sum of 8-bit floats keeps only this many bits below its largest exponent."""
@@ -39,7 +38,7 @@ def _patterns(k: int, rest: str) -> list[str]:
 
 
 class _Variant(NamedTuple):
-    """All that chooses the routines of one `wgmma`."""
+    """Everything that decides which routines a `wgmma` needs."""
 
     product: Product
     negates: bool
@@ -168,11 +167,7 @@ def _chosen(column: Sequence[Num], positions: Num, type_: PtxType) -> list[Num]:
     """The two of every four elements that a sparse row meets. A tf32 counts as two elements."""
     bits = min(type_.bits, 16)
     fours = [four for word in column for four in word.split(UNSIGNED[4 * bits])]
-    elements = [
-        (fours[index // 2] >> (positions >> 2 * index & 3) * bits).to(UNSIGNED[bits])
-        for index in range(2 * len(fours))
-    ]
-    return join_each(elements, 64 // bits)
+    return join_each(kept_by_sparse_row(fours, positions, bits), 64 // bits)
 
 
 def _meet(op: Operation, kind: BarrierKind) -> None:

@@ -1,4 +1,4 @@
-"""`wmma` (PTX ISA 9.7.14.4). Its opaque fragments are here `mma`'s, one for each 8 columns of the result."""
+"""`wmma` (PTX ISA 9.7.14.4). We lay its opaque fragments out as `mma`'s, in tiles of 8 columns."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ from gpusync.frontends.ptx.dot_products import Product
 from gpusync.frontends.ptx.forms import Form, means
 from gpusync.frontends.ptx.instructions.matrices import multiply, register_of, shape_of
 from gpusync.frontends.ptx.instructions.memory import SPACES
-from gpusync.frontends.ptx.instructions.warps import from_lane
 from gpusync.frontends.ptx.operation import Operation
-from gpusync.frontends.ptx.special import lane
 from gpusync.frontends.ptx.syntax import Operand
 from gpusync.frontends.ptx.types import TYPES, PtxType
+from gpusync.frontends.threads import from_lane, lane
 from gpusync.ir.numbers import Num, join_each
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Value
@@ -25,7 +24,7 @@ _MMA = "wmma mma sync aligned row|col row|col"
 
 
 def _registers(form: Form, matrix: str, type_: PtxType) -> tuple[int, int]:
-    """How many registers a fragment needs, and how many it has: those of f16 factors repeat."""
+    """How many registers a fragment needs, and how many it has. An f16 factor repeats its registers."""
     m, n, k = shape_of(form)
     needed = {"a": m * k, "b": k * n}.get(matrix, m * n) * type_.bits // register_of(type_).bits // 32
     return needed, 8 if matrix in "ab" and type_.name == "f16" else needed
