@@ -5,7 +5,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-import gpusync.cache as _  # noqa: F401  It notes the time before any other module is read.
+import gpusync.cache as _  # noqa: F401  It records the time before other modules are imported.
 from gpusync import forks as _forks
 
 __version__ = "0.1.0"

@@ -1,6 +1,6 @@
-"""Keep on disk what takes long to make, in `$XDG_CACHE_HOME/gpusync`.
+"""Keep the results of slow work on disk, in `$XDG_CACHE_HOME/gpusync`.
 
-A damaged, stale or unwritable cache only costs time. The entries that have gone unused for longest make room.
+A damaged, stale or unwritable cache only costs time. The least recently used entries are evicted.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _is_storing = True
 
 
 class Stamp(NamedTuple):
-    """What changes with a file's contents, even if a tool puts its time of modification back."""
+    """File metadata that changes with the contents, even if a tool restores the modification time."""
 
     inode: int
     size: int
@@ -43,7 +43,7 @@ class Stamp(NamedTuple):
 
 
 def cached(name: str, key: bytes, make: Callable[[], bytes]) -> bytes:
-    """The bytes stored under `name`, or those that `make` gives if they were stored with another `key`."""
+    """The bytes stored under `name` with this `key`. If there are none, store what `make` gives."""
     with _turn(name):
         contents = fetch(name, key)
         if contents is None:
@@ -52,7 +52,7 @@ def cached(name: str, key: bytes, make: Callable[[], bytes]) -> bytes:
 
 
 def kept(name: str, make: Callable[[], T], *inputs: bytes) -> T:
-    """What `make` gives, which only the name, the inputs and the package's own sources may decide."""
+    """Cache what `make` gives. It may depend only on the name, the inputs and gpusync's sources."""
     sources = _package_digest()
     if not sources:
         return make()
@@ -87,7 +87,7 @@ def fetch(name: str, key: bytes) -> bytes | None:
 
 
 def stop_storing() -> None:
-    """For a process that can no longer trust what it makes."""
+    """Make the cache read-only, in a process whose results may no longer be right."""
     global _is_storing
     _is_storing = False
 
@@ -102,7 +102,8 @@ def store(name: str, key: bytes, contents: bytes) -> None:
             draft = Path(scratch, path.name)
             draft.write_bytes(seal + contents)
             draft.replace(path)
-        # The seal serves as a die, so the folder is listed about once for each sixteenth that is written.
+        # The digest serves as a random number. So the folder is listed about once each time that a sixteenth
+        # of MOST_BYTES has been written.
         if int.from_bytes(seal) % (MOST_BYTES // 16) < len(contents):
             _make_room(path.parent)
 
@@ -145,7 +146,7 @@ def _first_sources() -> dict[str, Stamp]:
 
 @functools.lru_cache(maxsize=1)
 def _sources_as_of(modules: int) -> dict[str, Stamp]:
-    """The files are looked at again only once the number of imported modules has changed."""
+    """The argument is only the cache's key: the files are checked again after any import."""
     return dict(sorted((each.path, stamp(each.stat())) for each in _python_files(str(PACKAGE))))
 
 

@@ -13,26 +13,26 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-_LOOK_EVERY = 0.002
-_GIVE_WAY = 0.05
-"""The seconds for which new work waits for a fork. Work that has begun may need it, so it cannot wait on."""
+_POLL_SECONDS = 0.002
+_LONGEST_WAIT = 0.05
+"""The most seconds that new work waits for a pending fork. Running work may depend on the new work."""
 
-_door = threading.Condition()
-"""Work begins with this lock, and a fork is made with it."""
+_condition = threading.Condition()
+"""Held to begin work, and to fork."""
 _working: list[int] = []
 _forking: list[int] = []
 held_across_forks: list[Any] = []
-"""Libraries' locks, which their finalizers also take outside any work."""
+"""Locks of other libraries that a fork must also hold, since finalizers take them outside any work."""
 
 
 @contextlib.contextmanager
 def delaying_forks() -> Iterator[None]:
-    """For work that ends by itself, whatever the program's other threads do."""
+    """Make forks wait for this block. It must be able to end without the program's other threads."""
     thread = threading.get_ident()
     try:
-        with _door:
+        with _condition:
             if _forking and thread not in _working:
-                _door.wait(_GIVE_WAY)
+                _condition.wait(_LONGEST_WAIT)
             _working.append(thread)
         yield
     finally:
@@ -47,11 +47,11 @@ def _waiting(fork: Callable[[], int]) -> Callable[[], int]:
         with contextlib.ExitStack() as locks:
             _forking.append(thread)
             locks.callback(_forking.remove, thread)
-            locks.enter_context(_door)
+            locks.enter_context(_condition)
             # A thread that forks in the middle of its own work may be what the others are waiting for.
             if thread not in _working:
                 while _working:
-                    _door.wait(_LOOK_EVERY)
+                    _condition.wait(_POLL_SECONDS)
                 for lock in held_across_forks:
                     locks.enter_context(lock)
             if not (child := fork()):
@@ -61,6 +61,6 @@ def _waiting(fork: Callable[[], int]) -> Callable[[], int]:
     return fork_when_quiet
 
 
-# A hook of `os.register_at_fork` would wait too late. By then other hooks hold the locks of `logging` and of
-# `concurrent.futures`, which the work may need.
+# `os.register_at_fork` cannot do this. Its `before` hooks run in reverse order of registration, so those of
+# `logging` and `concurrent.futures` may already hold locks that the running work needs to finish.
 os.fork = _waiting(os.fork)

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from gpusync.runtime import cores
+from gpusync.runtime import cgroups, cores
 from gpusync.runtime.cores import share_of_cores, usable_cores
 from gpusync.runtime.errands import Cancelled, Errand, across_cores, dismiss, pause, stop_if_cancelled
 from gpusync.runtime.lookahead import in_turn
@@ -13,14 +13,16 @@ from gpusync.runtime.lookahead import in_turn
 
 @pytest.fixture
 def cgroup(monkeypatch, tmp_path):
-    """The cgroup folder of a process that may run on 16 cores."""
+    """The cgroup mount of a process in the cgroup /batch/job, which may run on 16 cores."""
     monkeypatch.delenv("GPUSYNC_CORES", raising=False)
     monkeypatch.delenv("PYTEST_XDIST_WORKER_COUNT", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
-    monkeypatch.setattr(cores, "_CGROUP", tmp_path)
+    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
     monkeypatch.setattr(cores, "_quota", cores._quota.__wrapped__)
-    (tmp_path / "cpu").mkdir()
-    return tmp_path
+    for folder in ("proc/self", "sys/fs/cgroup/batch/job", "sys/fs/cgroup/cpu/batch/job"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text("3:cpu,cpuacct:/batch/job\n2:cpuset:/\n0::/batch/job\n")
+    return tmp_path / "sys/fs/cgroup"
 
 
 @pytest.mark.parametrize(
@@ -32,6 +34,10 @@ def cgroup(monkeypatch, tmp_path):
         ({"cpu.max": "6400000 100000"}, 16),
         ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
         ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"batch/job/cpu.max": "400000 100000"}, 4),
+        ({"batch/cpu.max": "200000 100000", "batch/job/cpu.max": "400000 100000"}, 2),
+        ({"batch/cpu.max": "200000 100000", "batch/job/cpu.max": "max 100000"}, 2),
+        ({"cpu/batch/cpu.cfs_quota_us": "300000", "cpu/batch/cpu.cfs_period_us": "100000"}, 3),
     ],
 )
 def test_a_containers_quota_limits_the_cores(cgroup, files, expected):

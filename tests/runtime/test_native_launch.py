@@ -191,8 +191,8 @@ class Exchanged:
 def test_arrays_with_dlpacks_c_interface(driver, monkeypatch):
     view = "{0}.view()"
     facts = (f"{view}.dtype", f"{view}.contiguous")
-    spelling = interop.Spelling(facts, f"{view}.address", f"{view}.shape", f"{view}.strides", "{0}.stream")
-    library = interop.Library(Exchanged.view, spelling, veto="is_vetoed")
+    accessors = interop.Accessors(facts, f"{view}.address", f"{view}.shape", f"{view}.strides", "{0}.stream")
+    library = interop.Library(Exchanged.view, accessors, veto="is_vetoed")
     monkeypatch.setitem(interop._LIBRARIES, (__name__.partition(".")[0], "Exchanged"), library)
     x = gs.zeros((4, 6), np.float32)
     for stream, route in ((0, "python"), (7, "native")):

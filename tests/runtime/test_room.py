@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpusync.runtime import room
+from gpusync.runtime import cgroups, room
 
 GIB = 1 << 30
 MEMINFO = f"MemTotal: {64 << 20} kB\nMemAvailable: {40 << 20} kB\nSwapTotal: 0 kB\nSwapFree: 0 kB\n"
@@ -17,7 +17,8 @@ def system(tmp_path, monkeypatch):
             (tmp_path / name).write_text(f"{text}\n".replace("\n\n", "\n"))
         return room.memory_budget()
 
-    monkeypatch.setattr(room, "ROOT", tmp_path)
+    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
+    monkeypatch.setattr(room, "_memory_cgroups", room._memory_cgroups.__wrapped__)
     return write
 
 

@@ -7,9 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 from gpusync.cli.main import app
-from gpusync.explain.page import page
 from gpusync.explain.primitives import FORMS, explain_primitive
 from gpusync.targets.lookup import target_named
+from tests.targets.lowerings_page import page
 
 KERNELS = """\
 import gpusync as gs
@@ -116,4 +116,4 @@ def test_bad_input(words, message):
 
 def test_the_page_is_up_to_date():
     committed = Path(__file__).parents[2] / "docs/lowerings.md"
-    assert committed.read_text() == page(), "run: python -m gpusync.explain.page > docs/lowerings.md"
+    assert committed.read_text() == page(), "run: python -m tests.targets.lowerings_page > docs/lowerings.md"

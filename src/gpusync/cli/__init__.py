@@ -1,1 +1,1 @@
-"""Thin commands over the public calls."""
+"""The `gpusync` command: a module for each subcommand, and what they share."""

@@ -1,6 +1,6 @@
 """Run many checks at once, on this machine's cores or on a Dask cluster.
 
-Each has a process of its own, so one that dies, or a script that changes its process, costs no other result.
+Each check has its own process, so a crash, or a script that changes its process, affects no other check.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from gpusync.checker.report.report import Report
 from gpusync.checker.settings import Progress
 from gpusync.cli.project import Job, project_jobs
-from gpusync.cli.session import Status, complain
+from gpusync.cli.session import Status, print_error
 from gpusync.runtime.cores import share_of_cores, usable_cores
 from gpusync.supervision import termination
 
@@ -56,7 +56,7 @@ def check_project(
     outcomes, why_stopped = run_jobs(jobs, workers, scheduler, progress)
     for outcome in outcomes:
         if outcome.errors and not outcome.report.launches and not why_stopped:
-            complain(RuntimeError(f"in `{outcome.job}`:\n{outcome.errors.rstrip()}"))
+            print_error(RuntimeError(f"in `{outcome.job}`:\n{outcome.errors.rstrip()}"))
     refused = any(outcome.status == Status.BAD_INPUT for outcome in outcomes)
     reports = [outcome.report for outcome in outcomes]
     if why_stopped:
@@ -67,7 +67,7 @@ def check_project(
 
 
 _running: dict[subprocess.Popen[str], str] = {}
-"""The checks that this process has running, each with its batch. A cluster's worker may serve several."""
+"""The checks that this process is running, each with its batch's id. A Dask worker may serve several."""
 
 
 def run_job(job: Job, batch: str, at_once: int) -> Outcome:
@@ -92,7 +92,7 @@ def run_job(job: Job, batch: str, at_once: int) -> Outcome:
 
 
 def _stop_jobs(batch: str) -> None:
-    """Each then writes its report so far."""
+    """Terminate a batch's running checks. Each then writes its report so far."""
     for process, owner in list(_running.items()):
         if owner == batch:
             process.terminate()
@@ -106,7 +106,7 @@ class _Workers(NamedTuple):
 def run_jobs(
     jobs: Sequence[Job], workers: int | None, scheduler: str | None, progress: Progress
 ) -> tuple[list[Outcome], str]:
-    """In the order of `jobs`. If they are interrupted, those that there are, and by what."""
+    """The outcomes that came, in the order of `jobs`, and why the run was interrupted, if it was."""
     at_once = max(1, min(len(jobs), workers or (len(jobs) if scheduler else usable_cores())))
     batch, why_stopped, futures = os.urandom(16).hex(), "", []
     here = _Workers(lambda job: run_job(job, batch, at_once), lambda: _stop_jobs(batch))
@@ -120,7 +120,7 @@ def run_jobs(
         except KeyboardInterrupt as error:
             why_stopped, deadline = termination.why_stopped(error), time.monotonic() + _REPORTING
             futures = [future for future in futures if not future.cancel()]
-            # A check may be just about to start, so they are told more than once.
+            # A check may be just about to start, so they are stopped repeatedly.
             while wait(futures, _TELL_EVERY).not_done and time.monotonic() < deadline:
                 stop()
         finally:
@@ -139,7 +139,7 @@ def _on_cluster(address: str, batch: str) -> Iterator[_Workers]:
     try:
         import distributed
     except ImportError:
-        raise ValueError('--scheduler needs Dask: pip install ".[dask]"') from None
+        raise ValueError("--scheduler needs Dask: pip install 'gpusync[dask]'") from None
 
     def run(job: Job) -> Outcome:
         try:

@@ -50,14 +50,14 @@ def bench(
     if plot and results:
         render.plot(results, plot)
     raise typer.Exit(
-        Status.of(failed=any(result.failed for result in results), inconclusive=interruption.has_come)
+        Status.of(failed=any(result.failed for result in results), inconclusive=interruption.has_happened)
     )
 
 
 def _require_plottable(path: Path) -> None:
     """Refuse now what would fail after the whole run."""
     if importlib.util.find_spec("matplotlib") is None:
-        raise typer.BadParameter('--plot needs Matplotlib: pip install ".[plot]"')
+        raise typer.BadParameter("--plot needs Matplotlib: pip install 'gpusync[plot]'")
     if path.suffix.lower() not in (".png", ".svg", ".pdf") or not path.parent.is_dir():
         raise typer.BadParameter(
             f"--plot takes a .png, .svg or .pdf file in a folder that exists, not {path}"

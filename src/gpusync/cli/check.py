@@ -75,8 +75,6 @@ def check(
     from gpusync.cli import session
     from gpusync.cli.launches import Request
 
-    if sarif and (not sarif.parent.is_dir() or (file and sarif.resolve() == file.resolve())):
-        raise typer.BadParameter(f"--sarif takes a new file in a folder that exists, not {sarif}")
     launch = kernel, grid, block, arguments or (), shared_bytes, cluster, cooperative
     if file is None and any([*launch, defines, includes]):
         raise typer.BadParameter("a launch's options need a file")
@@ -86,6 +84,7 @@ def check(
     # What a script prints must not end up in the JSON.
     output = contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout)
     with session.refusing_bad_input(), output, progress_line() as progress:
+        session.require_sarif_path(sarif, [file] if file else [])
         if file is None:
             from gpusync.cli.batch import check_project
 
@@ -127,7 +126,7 @@ def _check_file(request: Request, settings: Settings, uses_real_gpus: bool) -> R
         # A race may be why it failed, so the findings so far are still worth showing.
         if checks.report.ok:
             raise
-        session.complain(error)
+        session.print_error(error)
     except MemoryError as error:
         checks.reports.append(Report([], [], [], limit=why_no_room(error)))
     except KeyboardInterrupt as error:

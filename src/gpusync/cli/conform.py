@@ -25,14 +25,16 @@ def conform(
     ] = None,
     device: options.Device = None,
     seconds: Annotated[
-        float, typer.Option(help="For each ordering test and twin.", min=0, max=86_400)
+        float,
+        typer.Option(help="How long to run each ordering test and each faulty variant.", min=0, max=86_400),
     ] = 0.02,
     junit: Annotated[Path | None, typer.Option(help="Also write JUnit XML here.", dir_okay=False)] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
     """Test the fences, atomics and lane operations on a device. Exits 1 if any check fails.
 
-    An ordering test also runs with its fence removed or narrowed. If no such twin is caught, it has no power.
+    Each test also runs as faulty variants, such as with its fence removed. If none of them is caught, the
+    test has "no power" on this device.
     """
     from rich.console import Console
 
@@ -62,16 +64,16 @@ def conform(
     totals = Counter(result.status.value for result in results)
     elapsed = sum(result.seconds for result in results)
     console.print(
-        f"\n{totals['passed']} passed, {totals['no power']} passed with no power (no twin was caught), "
-        f"{totals['failed']} failed, {totals['skipped']} skipped, in {elapsed:.1f} s"
+        f"\n{totals['passed']} passed, {totals['no power']} passed with no power (no faulty variant was "
+        f"caught), {totals['failed']} failed, {totals['skipped']} skipped, in {elapsed:.1f} s"
     )
     if as_json:
-        is_ok = not totals["failed"] and not interruption.has_come
+        is_ok = not totals["failed"] and not interruption.has_happened
         report = {"device": chosen.name, "description": chosen.description, "ok": is_ok}
         print(json.dumps({**report, "results": [result.as_json() for result in results]}, indent=2))
     if junit:
         junit.write_text(formats.junit(title, results), encoding="utf-8")
-    is_inconclusive = interruption.has_come or totals["skipped"] == len(results)
+    is_inconclusive = interruption.has_happened or totals["skipped"] == len(results)
     raise typer.Exit(Status.of(failed=totals["failed"] > 0, inconclusive=is_inconclusive))
 
 
@@ -80,7 +82,7 @@ def _line(result: Result, width: int) -> Text:
 
     detail = result.failure or result.skipped or f"{result.instances:>13,} runs"
     if result.twins and not result.failure:
-        detail += "; twins: " + ", ".join(map(_twin, result.twins))
+        detail += "; faulty variants: " + ", ".join(map(_twin, result.twins))
     status = result.status.value
     return Text.assemble((f"  {status:<9}", _STYLES[status]), f"{result.name:<{width}}  {detail}")
 

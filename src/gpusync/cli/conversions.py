@@ -1,6 +1,8 @@
-"""Spare a command Typer's conversion of the values that need none.
+"""Skip Typer's conversion of defaults, strings and the file argument, so that commands start faster.
 
-Typer imports Pydantic for its first conversion, which takes a quarter of the time of a small check.
+Typer imports Pydantic at its first conversion, which takes a quarter of the time of a small check. It has no
+public way to avoid that, so each parameter's `process_value` is replaced. tests/cli/test_start_up.py shows
+whether a new Typer still allows it.
 """
 
 from __future__ import annotations

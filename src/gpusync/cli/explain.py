@@ -32,7 +32,7 @@ def explain(
     kernel: Annotated[str | None, typer.Option("--kernel", "-k", help="If the file has several.")] = None,
     arguments: options.Arguments = None,
     assembly: Annotated[bool, typer.Option("--assembly", help="Print all of a kernel's assembly.")] = False,
-    # Taken so that a `check` command line works here too. No instruction depends on them.
+    # Accepted so that a `check` command line works here too. No instruction depends on them.
     grid: Annotated[str, typer.Option(hidden=True)] = "1",
     block: Annotated[str, typer.Option(hidden=True)] = "1",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

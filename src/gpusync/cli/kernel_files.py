@@ -36,7 +36,7 @@ class FoundKernel(NamedTuple):
     kernel: Kernel
     parameters: Sequence[Parameter]
     block: str | None = None
-    """A `--block` to go with where none is given: the kernel decides its own."""
+    """The default for `--block`, if the kernel decides its own block size."""
     options: Sequence[str] = ()
     """Keywords that its launch takes besides the parameters."""
 
@@ -48,7 +48,7 @@ class Kernels(NamedTuple):
 
 
 def kernels_in(path: Path, build: Options, wanted: str | None = None) -> Kernels:
-    """`wanted` is the name that will be asked for, which spares compiling a template's file twice."""
+    """`wanted` is the kernel that will be asked for. Knowing it saves compiling a template twice."""
     if extension(path) == ".py":
         return _python_kernels(path, build)
     from gpusync.loading import api, names
@@ -107,14 +107,14 @@ def _definitions(path: Path) -> dict[str, object]:
         with as_program(path, ()), diverted(skipped.append), contextlib.redirect_stdout(io.StringIO()):
             exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
     except Exception:
-        # What follows a launch may well test its results.
+        # The code after a skipped launch may fail because it tests the launch's results.
         if not skipped:
             raise
     return vars(module)
 
 
 def _python_parameters(definition: Definition) -> Iterator[Parameter]:
-    """The source shows which parameters are arrays, though not their types."""
+    """Guess from the source which parameters are arrays. It does not show their types."""
     nodes = ast.walk(definition.tree)
     operands = [operand for node in nodes for operand in _arithmetic_operands(node)]
     numbers = {operand.id for operand in operands if isinstance(operand, ast.Name)}

@@ -73,7 +73,7 @@ class Request:
             except ScriptError as error:
                 raise ScriptError("\n".join([str(error), *supervision.notes])) from None
         if supervision.refusals:
-            # The script caught it and went on, so without this the launch would pass for checked.
+            # The script caught the refusal and went on, so the launch would otherwise seem checked.
             raise ScriptError(f"a launch in {self.path} could not be checked:\n{supervision.refusals[0]}")
         if checks.report.ok and not checks.report.launches:
             notes = "".join(f"\n{note}" for note in supervision.notes)
@@ -83,10 +83,10 @@ class Request:
             )
 
     def _run_script(self, supervision: Supervision) -> None:
-        # To `users_code`, the diversion's `Stop` is an exit with no error.
+        # A `Stop`, which ends the script at a finding, is to `users_code` an exit with no error.
         with users_code(self.path), as_program(self.path, self.rest):
             with supervision.stretch(), process.exits_caught():
-                # Tuning goes on afterwards, with libraries that their exit functions would have closed.
+                # Tuning goes on afterwards, and needs libraries that their exit functions would close.
                 run_as_main(self.path, runs_exit_functions=self.command == "check")
         if termination.received == signal.SIGTERM:
             raise termination.Terminated  # The script has caught it, and may have skipped launches.
@@ -142,10 +142,10 @@ class Request:
         except NameNotFound as error:
             raise ValueError(str(error)) from None
         except LookupError:
-            raise ValueError(f"{self.path} has no one kernel {name}; it has {listed or 'none'}") from None
+            raise ValueError(f"{self.path} has no kernel {name}; it has {listed or 'none'}") from None
 
     def _match_arguments(self, name: str, entry: FoundKernel) -> dict[str, str]:
-        """By parameter. Those without a name fill the parameters that are left, in order."""
+        """Each parameter's text. Unnamed arguments fill the remaining parameters, in order."""
         names = [*(parameter.name for parameter in entry.parameters), *entry.options]
         matches = [(text, re.fullmatch(r"(\w+)=(.*)", text, re.DOTALL)) for text in self.arguments]
         given: dict[str, str] = {}

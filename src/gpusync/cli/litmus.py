@@ -73,7 +73,9 @@ def litmus(
                 print(printable_lines(report.brief() if brief else f"{report}\n"), flush=True)
     if as_json:
         print(json.dumps(entries, indent=2))
-    raise typer.Exit(Status.of(failed=failed, bad_input=bad, inconclusive=undecided or interruption.has_come))
+    raise typer.Exit(
+        Status.of(failed=failed, bad_input=bad, inconclusive=undecided or interruption.has_happened)
+    )
 
 
 def _files(paths: list[Path]) -> list[Path]:

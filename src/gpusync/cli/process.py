@@ -19,7 +19,7 @@ from gpusync.runtime.garbage import YOUNG_OBJECTS
 from gpusync.supervision import termination
 
 _FIRST_OBJECTS = 300_000
-"""The new objects after which Python first collects. Imports make about half as many, and no garbage."""
+"""Python first collects garbage after this many new objects. Imports make about half as many."""
 _INTERRUPTED = 130
 """Typer's exit status for a KeyboardInterrupt."""
 is_own = False
@@ -53,12 +53,12 @@ class Command(typer.Typer):
 
 
 def waits_for_script() -> bool:
-    """A script may catch the interruption that SIGTERM raises, but it gets no more time by that."""
+    """Whether to wait for the script's threads. Not after SIGTERM, even if the script caught it."""
     return not must_end_at_once and termination.received != signal.SIGTERM
 
 
 def _end_interrupted(code: object) -> NoReturn:
-    """A command that has no verdict to give exits as a shell would say that the signal had ended it."""
+    """Exit after a signal. With no verdict, the status is 128 plus the signal, as a shell gives."""
     sys.stdout.flush()
     termination.end_descendants()
     _flush_and_exit(128 + termination.received if termination.received and code == _INTERRUPTED else code)
@@ -79,7 +79,7 @@ def _flush_and_exit(code: object) -> NoReturn:
 
 @contextlib.contextmanager
 def exits_caught() -> Iterator[None]:
-    """The command's process goes on to the report even after a script's `os._exit`, and no fork does."""
+    """Make a script's `os._exit` lead to the report. A forked child exits instead of reporting."""
     own = os.getpid()
 
     def exit_with_report(status: int) -> NoReturn:

@@ -19,7 +19,11 @@ _ARGUMENTS, _IS_PREBUILT = "gpusync.arguments", "gpusync.is_prebuilt"
 
 
 class RunCommand(QuickCommand):
-    """All that follows an executable is its own. After sources, unknown options are flags, up to `--`."""
+    """Split gpusync's options from the program's.
+
+    All that follows an executable goes to it. After source files, unknown options are compiler flags, and
+    what follows `--` goes to the program.
+    """
 
     ignore_unknown_options = True
 
@@ -109,9 +113,7 @@ def run(
     try:
         with session.refusing_bad_input(), progress_line() as progress:
             recipe = None if context.meta[_IS_PREBUILT] else Recipe.parse(words, target)
-            inputs = recipe.sources if recipe else [Path(words[0])]
-            if sarif and (not sarif.parent.is_dir() or sarif.resolve() in map(Path.resolve, inputs)):
-                raise ValueError(f"--sarif takes a new file in a folder that exists, not {sarif}")
+            session.require_sarif_path(sarif, recipe.sources if recipe else [Path(words[0])])
             settings = Settings(
                 resident=resident,
                 seed=seed,

@@ -50,7 +50,7 @@ def run_as_main(path: Path, runs_exit_functions: bool) -> None:
 
 
 def _wind_down(runs_exit_functions: bool) -> None:
-    """These steps can be taken only once, so they are not for a program that has called the command."""
+    """Join the threads and run `atexit` functions. This works only once, so only in our own process."""
     if process.is_own and process.waits_for_script():
         threading._shutdown()  # type: ignore[attr-defined]
         if runs_exit_functions:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
@@ -31,7 +31,7 @@ class Status(IntEnum):
 
     @classmethod
     def of(cls, *, failed: bool, bad_input: bool = False, inconclusive: bool = False) -> Status:
-        """The gravest of those that hold."""
+        """The most serious of the statuses that apply."""
         holding = {cls.FAILED: failed, cls.BAD_INPUT: bad_input, cls.INCONCLUSIVE: inconclusive}
         return next((status for status, holds in holding.items() if holds), cls.CLEAN)
 
@@ -59,8 +59,14 @@ def show(shown: Shown, stream: TextIO) -> None:
         print(str(shown).encode(stream.encoding, "replace").decode(stream.encoding), file=stream)
 
 
+def require_sarif_path(sarif: Path | None, inputs: Iterable[Path]) -> None:
+    """Refuse, before the check, a `--sarif` file that cannot be written or that would replace an input."""
+    if sarif and (not sarif.parent.is_dir() or sarif.resolve() in map(Path.resolve, inputs)):
+        raise ValueError(f"--sarif takes a new file in a folder that exists, not {sarif}")
+
+
 def deliver(report: Report, stream: TextIO, as_json: bool, sarif: Path | None) -> None:
-    """The text goes to `stream`, or else the JSON to stdout."""
+    """Write the report as text to `stream` or as JSON to stdout, and as SARIF if asked."""
     if as_json:
         print(report.to_json())
     else:
@@ -72,7 +78,7 @@ def deliver(report: Report, stream: TextIO, as_json: bool, sarif: Path | None) -
             sarif.write_text(to_sarif(report), encoding="utf-8")
 
 
-def complain(error: Exception) -> None:
+def print_error(error: Exception) -> None:
     text = str(error) if isinstance(error, CompileError) and error.at else f"error: {error}"
     print(printable_lines(text), file=sys.stderr)
 
@@ -80,16 +86,16 @@ def complain(error: Exception) -> None:
 class Interruption:
     """Ends a command's loop at Ctrl-C or SIGTERM, so that it goes on to write the results that it has."""
 
-    has_come = False
+    has_happened = False
 
     def __enter__(self) -> Interruption:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, KeyboardInterrupt):
-            self.has_come = True
+            self.has_happened = True
             print(why_stopped(error), file=sys.stderr)
-        return self.has_come
+        return self.has_happened
 
 
 @contextlib.contextmanager
@@ -97,5 +103,5 @@ def refusing_bad_input() -> Iterator[None]:
     try:
         yield
     except (CompileError, ScriptError, ValueError, TypeError, OSError, MemoryError) as error:
-        complain(error)
+        print_error(error)
         raise typer.Exit(Status.BAD_INPUT) from None

@@ -58,7 +58,7 @@ LANE_MEANINGS = {
 BARRIERS = {Op.BARRIER, Op.NAMED_BARRIER, Op.CLUSTER_ARRIVE, Op.CLUSTER_WAIT, Op.SYNC_LANE}
 LANE_OPS = {op for op in Op if op.effect is Effect.CONVERGENT} - BARRIERS
 UNMARKED = {*LANE_OPS, Op.MAP_SHARED, Op.APPROXIMATE}
-"""These touch no memory, so no marker holds them, and they are looked for in the whole kernel."""
+"""These touch no memory, so they may be moved past the markers. They are sought in the whole kernel."""
 
 # Common instructions, which are worth showing only where they are the operation.
 MEANINGS_IN = {

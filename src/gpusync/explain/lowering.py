@@ -15,7 +15,7 @@ from gpusync.ir.types import Order, Pointer, Scope, Space, Type, bool_, int64, u
 from gpusync.targets.target import Target
 
 MARKER = 3552
-"""Nanoseconds of a sleep. No access is moved across one."""
+"""The nanoseconds of the sleeps that serve as markers. Compilers move no access across a sleep."""
 MARKER_LINE = re.compile(rf"nanosleep.u32 {MARKER};|s_sleep (?:111|0x6f)\b")
 SLOT = 16
 """Bytes that a thread has for each of its accesses."""
@@ -63,7 +63,10 @@ def _without_operands(line: str) -> str:
 
 
 def _surrounded(shape: Shape) -> Program:
-    """AMD waits only for accesses that may be pending, so one of each kind is left so."""
+    """A kernel with the instruction between two markers.
+
+    AMD code waits only for accesses that may be pending, so one access of each kind is left pending.
+    """
     memory = Register(Pointer(Space.GLOBAL))
     builder = Builder(Function("explained", [memory]))
     thread = builder.value(Op.THREAD_ID, uint32, attribute=Axis.X)

@@ -1,7 +1,7 @@
-"""Which arrivals at barriers meet, as the public litmus tests read `bar.cta`.
+"""Work out which barrier arrivals meet, with the meaning that public litmus tests give `bar.cta`.
 
-The ISA's barriers count warps. These count the threads of a block whose code holds a matching arrival, so a
-lone arrival passes. With a quorum, any that many of the arrivals are enough, and release all who wait.
+The ISA's barriers count warps. These count the threads of a block whose code has a matching arrival, so a
+lone arrival passes. With a quorum of n, any n arrivals release all the waiting threads.
 """
 
 from __future__ import annotations

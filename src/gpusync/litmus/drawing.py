@@ -69,7 +69,7 @@ def _mark(edge: Edge, row: int) -> str:
 
 
 def draw(run: Run) -> Drawing:
-    """An allowed execution with all that its threads tell each other; a forbidden one with its cycle."""
+    """Draw an allowed execution with all its communication, or a forbidden one with its cycle."""
     execution = run.execution
     events = execution.program.all
     broken = execution.broken_axioms

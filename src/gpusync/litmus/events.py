@@ -1,4 +1,4 @@
-"""The events of one path through each thread, in the sets and relations that the text alone fixes."""
+"""The events of one path through each thread, with the sets and relations that the code alone decides."""
 
 from __future__ import annotations
 

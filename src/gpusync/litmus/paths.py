@@ -1,4 +1,4 @@
-"""The ways through one thread's code, as events whose values are still expressions over its reads."""
+"""The paths through one thread's code, as events whose values are still expressions over its reads."""
 
 from __future__ import annotations
 
@@ -166,7 +166,7 @@ class _Walker:
                 yield self._emit(path, Kind.OTHER, instruction, *values)
 
     def _was_idle(self, before: Path, after: Path) -> bool:
-        """Whether a turn of a loop left no trace. Leaving such a turn out of an execution forbids nothing."""
+        """Whether a loop's iteration had no effect. Leaving it out of an execution forbids nothing."""
         turn = after.events[len(before.events) :]
         if any(event.kind is Kind.WRITE or isinstance(event.instruction, Barrier) for event in turn):
             return False

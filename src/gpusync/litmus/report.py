@@ -1,4 +1,4 @@
-"""Word what the model, and perhaps a device, said of a test: as text, and as JSON."""
+"""Report the model's verdict on a test, and any results from a device, as text and as JSON."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Report:
 
     @property
     def forbidden(self) -> int:
-        """The instances on the device that ended as the model says none can."""
+        """How many instances on the device gave an outcome that the model forbids."""
         return self.histogram.forbidden(self.verdict) if self.histogram else 0
 
     def headline(self) -> str:
@@ -52,7 +52,7 @@ class Report:
         elif not verdict.allowed and not verdict.incomplete:
             yield "No execution finishes: some thread always waits for ever."
         elif not self.refutations:
-            yield "No execution was found that ends so, even against the axioms."
+            yield "No execution with that outcome was found, even one that breaks the axioms."
         for run in self.refutations:
             first, *others = run.execution.broken_axioms
             outcome = test.describe(next(filter(test.is_sought, run.outcomes())))

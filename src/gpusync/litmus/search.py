@@ -141,7 +141,7 @@ class Search:
         return total // samples
 
     def _evaluated(self, execution: Execution) -> Iterator[Run]:
-        """Work out the values. Those out of thin air are tried among those that the condition names."""
+        """Work out the reads' values. For a value out of thin air, try each constant in the condition."""
         guesses = {0}
         if "No Thin Air" in execution.broken_axioms:
             guesses |= {leaf for leaf in self.test.condition.leaves() if isinstance(leaf, int)}
@@ -159,7 +159,7 @@ class Search:
             raise SearchLimit(f"the search stopped after {self._limit:,} steps")
 
     def _give_up_if_hopeless(self) -> None:
-        """Once the search has proved not to be short, look how long it will be."""
+        """Once the search has taken many steps, estimate how many it needs, and give up if far too many."""
         if self._may_give_up and self._limit - self.steps_left > _STEPS_OF_SAMPLES:
             self._may_give_up = False
             if (steps := self.estimated_steps()) > _HOPELESS * self._limit:

@@ -118,7 +118,7 @@ class Jump(Instruction):
 
 
 class ThreadPosition(NamedTuple):
-    """Where a thread runs. Each number counts within the one before, and None is shared with nobody."""
+    """Where a thread runs. Each number counts within the level before. None is shared with no thread."""
 
     gpu: int | None
     """None for a thread of the host."""

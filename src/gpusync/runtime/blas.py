@@ -1,4 +1,4 @@
-"""Import NumPy without letting its linear algebra take the cores or the addresses."""
+"""Import NumPy without letting OpenBLAS waste CPU time or address space."""
 
 import importlib
 import os

@@ -19,7 +19,7 @@ PIECE = 2 * HUGE_PAGE
 
 
 def by_pieces(size: int, work: Callable[[slice], T]) -> list[T]:
-    """What `work` gives for each piece of so many bytes, in order. The pieces do not depend on the cores."""
+    """The results of `work` on each piece of `size` bytes, in order, on any number of cores."""
     starts, results = range(0, size, PIECE), {}
     unclaimed = iter(starts)
 
@@ -35,7 +35,7 @@ def by_pieces(size: int, work: Callable[[slice], T]) -> list[T]:
 
 
 def fill(target: Bytes, source: Bytes) -> None:
-    """Set contiguous bytes to as many others, or all to a single one."""
+    """Copy `source` into the contiguous `target`. A source of one byte is repeated."""
     if len(target) < PIECE or np.may_share_memory(target, source):
         target[:] = source
         return
@@ -55,7 +55,7 @@ def joined(*parts: Bytes) -> Bytes:
 
 
 def update(target: Bytes, source: Bytes) -> None:
-    """As `fill`, but a page that is right already is only read, so that an untouched one takes no memory."""
+    """As `fill`, but write only the pages that differ, so that untouched pages take no memory."""
 
     def update_piece(piece: slice) -> None:
         old, new = target[piece], source[piece]

@@ -6,12 +6,12 @@ import contextlib
 import functools
 import math
 import os
-from pathlib import Path
+
+from gpusync.runtime import cgroups
 
 VARIABLE = "GPUSYNC_CORES"
-_CGROUP = Path("/sys/fs/cgroup")
-_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
-"""Where each version of cgroups keeps a container's CPU time and the period in which it may spend that."""
+_QUOTA_FILES = {1: ("cpu.cfs_quota_us", "cpu.cfs_period_us"), 2: ("cpu.max",)}
+"""For each cgroup version, the files that give the CPU time allowed in a period, and the period."""
 
 
 def usable_cores() -> int:
@@ -31,9 +31,11 @@ def share_of_cores(processes: int) -> dict[str, str]:
 
 @functools.cache
 def _quota() -> int | None:
-    """A library such as joblib can tell this too, but takes longer to import than a small check takes."""
-    for names in _QUOTA_FILES:
+    """The fewest cores that any cgroup allows. joblib can tell too, but is too slow to import."""
+    quotas = []
+    for folder, version in cgroups.folders("cpu"):
         with contextlib.suppress(OSError):
-            time, period = " ".join((_CGROUP / name).read_text() for name in names).split()
-            return math.ceil(int(time) / int(period)) if time.isdecimal() else None
-    return None
+            time, period = " ".join((folder / name).read_text() for name in _QUOTA_FILES[version]).split()
+            if time.isdecimal():
+                quotas.append(math.ceil(int(time) / int(period)))
+    return min(quotas, default=None)

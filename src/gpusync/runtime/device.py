@@ -41,7 +41,7 @@ class Geometry(NamedTuple):
     cooperative: bool = False
     """Whether all blocks must be resident at once."""
     dimensions: int = 1
-    """How many axes the launch was written with. It is set only for a kernel that asks."""
+    """How many axes the launch was written with. It is set only if the kernel reads it."""
 
     @property
     def blocks(self) -> int:
@@ -109,7 +109,7 @@ class Device(ABC):
         """Compile a program for this device and make it ready to run."""
 
     def load_guarded(self, program: Program, guards: Guards) -> Executable:
-        """As `load`, for a program with bare pointers, which is to fail before it makes a bad access."""
+        """As `load`, for a program with raw pointers. It will fail instead of making a bad access."""
         raise LaunchError(f"only the CPU runs a translated kernel, and {self} is a GPU")
 
     def __str__(self) -> str:

@@ -14,11 +14,11 @@ _DRIVERS = {"cuda": cuda.search, "hip": hip.search}
 _CPU_LANES = {"cpu": 32, "cpu64": 64}
 _searching = threading.Lock()
 has_simulated_gpus = False
-"""Whether this process's NVIDIA GPUs are the stand-ins of a check."""
+"""Whether this process's NVIDIA GPUs are simulated by the checker."""
 
 
 def admit_simulated_gpus() -> None:
-    """Its GPUs are then used for their arrays and by name, but are neither listed nor the default."""
+    """Simulated GPUs can then be named and hold arrays, but are neither listed nor the default."""
     global has_simulated_gpus
     has_simulated_gpus = True
     _search.cache_clear()

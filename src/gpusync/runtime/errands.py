@@ -1,8 +1,8 @@
-"""The process's one pool of threads, which does work on idle cores before its result is asked for.
+"""The process's one thread pool. It runs errands: work whose result will be asked for later.
 
-Whoever asks for an errand that has not begun does it there and then, and a thread that waits lends its core
-to the pool. So errands may start errands of their own, with no deadlock and no more work at once than there
-are cores. Only work that releases the GIL gains anything.
+A thread that asks for the result of an errand that has not begun runs the errand itself. A thread that waits
+lends its core to the pool. So errands may start other errands, without deadlock and without more running
+threads than cores. Only work that releases the GIL gets faster.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class Errand(Generic[T]):
         self._error: BaseException | None = None
         self._is_cancelled = self._is_awaited = self._has_thread = self.is_done = False
         self._may_go_on = threading.Event()
-        # The checker takes a thread that waits on a future to be idle for good, but not one on a bare lock.
+        # A bare lock, since the checker assumes that a thread waiting on a future may never go on.
         self._unfinished = threading.Lock()
         self._unfinished.acquire()
         _pool.offer(self)
@@ -57,7 +57,7 @@ class Errand(Generic[T]):
         self.withdraw()
 
     def resume(self) -> None:
-        """End the work's `pause`, or spare it one."""
+        """Let the work go on from its `pause`, now or when it gets there."""
         self._may_go_on.set()
 
     @property
@@ -65,7 +65,7 @@ class Errand(Generic[T]):
         return isinstance(self._error, MemoryError)
 
     def withdraw(self) -> bool:
-        """Cancel the work only if it has yet to begin, and say whether that is so."""
+        """Cancel the work if it has not begun, and say whether it was cancelled."""
         if is_withdrawn := _pool.withdraw(self):
             self._end(Cancelled())
         return is_withdrawn
@@ -94,7 +94,7 @@ class Errand(Generic[T]):
 
 
 def is_on_spare_core() -> bool:
-    """Whether this is a thread of the pool, whose errand its owner could as well do later."""
+    """Whether this is a thread of the pool. Its errand can be given up and redone by the owner."""
     return threading.current_thread().name == _THREAD_NAME
 
 
@@ -113,12 +113,12 @@ def stop_if_cancelled() -> None:
 
 
 def is_awaited() -> bool:
-    """False in work that is done only in case its result will be wanted."""
+    """False in speculative work, whose result nobody has asked for yet."""
     return all(errand._is_awaited for errand in _lineage())
 
 
 def pause() -> None:
-    """Wait until this errand is awaited or resumed, as before much Python, which holds up other threads."""
+    """Wait until this errand is awaited or resumed. Call it before work that holds the GIL long."""
     if (errand := _current.get()) and not errand._may_go_on.is_set():
         with _pool.lent_core():
             errand._may_go_on.wait()

@@ -1,4 +1,4 @@
-"""Have Python look for garbage less often while it builds IR, which is many small objects that live long."""
+"""Collect garbage less often while IR is built, since IR is many small, long-lived objects."""
 
 from __future__ import annotations
 

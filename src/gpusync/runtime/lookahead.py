@@ -1,4 +1,4 @@
-"""Work out on idle cores the results that a serial search is expected to ask for next.
+"""Compute, on idle cores, the results that a serial search is expected to ask for next.
 
 The search still takes them one by one, in its own order, so it ends the same way on any number of cores.
 """
@@ -29,7 +29,7 @@ class Lookahead(Generic[K, T]):
         self._work = work
         self._expected: dict[K, Errand[T]] = {}
         self._others: list[Errand[T]] = []
-        """These have been taken or cancelled, but may still be at work."""
+        """Errands that have been taken or cancelled, but may still be running."""
         self._has_begun_any = self._is_short_of_memory = False
 
     def __enter__(self) -> Self:
@@ -39,9 +39,9 @@ class Lookahead(Generic[K, T]):
         self.close()
 
     def expect(self, keys: Iterable[K]) -> None:
-        """Begin on the first of these, and stop the work on any that are no longer among them.
+        """Begin work on the first few of these keys, and cancel the work on all other keys.
 
-        Work that is itself done ahead of time looks no further, and so keeps to one core.
+        Inside speculative work this begins nothing, so that such work keeps to one core.
         """
         may_look = is_awaited() and not self._is_short_of_memory
         wanted = list(itertools.islice(keys, PER_IDLE_CORE * (usable_cores() - 1) if may_look else 0))
@@ -58,9 +58,10 @@ class Lookahead(Generic[K, T]):
             errand.resume()
 
     def take(self, key: K, then: Iterable[K] = (), meanwhile: Callable[[], bool] = bool) -> T:
-        """The result for a key. The keys that are expected `then` are worked on too.
+        """The result for a key. `then` gives the keys that are expected next.
 
-        While this thread would only wait, and nothing needs its core, `meanwhile` is called until false.
+        While the result is pending and no errand needs this core, `meanwhile` is called until it returns
+        false.
         """
         errand = self._expected.pop(key, None)
         self._others = [each for each in (*self._others, errand) if each and not each.is_done]
@@ -76,7 +77,7 @@ class Lookahead(Generic[K, T]):
         except MemoryError:
             if self._is_short_of_memory or not self._has_begun_any:
                 raise
-        # Only work that fails with all the memory to itself is refused, as it would be on one core.
+        # Try again with no other work holding memory, so that the outcome is the same as on one core.
         self._is_short_of_memory = True
         self._stop()
         return self._work(key)
@@ -96,7 +97,7 @@ class Lookahead(Generic[K, T]):
 def in_turn(
     work: Callable[[K], T], keys: Iterable[K], ahead: Callable[[int], int]
 ) -> Iterator[Iterator[tuple[K, T]]]:
-    """Give each key with its result. `ahead` says how many more to begin, given how many came before."""
+    """Yield each key with its result. After `n` keys, `ahead(n)` more are computed in advance."""
 
     def results() -> Iterator[tuple[K, T]]:
         (remaining,) = itertools.tee(keys, 1)

@@ -25,7 +25,7 @@ def load(*helpers: Any, effort: jit.Effort = jit.Effort.FULL) -> dict[str, int]:
 def load_lazily(
     names: Sequence[str], helpers: Callable[[], Sequence[Any]], effort: jit.Effort = jit.Effort.FULL
 ) -> dict[str, int]:
-    """As `load`, for the package's own helpers of these names, which are imported only to be compiled."""
+    """As `load`, for gpusync's own helpers. `helpers` imports them, only if the cache misses."""
     name = f"{helpers.__module__}.{helpers.__qualname__}"
     return _addresses(object_code(name, lambda: _text(helpers()), effort=effort), names)
 
@@ -46,7 +46,7 @@ def _addresses(code: bytes, names: Sequence[str]) -> dict[str, int]:
 def object_code(
     name: str, write: Callable[[], str], is_fixed: bool = True, effort: jit.Effort = jit.Effort.FULL
 ) -> bytes:
-    """Compile the LLVM text that `write` gives, which `is_fixed` if the package's sources alone decide it."""
+    """Compile the LLVM text that `write` gives. `is_fixed`: it depends only on gpusync's sources."""
 
     def compile_() -> bytes:
         # Most changes to the package leave the text as it was, and LLVM takes most of the time.

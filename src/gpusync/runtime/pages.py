@@ -1,4 +1,4 @@
-"""Zeroed memory of which only the pages that are touched take room."""
+"""Zeroed memory in which only the touched pages take physical memory."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ libc.munmap.argtypes = [ctypes.c_size_t] * 2
 libc.madvise.argtypes = libc.mincore.argtypes = [ctypes.c_size_t] * 3
 
 _free_places = list(range(3 << 44, 5 << 44, MOST_GROWTH))
-"""Addresses that are far from each other, and from all that Linux maps unless it is asked to."""
+"""Addresses that are far from each other, and from those that Linux chooses for mappings."""
 
 
 def zeros(size: int) -> NDArray[np.uint8]:
@@ -41,7 +41,7 @@ def zeros(size: int) -> NDArray[np.uint8]:
 
 
 def map_at(address: int, size: int, flags: int = PRIVATE, file: int = -1, offset: int = 0) -> bool:
-    """False if those addresses are taken, or no more may be mapped."""
+    """Map memory at exactly this address. False if it is taken, or if no more may be mapped."""
     mapped: int = libc.mmap(address, size, READ_WRITE, flags, file, offset)
     if mapped not in (address, FAILED):
         libc.munmap(mapped, size)
@@ -49,7 +49,7 @@ def map_at(address: int, size: int, flags: int = PRIVATE, file: int = -1, offset
 
 
 def use_huge_pages(address: int, size: int, is_wanted: bool = True) -> None:
-    """They make touching much of a range faster, and touching a little of it cost more memory."""
+    """Huge pages are faster if much of the range is touched, but waste memory if little is."""
     if sys.platform == "linux":
         libc.madvise(address, size, mmap.MADV_HUGEPAGE if is_wanted else mmap.MADV_NOHUGEPAGE)
 
@@ -68,9 +68,10 @@ def require_room_to_fill(*arrays: NDArray[np.uint8], more: int = 0) -> None:
 
 
 class Growing:
-    """Memory that can grow where it is, up to `most` bytes, and that is unmapped with this object.
+    """Memory that can grow in place, up to `most` bytes, and that is unmapped with this object.
 
-    All of it is mapped at once unless addresses are scarce. Then it has a place of its own to grow into.
+    All of it is mapped at once, unless address space is limited. Then it is put far from other mappings, and
+    more is mapped as it grows.
     """
 
     def __init__(self, first: int, most: int) -> None:

@@ -1,7 +1,7 @@
-"""How much memory, and how many addresses, this process may still take.
+"""How much memory and address space this process may still take.
 
-Addresses run out with an error, under `ulimit -v`. Memory runs out by the kernel's killing a process, so work
-that may take much of it has to look before it does.
+When address space runs out, as under `ulimit -v`, an allocation fails. When memory runs out, Linux kills a
+process. So work that may take much memory has to check first.
 """
 
 from __future__ import annotations
@@ -19,16 +19,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from gpusync.runtime import cgroups
 from gpusync.runtime.cores import usable_cores
 
 MIB = 1 << 20
 LITTLE = 16 * MIB
-"""So much is taken without a look."""
+"""Allocations up to this size are not checked."""
 MARGIN = 128 * MIB
-"""What is left for Python, and for the work that is done between two looks."""
+"""Memory that is left for Python, and for the work that is done between two checks."""
 FASTEST_FILL = 4 << 30
 """The most bytes of new memory that one core can touch in a second."""
-ROOT = Path("/")
 _ARENA_MAX = -8
 """glibc's M_ARENA_MAX."""
 
@@ -57,25 +57,19 @@ class Budget(NamedTuple):
 
 
 class _CgroupFiles(NamedTuple):
-    mount: str
     limit: str
     usage: str
     reclaimable: tuple[str, ...]
-    """The lines of memory.stat for caches, which count as used until their room is wanted."""
+    """The entries of memory.stat for caches, which count as used although Linux can free them."""
 
 
 _CGROUP_FILES = {
-    "": _CgroupFiles(
-        "", "memory.max", "memory.current", ("active_file", "inactive_file", "slab_reclaimable")
-    ),
-    "memory": _CgroupFiles(
-        "memory",
-        "memory.limit_in_bytes",
-        "memory.usage_in_bytes",
-        ("total_active_file", "total_inactive_file"),
+    2: _CgroupFiles("memory.max", "memory.current", ("active_file", "inactive_file", "slab_reclaimable")),
+    1: _CgroupFiles(
+        "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")
     ),
 }
-"""For versions 2 and 1, by the controller that /proc/self/cgroup names."""
+"""For each cgroup version."""
 
 
 def why_no_room(error: MemoryError) -> str:
@@ -110,7 +104,7 @@ def _numbers(file: Path) -> dict[str, int]:
 
 def _machine_budget() -> Budget:
     try:
-        sizes = _numbers(ROOT / "proc/meminfo")
+        sizes = _numbers(cgroups.ROOT / "proc/meminfo")
         total, left = sizes["MemTotal:"] + sizes["SwapTotal:"], sizes["MemAvailable:"] + sizes["SwapFree:"]
         return Budget(total << 10, total - left << 10, "memory", "this machine has")
     except (OSError, KeyError):
@@ -118,7 +112,7 @@ def _machine_budget() -> Budget:
 
 
 def _cgroup_budgets(most: int) -> Iterator[Budget]:
-    for folder, files in _cgroups(ROOT):
+    for folder, files in _memory_cgroups():
         with contextlib.suppress(OSError, ValueError):  # Version 2 writes "max" for no limit.
             if (limit := int((folder / files.limit).read_text())) < most:
                 caches = _numbers(folder / "memory.stat")
@@ -128,17 +122,8 @@ def _cgroup_budgets(most: int) -> Iterator[Budget]:
 
 
 @functools.cache
-def _cgroups(root: Path) -> list[tuple[Path, _CgroupFiles]]:
-    """This process's own, and all above it. A container may see its own at the top, under another name."""
-    found = []
-    with contextlib.suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, name = line.split(":", 2)
-            for files in filter(None, map(_CGROUP_FILES.get, controllers.split(","))):
-                own = Path(name.lstrip("/"))
-                found += [
-                    (root / "sys/fs/cgroup" / files.mount / each, files) for each in (own, *own.parents)
-                ]
+def _memory_cgroups() -> list[tuple[Path, _CgroupFiles]]:
+    found = [(folder, _CGROUP_FILES[version]) for folder, version in cgroups.folders("memory")]
     return [(folder, files) for folder, files in found if (folder / files.limit).exists()]
 
 
@@ -151,23 +136,23 @@ def require_room(addresses: int = 0, memory: int = 0) -> None:
 
 
 def budget_after_collection(budget_now: Callable[[], Budget]) -> Budget:
-    """Garbage may hold the memory of earlier runs, which must not be why work is refused."""
+    """Collect garbage first, since it may still hold the memory of earlier runs."""
     gc.collect()
     return budget_now()
 
 
 class _Watch:
-    """For work that takes memory as it goes. It looks more often, the less is left."""
+    """Polls the free memory for work that allocates as it goes, more often when less is left."""
 
     def __init__(self) -> None:
-        self._next_look = 0.0
+        self._next_reading = 0.0
         self._left = 0
 
     def memory_left(self) -> int:
-        """As of the last look, which is recent enough that no work can have used that up since."""
-        if (now := time.monotonic()) >= self._next_look:
+        """The last reading, which is renewed before all cores together could have used it up."""
+        if (now := time.monotonic()) >= self._next_reading:
             self._left = memory_budget().left
-            self._next_look = now + min(0.1, self._left / (FASTEST_FILL * usable_cores()))
+            self._next_reading = now + min(0.1, self._left / (FASTEST_FILL * usable_cores()))
         return self._left
 
 
@@ -176,6 +161,6 @@ memory_left = _Watch().memory_left
 
 @functools.cache
 def spare_addresses() -> None:
-    """Call this before starting threads. glibc would reserve 64 MiB for each one's own allocations."""
+    """Call this before starting threads, or glibc reserves 64 MiB of address space for each."""
     if address_limit() and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_ARENA_MAX, 1)

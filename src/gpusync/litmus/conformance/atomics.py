@@ -1,7 +1,8 @@
 """Check that contended atomic updates lose nothing.
 
-Every update reads the value that another left, or the first one. So the values read, with the last value,
-must be the values written, with the first. The twin makes each update a load and a store.
+Every update reads either the initial value or one that another update wrote. So the values read, plus the
+final value, must equal the values written, plus the initial value. The twin splits each update into a load
+and a store.
 """
 
 from __future__ import annotations
@@ -66,7 +67,7 @@ def _contend(
     values: Any,
     olds: Any,
 ) -> None:
-    """`cells` is by operation, group and cell; the others by operation, block and thread."""
+    """`cells` is indexed by operation, group and cell; the others by operation, block and thread."""
     block, thread = gs.block_id(), gs.thread_id()
     if scope == "cluster":
         # A cluster is a group, so its blocks get numbers that are as far apart as the groups.
@@ -148,7 +149,7 @@ def _lost(
 def count_lost(first: NDArray[Any], last: NDArray[Any], read: NDArray[Any], written: NDArray[Any]) -> int:
     """How many cells' updates do not add up.
 
-    The cells are by group and row. The values are by block and thread, and perhaps first by round.
+    The cells are indexed by group and row, and the values by round (optional), block and thread.
     """
     groups, cell_shape = len(first), first.shape[1:]
 

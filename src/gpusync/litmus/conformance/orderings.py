@@ -1,4 +1,4 @@
-"""The ordering tests. The model forbids each one's outcome, and allows it to each of its twins."""
+"""The ordering tests. The model forbids each test's outcome, and allows it in the test's twins."""
 
 from __future__ import annotations
 

@@ -12,14 +12,14 @@ from xml.etree import ElementTree
 class Status(StrEnum):
     PASSED = "passed"
     POWERLESS = "no power"
-    """It passed, but so did each of its broken twins."""
+    """It passed, but so did each of its faulty variants."""
     FAILED = "failed"
     SKIPPED = "skipped"
 
 
 @dataclass(frozen=True)
 class Twin:
-    """The check with a fault put in, run in the same way."""
+    """A faulty variant of a check, which is run in the same way."""
 
     name: str
     instances: int

@@ -78,7 +78,7 @@ class _Runs:
         if ordering.needs_two_gpus and not (self.device.is_gpu and len(gpus()) > 1):
             return Result(skipped="needs two GPUs")
         broken = {name: self._run(text, ordering.memory) for name, text in ordering.twins.items()}
-        # A pass means most under the conditions that exposed a twin.
+        # A pass means most under the stress that exposed a twin's fault.
         favoured = next((histogram.best for _, histogram in broken.values() if histogram.best), None)
         verdict, histogram = self._run(ordering.text, ordering.memory, favoured)
         failures = [

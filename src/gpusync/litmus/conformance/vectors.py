@@ -62,7 +62,7 @@ _PAIR_OPERATIONS = {
 def _contend(
     operation: gs.Const[Any], scope: gs.Const[str], width: gs.Const[int], cells: Any, values: Any
 ) -> None:
-    """`cells` is by group and row, and `values` by round, block and thread. Old values replace the latter."""
+    """`cells` is indexed by group and row; `values` by round, block and thread. It gets the old values."""
     block, thread = gs.block_id(), gs.thread_id()
     group = cells[block % len(cells)]
     rows = gs.shared_array((CELLS, width), cells.dtype) if scope == "block" else group

@@ -1,4 +1,4 @@
-"""Sort a test's threads into blocks, and find the barriers that a kernel can stand in for."""
+"""Group a test's threads into blocks, and find the barriers that a kernel can run."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from gpusync.litmus.syntax import Barrier, Instruction, Litmus, LitmusError
 
 
 def blocks(test: Litmus) -> list[tuple[int, ...]]:
-    """The numbers of the threads in each."""
+    """The numbers of the threads in each block."""
     threads = range(len(test.threads))
     return list(
         dict.fromkeys(tuple(b for b in threads if test.distance(a, b) <= Scope.BLOCK) for a in threads)

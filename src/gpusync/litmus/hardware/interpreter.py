@@ -9,7 +9,7 @@ from gpusync.frontends.python.intrinsics import i64
 from gpusync.litmus.hardware.script import Action, Step, Stretch
 
 TURNS = 4096
-"""How often a thread may go round its loops before it gives up on an instance."""
+"""How many loop iterations a thread may make before it gives up on an instance."""
 
 
 @gs.record
@@ -21,8 +21,11 @@ class Instance:
     number: int
     mask: int
     zero: int
-    """Unknown to the compiler. Each access adds its own multiple of this to its address, so that no two can
-    be merged, and none lifted out of a loop."""
+    """Unknown to the compiler.
+
+    Each access adds its own multiple of this to its address, so that no two can be merged, and none lifted
+    out of a loop.
+    """
 
     def index(self, column: int) -> int:
         """Strides are odd and the instances a power of two, so no two instances share a cell."""

@@ -1,8 +1,8 @@
 """The kernel that runs instances of a test.
 
 The grid is made of *groups*, with a block for each part of the script. A group runs `width` instances at
-once, round after round, each on fresh cells. Its blocks line up before each round, since threads that do not
-overlap in time show nothing; different groups drift apart, and are each other's noise.
+once, round after round, each on fresh cells. Its blocks wait for each other before each round, since threads
+that do not overlap in time show nothing. Different groups drift apart, and so stress each other's memory.
 """
 
 from __future__ import annotations
@@ -23,11 +23,11 @@ class Arena:
     """The memory of all instances of one launch."""
 
     cells: Any
-    """By round, column and instance."""
+    """Indexed by round, column and instance."""
     strides: Any
-    """By column."""
+    """One for each column."""
     instances: int
-    """In one round."""
+    """The number of instances in one round."""
 
     def instance(self, turn: int, number: int, zero: int) -> Instance:
         return Instance(self.cells[turn], self.strides, number, self.instances - 1, zero)
@@ -43,7 +43,7 @@ class Lineup:
     earlier: int
     """The rounds of earlier launches."""
     patience: int
-    """How often to look for a block that may not even have started."""
+    """How many times to poll for a block, which may not even have started."""
 
     def wait(self, group: int, part: int, turn: int, patience: int) -> int:
         """Returns the patience that is left for later rounds."""

@@ -48,9 +48,9 @@ def place(values: NDArray[Any], device: gs.Device, mapped: bool) -> gs.Array:
 class _Sizes(NamedTuple):
     groups: int
     rounds: int
-    """In a launch."""
+    """The rounds in one launch."""
     launches: int
-    """In a batch."""
+    """The launches in one batch."""
 
 
 class Rig:
@@ -124,7 +124,7 @@ class Rig:
 
 
 def _devices(script: Script, first: gs.Device) -> list[gs.Device]:
-    """One for each side of the test. The CPU plays any number of GPUs."""
+    """A device for each side of the test. The CPU can take the place of any number of GPUs."""
     needed = len(script.sides.keys() - {None})
     gpus = (
         [first, *(gpu for gpu in discovery.gpus() if gpu is not first)] if first.is_gpu else [first] * needed

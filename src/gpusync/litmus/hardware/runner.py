@@ -20,7 +20,7 @@ class Histogram:
     unfinished: int = 0
     """Instances in which a thread gave up waiting in a loop."""
     seconds: float = 0
-    """Of running and counting, without compiling."""
+    """The time spent running and counting, but not compiling."""
     first_sought: float | None = None
     """The seconds until an outcome that the test asks about had been counted."""
     best: Stress | None = None

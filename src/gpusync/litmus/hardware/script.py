@@ -67,7 +67,7 @@ class Step(NamedTuple):
     operands: tuple[int, ...] = ()
     column: int = 0
     pinned: bool = False
-    """Whether nothing in the test keeps the compiler from swapping it with the access before."""
+    """Whether it needs a compiler fence to stay after the previous access."""
 
 
 class Stretch(NamedTuple):
@@ -83,7 +83,7 @@ class Role(NamedTuple):
     """What one thread of the test does."""
 
     registers: tuple[int, ...]
-    """Their initial values."""
+    """The registers' initial values."""
     phases: tuple[tuple[Stretch, ...], ...]
     """Its code from one barrier to the next."""
     reports: tuple[tuple[int, int], ...]
@@ -127,8 +127,8 @@ class Script(NamedTuple):
 def make_script(test: Litmus, shared: bool = False) -> Script:
     """`shared` puts the locations in shared memory.
 
-    Threads may end up closer than the test says, which can hide an outcome but never adds one: one pair in
-    a warp packs every block's threads so, and one pair in a cluster puts all the blocks there.
+    Threads may run closer together than the test says, which can hide an outcome but never adds one. If any
+    two threads share a warp, each block's threads do. If any two share a cluster, all blocks do.
     """
     _refuse_proxies(test)
     kept = [

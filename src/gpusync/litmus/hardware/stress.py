@@ -17,10 +17,12 @@ class Stress:
     scatter: int = 1
     """An odd stride between the cells of neighbouring instances. With 1, a warp's accesses coalesce."""
     delay: int = 1
-    """A warp first waits for fewer than this many cycles, which sweeps the threads past each other."""
+    """A warp first waits for a random number of cycles below this, which varies the threads' timing."""
     stores: int = 0
-    """A warp first makes up to this many stray stores, and as many `updates` and `loads`. They fill the
-    queues on some paths to memory, so that an access can overtake the one before it."""
+    """A warp first makes up to this many stray stores, and as many `updates` and `loads`.
+
+    They fill the queues on some paths to memory, so that an access can overtake the one before it.
+    """
     updates: int = 0
     loads: int = 0
     words: int = SCRATCH_WORDS
@@ -64,7 +66,7 @@ GPU_STRESSES = (
     Stress(width=256, scatter=419, delay=1024, stores=4),
     Stress(width=256, scatter=3, delay=4096),
 )
-"""The first four expose weak outcomes fastest on an H100. The others mix up cache lines, and sweep widely."""
+"""The first four expose weak outcomes fastest on an H100. The rest vary cache lines and timing more."""
 CPU_STRESSES = (
     Stress(width=1, delay=256),
     Stress(width=32, scatter=1, delay=1),

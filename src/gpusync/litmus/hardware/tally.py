@@ -1,4 +1,4 @@
-"""Count the outcomes where the instances lie, since there are far too many to copy out."""
+"""Count the outcomes on the device, since there are far too many instances to copy to the host."""
 
 from __future__ import annotations
 
@@ -20,11 +20,14 @@ MAX_SLOTS = 4096
 
 @gs.record
 class Tables:
-    """A hash table of outcomes for each block. After its slots come two more counts: the instances that did
-    not finish, and those for which there was no room."""
+    """A hash table of outcomes for each block.
+
+    After its slots come two more counts: the instances that did not finish, and those for which there was no
+    room.
+    """
 
     columns: Any
-    """Those that make up an outcome."""
+    """The columns that make up an outcome."""
     keys: Any
     outcomes: Any
     counts: Any

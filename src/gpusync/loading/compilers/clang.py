@@ -92,7 +92,7 @@ def find_headers() -> Path:
     for folder in (rocm_root() / "include", *wheels):
         if (folder / "hip/hip_runtime.h").is_file():
             return folder
-    fix = 'install gpusync with its extra: pip install ".[hip]"; or set ROCM_PATH to a ROCm installation'
+    fix = "pip install 'gpusync[hip]', or set ROCM_PATH to a ROCm installation"
     raise CompileError("HIP C++ needs HIP's headers, which were not found", fix=fix)
 
 

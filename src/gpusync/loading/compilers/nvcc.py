@@ -34,7 +34,7 @@ def find_nvcc() -> str:
     for folder in package_folders("nvidia"):
         for installed in sorted(folder.glob("cu*/bin/nvcc"), reverse=True):
             return str(installed)
-    fix = 'put the CUDA toolkit on the PATH, or install gpusync with its extra: pip install ".[nvcc]"'
+    fix = "put the CUDA toolkit on the PATH, or pip install 'gpusync[nvcc]'"
     raise CompileError("CUDA C++ needs nvcc, which was not found", fix=fix)
 
 

@@ -21,6 +21,7 @@ import torch
 from gpusync.programs.process.protocol import Access
 from gpusync.programs.python import lines, torch_on_cpu
 from gpusync.programs.python.client import Client
+from gpusync.runtime.launch.dynamo import hide_from_dynamo
 
 _KEPT = re.compile(
     r"(empty(_strided)?|resize_|set_|record_stream|is_set_to|is_pinned|_pin_memory|_efficientzerotensor"
@@ -44,7 +45,7 @@ _in_flight: list[Any] = []
 
 
 def replace_kernels(client: Client) -> None:
-    _hide_from_dynamo(_run, lines.current)
+    hide_from_dynamo(_run, lines.current)
     with_kernels = torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
     own = (name.removeprefix("aten::") for name in with_kernels if name.startswith("aten::"))
     _libraries.append(library := torch.library.Library("aten", "IMPL"))
@@ -54,14 +55,6 @@ def replace_kernels(client: Client) -> None:
                 library.m.impl(name, "CUDA", functools.partial(_run, client, name), False)
         for key in ("AutogradCUDA", "CUDA"):
             library.impl("scaled_dot_product_attention", torch_on_cpu.attention, key)
-
-
-def _hide_from_dynamo(*functions: Callable[..., object]) -> None:
-    """`torch.compile` would otherwise trace these, and all that they call, when compiled code calls them."""
-    frames = torch._C._dynamo.eval_frame
-    skipped = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-    for function in functions:
-        frames.set_code_exec_strategy(function.__code__, skipped)
 
 
 def _is_view(name: str) -> bool:

@@ -19,7 +19,7 @@ from gpusync.ir.types import NOT_NUMPYS, Scalar
 from gpusync.runtime import discovery
 from gpusync.runtime.arrays import dlpack
 from gpusync.runtime.arrays.interop import view_of
-from gpusync.runtime.arrays.retention import litter, synchronize
+from gpusync.runtime.arrays.retention import deferred_frees, synchronize
 from gpusync.runtime.arrays.transfers import elements, read_bytes, wait_for, write_bytes
 from gpusync.runtime.arrays.views import View, dense_strides, numpy_dtype, scalar_of
 from gpusync.runtime.device import Device
@@ -42,9 +42,9 @@ class _Allocation:
         try:
             self.address = gpu.allocate(max(size, 1), mapped)
         except MemoryError:
-            synchronize()  # Lets go of what ended launches held.
+            synchronize()  # This frees the memory that finished launches held.
             self.address = gpu.allocate(max(size, 1), mapped)
-        weakref.finalize(self, litter.add, gpu, self.address, size, mapped).atexit = False
+        weakref.finalize(self, deferred_frees.add, gpu, self.address, size, mapped).atexit = False
 
 
 class Array:

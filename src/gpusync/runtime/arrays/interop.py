@@ -24,12 +24,11 @@ _LEGACY_STREAM = 1
 """How CUDA's interchange protocols spell the default stream."""
 
 
-class Spelling(NamedTuple):
+class Accessors(NamedTuple):
     """How generated code reads an array `{0}` on the GPU of ordinal `{1}`, with no `View` built."""
 
     facts: tuple[str, ...]
-    """Expressions for all that decides the array's type, device and fitness, apart from its rank and
-    address."""
+    """Expressions that determine the array's type, device and layout, but not its rank or address."""
     address: str
     shape: str
     strides: str
@@ -39,10 +38,9 @@ class Spelling(NamedTuple):
 
 class Library(NamedTuple):
     read: Callable[[Any], View]
-    spelling: Spelling | None = None
+    accessors: Accessors | None = None
     veto: str | None = None
-    """The name of a method that returns true for an array that DLPack's C interface would describe
-    wrongly."""
+    """The name of a method that is true for an array that DLPack's C interface describes wrongly."""
     tensor: str | None = None
     """The name of an attribute that holds the bytes of the array's `dlpack.Tensor`."""
 
@@ -145,13 +143,13 @@ def _read_foreign(array: Any) -> View:
     return replace(view, readonly=True) if interface["data"][1] else view
 
 
-_NUMPY = Spelling(
+_NUMPY = Accessors(
     facts=("{0}.dtype", "{0}.flags.c_contiguous", "{0}.flags.writeable"),
     address="{0}.ctypes.data",
     shape="{0}.shape",
     strides="{0}.strides",
 )
-_TORCH = Spelling(
+_TORCH = Accessors(
     facts=("{0}.dtype", "{0}.get_device()", "{0}.is_contiguous()", "{0}.is_neg()"),
     address="{0}.data_ptr()",
     shape="{0}.shape",
@@ -159,7 +157,7 @@ _TORCH = Spelling(
     stream="torch._C._cuda_getCurrentRawStream({1})",
     strides_in_elements=True,
 )
-_CUPY = Spelling(
+_CUPY = Accessors(
     facts=("{0}.dtype", "{0}.data.device_id", "{0}._c_contiguous"),
     address="{0}.data.ptr",
     shape="{0}.shape",

@@ -25,7 +25,7 @@ _UNMARKED_SHARE = 256
 """A stream gets an event once the arrays passed since its last event add up to 1/256 of the GPU's memory."""
 _BACKLOG_SHARE = 4
 """The host waits once the arrays of a stream's unfinished launches fill a quarter of the GPU's memory."""
-_LITTER_BYTES = 64 << 20
+_MOST_DEFERRED_BYTES = 64 << 20
 _PAGE_BYTES = 4096
 _POLL_SECONDS = 0.01
 _PER_THREAD_STREAM = 2
@@ -71,7 +71,8 @@ class Keeper:
     def _mark(self, newest: int) -> None:
         self._room = self._allowance
         if discovery.has_simulated_gpus:
-            # It frees memory only after all its work, and a query would order work that the user has not.
+            # A simulated GPU frees memory only after all its work. A query would order work that the user has
+            # not, and so hide races.
             self.take_unmarked()
             return
         if self._gpu.is_capturing(self._stream):
@@ -114,7 +115,7 @@ class Keeper:
 
 
 def _distinct(arrays: list[Sized], period: int) -> dict[int, Sized]:
-    """The arrays by id. A loop passes the same ones every `period`, and those are the cheapest to drop."""
+    """The arrays by id. Repeats at a distance of `period`, as a loop gives, are dropped cheaply."""
     later = arrays[period:]
     arrays = [*arrays[:period], *itertools.compress(later, map(operator.is_not, later, arrays))]
     return dict(zip(map(id, arrays), arrays, strict=True))
@@ -152,7 +153,7 @@ class _Reaper:
 _reaper = _Reaper()
 
 
-class _Litter:
+class _DeferredFrees:
     """GPU memory that no array refers to, and that has not yet been freed.
 
     A driver's free waits for every kernel, and one of those may be waiting for a launch that the freeing
@@ -166,7 +167,7 @@ class _Litter:
     def add(self, gpu: Gpu, address: int, size: int, mapped: bool) -> None:
         self._blocks.append((gpu, address, mapped))
         self._bytes += max(size, _PAGE_BYTES)
-        if self._bytes >= _LITTER_BYTES:
+        if self._bytes >= _MOST_DEFERRED_BYTES:
             self.free()
 
     def free(self) -> None:
@@ -177,7 +178,7 @@ class _Litter:
                 gpu.free(address, mapped)
 
 
-litter = _Litter()
+deferred_frees = _DeferredFrees()
 
 
 _waits: list[Callable[[Device | None], None]] = []
@@ -185,7 +186,7 @@ _waits: list[Callable[[Device | None], None]] = []
 
 @contextlib.contextmanager
 def before_synchronize(wait: Callable[[Device | None], None]) -> Iterator[None]:
-    """Have `synchronize` call `wait` first, for launches that were diverted and have yet to take effect."""
+    """Have `synchronize` call `wait` first, for launches that the checker has yet to run."""
     _waits.append(wait)
     try:
         yield
@@ -206,4 +207,4 @@ def synchronize(device: object = None) -> None:
             for keeper in keepers:
                 keeper.release()
     if device is None:
-        litter.free()
+        deferred_frees.free()

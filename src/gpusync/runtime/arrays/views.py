@@ -37,8 +37,7 @@ class View:
     """The current stream of the array's library, if it has one."""
     nbytes: int = field(init=False)
     contiguous: bool = field(init=False)
-    """Whether the elements are in C order with no gaps. As in NumPy and torch, the stride of an axis of
-    length 1 does not count."""
+    """Whether the elements are in C order with no gaps. Axes of length 1 may have any stride."""
 
     def __post_init__(self) -> None:
         size = step = self.dtype.size

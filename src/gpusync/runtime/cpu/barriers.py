@@ -32,7 +32,8 @@ class Barrier(Struct):
     def is_complete(self, live_warps: U64, lanes: int) -> bool:
         """Whether its count of threads has arrived or, if it has none, every warp that has not exited.
 
-        On an H100, an exit never makes up a count, even the whole block's. The block's end leaves none open.
+        On an H100, threads that exit never count as arrived, even if the count is the whole block's. A
+        barrier is no longer open once the block has ended.
         """
         if self.threads and live_warps:
             return i64(popcount(self.arrived)) * lanes >= self.threads

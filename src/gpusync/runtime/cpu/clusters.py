@@ -145,7 +145,7 @@ def _complete_lane_masks(warp: Warp) -> None:
 
 @function(inline=False)
 def _step_wave(warp: Warp) -> None:
-    """Answer the lanes at the lowest position. They may yet come to where the others wait."""
+    """Resume the lanes that are earliest in the code, since they may yet reach the other lanes."""
     earliest, lanes = warp.threads[lowest(warp.in_step)].operand, warp.in_step
     while lanes:
         earliest = min(earliest, warp.threads[lowest(lanes)].operand)

@@ -23,11 +23,12 @@ from gpusync.targets.cpu.kernel import CPU_TARGETS, CpuTarget, HostKernel
 
 COOPERATIVE_BLOCKS = 8192
 COOPERATIVE_THREADS = 1 << 19
-"""These two limits on a cooperative launch are about twice an H100's. They admit any grid that was meant for
-a GPU, and such a grid is still quick to run."""
+"""These limits on a cooperative launch are about twice an H100's, so any real GPU's grid fits."""
 RESIDENT_BYTES = 1 << 30
-"""The most memory that a launch's resident blocks may take. Once it is used up, blocks that wait for later
-ones go on waiting, as on a GPU."""
+"""The most memory that a launch's resident blocks may take.
+
+Once it is used up, blocks that wait for later ones go on waiting, as on a GPU.
+"""
 CLAIM_THREADS = 1 << 15
 VECTOR_THREADS = 1 << 18
 """A launch with at least this many threads gets the kernel's vectorised form."""
@@ -35,8 +36,7 @@ VECTOR_THREADS = 1 << 18
 
 @functools.cache
 def _launcher() -> Callable[[object, bytes], None]:
-    """The scheduler's entry. It is called with the GIL held, so that ctypes raises any exception that it
-    sets."""
+    """The scheduler's entry. It is called with the GIL, so that ctypes raises any exception it sets."""
     signature = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
     return signature(native.load(workers.launch)["launch"])
 
@@ -67,7 +67,7 @@ class CpuExecutable(Executable):
         )
 
     def attempt(self, geometry: Geometry, parameters: bytes, seconds: float, cores: int) -> bool:
-        """Run, and give up as soon as the kernel prints, fails or has taken so long. True if it has ended."""
+        """Run the kernel, but give up if it prints, fails or takes `seconds`. True if it has ended."""
         job = self._job(geometry, _give_up, cores)
         job.most_time = max(1, int(seconds * 1e9))
         try:
@@ -128,7 +128,7 @@ class CpuExecutable(Executable):
 
 
 def _fitting_clusters(job: Any) -> int:
-    """The gaps between the blocks' windows are never touched, and so take no memory."""
+    """How many clusters fit in RESIDENT_BYTES. The gaps between shared windows take no memory."""
     return int(RESIDENT_BYTES // (job.shared_at + job.shared_extent * job.cluster_blocks))
 
 
@@ -147,7 +147,7 @@ class CpuDevice(Device):
 
     @functools.cached_property
     def multiprocessors(self) -> int:  # type: ignore[override]
-        """A bad setting is refused at its first use, and not as this module is imported."""
+        """Lazy, so that a bad GPUSYNC_CORES is refused at first use and not on import."""
         return usable_cores()
 
     def load(self, program: Program) -> Executable:

@@ -39,8 +39,7 @@ def note_progress(worker: Worker) -> None:
 
 @function
 def note_idle_round(worker: Worker) -> None:
-    """After a round in which no resident cluster ended, admit more clusters or yield the core if it is
-    time."""
+    """After a round in which no cluster ended, admit more clusters or yield the core, if it is time."""
     time = now()
     if not worker.idle_since:
         worker.idle_since = time
@@ -83,7 +82,7 @@ def _double(worker: Worker, beyond_share: bool) -> bool:
 def _yield_core(worker: Worker, time: int) -> None:
     """Offer the core to other threads, since the one that is waited for may need it.
 
-    If another thread keeps the core for long, this worker keeps it for as long before it yields again.
+    If another thread then keeps the core for long, this worker waits as long before it yields again.
     """
     c_call("sched_yield", None)
     back = now()

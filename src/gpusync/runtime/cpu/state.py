@@ -49,7 +49,7 @@ class Job(Launch):
     workers: I64
     frame_bytes: I64
     blocks_at: I64
-    """This and the next few are offsets from the start of a `Cluster`, in the memory that it heads."""
+    """This and the next five are offsets from the start of a `Cluster`, within its allocation."""
     warps_at: I64
     threads_at: I64
     frames_at: I64
@@ -57,7 +57,7 @@ class Job(Launch):
     shared_at: I64
     cluster_bytes: I64
     most_time: I64
-    """In nanoseconds, or 0 for no limit."""
+    """The time limit in nanoseconds, or 0 for none."""
     handler: U64
     """A Python callable that takes the address of a `Worker` with a `notice`."""
 
@@ -71,8 +71,11 @@ class Job(Launch):
     present: Counter
     """A mask with the `bit` of each worker that is running clusters."""
     stalled: Counter
-    """Two masks. The low one has the `bit` of each worker that has stalled since a cluster last ended. The
-    high one, shifted by VOTERS, has those that were still stalled a round later."""
+    """Two masks.
+
+    The low one has the `bit` of each worker that has stalled since a cluster last ended. The high one,
+    shifted by VOTERS, has those that were still stalled a round later.
+    """
     working: Counter
     """The number of helper threads that may be running the kernel."""
     owners: Counter
@@ -147,8 +150,10 @@ class Worker(Struct):
     leaving: Bool
     """Whether the worker has stopped claiming clusters, because it keeps losing its core."""
     bit: I64
-    """The worker's bit in the job's masks. Past VOTERS workers the bits repeat, which only makes them agree
-    sooner that all are stalled."""
+    """The worker's bit in the job's masks.
+
+    Past VOTERS workers the bits repeat, which only makes them agree sooner that all are stalled.
+    """
     is_caller: Bool
     helpers: I64
     """The number of helper threads that the caller has started."""

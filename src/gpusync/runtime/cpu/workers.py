@@ -1,7 +1,8 @@
 """Spread a launch over the cores, in the kernel language.
 
-The calling thread starts on the launch at once, and starts helpers only when it has lasted long enough to
-repay them. So there is no pool: a small launch makes no system call, and threads and `fork` need no care.
+The calling thread starts on the launch at once, and starts helper threads only when the launch has lasted
+long enough to repay their cost. So there is no pool: a small launch makes no system call, and `fork` and
+other threads need no special care.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from gpusync.targets.cpu.abi import FULL_TANK, Thread
 # In nanoseconds.
 HELPER_INTERVAL = 40_000
 SIGNAL_INTERVAL = 50_000_000
-NAP_AFTER = 50_000
+SLEEP_AFTER = 50_000
 
 WORKER_WORDS = Worker.layout().size // 8
 
@@ -138,8 +139,8 @@ def _await_helpers(worker: Worker) -> None:
         _supervise(worker)
         since = since or now()
         waited = now() - since
-        if waited > NAP_AFTER:
-            # Naps grow with the wait, so they add little to it and leave the core free.
+        if waited > SLEEP_AFTER:
+            # The sleeps grow with the wait, so they add little to it and leave the core free.
             c_call("usleep", None, u32(min(waited // 16_000, 5_000)))
 
 

@@ -109,8 +109,7 @@ class CudaGpu(Gpu):
             _checked(cu.cuCtxSetCurrent, self._context)
 
     def load_module(self, binary: bytes, name: str, registers: int | None = None) -> Any:
-        """Load PTX or a cubin. `name` appears in errors, and `registers` is the most that a thread may
-        have."""
+        """Load PTX or a cubin. `name` is for errors, and `registers` is the limit for each thread."""
         version, newest = older_ptx.version_of(binary), newest_ptx(self.driver_version)
         if version > newest:
             binary = older_ptx.restated(binary, newest)
@@ -124,22 +123,23 @@ class CudaGpu(Gpu):
         status, module = self.attempt(
             cu.cuModuleLoadDataEx, binary, len(options), list(options), list(options.values())
         )
-        complaint = log.rstrip(b"\0").decode(errors="replace")
+        diagnostics = log.rstrip(b"\0").decode(errors="replace")
         if version > newest and status == cu.CUresult.CUDA_ERROR_INVALID_PTX:
             release = libcuda.release(self.driver_version)
             problem = f"{name} is PTX {older_ptx.spelled(version)}, and this driver for {release} rejects it"
             fix = f"update the driver, or compile with the toolkit of {release}"
-            raise NewerPtxError(f"{problem}; {fix}\n{complaint}".rstrip())
+            raise NewerPtxError(f"{problem}; {fix}\n{diagnostics}".rstrip())
         if status:
-            raise _error(status, f"loading {name}", complaint)
+            raise _error(status, f"loading {name}", diagnostics)
         return module
 
     def executable(
         self, module: Any, symbol: str, parameter_bytes: int, offsets: Sequence[int]
     ) -> CudaExecutable:
-        """`offsets` say where the parameters are packed, which may not be where the driver has them.
+        """`offsets` say where gpusync packs the parameters, which may differ from the driver's layout.
 
-        The driver aligns them in a bank of constants, and so moves one that is aligned to more than 16 bytes.
+        The driver aligns parameters within its constant bank, and so moves one that is aligned to more than
+        16 bytes.
         """
         function = self.call(cu.cuModuleGetFunction, module, symbol.encode())
         return CudaExecutable(self, function, parameter_bytes, offsets)
@@ -159,7 +159,7 @@ class CudaGpu(Gpu):
             module = self.load_module(code.binary, code.symbol, registers)
             return self.executable(module, code.symbol, size, offsets)
 
-        return _Fitting(load)
+        return _AnyBlockSize(load)
 
     def allocate(self, size: int, mapped: bool) -> int:
         if mapped:
@@ -292,9 +292,8 @@ class CudaExecutable(Executable):
         return start, struct.pack("PPP", _launch_address(), configuration.getPtr(), int(function))
 
 
-class _Fitting(Executable):
-    """A kernel that runs with any block size. For a large block, it is assembled again with fewer
-    registers."""
+class _AnyBlockSize(Executable):
+    """A kernel for any block size. For a large block, it is assembled again with fewer registers."""
 
     def __init__(self, load: Callable[[int | None], CudaExecutable]) -> None:
         self._load = functools.cache(load)

@@ -24,8 +24,7 @@ class Gpu(Device):
 
     @abstractmethod
     def load(self, program: Program) -> Executable:
-        """Load a kernel, and never unload it, since a running launch or a captured graph may still need
-        it."""
+        """Load a kernel for good, since a running launch or a captured graph may always need it."""
 
     @abstractmethod
     def allocate(self, size: int, mapped: bool) -> int:
@@ -78,8 +77,7 @@ class Gpu(Device):
 
     @abstractmethod
     def has_happened(self, event: int) -> bool:
-        """Whether an event has happened or the device has failed. Never raises or disturbs a graph's
-        capture."""
+        """Whether an event has happened or the device has failed. It never raises or spoils a capture."""
 
     @abstractmethod
     def wait_event(self, stream: int, event: int) -> None:

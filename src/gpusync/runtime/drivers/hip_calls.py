@@ -65,21 +65,21 @@ def capture_of(stream: int) -> int | None:
 
 
 def virtual_access(ordinal: int, address: int) -> int | None:
-    """What a GPU may do with an address. It is None unless that is virtual memory."""
+    """A GPU's access flags for an address, or None if the address is not in virtual memory."""
     flags, location = ctypes.c_uint64(), (ctypes.c_int * 2)(_A_GPU, ordinal)
     is_known = _succeeds("hipMemGetAccess", ctypes.byref(flags), location, ctypes.c_void_p(address))
     return flags.value if is_known else None
 
 
 def open_pool(owner: int, visitor: int) -> bool:
-    """Let one GPU use the current memory pool of another. False if that has a pool which cannot be opened."""
+    """Give `visitor` access to the current memory pool of `owner`, if any. False if that fails."""
     pool, access = ctypes.c_void_p(), (ctypes.c_int * 3)(_A_GPU, visitor, READ_WRITE)
     has_pool = _succeeds("hipDeviceGetMemPool", ctypes.byref(pool), owner) and pool.value
     return not has_pool or _succeeds("hipMemPoolSetAccess", pool, access, ctypes.c_size_t(1))
 
 
 def _succeeds(name: str, *arguments: object) -> bool:
-    """Call HIP's C function, whose form is the same in every release, unlike those of hip-python."""
+    """Call HIP's C function. Unlike hip-python's, its signature is the same in every release."""
     return not attempt(lambda: (getattr(_library(), name)(*arguments),))[0]
 
 

@@ -36,8 +36,7 @@ class Log:
         atexit.register(gpu.synchronize)
 
     def register(self, messages: Sequence[Instruction]) -> int:
-        """Add a kernel's print and failure instructions, and give the number that the first of them now
-        has."""
+        """Add a kernel's print and failure instructions, and return the first one's number in the log."""
         with self.lock:
             self._messages += messages
             return len(self._messages) - len(messages) + 1

@@ -28,7 +28,7 @@ def release(version: int) -> str:
 
 
 def capture_number(stream: int) -> int:
-    """The bindings for CUDA 13 have only the form of this call that came with CUDA 12.3."""
+    """The id of a stream's capture. CUDA 13's bindings have only a form that needs CUDA 12.3."""
     status, number = ctypes.c_int(), ctypes.c_uint64()
     library().cuStreamGetCaptureInfo_v2(
         ctypes.c_void_p(stream), ctypes.byref(status), ctypes.byref(number), None, None, None

@@ -16,7 +16,7 @@ _DISPENSABLE = (
     # No other thread sees local memory, and earlier compilers leave `.volatile` out there.
     (91, re.compile(rb"(?<=\s(?:ld|st))\.volatile(?=\.local\b)")),
 )
-"""What nvcc writes unasked, with the PTX version that brought it."""
+"""What nvcc emits by itself and can be left out, with the PTX version that introduced it."""
 
 
 def version_of(image: bytes) -> int:

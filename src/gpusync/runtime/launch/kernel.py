@@ -81,7 +81,7 @@ class Kernel(ABC):
         `device` is where to run, which also lets a GPU use a peer's arrays. `stream` is a torch, CuPy or CUDA
         stream. `shared_bytes` sizes `dynamic_shared_array`. `cluster` counts blocks, as `grid` does. A
         `cooperative` launch has all its blocks resident at once. `lanes` is the CPU's warp size, 32 or 64.
-        Without `keep_alive`, the caller sees to it that the arrays' memory outlasts the kernel.
+        Without `keep_alive`, the caller must ensure that the arrays' memory outlasts the kernel.
         """
         if is_traced() and isinstance(self, PythonKernel):
             options = {"device": device, "stream": stream, "lanes": lanes}
@@ -191,7 +191,7 @@ class PythonKernel(Kernel):
 
     def _trace(self, positional: int, keywords: list[str], bound: list[Bound], trace: Trace) -> None:
         signature = self.definition.signature
-        # Binding the variables' names, as the values were bound, tells which one each parameter takes.
+        # Binding the variables' names in place of the values tells which variable each parameter takes.
         args, named = trace.arguments(positional, keywords)
         sources = signature.bind(*args, **named).arguments
         for argument, (name, parameter) in zip(bound, signature.parameters.items(), strict=True):

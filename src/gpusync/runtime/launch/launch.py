@@ -27,7 +27,7 @@ _PREPARED = 64
 """How many combinations of compiled kernel and stream a launch remembers."""
 
 _modules = sys.modules
-"""Testing this for torch's tracer spares most launches the call of `is_traced`."""
+"""Looking here for torch's tracer first saves most launches a call of `is_traced`."""
 _diversions: list[Callable[[Plan], None]] = []
 
 
@@ -87,7 +87,7 @@ class Launch:
         """This list is shared by the kernel's launches that differ only in geometry and stream."""
         self._prepared: dict[tuple[Executable, Device, int, bool], Prepared] = {}
         self.latest: tuple[Any, ...] = (None,) * 5
-        """What a shortcut last had `prepare` make, after the kernel and stream that it was for."""
+        """The last result of `prepare` that a shortcut used, preceded by its kernel and stream."""
         self.stream_owner: object = None
         """The user's stream object, kept because some libraries destroy the stream along with it."""
 
@@ -153,7 +153,7 @@ class Launch:
 
 
 def _keep_nothing(arrays: tuple[Sized, ...], nbytes: int) -> None:
-    """For a launch on the CPU, which has ended by the time that it returns, or one told to keep nothing."""
+    """For a launch on the CPU, which has ended when it returns, or one with `keep_alive=False`."""
 
 
 class Plan:

@@ -1,8 +1,8 @@
 """Generate the few lines that repeat a launch with arguments like those of an earlier one.
 
-A shortcut decides nothing. It tests that the new arguments agree with the old in all that the full path
-looked at, packs them and starts the kernel. Anything else it declines, and the full path takes over, so each
-refusal is worded in one place.
+A shortcut is the fast path, and decides nothing. It tests that the new arguments agree with the old in all
+that the full path looked at, packs them and starts the kernel. Otherwise it declines and the full path takes
+over, so each error is worded in one place.
 
 The kernel's `Trace` tests all but the arrays. Those are read in one of two ways. Python code can read any
 library's arrays, for any device. Native code (`native_launch.py`) is faster, but needs arrays that give a
@@ -19,7 +19,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from gpusync.frontends.python.signature import MISSING, Compilation
-from gpusync.runtime.arrays.interop import Library, Spelling, ambient_stream, library_of
+from gpusync.runtime.arrays.interop import Accessors, Library, ambient_stream, library_of
 from gpusync.runtime.arrays.views import View
 from gpusync.runtime.device import Device
 from gpusync.runtime.launch.call import Call, Loaded
@@ -29,14 +29,14 @@ Shortcut = Callable[[Any, tuple[Any, ...], dict[str, Any]], bool]
 """Takes a launch, its positional arguments and its keywords. Returns whether it started the kernel."""
 
 _MANY_LAUNCHES = 500
-_VIEW = Spelling(
+_VIEW = Accessors(
     facts=("{0}.dtype", "{0}.gpu", "{0}.mapped", "{0}.readonly", "{0}.contiguous"),
     address="{0}.address",
     shape="{0}.shape",
     strides="{0}.strides",
     stream="{0}.stream",
 )
-"""How to read a `View`, for the libraries that have no spelling of their own."""
+"""How to read a `View`, for the libraries that have no accessors of their own."""
 
 _PREPARE = (
     "latest, latest_stream, start, driver_call, keep = launch.latest",
@@ -82,7 +82,7 @@ class _Demand:
         return self._launches >= _MANY_LAUNCHES or "torch" in sys.modules
 
     def is_low(self) -> bool:
-        """Count a launch. A shortcut that calls this declines once it is false, so a native one is made."""
+        """Count a launch. Once this is false the Python shortcut declines, and a native one is made."""
         self._launches += 1
         return self._launches < _MANY_LAUNCHES
 
@@ -107,7 +107,7 @@ def shortcuts_for(precedent: Precedent) -> list[Shortcut]:
 
 
 def _require_current(trace: Trace, compilation: Compilation) -> None:
-    """Each value is nearly always the very object that was compiled in, and testing that takes no call."""
+    """Require that no compiled-in value has been rebound. Identity is tested first, as it is fastest."""
     tests = []
     for watched in compilation.watched:
         owner, name, value = map(trace.constant, watched[:3])
@@ -181,7 +181,7 @@ class _Writer:
                 if not self._kept:
                     # Native code tests each class, but another library's launch is best declined at once.
                     trace.require_type(source, parameter.sample)
-                self._follow(source, view, parameter.library.spelling)
+                self._follow(source, view, parameter.library.accessors)
             arguments.append(source)
         if sum(step.parameters for step in steps) > native_launch.MOST_PARAMETERS:
             return None
@@ -210,10 +210,10 @@ class _Writer:
         """Write the tests of an array. Gives the numbers that the kernel takes, and its size in bytes."""
         trace, source, sample, view = self._trace, array.source, array.sample, array.view
         trace.require_type(source, sample)
-        library, spelling = array.library, array.library.spelling
-        if spelling is None:
-            source, sample, spelling = trace.let(f"{trace.constant(library.read)}({source})"), view, _VIEW
-        for fact in spelling.facts:
+        library, accessors = array.library, array.library.accessors
+        if accessors is None:
+            source, sample, accessors = trace.let(f"{trace.constant(library.read)}({source})"), view, _VIEW
+        for fact in accessors.facts:
             expected = _reader(fact)(sample)
             if isinstance(expected, bool):
                 trace.require(f"{fact.format(source)} is {expected}")
@@ -221,17 +221,17 @@ class _Writer:
                 # `in` tries identity first, which is far quicker than comparing NumPy's dtypes.
                 trace.require(f"{fact.format(source)} in {trace.constant((expected,))}")
 
-        address = trace.let(spelling.address.format(source))
-        shape = trace.unpack(spelling.shape.format(source), len(view.shape))
-        strides = [] if view.contiguous else trace.unpack(spelling.strides.format(source), len(shape))
-        if spelling.strides_in_elements:
+        address = trace.let(accessors.address.format(source))
+        shape = trace.unpack(accessors.shape.format(source), len(view.shape))
+        strides = [] if view.contiguous else trace.unpack(accessors.strides.format(source), len(shape))
+        if accessors.strides_in_elements:
             strides = [f"{stride} * {view.dtype.size}" for stride in strides]
         else:
             for length, stride in zip(shape, strides, strict=False):
                 trace.require(f"not {stride} % {view.dtype.size} or {length} == 1")
         nbytes = " * ".join([*shape, str(view.dtype.size)])
         trace.require(f"{address} and not {address} % {array.alignment} or not {nbytes}")
-        self._follow(source, view, spelling)
+        self._follow(source, view, accessors)
 
         fields = _words([address], "Q", array.offset)
         if array.extent_offset is None:
@@ -240,10 +240,10 @@ class _Writer:
             fields += _words([address, nbytes, "0" if view.readonly else nbytes], "Q", array.extent_offset)
         return fields, nbytes
 
-    def _follow(self, source: str, view: View, spelling: Spelling | None) -> None:
+    def _follow(self, source: str, view: View, accessors: Accessors | None) -> None:
         """Launch on an array's current stream, and keep the array alive."""
-        if spelling and view.gpu and view.stream is not None:
-            self._streams.append(spelling.stream.format(source, view.gpu.ordinal))
+        if accessors and view.gpu and view.stream is not None:
+            self._streams.append(accessors.stream.format(source, view.gpu.ordinal))
         self._kept.append(source)
 
     def _choose_stream(self) -> None:

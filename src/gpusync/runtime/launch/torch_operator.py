@@ -33,11 +33,14 @@ class Site:
     """One launch in a compiled function."""
 
     def __init__(self, kernel: Any, options: Form, keywords: Sequence[str], form: Form) -> None:
-        """`options` are pairs of a name and a constant, for `configure`. `form` is of the grid, the block,
-        the shared bytes and then the arguments, of which `keywords` name the last."""
+        """`options` has pairs of a name and a constant, for `configure`.
+
+        `form` describes the grid, the block, the shared bytes and then the arguments. `keywords` names the
+        last of those.
+        """
         self.kernel, self._keywords, self._form = kernel, keywords, form
         self._fill = _filler(form)
-        # The graph decides when its tensors are freed, and CUDA graphs refuse any that outlive that.
+        # The graph decides when its tensors are freed, and CUDA graphs refuse any that are kept longer.
         self._options = dict(_filler(options)(iter(()), iter(())), keep_alive=False)
         self._configured = functools.lru_cache(maxsize=64)(self._configure)
         self.writes = self._find_writes()
@@ -153,8 +156,8 @@ def _run(
     for own, partner in enumerate(partners):
         if own != partner and not torch._C._is_alias_of(tensors[own], tensors[partner]):
             raise LaunchError(
-                f"two arguments of {sites[site].kernel.name} share memory, and torch.compile has parted them "
-                "by copying the one that is written; pass views of one tensor, or a clone"
+                f"two arguments of {sites[site].kernel.name} share memory, and torch.compile has separated "
+                "them by copying the one that is written; pass views of one tensor, or a clone"
             )
     sites[site].launch(tensors, integers, writes)
 

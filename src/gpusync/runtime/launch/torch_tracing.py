@@ -20,6 +20,7 @@ from gpusync.frontends.python.definitions import record_fields
 from gpusync.frontends.python.signature import identity
 from gpusync.ir.source import CompileError
 from gpusync.runtime.device import LaunchError
+from gpusync.runtime.launch.dynamo import hide_from_dynamo
 from gpusync.runtime.launch.torch_operator import Form, Site, sites
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,8 +29,11 @@ _pinned: dict[int, object] = {}
 """gpusync's objects that a graph refers to, by id."""
 _site_names: dict[Hashable, str] = {}
 _tokens = SimpleNamespace()
-"""A tensor for each device. Launches whose effects torch cannot see are said to write it, so that they are
-neither dropped nor reordered."""
+"""A dummy tensor for each device.
+
+A launch whose effects torch cannot see is declared to write it, so that the launch is neither dropped nor
+reordered.
+"""
 
 
 def _while_tracing(function: F) -> F:
@@ -63,7 +67,7 @@ class TracedLaunch:
         return _outside_graph(self, "plan", args, keywords)
 
     def _add_to_graph(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> str:
-        """Gives the reason if it cannot be done."""
+        """Add the launch to the graph, and return an empty string. Or return why that cannot be done."""
         if self._options.get("stream") is not None:
             return "it names a stream; call the compiled function inside `with torch.cuda.stream(...)`"
         kernel, gaps = _form_of_object(self._kernel), _Gaps()
@@ -88,12 +92,9 @@ class TracedLaunch:
 
 @_while_tracing
 def trace_only_inline(launch_class: Any) -> None:
-    """After a graph break plain Python may launch. Dynamo would then compile each function on the way."""
-    frames = torch._C._dynamo.eval_frame
-    skipped = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    """Stop Dynamo from compiling the launch's own methods when they are called after a graph break."""
     for cls in launch_class, TracedLaunch:
-        for method in cls.__call__, cls.resident_blocks, cls.plan:
-            frames.set_code_exec_strategy(method.__code__, skipped)
+        hide_from_dynamo(cls.__call__, cls.resident_blocks, cls.plan)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -177,7 +178,7 @@ def _const_arguments(kernel: Form, positional: int, keywords: tuple[str, ...]) -
 
 @_while_tracing
 def _site(kernel: Form, options: Form, keywords: tuple[str, ...], form: Form) -> tuple[str, str, Any, str]:
-    """Why there is no site, or else its name, which tensors it writes, and the name of its token if any."""
+    """An obstacle if any, the site's name, which tensors it writes, and its token's name if any."""
     key, owner = identity((kernel, options, keywords, form)), _unpinned(kernel)[1]
     name = _site_names.setdefault(key, f"{owner.name} {len(_site_names)}")
     try:

@@ -1,4 +1,4 @@
-"""Write docs/lowerings.md: `python -m gpusync.explain.page > docs/lowerings.md`."""
+"""Write docs/lowerings.md: `python -m tests.targets.lowerings_page > docs/lowerings.md`."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ Each row of the tables below is such a query, and each cell leaves out the instr
 - NVIDIA's `atom.add.f32` flushes subnormals, so an addend below 2^-100 takes a compare-and-swap loop instead.
 - A relaxed fence becomes no instruction on any chip.
 
-The tables are made by compiling, with `python -m gpusync.explain.page > docs/lowerings.md`."""
+The tables are made by compiling, with `python -m tests.targets.lowerings_page > docs/lowerings.md`."""
 
 
 def page() -> str:
