@@ -26,16 +26,16 @@ class Size(NamedTuple):
         return gs.zeros(shape, dtype, self.device)
 
     def groups(self, scope):
-        """How many objects one of this scope stands for."""
+        """How many separate objects one object of this scope stands for: one for each block, or just one."""
         return self.blocks if scope == "block" else 1
 
 
 class Trial(NamedTuple):
     kernel: gs.Kernel
     arguments: tuple
-    """The last is the result."""
+    """The kernel's arguments, of which the last holds the result."""
     wanted: Callable
-    """The result after so many launches."""
+    """Gives the result to expect after a number of launches."""
 
 
 def scenario(*variants):

@@ -129,7 +129,7 @@ def _integer_edges(bits):
 
 
 def _integer(bits, draw, _):
-    """Often small, as counts and positions are."""
+    """An integer that is often small, as counts and positions are."""
     number = draw >> 3 & (1 << [bits, bits, bits, bits, 5, 6, 9, bits // 2][draw & 7]) - 1
     return (number ^ (draw >> 2) << 61 if draw & 7 < 4 else number) % (1 << bits)
 
@@ -143,7 +143,7 @@ def _float_edges(format_):
 
 
 def _float(format_, draw, other):
-    """Often near one or near some type's limit, and often with a run of equal digits, to make ties."""
+    """A float that is often near one or near some type's limit. Runs of equal digits make ties."""
     fraction = other % (1 << format_.fraction_bits)
     if draw >> 3 & 1:
         fraction &= -1 << (draw >> 32) % format_.fraction_bits

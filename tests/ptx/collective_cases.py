@@ -39,7 +39,7 @@ def _case(name, code, types):
 
 
 def _opcodes(mnemonic):
-    """Without the forms that product_cases.py or test_narrow_floats.py has."""
+    """The mnemonic's opcodes, except those that product_cases.py or test_narrow_floats.py covers."""
     elsewhere = (narrow_matrices.__name__, reduce_floats)
     meanings = [
         each for each in MEANINGS[mnemonic] if {each.function, each.function.__module__}.isdisjoint(elsewhere)
@@ -186,7 +186,7 @@ def _products():
             yield _case(opcode + " tamed" * tamed, code, " ".join([types[2], *types]))
 
 
-def _tiles():
+def _wmma():
     """Each warp takes all three matrices from its kilobyte of shared memory, and puts the result there."""
     layouts = itertools.cycle([("row", "col"), ("col", "row"), ("row", "row"), ("col", "col")])
     for opcode in filter(_is_sampled, _opcodes("wmma")):
@@ -221,4 +221,4 @@ def _tiles():
 
 @functools.cache
 def cases():
-    return [*_warps(), *_barriers(), *_atomics(), *_memory(), *_products(), *_tiles()]
+    return [*_warps(), *_barriers(), *_atomics(), *_memory(), *_products(), *_wmma()]

@@ -31,7 +31,7 @@ OTHERS = 8
 class Case(NamedTuple):
     types: str
     n: int
-    """0 stands for an `mma`, whose K is halved if it `is_sparse`."""
+    """The N of a `wgmma`, or 0 for an `mma`. For an `mma`, `is_sparse` only halves K."""
     in_registers: bool = True
     is_sparse: bool = False
     options: int = 0
@@ -113,7 +113,7 @@ mad.lo.u32 t, block, {THREADS}, t; ld.param.u64 mine, [registers]; mad.wide.u32 
 
 
 def _words(type_, flavour, draw, count):
-    """So many 32-bit words of elements."""
+    """`count` 32-bit words, filled with elements."""
     if type_ not in FORMATS:
         near_limit = type_ == "s32" and flavour in ("huge", "special")
         return ((draw(count) % (1 << 18) - (1 << 17)) ^ 1 << 31 if near_limit else draw(count)).astype(

@@ -16,7 +16,7 @@ from gpusync.loading.arguments.tensor_maps import Encoding, Pixels
 
 GLOBAL, SHARED, RECORD = 1 << 14, 1 << 13, 256
 SIZES = (1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4)
-"""By CUtensorMapDataType."""
+"""The bytes of an element, for each CUtensorMapDataType."""
 FLOATS = {6: "f16", 7: "f32", 8: "f64", 9: "bf16", 10: "f32", 11: "f32", 12: "f32"}
 REDUCIBLE = {
     "add": (2, 3, 4, *FLOATS),
@@ -61,7 +61,7 @@ class Case(NamedTuple):
     tile: int = 0
     expected_bytes: int = 0
     summed: str = ""
-    """The float type that it adds."""
+    """The float type that the instruction adds, if any."""
 
 
 def pattern(name, size):

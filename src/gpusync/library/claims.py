@@ -98,7 +98,7 @@ def _claim_by_table(counts: Any, keys: Any, sizes: Any, scope: Any, firsts: Any,
     totals, slots = firsts.view(u32)[:: counts.dtype.itemsize // 4], i32(len(firsts))
     place, threads = live_threads(counts)
     slot = place
-    while slot < slots:  # A `range` would divide to count its passes, of which there are few.
+    while slot < slots:  # A `range` would cost a division to count its few iterations.
         firsts[slot] = 0
         if tags is not None:
             tags[slot] = NO_KEY

@@ -101,7 +101,7 @@ class Thread(Struct):
     id: Annotated[Ptr[U32], Inline(3)]
     polls: U32
     seen: U64
-    """A hash of the values that the thread's atomics have read in this pass of a loop."""
+    """A hash of the values that the thread's atomics have read in this iteration of a loop."""
     seen_before: U64
     block: Block
     frame: U64

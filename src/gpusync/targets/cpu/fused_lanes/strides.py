@@ -1,7 +1,8 @@
 """Make a warp's lanes take turns in a grid-stride loop, so that they walk through memory in order.
 
-A lane that ran such a loop to its end would touch a new cache line in every pass. So after each pass it waits
-at the next collective, or at the kernel's end. The warp then goes round again if any lane has more to do.
+A lane that ran such a loop to its end would touch a new cache line in every iteration. So after each
+iteration it waits at the next collective, or at the kernel's end. The warp then goes round again if any lane
+has more to do.
 """
 
 from __future__ import annotations
@@ -83,9 +84,9 @@ def _merge_ends(kernel: Function) -> Block:
 
 
 def _take_turns(kernel: Function, stop: Block, loops: list[Edge]) -> None:
-    """Make the lanes wait at `stop` after each pass of these loops, and go round while any has more to do."""
+    """Make the lanes wait at `stop` after each iteration, and go round while any has more to do."""
     rest, choice = Block(stop.instructions), Block()
-    pending = Register(uint32)  # The number, from 1, of the loop in which this lane has another pass to make.
+    pending = Register(uint32)  # The number, from 1, of the loop in which this lane has more to do.
     builder = Builder(kernel, choice)
     resumes = [Block() for _ in loops]
     numbers = [Constant(uint32, number) for number in range(1, len(loops) + 1)]
