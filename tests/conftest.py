@@ -19,7 +19,7 @@ from gpusync.targets.cpu.operations import Lowering
 from gpusync.targets.llvm_text import Emitter
 from gpusync.targets.lookup import GPU_TARGETS, target_named
 
-# A worker of pytest-xdist has one core as its share, on which nothing that is concurrent would be tested.
+# A pytest-xdist worker's share is one core, on which no concurrent code would be tested.
 os.environ.setdefault(VARIABLE, str(max(2, usable_cores())))
 np.row_stack = np.vstack  # numba-cuda 0.30 still uses this name, which NumPy 2.5 dropped.
 

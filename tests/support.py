@@ -1,4 +1,4 @@
-"""What tests of every part share."""
+"""Markers and helpers that the tests of every part share."""
 
 import os
 import shutil

@@ -145,7 +145,7 @@ def test_a_command_under_run_is_ended_with_all_that_it_started(interrupted):
 
 
 @slow
-def test_sigterm_reaches_a_check_on_the_stand_in_gpu(interrupted):
+def test_sigterm_reaches_a_check_on_the_simulated_gpu(interrupted):
     pytest.importorskip("cupy")
     script = """
 import cupy, pathlib

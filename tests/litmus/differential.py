@@ -2,8 +2,8 @@
 
     python -m tests.litmus.differential --programs 2000
 
-Whatever the checker shows, the model must allow. The other way round it is a share: of the outcomes and races
-that the model has without load buffering, those that the checker's schedules find.
+The model must allow whatever the checker shows. In the other direction, this measures what share of the
+model's outcomes and races, other than those from load buffering, the checker's schedules find.
 """
 
 import argparse
@@ -67,7 +67,7 @@ def compare(program, runs, racy=False):
 
 
 def _lacking(racing_with, outcome, reported):
-    """A run's first race is one of that very execution. Later ones, its echoes, must be the program's."""
+    """What the model lacks. A run's first race must go with its outcome; later ones with any outcome."""
     if outcome not in racing_with:
         return "the outcome"
     false = (set(reported[:1]) - racing_with[outcome]) | set(reported).difference(*racing_with.values())

@@ -134,7 +134,7 @@ def uniform(seed, gpus=None):
 
 
 def chain(seed, gpus=None):
-    """The first thread touches x, each passes the word on to the next, and the last touches x if it got it.
+    """The first thread touches x, each signals the next, and the last touches x if the signal came.
 
     Each link is mostly right, so that whether there is a race depends on one detail.
     """

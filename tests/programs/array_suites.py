@@ -49,6 +49,8 @@ def verdicts(folder, *files):
 
 
 def assert_judged_as_named(results):
+    """Each test's name ends with the kind of finding that it should get, if any."""
+
     def verdict(passed, report):
         kinds = {finding.kind for finding in report.findings}
         return (

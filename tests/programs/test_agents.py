@@ -9,7 +9,7 @@ from gpusync.checker.settings import Settings
 from gpusync.programs.choices import Choices
 from gpusync.programs.process.building import build
 from gpusync.programs.process.recipes import Recipe
-from gpusync.programs.runner import covered, execute
+from gpusync.programs.runner import covered, run_built
 from tests.programs.test_faults import named_lines
 
 FAULTS = {
@@ -54,8 +54,8 @@ FIXES = {
 
 def runner(folder, *words):
     built = build(Recipe.parse([*map(str, words)]), covered(), folder)
-    return lambda *arguments, seed=0, **choices: execute(
-        built, ["program", *arguments], Settings(seed=seed), Choices(**choices)
+    return lambda *arguments, seed=0, **choices: (
+        run_built(built, ["program", *arguments], Settings(seed=seed), Choices(**choices)).report
     )
 
 

@@ -8,7 +8,7 @@ from gpusync.checker.settings import Settings
 from gpusync.programs.choices import Choices
 from gpusync.programs.process.building import build
 from gpusync.programs.process.recipes import Recipe
-from gpusync.programs.runner import covered, execute
+from gpusync.programs.runner import covered, run_built
 
 FAULTS = {
     "barrier": ("race", {"tile write", "tile read"}, "`tile["),
@@ -42,7 +42,9 @@ FAULTS = {
 def run(sources, tmp_path_factory):
     recipe = Recipe.parse([str(sources / "faults.cu")])
     built = build(recipe, covered(), tmp_path_factory.mktemp("faults"))
-    return lambda *words, **choices: execute(built, ["faults", *words], Settings(), Choices(**choices))
+    return lambda *words, **choices: (
+        run_built(built, ["faults", *words], Settings(), Choices(**choices)).report
+    )
 
 
 def named_lines(finding, role="fault"):
@@ -74,9 +76,9 @@ def test_use_after_free_shows_the_allocation_and_the_free(run):
 
 def test_cuda_free_does_not_wait_for_the_default_stream_to_finish_with_pooled_memory(sources, tmp_path):
     built = build(Recipe.parse([str(sources / "pooled.cu")]), covered(), tmp_path)
-    (finding,) = execute(built, ["pooled"], Settings(), Choices()).findings
+    (finding,) = run_built(built, ["pooled"], Settings(), Choices()).report.findings
     assert named_lines(finding) == {"fill", "free"}
-    assert execute(built, ["pooled", "fixed"], Settings(), Choices()).ok
+    assert run_built(built, ["pooled", "fixed"], Settings(), Choices()).report.ok
 
 
 def test_a_crash_keeps_the_findings_so_far(run):

@@ -7,7 +7,7 @@ from gpusync.checker.settings import Settings
 from gpusync.programs.choices import Choices
 from gpusync.programs.process.building import build
 from gpusync.programs.process.recipes import Recipe
-from gpusync.programs.runner import covered, execute
+from gpusync.programs.runner import covered, run_built
 from gpusync.runtime.device import Geometry
 from tests.programs import test_command
 from tests.programs.test_faults import named_lines
@@ -53,7 +53,9 @@ relayed 71
 @pytest.fixture(scope="module")
 def run(sources, tmp_path_factory):
     built = build(Recipe.parse([str(sources / "ordering.cu")]), covered(), tmp_path_factory.mktemp("rules"))
-    return lambda *words, **choices: execute(built, ["ordering", *words], Settings(), Choices(**choices))
+    return lambda *words, **choices: (
+        run_built(built, ["ordering", *words], Settings(), Choices(**choices)).report
+    )
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -89,7 +91,7 @@ def test_the_count_of_gpus_has_limits(gpus):
 def test_calls_fail_as_they_do_on_a_gpu(sources, tmp_path, capfd):
     """error_codes.txt was printed by an H200, with CUDA 13.0."""
     built = build(Recipe.parse([str(sources / "error_codes.cu")]), covered(), tmp_path)
-    report = execute(built, ["error_codes"], Settings(), Choices(gpus=1))
+    report = run_built(built, ["error_codes"], Settings(), Choices(gpus=1)).report
     assert capfd.readouterr().out.splitlines() == (sources / "error_codes.txt").read_text().splitlines()
     assert report.ok, report
 

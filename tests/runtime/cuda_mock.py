@@ -1,4 +1,4 @@
-"""A stand-in for NVIDIA's driver and its bindings, with only calls that CUDA 12.0 has. It runs no kernel.
+"""A mock of NVIDIA's driver and its bindings, with only calls that CUDA 12.0 has. It runs no kernel.
 
 Its memory is the host's. It refuses the code that a real driver would, and records the rest.
 """

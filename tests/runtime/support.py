@@ -1,4 +1,4 @@
-"""Kernels and stand-in arrays that the runtime's tests share."""
+"""Kernels and mock arrays that the runtime's tests share."""
 
 import os
 import subprocess

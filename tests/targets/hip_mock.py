@@ -1,6 +1,6 @@
-"""A stand-in for hip-python's `hip.hip` with two GPUs, whose memory is the host's.
+"""A mock of hip-python's `hip.hip` with two GPUs, whose memory is the host's.
 
-It keeps HIP's habits where they could trip the runtime: a current device and a last error for the caller,
+It imitates what in HIP could expose a fault in the runtime: a current device and a last error,
 parameters read at the launch, and kernels that run only later.
 """
 

@@ -228,6 +228,6 @@ def checking(
         diversion = Diversion(
             checks, dataclasses.replace(settings, progress=progress), follow_device=target is None
         )
-        bypasses = catching_bypasses(note_unchecked, hears_stand_in=False, target=settings.target)
+        bypasses = catching_bypasses(note_unchecked, hears_simulated_gpus=False, target=settings.target)
         with diversion.active(), bypasses:
             yield checks

@@ -91,7 +91,7 @@ _LAUNCHERS = {
 
 class _Listener(NamedTuple):
     tell: Callable[[str], None]
-    hears_stand_in: bool
+    hears_simulated_gpus: bool
     amd_chip: str | None
     """The AMD target for which Triton's kernels are compiled, whatever GPU their tensors are on."""
 
@@ -100,13 +100,13 @@ _listeners: list[_Listener] = []
 
 
 @contextlib.contextmanager
-def catching_bypasses(tell: Callable[[str], None], hears_stand_in: bool, target: str) -> Iterator[None]:
+def catching_bypasses(tell: Callable[[str], None], hears_simulated_gpus: bool, target: str) -> Iterator[None]:
     """Divert each such launch as one of gpusync's own, or give `tell` a sentence on why it ran unchecked.
 
-    For a caller that `hears_stand_in`, launches on stand-in GPUs are left alone. This imports no library.
+    With `hears_simulated_gpus`, launches on simulated GPUs are left alone. This imports no library.
     """
     _watch_launchers()
-    _listeners.append(listener := _Listener(tell, hears_stand_in, target if is_amd(target) else None))
+    _listeners.append(listener := _Listener(tell, hears_simulated_gpus, target if is_amd(target) else None))
     try:
         yield
     finally:
@@ -132,11 +132,11 @@ def _watch(module: ModuleType) -> None:
         own = functools.partial(launch, *args, **keywords)
         if not _listeners or not (kernel := launcher.kernel(*args, **keywords)):
             return own()
-        tell, hears_stand_in, amd_chip = _listeners[-1]
+        tell, hears_simulated_gpus, amd_chip = _listeners[-1]
         if isinstance(launcher.plan, str):
             reason = f"{launcher.plan}; turn that off"
         elif (
-            hears_stand_in
+            hears_simulated_gpus
             and discovery.has_simulated_gpus
             and not (amd_chip and launcher.plan is _triton_plan)
         ):

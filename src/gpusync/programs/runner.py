@@ -55,7 +55,7 @@ def run_program(recipe: Recipe, arguments: Sequence[str], settings: Settings, ch
         if settings.progress:
             settings.progress("", 1)
         command = [str(recipe.sources[0].with_suffix("")), *arguments]
-        return _run_built(built, command, settings, choices)
+        return run_built(built, command, settings, choices)
 
 
 def run_binary(command: Sequence[str], gpu: str | None, settings: Settings, choices: Choices) -> Ran:
@@ -72,12 +72,8 @@ def run_binary(command: Sequence[str], gpu: str | None, settings: Settings, choi
         return _Run(library, None, gpu, settings, choices).of(start)
 
 
-def execute(built: Built, command: Sequence[str], settings: Settings, choices: Choices) -> Report:
+def run_built(built: Built, command: Sequence[str], settings: Settings, choices: Choices) -> Ran:
     """`command` starts with the name that the program is told it has."""
-    return _run_built(built, command, settings, choices).report
-
-
-def _run_built(built: Built, command: Sequence[str], settings: Settings, choices: Choices) -> Ran:
     start = preloading(built.executable, command, choices.output_to_stderr)
     return _Run(built.glue, built, built.target, settings, choices).of(start)
 

@@ -76,8 +76,8 @@ class Supervision:
             # A test may expect a launch to be refused, but a script that hides a refusal is not clean.
             "reports_refusals": checks.stop_at is StopAt.FAILURE,
         }
-        self._mailbox = inherited or Mailbox.create(options)
-        self._options = inherited.options() if inherited else options
+        self._mailbox: Mailbox = inherited or Mailbox.create(options)
+        self._options: dict[str, Any] = inherited.options() if inherited else options
         self._diversion = Diversion(checks, settings, follow_device, seen)
         self._child: _Child | None = None
         self._threads, self._processes = PythonThreads(), PythonProcesses()
@@ -121,7 +121,7 @@ class Supervision:
             before_synchronize(functools.partial(self._synchronize)),
             catching_bypasses(
                 functools.partial(self._bypass),
-                hears_stand_in=True,
+                hears_simulated_gpus=True,
                 target=self._target,
             ),
         ):

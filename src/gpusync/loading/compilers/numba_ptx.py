@@ -74,5 +74,5 @@ def with_grid_sync(ptx: str) -> str:
     first = declarations.search(ptx)
     if not first:
         return ptx
-    stand_in = Path(__file__).with_name("grid_sync.ptx").read_text(encoding="ascii")
-    return ptx[: first.start()] + stand_in + declarations.sub("", ptx[first.start() :])
+    replacement = Path(__file__).with_name("grid_sync.ptx").read_text(encoding="ascii")
+    return ptx[: first.start()] + replacement + declarations.sub("", ptx[first.start() :])

@@ -115,13 +115,13 @@ def _conditionals(directives: list[Directive]) -> Iterator[list[range]]:
 def _without_macros(text: str) -> str:
     pieces, done = [], 0
     for suspect in _SUSPECT.finditer(text):
-        if suspect.start() >= done and (stand_in := _stand_in(text, suspect)):
-            pieces += [text[done : suspect.start()], stand_in]
-            done = suspect.start() + len(stand_in)
+        if suspect.start() >= done and (replacement := _replacement(text, suspect)):
+            pieces += [text[done : suspect.start()], replacement]
+            done = suspect.start() + len(replacement)
     return "".join(pieces) + text[done:]
 
 
-def _stand_in(text: str, suspect: re.Match[str]) -> str:
+def _replacement(text: str, suspect: re.Match[str]) -> str:
     """What the grammar reads in place of an attribute or a macro. Empty if it parses as a name or a call."""
     start, opening = suspect.span()
     end = closing_parenthesis(text, opening) if suspect["arguments"] else opening
