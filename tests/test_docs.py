@@ -141,7 +141,9 @@ def test_every_block_is_run_or_is_no_example(page):
             assert block.kind in RUN + NOT_RUN, f"{where} is never run"
         elif not FOUND_BY_TOOLS.fullmatch(Path(block.file_name).name):
             users = [each.text for each in blocks[number + 1 :] if each.kind in RUN or each.file_name]
-            assert any(Path(block.file_name).stem in text for text in users), f"{where} is never used"
+            path = Path(block.file_name)
+            uses = path.name, f"import {path.stem}", f"from {path.stem} "
+            assert any(use in text for use in uses for text in users), f"{where} is never used"
 
 
 def commands(script):
