@@ -222,6 +222,14 @@ def test_the_commands_that_are_not_run_are_real(page, pytestconfig):
             check_command(program, words, pytestconfig)
 
 
+def test_the_report_in_the_readme_is_the_one_that_the_tutorial_gets():
+    (quoted,) = (block.text for block in manual.blocks(ROOT / "README.md") if block.kind == "text")
+    session = next(
+        block.text for block in manual.blocks(ROOT / "docs/tutorial.md") if block.kind == "console"
+    )
+    assert set(quoted.splitlines()) <= set(session.splitlines())
+
+
 @each_page
 def test_the_names_exist(page):
     names = re.findall(r"\bgs\.(\w+)", manual.prose(page))
