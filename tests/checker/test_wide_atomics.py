@@ -171,3 +171,22 @@ def test_float8_and_approximations_compute_as_on_the_cpu(blocks):
     quantise[blocks, 64](x, out, 1)
     assert report.ok and report.outputs[1].tobytes() == out.tobytes()
     assert [finding.kind for finding in gs.check(quantise[blocks, 64], x, out, 2).findings] == ["race"]
+
+
+BESIDE_A_PAIR = """
+    cells = flags.view(gs.int64)
+    if gs.block_id() == 0:
+        gs.atomic_cas(cells, 0, (0, 0), (1, 2))
+    else:
+        {wait}
+        gs.atomic_add(cells, {half}, 1)
+"""
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_an_atomic_on_half_of_a_pair_races_unless_it_is_ordered(half, tmp_path):
+    """Morally strong accesses must overlap completely (PTX ISA 8.7)."""
+    [finding] = check(written(tmp_path, BESIDE_A_PAIR.format(wait="", half=half))).findings
+    assert "give all the atomics on these bytes one size" in " ".join(str(finding).split())
+    wait = f"while not {LOAD_PAIR.format('', 'acquire')}: pass"
+    assert check(written(tmp_path, BESIDE_A_PAIR.format(wait=wait, half=half))).ok

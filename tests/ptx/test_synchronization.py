@@ -171,6 +171,23 @@ def test_a_128_bit_swap_is_one_step():
     assert not checked(body.replace("atom.", "atom.cta."), threads=8, blocks=2).ok
 
 
+@pytest.mark.parametrize(
+    ("store", "load", "ok"),
+    [
+        ("st.relaxed.gpu.b128 [out], pair", "ld.relaxed.gpu.b64 %d1, [out+8]", False),
+        ("st.relaxed.gpu.b128 [out], pair", "ld.relaxed.gpu.v2.b64 {%d1, %d2}, [out]", False),
+        ("st.relaxed.gpu.b128 [out], pair", "ld.volatile.b128 pair, [out]", True),
+        ("st.relaxed.gpu.v2.b64 [out], {1, 2}", "ld.relaxed.gpu.b64 %d1, [out+8]", True),
+        ("st.volatile.v2.b64 [out], {1, 2}", "ld.relaxed.gpu.b64 %d1, [out+8]", True),
+    ],
+)
+def test_128_bits_are_one_access_and_a_vector_is_one_for_each_element(store, load, ok):
+    body = f""".reg .b128 pair; mov.b64 %d1, 1; mov.b128 pair, {{%d1, %d1}};
+    mov.u32 %r1, %ctaid.x; setp.eq.u32 %p1, %r1, 0; @%p1 {store}; @!%p1 {load};"""
+    report = checked(body, threads=1, blocks=2)
+    assert report.ok == ok, str(report)
+
+
 MESSAGE = """mov.u32 %r1, %ctaid.x; setp.eq.u32 %p1, %r1, 0; @!%p1 bra reader;
 st.global.b32 [in], 7; {release}; ret;
 reader: {acquire}; setp.eq.u32 %p2, %r2, 0; @%p2 bra reader; {then}; ld.global.b32 %r3, [in];

@@ -20,15 +20,14 @@ from gpusync.checker.run.events import Event
 from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.world.tasks import KernelTask, ScriptTask, Task, predecessors
 from gpusync.checker.run.world.threads import ThreadId
-from gpusync.ir.attributes import AccessKind
 from gpusync.ir.types import Agent, Order, Scope, Space
 
 Events = int
 """A set of events."""
 Group = tuple[int, ...]
 """The threads within some scope of one thread, as `ThreadId.group` names them."""
-Location = tuple[int, int]
-"""An address and a size."""
+Location = tuple[int, int, bool]
+"""An address, a size, and whether the access is half of a 128-bit atomic."""
 
 _READS, _WRITES = (EventKind.READ, EventKind.UPDATE), (EventKind.WRITE, EventKind.UPDATE)
 _NEVER_ACQUIRE = (SiteKind.ATOMIC_STORE, SiteKind.REDUCTION, SiteKind.CLUSTER_ARRIVE)
@@ -44,7 +43,7 @@ def is_write(event: Event) -> bool:
 
 
 def location(access: Event) -> Location:
-    return access.address, access.size
+    return access.address, access.size, access.site.is_pair
 
 
 def space_of(access: Event) -> Space:
@@ -79,8 +78,7 @@ def orders_space(site: Site, space: Space, signal: Space = Space.GENERIC) -> boo
 
 def in_wave_order(a: Event, b: Event) -> bool:
     """In lockstep, the volatile accesses of one wave take effect in the order in which it makes them."""
-    accesses = a.site.instruction, b.site.instruction
-    are_volatile = all(each.attribute is AccessKind.VOLATILE and not each.is_one_space for each in accesses)
+    are_volatile = all(site.is_volatile and not site.instruction.is_one_space for site in (a.site, b.site))
     return are_volatile and a.thread.distance(b.thread) <= Scope.WARP
 
 

@@ -131,6 +131,8 @@ class AccessKind(Attribute):
 
     VOLATILE = "volatile"
     """The source has a volatile access. A wave in lockstep makes such accesses in program order."""
+    ELEMENTWISE = "elementwise"
+    """The atomic access is to a vector, and each element is an access of its own, as in a volatile one."""
     NONCOHERENT = "noncoherent"
     """The load is `ld.global.nc`, which need not see any write that is made during the launch."""
     MBARRIER = "mbarrier"

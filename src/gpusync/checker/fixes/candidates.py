@@ -168,7 +168,7 @@ def _atomic_update(subject: Subject, race: Race) -> Iterator[Fix]:
 
 
 def _two_barriers(subject: Subject, race: Race) -> Iterator[Fix]:
-    """Propose two barriers, for a loop that fills a tile and reads it: each access must wait for the other."""
+    """Propose two barriers, for a loop that fills and reads a tile: each access must wait for the other."""
     level, sites = race.distance, (race.first.site, race.second.site)
     if Scope.THREAD < level <= Scope.BLOCK and sites[0].span.user[:2] != sites[1].span.user[:2]:
         space, pairs_of_sites = race.place.space, (sites, sites[::-1])
@@ -218,7 +218,7 @@ def _explanations(subject: Subject, run: Run, fault: Fault) -> Iterator[Gaps]:
             yield from _barriers_on_other_memory(subject, run, fault)
             yield from _barriers(fault)
             return
-        are_atomic = all(site.is_strong for site in sites) and sites[0].size == sites[1].size
+        are_atomic = all(site.is_strong for site in sites) and sites[0].atomic_size == sites[1].atomic_size
         if are_atomic and fault.reason is Reason.RACE:
             narrow = {site.index: site for site in sites if site.scope < level}
             yield tuple(Gap(Missing.SCOPE, site, level) for site in narrow.values())

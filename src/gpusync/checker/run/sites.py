@@ -9,7 +9,7 @@ from gpusync.ir.attributes import AccessKind, AtomicOp, BarrierHalf, BarrierKind
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Constant, Instruction, Value
 from gpusync.ir.source import OPENCL, Span
-from gpusync.ir.types import Order, Pointer, Scope, Space, uint32
+from gpusync.ir.types import Order, Pointer, Scope, Space, uint32, uint64
 
 KINDS = {
     **{op: SiteKind.LANE_OPERATION for op in Op if op.effect is Effect.CONVERGENT},
@@ -85,6 +85,21 @@ class Site:
         return SiteKind.ATOMIC_LOAD <= self.kind <= SiteKind.CAS
 
     @property
+    def is_volatile(self) -> bool:
+        return self.instruction.attribute is AccessKind.VOLATILE
+
+    @property
+    def is_pair(self) -> bool:
+        """Whether the site is one 128-bit atomic. Any other vector is atomic only element by element."""
+        is_whole = self.is_strong and self.instruction.attribute in (None, AtomicOp.EXCHANGE)
+        return is_whole and self.size == uint64.size and len(accessed_values(self.instruction)) == 2
+
+    @property
+    def atomic_size(self) -> int:
+        """The bytes that a strong access treats as one. Only accesses of one size are morally strong."""
+        return 2 * self.size if self.is_pair else self.size
+
+    @property
     def is_bare(self) -> bool:
         """Whether threads meet here, and only their fences order their accesses."""
         return self.instruction.op in (Op.BARE_BARRIER, Op.SYNC_WAVE) and self.order is Order.RELAXED
@@ -112,6 +127,11 @@ class Site:
 
 def is_mbarrier(instruction: Instruction) -> bool:
     return instruction.attribute in (AccessKind.MBARRIER, AtomicOp.MBARRIER)
+
+
+def invalidates(store: Instruction) -> bool:
+    """Whether this store to an mbarrier is `mbarrier.inval`, as opposed to `mbarrier.init`."""
+    return store.operands[1] == Constant(uint64, 0)
 
 
 def may_discard(store: Instruction) -> bool:

@@ -16,7 +16,6 @@ from dataclasses import replace
 from gpusync.checker.engine.state.codes import SiteKind
 from gpusync.checker.reference import BaseCausalityOrder, Events, FenceOrder, is_write
 from gpusync.checker.run.events import Event
-from gpusync.checker.run.sites import Site, accessed_values
 from gpusync.checker.run.world.tasks import Task
 from gpusync.ir.attributes import Attribute
 from gpusync.ir.types import Order, Scope, Space
@@ -97,10 +96,6 @@ class Ordering:
 def _words(events: list[Event]) -> dict[int, int]:
     """The word at each atomic's address. A 128-bit pair is one word, unless a half is accessed by itself."""
     strong = [event for event in events if event.site.is_strong]
-    split = {event.address & -_PAIR_BYTES for event in strong if not _is_pair(event.site)}
+    split = {event.address & -_PAIR_BYTES for event in strong if not event.site.is_pair}
     starts = {event.address: event.address & -_PAIR_BYTES for event in strong}
     return {address: address if start in split else start for address, start in starts.items()}
-
-
-def _is_pair(site: Site) -> bool:
-    return site.size == _PAIR_BYTES // 2 and len(accessed_values(site.instruction)) == 2

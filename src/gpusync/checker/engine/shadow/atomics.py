@@ -98,9 +98,9 @@ def location_of(thread: Thread, site: Site, cells: Cell) -> Location:
     world, address = thread.world, thread.accessed
     for word in range(1 + (site.size > WORD)):
         tallies.expand(thread, site, cells[word], address + u64(word * WORD))
-    location = locations.find(world, cells, address, site.size, site.is_async_proxy)
+    location = locations.find(world, cells, address, site.size, site.is_async_proxy, site.is_pair)
     if not location:
-        location = locations.create(world, address, site.size, site.is_async_proxy)
+        location = locations.create(world, address, site.size, site.is_async_proxy, site.is_pair)
         for word in range(1 + (site.size > WORD)):
             locations.enlist(world, cells[word], address + u64(word * WORD), location)
     return location

@@ -42,19 +42,23 @@ def following(location: Location, word: U64) -> Location:
 
 
 @function
-def find(world: World, cell: Cell, address: U64, size: U8, is_async_proxy: Bool) -> Location:
+def find(world: World, cell: Cell, address: U64, size: U8, is_async_proxy: Bool, is_pair: Bool) -> Location:
     location = first_location(world, cell)
     while location and (
-        location.start != address or location.size != size or location.is_async_proxy != is_async_proxy
+        location.start != address
+        or location.size != size
+        or location.is_async_proxy != is_async_proxy
+        or location.is_pair != is_pair
     ):
         location = following(location, address)
     return location
 
 
 @function
-def create(world: World, start: U64, size: U8, is_async_proxy: Bool) -> Location:
+def create(world: World, start: U64, size: U8, is_async_proxy: Bool, is_pair: Bool) -> Location:
     location = Location.at(new(world, world.locations, Location))
-    location.start, location.size, location.is_async_proxy = start, size, is_async_proxy
+    location.start, location.size = start, size
+    location.is_async_proxy, location.is_pair = is_async_proxy, is_pair
     location.first_user, location.narrowest, location.widest = NOBODY, Scope.SYSTEM, Scope.SYSTEM
     return location
 

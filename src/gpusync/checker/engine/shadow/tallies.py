@@ -98,7 +98,7 @@ def expand(thread: Thread, site: Site, cell: Cell, word: U64) -> None:
 def _expand(thread: Thread, site: Site, cell: Cell, start: U64) -> None:
     world, tally = thread.world, Tally.at(cell.address)
     value = peek(host_address(thread, site.region, start), WORD)
-    location, older = locations.create(world, start, WORD, False), Write.at(0)
+    location, older = locations.create(world, start, WORD, False, False), Write.at(0)
     if world.readable_writes > 1 and not world.is_live:
         location.is_cut_short, older = True, modification_order.insert(world, location, older, 0)
     write = modification_order.insert(world, location, older, value)

@@ -91,6 +91,8 @@ class Site(Struct):
     """Whether the access needs a fence of its own, as those to tensor maps and tensor memory do too."""
     reads_map: Bool
     is_mbarrier: Bool
+    is_pair: Bool
+    """Whether this is a 128-bit atomic, which the engine makes as two accesses of 64 bits in one step."""
     update: U8
     number: U8
     straying: U8

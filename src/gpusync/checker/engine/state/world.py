@@ -72,6 +72,8 @@ class Location(Struct):
     first_user: U32
     size: U8
     is_async_proxy: Bool
+    is_pair: Bool
+    """Whether this is half of a 128-bit atomic. The 64-bit atomics on the same bytes are another location."""
     links_blocks: Bool
     """Whether threads of different blocks have communicated through this location."""
     has_store: Bool

@@ -58,7 +58,7 @@ def _find(thread: Thread, address: U64) -> Mbarrier:
     region = private_region(thread.grid, address)
     if region.area != Area.SHARED or address - region.start >= region.size or address % SIZE:
         return Mbarrier.at(0)
-    location = locations.find(thread.world, cell_at(thread, region, address), address, SIZE, False)
+    location = locations.find(thread.world, cell_at(thread, region, address), address, SIZE, False, False)
     return location.mbarrier if location else Mbarrier.at(0)
 
 

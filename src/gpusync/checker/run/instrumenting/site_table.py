@@ -10,7 +10,7 @@ import numpy as np
 
 from gpusync.checker.engine.state import tables
 from gpusync.checker.engine.state.codes import Area, Change, Number, Queue, Role, SiteKind, Update, Use
-from gpusync.checker.run.sites import Site, accessed_values, is_mbarrier
+from gpusync.checker.run.sites import Site, accessed_values, invalidates, is_mbarrier
 from gpusync.ir.attributes import (
     AccessKind,
     Alignment,
@@ -141,8 +141,7 @@ def _describe(site: Site, record: Any) -> None:
         record.role = Role.OTHER
     record.is_bare, record.is_one_space = site.is_bare, site.is_one_space
     if site.kind is SiteKind.STORE and is_mbarrier(instruction):
-        word = instruction.operands[1]
-        record.role = Role.OTHER if word == Constant(word.type, 0) else Role.INITIALISATION
+        record.role = Role.OTHER if invalidates(instruction) else Role.INITIALISATION
     is_named = instruction.op is Op.NAMED_BARRIER
     record.is_aligned = not is_named or instruction.operands[3] != Constant(bool_, False)
     if site.kind in (SiteKind.CLUSTER_ARRIVE, SiteKind.CLUSTER_WAIT):
@@ -152,10 +151,8 @@ def _describe(site: Site, record: Any) -> None:
         record.agent = agent
         record.queue = Queue.BULK_READS if agent is Agent.BULK_GROUPED and is_read else QUEUES[agent]
     if site.is_access:
-        record.is_mbarrier, record.reads_map = (
-            is_mbarrier(instruction),
-            instruction.attribute is AccessKind.TENSOR_MAP,
-        )
+        record.is_mbarrier, record.is_pair = is_mbarrier(instruction), site.is_pair
+        record.reads_map = instruction.attribute is AccessKind.TENSOR_MAP
         record.is_async_proxy = agent >= Agent.BULK_TRACKED and not record.is_mbarrier
         values = accessed_values(instruction)
         record.extent = site.size * len(values)

@@ -47,7 +47,11 @@ def _strength(form: Form, size: int) -> dict[str, Any] | None:
     if size > 16:
         raise Unsupported(f"a strong access of {size} bytes")
     order, scope = form.choose(ORDERS, Order.RELAXED), form.choose(SCOPES, Scope.SYSTEM)
-    return {"order": order, "scope": scope, "attribute": AccessKind.VOLATILE if "volatile" in form else None}
+    kind = AccessKind.ELEMENTWISE if form.which(VECTORS) else None
+    # A `.b128` gets no kind, even if it is volatile, since it is one access (PTX ISA 8.2.4).
+    if "volatile" in form and form.type.size < 16:
+        kind = AccessKind.VOLATILE
+    return {"order": order, "scope": scope, "attribute": kind}
 
 
 def load_vector(
