@@ -8,7 +8,7 @@ import pytest
 
 import gpusync as gs
 from gpusync.checker.run import schedules
-from gpusync.checker.run.passes.driver import Options
+from gpusync.checker.run.passes.options import Options
 from gpusync.checker.run.runs import execute
 from tests.engine.support import every_run, subject_of, zeros
 

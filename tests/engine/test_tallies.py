@@ -8,7 +8,8 @@ import pytest
 
 import gpusync as gs
 from gpusync.checker.run import Schedule, run, schedules
-from gpusync.checker.run.passes.driver import Execution, Options
+from gpusync.checker.run.passes.driver import Execution
+from gpusync.checker.run.passes.options import Options
 from tests.engine.support import faults_of, subject_of, zeros
 
 ADD, TICKET, BLOCK_ADD, BARRIER, LOAD, STORE, POLL, SET, MAX, WARP_ADD, FENCE = range(11)

@@ -8,7 +8,8 @@ from gpusync.checker.engine.state.world import Grid
 from gpusync.checker.run import Schedule, explore, run
 from gpusync.checker.run.passes import driver
 from gpusync.checker.run.passes.decoding import decode_run
-from gpusync.checker.run.passes.driver import GRID_WINDOW, SMALL_ALLOCATION, Options
+from gpusync.checker.run.passes.driver import GRID_WINDOW, SMALL_ALLOCATION
+from gpusync.checker.run.passes.options import Options
 from gpusync.checker.run.results import Race
 from gpusync.checker.run.runs import execute
 from gpusync.ir.ops import Op

@@ -11,7 +11,8 @@ import numpy as np
 
 from gpusync.checker.engine.state.codes import HOST, CommandKind
 from gpusync.checker.run import Subject
-from gpusync.checker.run.passes.driver import Execution, Options
+from gpusync.checker.run.passes.driver import Execution
+from gpusync.checker.run.passes.options import Options
 from gpusync.checker.run.schedules import Schedule
 from gpusync.checker.run.world.layout import Layout
 from gpusync.checker.run.world.memory import Allocation, Label

@@ -17,7 +17,7 @@ from gpusync.checker.inspection import Inspection, JointInspection
 from gpusync.checker.report.progress import terminal_progress
 from gpusync.checker.report.report import Report
 from gpusync.checker.run.subject import PlacedLaunch
-from gpusync.checker.settings import DEFAULT_TARGET, Progress, Settings
+from gpusync.checker.settings import DEFAULT_TARGET, Settings
 from gpusync.checker.tuning.evidence import Evidence
 from gpusync.checker.tuning.result import Tuning
 from gpusync.checker.tuning.search import tune_launches
@@ -26,6 +26,7 @@ from gpusync.runtime.launch.launch import Launch
 from gpusync.runtime.room import why_no_room
 
 _TOGETHER = 'gs.check_together(gs.on(0, first[grid, block], x), gs.on("host", second[grid, block], x))'
+_OPTIONS = ("target", "resident", "seed", "schedules", "strict", "max_steps")
 _DEFAULT: Any = ...
 """Stands for an option that was not given, since a kernel of the user's may take any value, None included."""
 
@@ -44,29 +45,28 @@ def _launch_of(launch: Launch | Any, caller: str, target: str) -> Launch:
     return launch
 
 
-def _inspection(
-    launch: Launch | Any,
-    args: tuple[Any, ...],
-    keywords: dict[str, Any],
-    caller: str,
-    progress: Progress | None,
-    **options: Any,
-) -> tuple[Inspection, list[str]]:
-    """Build the inspection of one launch.
+@contextlib.contextmanager
+def _inspecting(
+    launch: Launch | Any, args: tuple[Any, ...], keywords: dict[str, Any], caller: str, *options: Any
+) -> Iterator[tuple[Inspection, list[str]]]:
+    """Build the inspection of one launch, and show its progress. `options` are in the order of `_OPTIONS`.
 
     An option goes to the kernel if that has a parameter of the same name which `args` do not fill. The result
     has a note on each such option.
     """
-    given = {name: value for name, value in options.items() if value is not _DEFAULT}
-    awaited = _launch_of(launch, caller, DEFAULT_TARGET).kernel.parameter_names[len(args) :] if given else []
-    own = {name: given.pop(name) for name in awaited if name in given}
-    settings = Settings(progress=progress, is_strict=bool(given.pop("strict", False)), **given)
-    plan = _launch_of(launch, caller, settings.target).plan_for(settings.target, args, keywords | own)
-    notes = [
-        f"`{name}` went to the kernel's own parameter; for gs.{caller}'s, give the kernel's by position"
-        for name in own
-    ]
-    return Inspection(plan, settings), notes
+    with delaying_forks(), terminal_progress() as progress:
+        given = {name: value for name, value in zip(_OPTIONS, options, strict=True) if value is not _DEFAULT}
+        awaited = (
+            _launch_of(launch, caller, DEFAULT_TARGET).kernel.parameter_names[len(args) :] if given else []
+        )
+        own = {name: given.pop(name) for name in awaited if name in given}
+        settings = Settings(progress=progress, is_strict=bool(given.pop("strict", False)), **given)
+        notes = [
+            f"`{name}` went to the kernel's own parameter; for gs.{caller}'s, give the kernel's by position"
+            for name in own
+        ]
+        plan = _launch_of(launch, caller, settings.target).plan_for(settings.target, args, keywords | own)
+        yield Inspection(plan, settings), notes
 
 
 def check(
@@ -89,15 +89,12 @@ def check(
     `max_steps` is how many steps a run may take with no thread ending, before it is inconclusive.
     Other keywords go to the kernel, and so does any of these for which it has a parameter left.
     """
-    options = {"target": target, "resident": resident, "seed": seed, "schedules": schedules, "strict": strict}
+    options = target, resident, seed, schedules, strict, max_steps
     try:
-        with delaying_forks(), terminal_progress() as progress:
-            inspection, notes = _inspection(
-                launch, args, keywords, "check", progress, **options, max_steps=max_steps
-            )
+        with _inspecting(launch, args, keywords, "check", *options) as (inspection, notes):
             report = inspection.report
     except MemoryError as error:
-        return Report([], [], [], limit=why_no_room(error))
+        return Report.unfinished(why_no_room(error))
     return dataclasses.replace(report, notes=(*report.notes, *notes)) if notes else report
 
 
@@ -155,7 +152,7 @@ def check_together(
         with delaying_forks(), terminal_progress() as progress:
             report = JointInspection(placed, dataclasses.replace(settings, progress=progress)).report
     except MemoryError as error:
-        return Report([], [], [], limit=why_no_room(error))
+        return Report.unfinished(why_no_room(error))
     if len(launches) == 1 and len(placed) > 1:
         return dataclasses.replace(report, notes=("a list is one stream, so its launches ran in turn",))
     return report
@@ -188,11 +185,8 @@ def tune(
 
     It takes what `check` takes, changes no file, and leaves alone what the launch does not exercise.
     """
-    options = {"target": target, "resident": resident, "seed": seed, "schedules": schedules, "strict": strict}
-    with delaying_forks(), terminal_progress() as progress:
-        inspection, notes = _inspection(
-            launch, args, keywords, "tune", progress, **options, max_steps=max_steps
-        )
+    options = target, resident, seed, schedules, strict, max_steps
+    with _inspecting(launch, args, keywords, "tune", *options) as (inspection, notes):
         for note in notes:
             warnings.warn(note, stacklevel=2)
         return tune_launches([Evidence(inspection)])
@@ -221,7 +215,7 @@ def checking(
     )
 
     def note_unchecked(sentence: str) -> None:
-        checks.reports.append(Report([], [], [], limit=sentence))
+        checks.reports.append(Report.unfinished(sentence))
         warnings.warn(sentence, InconclusiveWarning, stacklevel=3)
 
     with terminal_progress() as progress:

@@ -57,6 +57,8 @@ class _Launcher(NamedTuple):
 
     For an interpreter or a simulator, it is words that say where the kernel runs.
     """
+    builds_for_amd: bool = False
+    """Whether `plan` compiles the kernel for the listener's `amd_chip`, if there is one."""
 
 
 _LAUNCHERS = {
@@ -66,12 +68,7 @@ _LAUNCHERS = {
         lambda executor, /, *_, **__: executor.fn.__name__,
         "in Triton's interpreter (TRITON_INTERPRET)",
     ),
-    "triton.runtime.jit": _Launcher(
-        "JITFunction",
-        "run",
-        _triton_kernel,
-        _triton_plan,
-    ),
+    "triton.runtime.jit": _Launcher("JITFunction", "run", _triton_kernel, _triton_plan, builds_for_amd=True),
     "numba.cuda.simulator.kernel": _Launcher(
         "FakeCUDAKernel",
         "__call__",
@@ -95,6 +92,11 @@ class _Listener(NamedTuple):
     amd_chip: str | None
     """The AMD target for which Triton's kernels are compiled, whatever GPU their tensors are on."""
 
+    def hears_of(self, launcher: _Launcher) -> bool:
+        """Whether a simulated GPU passes the launch on. It would get NVIDIA's build, never AMD's."""
+        is_for_amd = self.amd_chip and launcher.builds_for_amd
+        return self.hears_simulated_gpus and discovery.has_simulated_gpus and not is_for_amd
+
 
 _listeners: list[_Listener] = []
 
@@ -103,7 +105,8 @@ _listeners: list[_Listener] = []
 def catching_bypasses(tell: Callable[[str], None], hears_simulated_gpus: bool, target: str) -> Iterator[None]:
     """Divert each such launch as one of gpusync's own, or give `tell` a sentence on why it ran unchecked.
 
-    With `hears_simulated_gpus`, launches on simulated GPUs are left alone. This imports no library.
+    A caller that `hears_simulated_gpus` learns of their launches anyway, so those are left alone. This
+    imports no library.
     """
     _watch_launchers()
     _listeners.append(listener := _Listener(tell, hears_simulated_gpus, target if is_amd(target) else None))
@@ -132,14 +135,10 @@ def _watch(module: ModuleType) -> None:
         own = functools.partial(launch, *args, **keywords)
         if not _listeners or not (kernel := launcher.kernel(*args, **keywords)):
             return own()
-        tell, hears_simulated_gpus, amd_chip = _listeners[-1]
+        listener = _listeners[-1]
         if isinstance(launcher.plan, str):
             reason = f"{launcher.plan}; turn that off"
-        elif (
-            hears_simulated_gpus
-            and discovery.has_simulated_gpus
-            and not (amd_chip and launcher.plan is _triton_plan)
-        ):
+        elif listener.hears_of(launcher):
             return own()
         else:
             try:
@@ -150,7 +149,7 @@ def _watch(module: ModuleType) -> None:
             else:
                 return _started_by(plan, own) if is_on_gpu else start(plan)
         result = own()
-        tell(f"{kernel} ran unchecked, {reason}")
+        listener.tell(f"{kernel} ran unchecked, {reason}")
         return result
 
     # CuPy's class is an extension type, and offers no other way to see its calls.

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gpusync.checker.checks import Checks, StopAt
 from gpusync.checker.held import Group, Member, ended_in, placed, stalled_run
-from gpusync.checker.inspection import Inspection, JointInspection
+from gpusync.checker.inspection import Inspection, JointInspection, own_target
 from gpusync.checker.python_threads import PythonThreads, Standstill
 from gpusync.checker.report.report import CheckError, Report
 from gpusync.checker.settings import DEFAULT_TARGET, Settings
@@ -161,7 +161,7 @@ class Diversion:
         try:
             self._admit(member)
         except MemoryError as error:
-            self._checks.reports.append(report := Report([], [], [], limit=why_no_room(error)))
+            self._checks.reports.append(report := Report.unfinished(why_no_room(error)))
             self._stop([member], report)
         finally:
             if self._settings.progress:
@@ -214,8 +214,8 @@ class Diversion:
             return self._settings
         device = max((member.plan.device for member in members), key=lambda device: device.is_gpu)
         target = device.target.name if device.is_gpu else _TARGET_FOR_LANES[device.lanes]
-        own = (member.plan.call.variant.own_target for member in members)
-        return dataclasses.replace(self._settings, target=next(filter(None, own), target))
+        own = own_target(member.plan for member in members)
+        return dataclasses.replace(self._settings, target=own or target)
 
     def _settle(self, members: list[Member], inspection: JointInspection, replaced: list[Group]) -> None:
         """Judge these launches, or hold them as a group in place of the groups that they came from."""
@@ -333,7 +333,7 @@ class Diversion:
 
     def _give_up(self, group: Group, reason: str) -> None:
         name = next(member.plan.launch.kernel.name for member in group.members if not member.has_ended)
-        report = Report([], [], [], limit=f"{name} hangs unless another launch comes, and {reason}")
+        report = Report.unfinished(f"{name} hangs unless another launch comes, and {reason}")
         self._checks.reports.append(report)
         self._groups.remove(group)
         self._stop(group.members, report)

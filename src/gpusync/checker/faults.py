@@ -12,6 +12,7 @@ from gpusync.checker.run.results import (
     Failure,
     Fault,
     Hang,
+    Inconclusive,
     MbarrierFault,
     Race,
     Step,
@@ -19,14 +20,13 @@ from gpusync.checker.run.results import (
     UnsetUse,
     Waiting,
 )
-from gpusync.checker.run.sites import Site, is_mbarrier
+from gpusync.checker.run.sites import Site, invalidates, is_mbarrier
 from gpusync.checker.run.world.memory import Place
 from gpusync.checker.run.world.tasks import KernelTask
-from gpusync.checker.source import written_at
+from gpusync.checker.source import Location, written_at
 from gpusync.ir.attributes import AccessKind
 from gpusync.ir.ops import Op
-from gpusync.ir.program import Constant, Instruction, Program
-from gpusync.ir.types import uint64
+from gpusync.ir.program import Program
 
 MBARRIER_BYTES = 8
 MOST_MBARRIERS = 64
@@ -72,8 +72,13 @@ def initialises(fault: Fault) -> bool:
     )
 
 
-def invalidates(store: Instruction) -> bool:
-    return store.operands[1] == Constant(uint64, 0)
+def describe_stop(stop: Inconclusive | Fault) -> str:
+    """Say which limit or fault ended a run before its kernel did, and where."""
+    if isinstance(stop, Inconclusive):
+        why, site = stop.message, stop.site
+    else:
+        why, site = f"a fault of the kind `{stop.kind}` stops it", steps_of(stop)[0].site
+    return f"{why} (at {Location.of(site.span)})" if site else why
 
 
 def is_outside_lifetime(fault: Fault) -> bool:

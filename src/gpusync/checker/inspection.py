@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gpusync.checker.engine.state.codes import Reason, SiteKind
-from gpusync.checker.faults import identity, steps_of
+from gpusync.checker.faults import describe_stop, identity, steps_of
 from gpusync.checker.optimising import Optimising
 from gpusync.checker.outputs import with_arrays
 from gpusync.checker.report.conventions import CONVENTIONS
@@ -183,7 +183,7 @@ class SubjectInspection:
         exploration, subject = self.exploration, self.subject
         limit = self.second_build.limit
         if stop := exploration.inconclusive:
-            limit = stop.message + (f" (at {Location.of(stop.site.span)})" if stop.site else "")
+            limit = describe_stop(stop)
         finished = not (exploration.failing or self.second_build.exploration.failing or limit)
         one_was_enough = len(exploration.runs) == 1 < self.most_schedules and self.settings.schedules is None
         one_was_enough |= exploration.runs[0].is_swept
@@ -249,17 +249,21 @@ class SubjectInspection:
         return ()
 
 
+def own_target(plans: Iterable[Plan]) -> str | None:
+    """The AMD chip that the code was compiled for, if any. It is checked for that chip, not the default."""
+    return next(filter(None, (plan.call.variant.own_target for plan in plans)), None)
+
+
 def _target_for(plans: Sequence[Plan], asked: str) -> str:
-    """Code that was compiled for an AMD chip is checked for it, whichever NVIDIA GPU is the default."""
+    """Choose the target, and refuse code that was compiled for another AMD chip."""
+    target = asked if "lockstep" in rules_for(asked).traits.features else own_target(plans) or asked
     for plan in plans:
-        if own := plan.call.variant.own_target:
-            if asked != own and "lockstep" in rules_for(asked).traits.features:
-                name = plan.launch.kernel.name
-                raise LaunchError(
-                    f"{name} was compiled for {own}; to check it for {asked}, load it with arch={asked!r}"
-                )
-            asked = own
-    return asked
+        if (own := plan.call.variant.own_target) and own != target:
+            name = plan.launch.kernel.name
+            raise LaunchError(
+                f"{name} was compiled for {own}; to check it for {target}, load it with arch={target!r}"
+            )
+    return target
 
 
 class JointInspection(SubjectInspection):

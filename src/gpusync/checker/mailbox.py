@@ -112,7 +112,7 @@ def _unfinished(markers: list[Path], how: str) -> Iterator[Report]:
         with contextlib.suppress(FileNotFoundError):
             kernel = path.read_text(encoding="utf-8")
             path.unlink()
-            yield Report([], [], [], limit=f"a child process {how} in the middle of a launch of {kernel}")
+            yield Report.unfinished(f"a child process {how} in the middle of a launch of {kernel}")
 
 
 def _is_locked(path: Path) -> bool:

@@ -11,13 +11,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gpusync.checker.faults import steps_of
+from gpusync.checker.faults import describe_stop
 from gpusync.checker.report.findings import Finding
 from gpusync.checker.run import Exploration, Subject
 from gpusync.checker.run.results import SURVIVED, Fault, Hang
-from gpusync.checker.source import Location
 from gpusync.ir.lockstep import rounds_with
-from gpusync.ir.ops import Op
+from gpusync.ir.ops import ATOMIC_READS, ATOMIC_WRITES
 from gpusync.ir.program import Program
 from gpusync.ir.source import CompileError
 from gpusync.loading.edited.files import OPTIMISED, CannotRecompileError
@@ -25,8 +24,6 @@ from gpusync.loading.edited.files import OPTIMISED, CannotRecompileError
 if TYPE_CHECKING:
     from gpusync.checker.fixes.search import Diagnosis, Explore, Ignore
 
-_READS = (Op.ATOMIC_LOAD, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
-_WRITES = (Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
 _NOTE = (
     "the code as written ends, but the optimised code (-O3) can hang: clang may move a lane's last round out "
     "of its loop, or make two `if`s the arms of one"
@@ -39,9 +36,11 @@ def may_wait_within_wave(program: Program) -> bool:
     """Whether a loop uses what an atomic or volatile access reads, and another such access writes."""
     used = {operand for step in program.instructions() for operand in step.operands}
     reads = {
-        step for step in program.instructions() if step.op in _READS and not used.isdisjoint(step.results)
+        step
+        for step in program.instructions()
+        if step.op in ATOMIC_READS and not used.isdisjoint(step.results)
     }
-    writes = {step.span for step in program.instructions() if step.op in _WRITES}
+    writes = {step.span for step in program.instructions() if step.op in ATOMIC_WRITES}
     # A compare-and-swap that only retries waits for nobody.
     polls = {read for read in reads if len(writes) > (read.span in writes)}
     return bool(polls and rounds_with(program, polls.__contains__))
@@ -54,9 +53,9 @@ def _adds_poll(diagnosis: Diagnosis) -> bool:
 
 
 class Optimising:
-    """The optimised build's part in one check, with the same face as `Unfolding`.
+    """The check of the optimised build, with the same interface as `Unfolding`.
 
-    The build has the fixes for the other faults, which may cure a hang or bring one out.
+    The build includes the fixes for the other faults, since they may remove a hang or expose one.
     """
 
     def __init__(
@@ -71,7 +70,7 @@ class Optimising:
         self.exploration = Exploration([], None)
         self.limit = ""
         self.shown: list[Diagnosis] = []
-        """Each hang."""
+        """Each hang of the optimised build, with no fix."""
         faults = [fault for run in checked.runs for fault in run.faults]
         if checked.inconclusive or any(fault.kind not in SURVIVED for fault in faults):
             return
@@ -97,22 +96,19 @@ class Optimising:
     def _look_for_hangs(self, subject: Subject, explore: Explore, ignores: Ignore, is_faulty: bool) -> None:
         from gpusync.checker.fixes.search import Diagnosis
 
-        def is_news(fault: Fault) -> bool:
-            """The optimiser may turn a race into any other hang."""
+        def is_wanted(fault: Fault) -> bool:
+            """In a kernel with a race, a hang between waves may only be a result of that race."""
             return isinstance(fault, Hang) and (fault.is_within_wave or not is_faulty)
 
-        exploration = explore(subject, None, lambda fault: not is_news(fault) or ignores(fault))
+        exploration = explore(subject, None, lambda fault: not is_wanted(fault) or ignores(fault))
         seen = [(fault, run) for run in exploration.runs for fault in run.faults]
-        stops = [fault for fault, _ in seen if fault.kind not in (*SURVIVED, Hang.kind)]
-        if stop := exploration.inconclusive:
-            at = f" (at {Location.of(stop.site.span)})" if stop.site else ""
-            self.limit = _UNCHECKED.format(stop.message + at)
-        elif stops:  # The threads that it stopped may be what the others wait for.
-            where = Location.of(steps_of(stops[0])[0].site.span)
-            self.limit = _UNCHECKED.format(f"a fault of the kind `{stops[0].kind}` stops it (at {where})")
+        # The threads that another fault has stopped may be what the others wait for.
+        stops = (fault for fault, _ in seen if fault.kind not in (*SURVIVED, Hang.kind))
+        if stop := exploration.inconclusive or next(stops, None):
+            self.limit = _UNCHECKED.format(describe_stop(stop))
         else:
             self.exploration = exploration
-            self.shown = [Diagnosis(fault, subject, run) for fault, run in seen if is_news(fault)]
+            self.shown = [Diagnosis(fault, subject, run) for fault, run in seen if is_wanted(fault)]
 
     def noted(self, finding: Finding, fault: Fault) -> Finding:
         if not any(fault is each.fault for each in self.shown):

@@ -1,6 +1,6 @@
 """Look for faults on the shared variables and stores that nvcc has optimised away, in a build that has them.
 
-The optimised build is what runs, so it is the judge of everything else.
+The optimised build is what runs, so every other fault is looked for in that one.
 """
 
 from __future__ import annotations
@@ -10,13 +10,12 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gpusync.checker.faults import steps_of
+from gpusync.checker.faults import describe_stop, steps_of
 from gpusync.checker.report.findings import Finding
 from gpusync.checker.run import Exploration, Subject
 from gpusync.checker.run.results import SURVIVED, BadAccess, Fault, Race, UnsetUse
 from gpusync.checker.run.world.tasks import KernelTask
-from gpusync.checker.source import Location
-from gpusync.ir.flow import reachable
+from gpusync.ir.flow import callees, with_callees
 from gpusync.ir.ops import Op
 from gpusync.ir.origins import LOADED, pointer_origins
 from gpusync.ir.program import Instruction
@@ -46,12 +45,7 @@ def _lost_stores(build: Unfolded) -> frozenset[tuple[str, int]]:
     steps = [
         each for each in program.instructions() if any(at[:2] in build.lines for at in each.span.stack())
     ]
-    callees = {
-        function: [each.callee for each in function.instructions() if each.callee]
-        for function in program.functions
-    }
-    called = reachable((each.callee for each in steps if each.callee), callees)
-    steps += (each for function in called for each in function.instructions())
+    steps = with_callees(steps, callees(program))
     own = {each for each in program.kernel.instructions() if not each.span.caller}
 
     def is_global(store: Instruction) -> bool:
@@ -63,7 +57,7 @@ def _lost_stores(build: Unfolded) -> frozenset[tuple[str, int]]:
 
 
 class Unfolding:
-    """The second build's part in one check. It has no `subject` if no kernel has lost anything."""
+    """The check of the build without optimisation. It has no `subject` if the optimiser removed nothing."""
 
     def __init__(self, first: Subject, checked: Exploration, explore: Explore, ignores: Ignore) -> None:
         self.notes: list[str] = []
@@ -101,7 +95,7 @@ class Unfolding:
         return with_programs(replace(first, tasks=tuple(tasks)), programs)
 
     def removed(self, fault: Fault) -> str:
-        """The lost variable or store that a fault is on, in words, or an empty string."""
+        """The removed variable or store that a fault is on, in words, or an empty string."""
         place = fault.place if isinstance(fault, Race | BadAccess | UnsetUse) else None
         build = self._builds.get(steps_of(fault)[0].thread.task)
         if place and build and place.space is Space.SHARED and place.name in build.lost:
@@ -113,7 +107,7 @@ class Unfolding:
 
     @property
     def shown(self) -> list[Diagnosis]:
-        """Each fault that a run had on what was lost, with no fix."""
+        """Each fault on a variable or a store that the optimiser removed, with no fix."""
         if not self.subject:
             return []
         from gpusync.checker.fixes.search import Diagnosis
@@ -127,22 +121,20 @@ class Unfolding:
 
     @property
     def limit(self) -> str:
-        """Why what was lost is not wholly checked, if it is not."""
+        """Why the removed variables and stores were not wholly checked, or an empty string."""
         if not self.subject or self.exploration.failing:
             return ""
         expected = {*SURVIVED, *(fault.kind for fault in self._first_faults)}
         faults = (fault for run in self.exploration.runs for fault in run.faults if not self.removed(fault))
-        if stop := self.exploration.inconclusive:
-            why, site = stop.message, stop.site
-        elif fault := next((each for each in faults if each.kind not in expected), None):
-            why, site = f"a fault of the kind `{fault.kind}` stops it", steps_of(fault)[0].site
-        else:
+        stop = self.exploration.inconclusive or next(
+            (each for each in faults if each.kind not in expected), None
+        )
+        if not stop:
             return ""
         variables = {f"`{name}`" for build in self._builds.values() for name in build.lost}
         stores = {_STORE.format(line) for build in self._builds.values() for _, line in build.lines}
         lost = ", ".join(sorted(variables | stores))
-        at = f" (at {Location.of(site.span)})" if site else ""
-        return f"nvcc's optimiser removes {lost}, and in the build without optimisation {why}{at}"
+        return f"nvcc's optimiser removes {lost}, and in the build without optimisation {describe_stop(stop)}"
 
     def merged(
         self,
@@ -150,7 +142,7 @@ class Unfolding:
         diagnose: Callable[[Subject, Exploration, Ignore], list[Diagnosis]],
         ignores: Ignore,
     ) -> list[Diagnosis]:
-        """The second build takes over the faults that both show, so that one missing barrier counts once."""
+        """A fault that both builds show is diagnosed in this one, so that a missing barrier counts once."""
         if not (self.subject and (run := self.exploration.failing)):
             return first
         known = {_lines(fault) for fault in self._first_faults if not ignores(fault)}

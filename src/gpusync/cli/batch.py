@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
             ending = "it was refused"
         else:
             ending = f"it ended with status {self.status}"
-        return Report([], [], [], limit=f"`{self.job}` gave no result: {ending}")
+        return Report.unfinished(f"`{self.job}` gave no result: {ending}")
 
 
 def check_project(
@@ -60,9 +60,9 @@ def check_project(
     refused = any(outcome.status == Status.BAD_INPUT for outcome in outcomes)
     reports = [outcome.report for outcome in outcomes]
     if why_stopped:
-        reports.append(Report([], [], [], limit=why_stopped))
+        reports.append(Report.unfinished(why_stopped))
         if left := len(jobs) - len(outcomes):
-            reports.append(Report([], [], [], limit=f"{left} of {len(jobs)} checks gave no result"))
+            reports.append(Report.unfinished(f"{left} of {len(jobs)} checks gave no result"))
     return Report.merge(reports), refused
 
 

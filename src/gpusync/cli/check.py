@@ -128,9 +128,9 @@ def _check_file(request: Request, settings: Settings, uses_real_gpus: bool) -> R
             raise
         session.print_error(error)
     except MemoryError as error:
-        checks.reports.append(Report([], [], [], limit=why_no_room(error)))
+        checks.reports.append(Report.unfinished(why_no_room(error)))
     except KeyboardInterrupt as error:
         if not checks.report.findings and not isinstance(error, Terminated):
             raise
-        checks.reports.append(Report([], [], [], limit=why_stopped(error)))
+        checks.reports.append(Report.unfinished(why_stopped(error)))
     return checks.report

@@ -91,7 +91,7 @@ class Request:
         if termination.received == signal.SIGTERM:
             raise termination.Terminated  # The script has caught it, and may have skipped launches.
         if process.waits_for_script() and (left := supervision.wait()):
-            supervision.checks.reports.append(Report([], [], [], limit=left))
+            supervision.checks.reports.append(Report.unfinished(left))
 
     def plan(self, settings: Settings) -> Plan:
         name, entry = self._entry(self._build(settings))

@@ -6,7 +6,7 @@ import functools
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Block, Function, Instruction, Program, Register
@@ -95,6 +95,45 @@ def assigned_once(function: Function) -> set[Register]:
 def fixed_registers(function: Function) -> set[Register]:
     """The registers that one instruction assigns, and that no path reads before that instruction."""
     return assigned_once(function).difference(Liveness(function).before(function.blocks[0]))
+
+
+class Arms(NamedTuple):
+    starts: set[Block]
+    inside: set[Block]
+    """The blocks that run or not as the branch decides."""
+    after: frozenset[Block]
+    """The blocks that are on every path from the branch."""
+
+
+def branch_arms(function: Function) -> dict[Block, Arms]:
+    """The arms of each block that ends in a branch or a switch. A path that fails does not count."""
+    onward = {
+        block: {each for each in block.successors if each.instructions[-1].op is not Op.FAIL}
+        for block in function.blocks
+    }
+    later, arms = post_dominators(onward), {}
+    for block, starts in onward.items():
+        if block.instructions[-1].op in (Op.BRANCH, Op.SWITCH):
+            after = later.get(block, frozenset()) - {block}
+            arms[block] = Arms(starts, reachable(starts, onward, stops=after) - after, after)
+    return arms
+
+
+def callees(program: Program) -> dict[Function, list[Function]]:
+    """For each function, those that it calls or takes the address of."""
+    return {
+        function: [each.callee for each in function.instructions() if each.callee]
+        for function in program.functions
+    }
+
+
+def with_callees(
+    instructions: Iterable[Instruction], graph: Mapping[Function, list[Function]]
+) -> list[Instruction]:
+    """The instructions, and those of every function that they may lead to. `graph` is from `callees`."""
+    found = list(instructions)
+    called = reachable((each.callee for each in found if each.callee), graph)
+    return found + [each for function in called for each in function.instructions()]
 
 
 class CallGraph:

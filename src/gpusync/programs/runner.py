@@ -143,9 +143,9 @@ class _Run:
             except STOPS as error:
                 if isinstance(error, CompileError) and not self._reports:
                     raise
-                self._reports.append(Report([], [], [], limit=reason_for(error)))
+                self._reports.append(Report.unfinished(reason_for(error)))
             except KeyboardInterrupt:
-                self._reports.append(Report([], [], [], limit=INTERRUPTED))
+                self._reports.append(Report.unfinished(INTERRUPTED))
         checked = Report.merge(self._reports)
         if status:
             limit = self._ending(status)
@@ -154,7 +154,7 @@ class _Run:
         else:
             limit = next((each for each in self._shortfalls if each != NO_KERNEL), NO_KERNEL)
         is_clean = not checked.findings and not checked.inconclusive
-        return Ran(Report.merge([Report([], [], [], limit=limit), checked]), status if is_clean else None)
+        return Ran(Report.merge([Report.unfinished(limit), checked]), status if is_clean else None)
 
     def _serve(self, family: Family, first: Arrival) -> bool:
         """Serve one process to its end. False if it had to be stopped."""

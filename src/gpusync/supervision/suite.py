@@ -123,7 +123,7 @@ class SuiteChecks:
         if saved := getattr(node, "workeroutput", {}).get("gpusync_report"):
             self._outside_tests.append(Report.from_json(saved))
         else:
-            self._outside_tests.append(Report([], [], [], limit="a worker died before its last report"))
+            self._outside_tests.append(Report.unfinished("a worker died before its last report"))
 
     def pytest_sessionstart(self) -> None:
         self._config.add_cleanup((stack := contextlib.ExitStack()).close)

@@ -44,7 +44,7 @@ _until_exit = contextlib.ExitStack()
 
 
 def _limit(reason: str) -> Report:
-    return Report([], [], [], limit=reason)
+    return Report.unfinished(reason)
 
 
 class Supervision:

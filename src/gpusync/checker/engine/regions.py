@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from gpusync.checker.engine.faults import refuse, report, report_race
 from gpusync.checker.engine.order.clocks import covers, precedes_grid, shared_part
 from gpusync.checker.engine.order.views import COARSE, FENCED_GLOBAL, FENCED_SHARED, GLOBAL, MAPS, TENSOR
@@ -106,26 +108,24 @@ def locate_element(thread: Thread, site: Site, address: U64) -> Bool:
 
 
 @function
-def _last_from(regions: Region, count: I64, address: U64) -> Region:
-    """The last region that starts at or before `address`, or else the first."""
-    low, high = 0, count
-    while high - low > 1:
-        middle = (low + high) >> 1
-        if regions[middle].start <= address:
-            low = middle
-        else:
-            high = middle
-    return regions[low]
+def region_at(regions: Any, count: I64, address: U64) -> Any:
+    """The last region that starts at or before `address`, or else the first. The sweep's regions work too."""
+    while count > 1:
+        half = count >> 1
+        regions, count = regions[half] if regions[half].start <= address else regions, count - half
+    return regions
 
 
 @function
 def global_region(world: World, address: U64) -> Region:
-    return _last_from(world.regions, world.region_count, address)
+    region: Region = region_at(world.regions, world.region_count, address)
+    return region
 
 
 @function
 def private_region(grid: Grid, address: U64) -> Region:
-    return _last_from(grid.regions, grid.region_count, address)
+    region: Region = region_at(grid.regions, grid.region_count, address)
+    return region
 
 
 @function

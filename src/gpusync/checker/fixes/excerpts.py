@@ -18,7 +18,8 @@ from gpusync.checker.faults import steps_of
 from gpusync.checker.run import Schedule, Subject, replay
 from gpusync.checker.run.events import Log
 from gpusync.checker.run.passes.decoding import EVENT, decode_conflict, decode_run
-from gpusync.checker.run.passes.driver import Execution, Options
+from gpusync.checker.run.passes.driver import Execution
+from gpusync.checker.run.passes.options import Options
 from gpusync.checker.run.results import Fault, Run
 from gpusync.checker.run.world.layout import Layout
 from gpusync.checker.run.world.threads import ThreadId

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gpusync.checker.fixes.insertion import is_landmark
 from gpusync.ir.attributes import Axis
-from gpusync.ir.flow import post_dominators, reachable
+from gpusync.ir.flow import branch_arms, callees, with_callees
 from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Value
 from gpusync.ir.source import NOWHERE
@@ -63,31 +63,21 @@ def ragged_branches(program: Program, level: Scope, lanes: int, row: int) -> Bra
     }
     sources = _Dependences(program, regions, lanes, row).sources
     parting = _Source.LANE if level is Scope.WARP else _THREAD
-    callees = {
-        function: {step.callee for step in function.instructions() if step.callee}
-        for function in program.functions
-    }
+    graph = callees(program)
     found = {}
     for branch, region in regions.items():
         source = sources[branch.operands[0]]
         if source & parting and source & _Source.INPUT:
-            called = reachable((step.callee for step in region.steps if step.callee), callees)
-            region.steps.update(step for function in called for step in function.instructions())
+            region.steps.update(with_callees(region.steps, graph))
             found[branch] = region
     return found
 
 
 def _regions(function: Function, is_kernel: bool) -> dict[Block, Region]:
     """What runs between each branch and the meeting of its paths. A path that fails does not count."""
-    onward = {
-        block: {each for each in block.successors if each.instructions[-1].op is not Op.FAIL}
-        for block in function.blocks
-    }
-    joins, regions = post_dominators(onward), {}
-    for block, successors in onward.items():
-        if len(successors) > 1:
-            after = joins.get(block, frozenset()) - {block}
-            inside = reachable(successors, onward, stops=after) - after
+    regions = {}
+    for block, (starts, inside, after) in branch_arms(function).items():
+        if len(starts) > 1:
             is_last = is_kernel and not any(is_landmark(step) for each in after for step in each.instructions)
             regions[block] = Region({step for each in inside for step in each.instructions}, is_last)
     return regions

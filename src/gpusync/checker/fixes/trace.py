@@ -17,7 +17,6 @@ from gpusync.checker.run.results import Race
 from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.world.tasks import ScriptTask
 from gpusync.checker.run.world.threads import ThreadId
-from gpusync.ir.attributes import AccessKind
 from gpusync.ir.types import Agent, Scope
 
 
@@ -37,7 +36,7 @@ def data_loads(subject: Subject) -> list[Site]:
     """Find the volatile loads on which no later access depends. Nobody waits at those."""
     steering = {read for task in subject.kernels for read in value_flow(task.program).steering}
     loads = (site for site in subject.sites if site.kind is SiteKind.ATOMIC_LOAD and not site.is_scripted)
-    volatile = (site for site in loads if site.instruction.attribute is AccessKind.VOLATILE)
+    volatile = (site for site in loads if site.is_volatile)
     return [site for site in volatile if site.instruction not in steering]
 
 

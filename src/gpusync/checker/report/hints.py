@@ -9,8 +9,7 @@ from gpusync.checker.engine.state.codes import Reason, SiteKind
 from gpusync.checker.faults import early_steps, reads_through_cache, steps_of
 from gpusync.checker.fixes.links import Gap, Missing
 from gpusync.checker.fixes.placement import between, is_polled, ragged_guard
-from gpusync.checker.fixes.spelling.language import Language
-from gpusync.checker.fixes.spelling.lookup import language_at
+from gpusync.checker.fixes.spelling.lookup import language_of
 from gpusync.checker.run import Subject
 from gpusync.checker.run.events import Event
 from gpusync.checker.run.results import BarrierFault, Failure, Hang, Race, Run, Waiting
@@ -18,7 +17,7 @@ from gpusync.checker.run.signals.judging import is_collision
 from gpusync.checker.run.sites import Site, is_mbarrier
 from gpusync.checker.run.world.tasks import KernelTask, Task
 from gpusync.checker.source import source_line, written_at
-from gpusync.ir.attributes import AccessKind, AtomicOp
+from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.ops import Op
 from gpusync.ir.source import Span
 from gpusync.ir.types import Scope, Space
@@ -40,14 +39,10 @@ RUN_AHEAD_HINT = (
 )
 
 
-def _language(site: Site) -> Language:
-    return language_at(written_at(site.span))
-
-
 def _flag_hint(race: Race) -> str:
     """Empty unless one of the accesses polls."""
     polls = (step.site for step in steps_of(race) if step.site.may_read and is_polled(step.site.span))
-    return next((f"a flag must be atomic: {_language(site).phrases.flag}" for site in polls), "")
+    return next((f"a flag must be atomic: {language_of(site).phrases.flag}" for site in polls), "")
 
 
 def is_too_narrow(race: Race) -> bool:
@@ -71,7 +66,7 @@ def task_race_hint(race: Race, subject: Subject) -> str:
     """For a race between two tasks. It is empty if all that is wrong is that neither waits for the other."""
     sites = race.first.site, race.second.site
     for step in early_steps(subject, race):
-        wait = _language(step.site).name_of(Op.GRID_WAIT) or "a wait for the previous kernel"
+        wait = language_of(step.site).name_of(Op.GRID_WAIT) or "a wait for the previous kernel"
         return f"put {wait} before the access, or launch without the early start"
     if is_too_narrow(race) and all(site.span.library for site in sites):
         return f"give the object that they share {race.distance.name.lower()} scope"
@@ -97,7 +92,7 @@ def fence_hint(gaps: Sequence[Gap]) -> str:
 def race_hint(race: Race, run: Run, subject: Subject) -> str:
     sites = first, second = race.first.site, race.second.site
     level = race.distance
-    language = _language(second)
+    language = language_of(second)
     phrases = language.phrases
     barrier = language.name_of(Op.BARRIER, race.place.space)
     one_line = first.span.user[:2] == second.span.user[:2]
@@ -139,11 +134,9 @@ def race_hint(race: Race, run: Run, subject: Subject) -> str:
 def _barrier_hint(race: Race, subject: Subject) -> str:
     """For a race between two statements within a block."""
     sites = race.first.site, race.second.site
-    language, kinds = _language(sites[1]), {site.kind for site in sites}
+    language, kinds = language_of(sites[1]), {site.kind for site in sites}
     warp_sync = language.name_of(Op.SYNC_LANE, race.place.space) if race.distance is Scope.WARP else ""
-    if race.distance is Scope.WARP and any(
-        site.instruction.attribute is AccessKind.VOLATILE for site in sites
-    ):
+    if race.distance is Scope.WARP and any(site.is_volatile for site in sites):
         meeting = warp_sync or f"{language.name_of(Op.BARRIER, race.place.space)}, in every thread,"
         return f"lanes need not run in lockstep: call {meeting} between each step's reads and its writes"
     arrives = any(site.kind is SiteKind.BARRIER_ARRIVE and site.span.library for site in subject.sites)
@@ -210,7 +203,7 @@ def assertion_hint(failure: Failure, run: Run, task: Task) -> str:
 
 
 def range_hint(task: Task, site: Site) -> str:
-    phrases = _language(site).phrases
+    phrases = language_of(site).phrases
     if not isinstance(task, KernelTask) or task.geometry.shared_bytes:
         return phrases.bounds
     if any(each.size is None for each in task.program.variables(Space.SHARED)):

@@ -12,7 +12,6 @@ from gpusync.checker.faults import (
     MOST_MBARRIERS,
     in_mbarriers,
     initialises,
-    invalidates,
     waits_on_mbarrier,
 )
 from gpusync.checker.fixes.links import Gap, Missing
@@ -28,17 +27,17 @@ from gpusync.checker.fixes.remedies import (
     PhaseWait,
 )
 from gpusync.checker.fixes.spelling.language import Language, word
-from gpusync.checker.fixes.spelling.lookup import language_at
+from gpusync.checker.fixes.spelling.lookup import language_of
 from gpusync.checker.fixes.spelling.operands import choice_of
 from gpusync.checker.fixes.spelling.ptx import SCOPES
 from gpusync.checker.report.drafts import Draft, Mark
 from gpusync.checker.report.styled import count
 from gpusync.checker.run import Subject
 from gpusync.checker.run.results import Hang, MbarrierFault, Race, Step, Unawaited, Waiting
-from gpusync.checker.run.sites import Site, is_mbarrier
+from gpusync.checker.run.sites import Site, invalidates, is_mbarrier
 from gpusync.checker.run.world.memory import Place
 from gpusync.checker.run.world.threads import ThreadId
-from gpusync.checker.source import user_frames, written_at
+from gpusync.checker.source import user_frames
 from gpusync.ir.attributes import AccessKind, ProxyFence
 from gpusync.ir.mbarriers import MbarrierState
 from gpusync.ir.ops import Op
@@ -89,10 +88,6 @@ def mbarrier_at(place: Place | None) -> str:
     return f"the mbarrier `{place}`"
 
 
-def _language(site: Site) -> Language:
-    return language_at(written_at(site.span))
-
-
 def _line(span: Span) -> str:
     return f"{os.path.basename(span.file)}:{span.line}"
 
@@ -132,7 +127,7 @@ class PipelineWording:
         ):
             return "a `red.async`"
         return (
-            _language(site).phrases.copy
+            language_of(site).phrases.copy
             if instruction.agent is Agent.COPY
             else _OPERATIONS[instruction.agent]
         )
@@ -154,7 +149,7 @@ class PipelineWording:
 
     def race_hint(self, race: Race) -> str:
         """For a race in a pipeline, of which the log shows nothing more."""
-        earlier, language = race.first.site, _language(race.second.site)
+        earlier, language = race.first.site, language_of(race.second.site)
         if initialises(race):
             return (
                 f"put {language.name_of(Op.BARRIER)} between `mbarrier.init` and every use, or the cluster's "
@@ -230,7 +225,9 @@ class PipelineWording:
         site, operation = fault.at.site, self.operation(fault.at.site)
         message = f"a block may end while {operation} still uses its shared memory"
         if not is_mbarrier(site.instruction):
-            wait = _language(site).name_for(GroupWait(site.instruction.agent, only_reads=True, commits=True))
+            wait = language_of(site).name_for(
+                GroupWait(site.instruction.agent, only_reads=True, commits=True)
+            )
             return Draft(message, [(site, f"read by {self.actor(fault.at)}")], f"end the thread with {wait}")
         hint = f"have that block wait on {mbarrier_at(fault.place)} for this phase too, before it ends"
         return Draft(message, [(site, f"{self.actor(fault.at)} signals {mbarrier_at(fault.place)}")], hint)
@@ -322,7 +319,7 @@ class PipelineWording:
         return ", and ".join(dict.fromkeys(filter(None, map(self._advice, gaps))))
 
     def _advice(self, gap: Gap) -> str:
-        remedy, language = gap.remedy, _language(gap.site)
+        remedy, language = gap.remedy, language_of(gap.site)
         here = _line(parting_frame(gap.other.span, gap.site.span) if gap.other else gap.site.span.user)
         if isinstance(remedy, PhaseWait) and remedy.block is not None and not remedy.is_only_phase:
             here = "the signal that passes it on"

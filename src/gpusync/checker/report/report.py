@@ -144,6 +144,11 @@ class Report(Shown):
         return lines
 
     @classmethod
+    def unfinished(cls, limit: str) -> Report:
+        """A report of no launch, which says only why the check did not finish."""
+        return cls([], [], [], limit=limit)
+
+    @classmethod
     def merge(cls, reports: Iterable[Report]) -> Report:
         """One report for several launches, in which a fault that they share is one finding."""
         parts = list(reports)

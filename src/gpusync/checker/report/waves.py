@@ -11,7 +11,7 @@ from gpusync.checker.faults import steps_of
 from gpusync.checker.fixes.edits import Action, Edit, Strength
 from gpusync.checker.fixes.links import Gap, Missing
 from gpusync.checker.fixes.search import Diagnosis
-from gpusync.checker.fixes.spelling.lookup import language_at
+from gpusync.checker.fixes.spelling.lookup import language_at, language_of
 from gpusync.checker.fixes.waves.width import NARROW_TARGET
 from gpusync.checker.report.findings import Finding
 from gpusync.checker.report.hints import waits_in_acquire
@@ -105,7 +105,7 @@ def barrier_hint(gaps: Sequence[Gap]) -> str:
 
 def wave_wait_hint(hang: Hang) -> str:
     poll = steps_of(hang)[0].site
-    language = language_at(written_at(poll.span))
+    language = language_of(poll)
     loop = language.phrases.wave_lock
     if any(map(waits_in_acquire, hang.waiting)):
         return "take the lock in a `with`, which lets the lanes of a wave take turns"

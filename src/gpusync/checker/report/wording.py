@@ -614,7 +614,7 @@ def _verb(site: Site, writes: bool) -> str:
 
 
 def _strength(site: Site) -> str:
-    return "volatile" if site.instruction.attribute is AccessKind.VOLATILE else "atomic"
+    return "volatile" if site.is_volatile else "atomic"
 
 
 def _position(index: int, sizes: Sizes) -> str:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from gpusync.checker.engine.state.codes import Limit, Outcome
 from gpusync.checker.run.passes.decoding import decode_run
-from gpusync.checker.run.passes.driver import Execution, Options, Progress
+from gpusync.checker.run.passes.driver import Execution, Progress
+from gpusync.checker.run.passes.options import Options
 from gpusync.checker.run.results import Hang, Inconclusive, Run
 from gpusync.checker.run.schedules import Schedule
 from gpusync.checker.run.subject import Subject

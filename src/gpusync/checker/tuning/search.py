@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from gpusync.checker.fixes.edits import Edit, Strength, weaker_strengths
 from gpusync.checker.fixes.spelling.language import word
-from gpusync.checker.fixes.spelling.lookup import nearest, spell
+from gpusync.checker.fixes.spelling.lookup import changes_for, nearest
 from gpusync.checker.inspection import synchronizes
-from gpusync.checker.patches import Change, in_order, unified_diff
+from gpusync.checker.patches import in_order, unified_diff
 from gpusync.checker.report.report import Report
 from gpusync.checker.run.side_by_side import is_worth_a_core
 from gpusync.checker.source import Location, written_at
@@ -59,18 +59,13 @@ def tune_launches(launches: list[Evidence]) -> Tuning:
         is_confirmed = not any(counterexample for _, counterexample in found)
     if not is_confirmed:
         search = _Search(launches, search.trials + confirmations)
-    changes = in_order(change for edit in search.edits for change in _changes(edit))
+    changes = in_order(change for edit in search.edits for change in changes_for(edit))
     shapes = "and with another number of blocks" if others else "but no other number of blocks checks clean"
     notes = (
         f"checked again with {_NEW_SEEDS} new seeds, {shapes}",
         "no ordering is lost on these inputs; review it for other inputs, and other callers of a helper",
     )
     return Tuning(report, tuple(search.verdicts()), changes, unified_diff(changes), notes if changes else ())
-
-
-def _changes(edit: Edit) -> tuple[Change, ...]:
-    spelling = spell(edit)
-    return spelling.changes if spelling else ()
 
 
 class _Search:
@@ -167,7 +162,7 @@ class _Search:
             and (new.acquires, new.releases) != (old.acquires, old.releases)
         ):
             return "not shown: on AMD, a fence may also pair with a barrier, or order the lanes of a wave"
-        if self.parts[edit.at] > 1 or not _changes(edit):
+        if self.parts[edit.at] > 1 or not changes_for(edit):
             return "its order or scope is not written on this line"
         return ""
 

@@ -20,6 +20,8 @@ from gpusync.loading.cpp.source import FUNCTIONS, ancestors, parse
 if TYPE_CHECKING:
     from tree_sitter import Node
 
+LVALUES = ("identifier", "pointer_expression", "subscript_expression", "field_expression")
+"""The types of the syntax nodes that can be assigned to."""
 Swap = tuple[tuple[int, int], str]
 """The offsets at which a stretch of the file starts and ends, and the text to put there."""
 
@@ -139,6 +141,11 @@ class Cpp(Language):
 def reworded(text: re.Match[str], new: str) -> Swap:
     """Keep the prefix of an order or a scope, which is the first group, and change the word that follows."""
     return text.span(), text[1] + (new.upper() if text[1].isupper() else new)
+
+
+def macro_definitions(name: str, text: str) -> list[re.Match[str]]:
+    """Find each `#define` of the name, with its continuation lines."""
+    return list(re.finditer(rf"(?m)^[ \t]*#\s*define\s+{name}\b(?:\\\n|.)*", text)) if name else []
 
 
 def order_on_failure(order: Order) -> Order:

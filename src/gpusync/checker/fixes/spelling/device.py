@@ -7,7 +7,7 @@ import re
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from gpusync.checker.fixes.edits import Edit
-from gpusync.checker.fixes.spelling.cpp import Cpp
+from gpusync.checker.fixes.spelling.cpp import LVALUES, Cpp
 from gpusync.checker.fixes.spelling.language import Spelling, threadfence, word
 from gpusync.checker.source import characters
 from gpusync.ir.attributes import AtomicOp
@@ -33,7 +33,6 @@ OPERATORS = {
     AtomicOp.XOR: {"^=": "Xor"},
     AtomicOp.AND: {"&=": "And"},
 }
-_LVALUES = ("identifier", "pointer_expression", "subscript_expression", "field_expression")
 _STATEMENTS = {
     Op.BARRIER: "__syncthreads",
     Op.SYNC_LANE: "__syncwarp",
@@ -79,7 +78,7 @@ class DeviceCpp(Cpp):
 
     def read_here(self) -> Node | None:
         """The expression at the span's column that names what is read, if its address can be taken."""
-        read = next((node for node in self.nodes_here() if node.type in _LVALUES), None)
+        read = next((node for node in self.nodes_here() if node.type in LVALUES), None)
         return read if read and not self.is_bit_field(read) and self.is_parsed else None
 
     def remove(self) -> Spelling | None:

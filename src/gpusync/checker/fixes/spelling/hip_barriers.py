@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gpusync.checker.fixes.edits import Edit, Strength
-from gpusync.checker.fixes.spelling.cpp import Swap
+from gpusync.checker.fixes.spelling.cpp import Swap, macro_definitions
 from gpusync.checker.fixes.spelling.device import DeviceCpp
 from gpusync.checker.fixes.spelling.language import Spelling
 from gpusync.checker.source import indentation, source_line
@@ -75,7 +75,7 @@ def surrounded(line: DeviceCpp, fences: Strength) -> Spelling | None:
 def _in_macro(line: DeviceCpp, release: list[str], acquire: list[str]) -> list[Swap]:
     """Put the fences in the macro's definition. If the barrier is an expression there, it must stay one."""
     name, text = wrapper(line), line.source.text
-    definitions = list(re.finditer(rf"(?m)^[ \t]*#\s*define\s+{name}\b(?:\\\n|.)*", text)) if name else []
+    definitions = macro_definitions(name, text)
     barriers = [each for definition in definitions for each in _BARRIER.finditer(text, *definition.span())]
     if len(barriers) != 1:
         return []

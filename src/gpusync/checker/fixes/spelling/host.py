@@ -9,7 +9,7 @@ import re
 from typing import TYPE_CHECKING
 
 from gpusync.checker.fixes.edits import Edit
-from gpusync.checker.fixes.spelling.cpp import Cpp
+from gpusync.checker.fixes.spelling.cpp import LVALUES, Cpp
 from gpusync.checker.fixes.spelling.language import Spelling
 from gpusync.ir.ops import Op
 from gpusync.ir.types import Order, Scope
@@ -21,7 +21,6 @@ from gpusync.loading.cpp.variables import declaration_for
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-_LVALUES = ("identifier", "pointer_expression", "subscript_expression", "field_expression")
 _UNREAD_UNDER = ("qualified_identifier", "template_function", "sizeof_expression", "lambda_capture_specifier")
 
 
@@ -60,7 +59,7 @@ class Host(Cpp):
 
     def _accesses(self, stores: bool) -> list[Node]:
         """The expressions on the line that are written, or those that are read."""
-        lvalues = (node for node in self.nodes if node.type in _LVALUES and operator_of(node) != "&")
+        lvalues = (node for node in self.nodes if node.type in LVALUES and operator_of(node) != "&")
         return [node for node in lvalues if ("w" if stores else "r") in self._use_of(node)]
 
     def _use_of(self, node: Node) -> str:

@@ -18,7 +18,8 @@ from gpusync.checker.fixes.spelling.python import Python
 from gpusync.checker.fixes.spelling.triton import Triton
 from gpusync.checker.fixes.statements import is_ptx, python_nodes, python_tree
 from gpusync.checker.patches import Change
-from gpusync.checker.source import source_lines
+from gpusync.checker.run.sites import Site
+from gpusync.checker.source import source_lines, written_at
 from gpusync.ir.source import HIP, OPENCL, Span, extension
 from gpusync.loading.cpp.functions import is_host_code
 from gpusync.loading.cpp.source import parse
@@ -63,6 +64,10 @@ def nearest(edit: Edit) -> Edit:
 
 def spell(edit: Edit) -> Spelling | None:
     return language_at(edit.at).spell(edit)
+
+
+def language_of(site: Site) -> Language:
+    return language_at(written_at(site.span))
 
 
 def changes_for(edit: Edit) -> tuple[Change, ...]:

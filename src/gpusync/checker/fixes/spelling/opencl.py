@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpusync.checker.fixes.edits import NO_STRENGTH, Action, Edit, Strength
 from gpusync.checker.fixes.remedies import Addition
-from gpusync.checker.fixes.spelling.cpp import Swap, order_on_failure
+from gpusync.checker.fixes.spelling.cpp import Swap, macro_definitions, order_on_failure
 from gpusync.checker.fixes.spelling.device import OPERATORS, DeviceCpp
 from gpusync.checker.fixes.spelling.language import Phrases, Spelling, word
 from gpusync.ir.ops import Op
@@ -147,7 +147,7 @@ class OpenCl(DeviceCpp):
         """A barrier that a macro hides gets the flag at the macro's definition, if that is in this file."""
         name = next((self.text(node) for node in self.nodes_here() if node.type == "identifier"), "")
         text = self.source.text
-        definitions = re.finditer(rf"(?m)^[ \t]*#\s*define\s+{name}\b(?:\\\n|.)*", text) if name else ()
+        definitions = macro_definitions(name, text)
         written = (flags for each in definitions for flags in _WRITTEN_FLAGS.finditer(text, *each.span()))
         swaps = [(flags.span(1), f"{flags[1]} | {flag}") for flags in written if flag not in flags[1]]
         if not swaps:

@@ -22,14 +22,14 @@ from gpusync.ir import rewrite
 from gpusync.ir.attributes import CallKind, Comparison
 from gpusync.ir.builder import Builder
 from gpusync.ir.flow import reachable
-from gpusync.ir.ops import Effect, Op
+from gpusync.ir.ops import ATOMIC_READS, Effect, Op
 from gpusync.ir.origins import parameter_offsets
 from gpusync.ir.program import Constant, Function, Instruction, Program, Register, Value
 from gpusync.ir.types import Pointer, Type, bool_, uint32, uint64
 from gpusync.targets.cpu.abi import Wait
 
 CLEAN = Constant(uint32, 0)
-_READS = (Op.LOAD, Op.ATOMIC_LOAD, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
+_READS = (Op.LOAD, *ATOMIC_READS)
 _ACCESSES = (*_READS, Op.STORE, Op.ATOMIC_STORE)
 _SHUFFLES = {Op.SHUFFLE: 1, Op.SHUFFLE_RELATIVE: 1, Op.READ_FIRST_LANE: 0}
 """The position of the operand that each passes to other lanes."""
@@ -278,20 +278,15 @@ def _may_be_tainted(program: Program, choices: list[Selection]) -> set[Value]:
     flows: defaultdict[Value, list[Register]] = defaultdict(list)
     for choice in choices:
         flows[choice.branch.operands[0]] += choice.results
-    pending = [parameter for helper in program.helpers for parameter in helper.parameters]
+    starts: list[Value] = [parameter for helper in program.helpers for parameter in helper.parameters]
     for function in program.functions:
         in_parameters = parameter_offsets(function)
         for each in function.instructions():
             if each.op is Op.CALL or (each.op in _READS and each.operands[0] not in in_parameters):
-                pending += each.results
+                starts += each.results
             elif _carries_taint(each) or each.op is Op.LANE_REDUCE:
-                pending += each.results  # Another lane may be at another shuffle.
+                starts += each.results  # Another lane may be at another shuffle.
             elif each.op.effect is Effect.PURE:
                 for operand in each.operands:
                     flows[operand] += each.results
-    found: set[Value] = set()
-    while pending:
-        if (register := pending.pop()) not in found:
-            found.add(register)
-            pending += flows[register]
-    return found
+    return reachable(starts, flows)

@@ -14,7 +14,7 @@ from gpusync.ir.attributes import FailureKind
 from gpusync.ir.builder import Builder
 from gpusync.ir.flow import loops, reachable
 from gpusync.ir.layout import RAW
-from gpusync.ir.ops import Effect, Op
+from gpusync.ir.ops import ATOMIC_READS, Effect, Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Value
 from gpusync.ir.rewrite import rewrite
 from gpusync.ir.types import bool_, uint32
@@ -54,7 +54,7 @@ def _increments(function: Function) -> list[Instruction]:
     found = []
     for body in loops(function).values():
         code = [instruction for block in body for instruction in block.instructions]
-        if any(each.op in (Op.ATOMIC_LOAD, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS, Op.CALL) for each in code):
+        if any(each.op in (*ATOMIC_READS, Op.CALL) for each in code):
             branches = (block for block in body if ends[block].op is Op.BRANCH)
             tests = {ends[block] for block in branches if any(map(must_fail, set(after[block]) - body))}
             found += _counts_for(tests, code) if tests else []

@@ -12,8 +12,8 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from gpusync.checker.engine.state.codes import Use
 from gpusync.ir.attributes import AccessKind, AtomicOp
-from gpusync.ir.flow import loops, post_dominators, reachable
-from gpusync.ir.ops import Effect, Op
+from gpusync.ir.flow import branch_arms, callees, loops, reachable, with_callees
+from gpusync.ir.ops import ATOMIC_READS, ATOMIC_WRITES, Effect, Op
 from gpusync.ir.origins import pointer_origins
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register, Value, Variable
 from gpusync.ir.source import NOWHERE
@@ -22,9 +22,7 @@ from gpusync.ir.types import Space
 Holder = Register | Variable
 """Somewhere that a value can be."""
 
-_STRONG_READS = (Op.ATOMIC_LOAD, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
-_STRONG_WRITES = (Op.ATOMIC_STORE, Op.ATOMIC_UPDATE, Op.ATOMIC_CAS)
-_ACCESSES = {Op.LOAD, Op.STORE, *_STRONG_READS, *_STRONG_WRITES}
+_ACCESSES = {Op.LOAD, Op.STORE, *ATOMIC_READS, *ATOMIC_WRITES}
 _BRANCHES = (Op.BRANCH, Op.SWITCH)
 _KEEPS_WITH_ZERO = (AtomicOp.ADD, AtomicOp.OR, AtomicOp.XOR)
 _COPIES = (Op.MOVE, Op.CONVERT, Op.BITCAST)
@@ -34,7 +32,7 @@ class ValueFlow:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._instructions = [each for each in program.instructions() if not is_correction(each)]
-        self._reads = [each for each in self._instructions if each.op in _STRONG_READS and each.results]
+        self._reads = [each for each in self._instructions if each.op in ATOMIC_READS and each.results]
         self._sources: dict[Holder, list[Holder]] = defaultdict(list)
         """For each holder, the holders from which its value may be computed. `_users` is the reverse."""
         self._users: dict[Holder, list[Holder]] = defaultdict(list)
@@ -134,7 +132,7 @@ class ValueFlow:
                 for each in region
             ]
             using = [each for each in self._instructions if not ahead.isdisjoint(each.operands)]
-            if any(each.op in _STRONG_WRITES for each in (*using, *decided)):
+            if any(each.op in ATOMIC_WRITES for each in (*using, *decided)):
                 return True
             if any(each.op in _BRANCHES and each in self._regions[each] for each in using):
                 return True  # All that follows a loop depends on its end.
@@ -147,17 +145,9 @@ class ValueFlow:
         """For each branch, the instructions that run or not as it decides."""
         regions = {}
         for function in self._program.functions:
-            onward = {
-                block: {each for each in block.successors if each.instructions[-1].op is not Op.FAIL}
-                for block in function.blocks
-            }
-            later = post_dominators(onward)
-            for block in function.blocks:
-                if block.instructions[-1].op in _BRANCHES:
-                    joins = later.get(block, frozenset()) - {block}
-                    arms = reachable(onward[block], onward, stops=joins) - joins
-                    inside = [each for arm in arms for each in arm.instructions]
-                    regions[block.instructions[-1]] = list(self._with_callees(inside))
+            for block, arms in branch_arms(function).items():
+                inside = (each for arm in arms.inside for each in arm.instructions)
+                regions[block.instructions[-1]] = with_callees(inside, self._callees)
         return regions
 
     def _behind(self, values: Iterable[Value]) -> set[Holder]:
@@ -290,14 +280,17 @@ class ValueFlow:
                 if not deciding.isdisjoint(read.results)
                 and self._behind(read.operands[:1]).isdisjoint(carried)
             ]
-            if all(each in polls for each in inside if each.op in _STRONG_WRITES):
+            if all(each in polls for each in inside if each.op in ATOMIC_WRITES):
                 yield from (poll for poll in polls if Use.VALIDATED not in self.uses[poll])
 
     def _loops(self) -> Iterator[tuple[set[Block], list[Instruction]]]:
         """The blocks of each loop, and all the instructions that it may run."""
         for function in self._program.functions:
             for body in loops(function).values():
-                yield body, [each for block in body for each in self._with_callees(block.instructions)]
+                yield (
+                    body,
+                    [each for block in body for each in with_callees(block.instructions, self._callees)],
+                )
 
     def _behind_exits(self, body: set[Block]) -> set[Holder]:
         exits = (block.instructions[-1] for block in body if not body.issuperset(block.successors))
@@ -308,17 +301,9 @@ class ValueFlow:
         assigned = Counter(result for each in set(loop) for result in each.results)
         return {each for each, times in assigned.items() if times < len(self._copied[each])}
 
-    def _with_callees(self, instructions: list[Instruction]) -> Iterator[Instruction]:
-        yield from instructions
-        for callee in reachable((each.callee for each in instructions if each.callee), self._callees):
-            yield from callee.instructions()
-
     @functools.cached_property
     def _callees(self) -> dict[Function, list[Function]]:
-        return {
-            function: [each.callee for each in function.instructions() if each.callee]
-            for function in self._program.functions
-        }
+        return callees(self._program)
 
 
 def is_correction(instruction: Instruction) -> bool:

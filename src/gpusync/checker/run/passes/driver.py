@@ -27,7 +27,7 @@ from gpusync.checker.run.instrumenting.site_table import site_address, site_reco
 from gpusync.checker.run.passes.grid_table import WIDE_LEVELS, GridTable
 from gpusync.checker.run.passes.long_loops import LONG, LongLoops
 from gpusync.checker.run.passes.needs import Needs
-from gpusync.checker.run.passes.options import Options as Options
+from gpusync.checker.run.passes.options import Options
 from gpusync.checker.run.passes.printf import read_as
 from gpusync.checker.run.passes.workspace import TableSizes, Workspace, copy_bytes, shadow_for, start_of
 from gpusync.checker.run.schedules import CHOICE, Schedule

@@ -27,7 +27,7 @@ from gpusync.checker.run.signals.new_nodes import are_first, is_retried
 from gpusync.checker.run.signals.probes import Probe
 from gpusync.checker.run.sites import Site
 from gpusync.checker.run.subject import Subject
-from gpusync.ir.attributes import AccessKind, AtomicOp
+from gpusync.ir.attributes import AtomicOp
 from gpusync.ir.flow import reachable
 from gpusync.ir.program import Constant
 from gpusync.ir.types import Order, Scope, Space
@@ -208,7 +208,7 @@ class Signals:
         # themselves.
         by_lanes = conflict.distance > Scope.WARP
         reason = Reason.UNFENCED
-        if any(_is_volatile(self._sites[index]) for index in pair):
+        if any(self._sites[index].is_volatile for index in pair):
             if not _count(self._probe(result.schedule, _nothing, self._steers, by_lanes), pair):
                 reason = Reason.DEPENDENT
                 if not self._subject.rules.is_strict:
@@ -273,7 +273,7 @@ class Signals:
                 continue
             if any(acts_only_if_torn(task.program, first, second) for task in self._subject.kernels):
                 releases, acquires = (_copies_of(self._sites[index]) for index in signal)
-                is_volatile = any(_is_volatile(self._sites[index]) for index in pair)
+                is_volatile = any(self._sites[index].is_volatile for index in pair)
                 now = self._probe(result.schedule, _nothing, acquires) if is_volatile else result.conflicts
                 if _count(self._probe(result.schedule, releases, acquires), pair) < _count(now, pair):
                     return True
@@ -298,7 +298,11 @@ class Signals:
     def _is_volatile_as_plain(self, pair: Pair) -> bool:
         """Whether a volatile load uses as ordinary data a value that a concurrent volatile store changes."""
         sites = [self._sites[index] for index in pair]
-        if not all(map(_is_volatile, sites)) or not self._relies(pair) or self._may_be_guarded(pair):
+        if (
+            not all(site.is_volatile for site in sites)
+            or not self._relies(pair)
+            or self._may_be_guarded(pair)
+        ):
             return False
         load, store = sorted(sites, key=lambda site: site.kind)
         sharing = [self._sites[index] for index in self._sharing_data(pair)]
@@ -310,7 +314,7 @@ class Signals:
         is_written_back = any(self._feeds(load, site) for site in sharing if site.may_write)
         if race.distance is Scope.WARP:
             # The last step of a warp's reduction stores to a word that no other lane reads.
-            stores = (site for site in self._ran(pair) if _is_volatile(site) and site.may_write)
+            stores = (site for site in self._ran(pair) if site.is_volatile and site.may_write)
             is_written_back |= any(
                 flow.feeds(load.instruction, site.instruction)
                 and flow.share_array(load.instruction, site.instruction)
@@ -319,7 +323,7 @@ class Signals:
             )
         if race.distance is Scope.WARP and race.place.space is Space.SHARED and is_written_back:
             return True
-        if any(Use.DECIDES in site.use or not _is_volatile(site) for site in sharing):
+        if any(Use.DECIDES in site.use or not site.is_volatile for site in sharing):
             return False
         return is_written_back or not any(
             _orders(site) or Use.DECIDES in site.use for site in self._ran((load.index, store.index))
@@ -329,7 +333,7 @@ class Signals:
         """Whether colliding lanes store what they computed from the load, and never read back to retry."""
         tests = [site for site in self._ran((load.index, store.index)) if Use.DECIDES in site.use]
         return self._feeds(load, store) and not any(
-            _is_volatile(site) and site is not load and flow.share_array(site.instruction, store.instruction)
+            site.is_volatile and site is not load and flow.share_array(site.instruction, store.instruction)
             for site in tests
             for flow in self._flows
         )
@@ -434,7 +438,7 @@ class Signals:
 
     @functools.cached_property
     def _has_volatile_waves(self) -> bool:
-        return self._subject.rules.lockstep and any(map(_is_volatile, self._sites))
+        return self._subject.rules.lockstep and any(site.is_volatile for site in self._sites)
 
     def _find_changes(self, releases: Test, acquires: Test, by_lanes: bool) -> dict[int, tuple[Order, Scope]]:
         changes = {}
@@ -465,10 +469,6 @@ def _raised(site: Site, releases: bool, acquires: bool) -> Order:
     if site.order is Order.SEQ_CST or not (releases or acquires):
         return site.order
     return Order.ACQ_REL if releases and acquires else Order.RELEASE if releases else Order.ACQUIRE
-
-
-def _is_volatile(site: Site) -> bool:
-    return site.instruction.attribute is AccessKind.VOLATILE
 
 
 def _decides(site: Site) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gpusync.checker.engine.regions import region_at
 from gpusync.checker.engine.shadow.definedness import EVERY_BIT
 from gpusync.checker.engine.state.pools import fill
 from gpusync.checker.engine.threads.choices import mix
@@ -13,7 +14,6 @@ from gpusync.checker.sweep.interpreter.state import (
     MOST_WARPS,
     SHARED,
     WORD_THREADS,
-    Grid,
     Kind,
     Outcome,
     Region,
@@ -49,13 +49,13 @@ def access(worker: Worker, step: Step) -> U32:
         low, high, bits = _span(worker.active, addresses)
         if bits & u64(step.size * step.elements - 1):
             return Outcome.BAD_ADDRESS
-        region = _region_at(worker.grid, low)
+        region = region_at(worker.grid.regions, worker.grid.region_count, low)
         if _holds(region, step, low) and _holds(region, step, high):
             return _access_region(worker, step, region, worker.active, low, high)
         threads.copy(rest, worker.active)
     while rest.end:
         address = addresses[threads.first_of(rest)]
-        region = _region_at(worker.grid, address)
+        region = region_at(worker.grid.regions, worker.grid.region_count, address)
         if not _holds(region, step, address):
             return Outcome.BAD_ADDRESS
         threads.copy(part, rest)
@@ -84,16 +84,6 @@ def _span(members: Threads, addresses: Row64) -> tuple[U64, U64, U64]:
             address = own[lane] if mask >> u64(lane) & 1 else first
             low, high, bits = min(low, address), max(high, address), bits | address
     return low, high, bits
-
-
-@function
-def _region_at(grid: Grid, address: U64) -> Region:
-    """The last region that starts at or before the address, or else the first."""
-    region, count = grid.regions, grid.region_count
-    while count > 1:
-        half = count >> 1
-        region, count = region[half] if region[half].start <= address else region, count - half
-    return region
 
 
 @function
@@ -265,7 +255,7 @@ def _record_global(
 @function(inline=False)
 def forget(worker: Worker, step: Step) -> None:
     """A function's local variable is unset again when the function returns."""
-    region = _region_at(worker.grid, Row64.at(row(worker, step, 0))[0])
+    region = region_at(worker.grid.regions, worker.grid.region_count, Row64.at(row(worker, step, 0))[0])
     each(worker.active, _forget, worker, region)
 
 

@@ -19,7 +19,8 @@ import numpy as np
 from gpusync.checker.engine.state.codes import Outcome
 from gpusync.checker.run import Schedule, Subject
 from gpusync.checker.run.passes.decoding import decode_fault, decode_run, fault_records
-from gpusync.checker.run.passes.driver import Execution, Options, owners
+from gpusync.checker.run.passes.driver import Execution, owners
+from gpusync.checker.run.passes.options import Options
 from gpusync.checker.run.results import Fault, Run
 from gpusync.checker.run.runs import run
 from gpusync.checker.run.world.layout import Layout
