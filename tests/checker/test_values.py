@@ -168,6 +168,23 @@ def test_each_round_of_a_loop_is_judged_by_itself():
     assert kinds(two_rounds[1, 64], 0) == ["race"]
 
 
+def test_a_long_run_blames_a_thread_that_uses_its_value():
+    @gs.kernel
+    def one_user(out):
+        t = gs.thread_id()
+        value = out[0]
+        if t == 255:
+            out[0] = 1
+        if t == 254:
+            out[1] = value
+        for _ in range(100):
+            gs.sync_threads()
+
+    (finding,) = gs.check(one_user[1, 256], np.zeros(2, np.int32)).findings
+    assert "read by thread 254" in [each.label for each in finding.locations], finding
+    assert "sync_lane" in finding.fix, finding
+
+
 def test_an_unused_load_behind_another_is_judged_too():
     @gs.kernel
     def twice(out, user):

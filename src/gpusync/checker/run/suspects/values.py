@@ -8,7 +8,7 @@ value is used is a fault. The same holds for a library's stores that race with e
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 from gpusync.checker.engine.state.codes import Limit, Outcome, Reason, SiteKind
@@ -157,11 +157,21 @@ def _doubtful_sites(subject: Subject, run: Run) -> set[int]:
 
 
 def _are_soon_confirmed(execute: Pass, options: Options, run: Run, tracked: Execution) -> bool:
-    """Whether the start of a long run already shows each of its races with a load that is used."""
+    """Whether the start of a long run already shows each of its races, between the same threads, with a used load.
+
+    Other threads may drop what they load on the same line, and a report or a fix must not rest on those.
+    """
     steps = tracked.scheduler.steps
     start = execute(replace(options, used_loads=tracked.used_loads, most_steps=steps, log_room=0))
-    confirmed = {_lines_of(decode_fault(start.layout, record)) for record in fault_records(start)}
-    return all(_lines_of(race) in confirmed for race in run.faults if isinstance(race, Race))
+    return _witnesses(run.faults) <= _witnesses(
+        decode_fault(start.layout, each) for each in fault_records(start)
+    )
+
+
+def _witnesses(faults: Iterable[Fault]) -> set[object]:
+    return {
+        (_lines_of(each), each.first.thread, each.second.thread) for each in faults if isinstance(each, Race)
+    }
 
 
 def _lines_of(fault: Fault) -> object:
