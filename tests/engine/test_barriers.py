@@ -80,6 +80,21 @@ def test_barriers_that_cannot_be(name, count, times):
     assert only_fault(script.subject()).reason is Reason.BAD_BARRIER
 
 
+@pytest.mark.parametrize(("count", "kinds"), [(128, set()), (96, {"race"}), (160, {"hang"})])
+def test_a_warp_that_arrives_and_then_waits_counts_twice(count, kinds):
+    """Three warps arrive, and the first waits to overwrite what the last wrote."""
+    script = Script(1, 96)
+    with script.only(64):
+        script.access(Op.STORE, 0)
+    script.named_barrier(1, count, BarrierKind.ARRIVE)
+    with below(script, 32):
+        script.named_barrier(1, count)
+    with script.only(0):
+        script.access(Op.STORE, 0)
+    found = {fault.kind for each in every_run(script.subject()) for fault in each.faults}
+    assert found >= kinds and bool(found) == bool(kinds)
+
+
 def test_warps_at_different_barriers_hang():
     script = Script(1, 64)
     script.named_barrier(script.builder.binary(Op.SHR, script.thread, 5), 64)

@@ -15,6 +15,13 @@ GATE = "@%p0 mbarrier.init.shared.b64 [gate], 64; bar.sync 0;\n"
 WAIT = "again: mbarrier.try_wait.parity.shared.b64 %p1, [gate], 0; @!%p1 bra again;"
 ARRIVE = "mbarrier.arrive.shared.b64 _, [gate];\n"
 TRACKED = "shared::cluster.mbarrier::complete_tx::bytes"
+# Warp 0 gives itself the first turn at barrier 1. It then passes the turn to warp 1.
+PRIMED = (
+    "setp.lt.u32 %p1, tid, 32;\n@%p1 bar.arrive 1, 64;\n@%p1 bar.sync 1, 64;\n@!%p1 bar.sync 2, 64;\n"
+    + WRITE
+    + "@%p1 bar.arrive 2, 64;\nbar.sync 3, 64;"
+    + READ
+)
 REVERSED = list(range(63, -1, -1))
 
 
@@ -64,6 +71,12 @@ PROTOCOLS = {
         WRITE + "shr.u32 %r2, tid, 5; add.u32 %r3, %r2, 1; sub.u32 %r4, 2, %r2; setp.eq.u32 %p1, %r2, 0;"
         "@%p1 bar.arrive 1, 64;\n@!%p1 bar.sync 1, 64;\n@!%p1 bar.arrive 2, 64;\n@%p1 bar.sync 2, 64;" + READ,
         ("bar.sync 2", "bar.arrive 2", "race"),
+    ),
+    "primed barrier": twins(
+        PRIMED,
+        ("@%p1 bar.arrive 1, 64;", "", "hang"),
+        ("@%p1 bar.sync 1", "@%p1 bar.arrive 1", "barrier"),
+        ("bar.sync 3, 64;", "", "race"),
     ),
     "unaligned barrier": twins(
         WRITE + "setp.lt.u32 %p1, tid, 7;\n@%p1 barrier.sync 0;\n@!%p1 barrier.sync 0;" + READ,
@@ -137,6 +150,13 @@ def test_a_gpu_runs_the_clean_protocols_alike(name, hopper):
     kernel = gs.loads(module_text(TILE + body))["k"]
     kernel.configure(options.get("blocks", 1), 64, cluster=options.get("cluster"))(given, out)
     assert out.numpy()[:64].tolist() == REVERSED
+
+
+def test_a_warp_that_primes_a_barrier_counts_twice():
+    assert output(TILE + PRIMED, threads=64)[:64] == REVERSED
+    assert [each.name for each in checked(TILE + PRIMED).conventions] == ["double-arrival"]
+    [finding] = gs.check(gs.loads(module_text(TILE + PRIMED))["k"][1, 64], *arrays(), strict=True).findings
+    assert "twice in one phase" in finding.message and "`double-arrival`" in finding.notes[0]
 
 
 def test_a_thread_must_wait_even_for_its_own_copy():

@@ -166,4 +166,10 @@ CONVENTIONS = {
         "Triton 3.6",
         "the code for a `tl.dot` on descriptors, for sm_100",
     ),
+    Convention.DOUBLE_ARRIVAL: Row(
+        "double-arrival",
+        "a warp may do a `bar.arrive` and then a `bar.sync` in one phase of a barrier, and it counts twice",
+        "FlashAttention 0251105",
+        "`hopper/epilogue_fwd.hpp:261` and `:319`, and `mma_init` in `mainloop_fwd_sm90_tma_gmma_ws.hpp`",
+    ),
 }

@@ -5,8 +5,6 @@ As in PTX, whole warps arrive: a warp does so once all its live lanes have, and 
 
 from __future__ import annotations
 
-from gpusync.frontends.python.intrinsics import i64
-from gpusync.frontends.python.primitives import popcount
 from gpusync.ir.layout import I64, U64, Struct
 from gpusync.ir.ops import WARPGROUP, WARPGROUP_BARRIERS
 
@@ -16,16 +14,20 @@ BARRIERS = WARPGROUP_BARRIERS + 1024 // WARPGROUP
 class Barrier(Struct):
     arrived: U64
     """A mask with a bit for each warp that has arrived."""
+    arrivals: I64
+    """The number of arrivals. As on a GPU, a warp that arrives again counts again."""
     threads: I64
     """The number of threads that the barrier waits for, or 0 for the whole block."""
     votes: I64
 
     def reset(self) -> None:
         self.arrived = 0
+        self.arrivals = 0
         self.votes = 0
 
     def arrive(self, warp: int, threads: int, votes: int) -> None:
         self.arrived |= 1 << warp
+        self.arrivals += 1
         self.threads = threads
         self.votes += votes
 
@@ -36,5 +38,5 @@ class Barrier(Struct):
         barrier is no longer open once the block has ended.
         """
         if self.threads and live_warps:
-            return i64(popcount(self.arrived)) * lanes >= self.threads
+            return self.arrivals * lanes >= self.threads
         return live_warps & ~self.arrived == 0

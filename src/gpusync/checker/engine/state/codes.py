@@ -217,6 +217,8 @@ class Convention(IntEnum):
     """Where a peer's threads arrive, only a phase's last arrival must follow the wait for the one before."""
     UNUSED_MBARRIER = 17
     """If nobody has used an mbarrier, the thread that made it may initialise it again or copy over it."""
+    DOUBLE_ARRIVAL = 25
+    """A warp may arrive at a named barrier and then wait at it in the same phase, and it counts twice."""
 
 
 class Queue(IntEnum):

@@ -79,8 +79,7 @@ def _arrive_warp(world: World, block: Block, warp: Warp) -> None:
     if warp.has_arrived:
         _await_others(world, block, warp, first)
         return
-    if barrier.arrived >> warp.index & 1:
-        _disagree(first, Reason.BAD_BARRIER, barrier.first, barrier.first_site)
+    if barrier.arrived >> warp.index & 1 and not _may_arrive_again(first, barrier):
         return
     if not _lanes_agree(warp, first) or (barrier.arrived and not _agrees(first, barrier)):
         return
@@ -109,6 +108,14 @@ def _arrive_warp(world: World, block: Block, warp: Warp) -> None:
             _give(world, barrier, warp)
         wake(world, warp, leaving)
     _try_to_open(world, block, name)
+
+
+@function(inline=False)
+def _may_arrive_again(thread: Thread, barrier: Barrier) -> Bool:
+    """Judge a warp's second arrival in one phase. By convention it counts, if it waits and has a count."""
+    if thread.wait == Wait.NAMED_SYNC and thread.mask:
+        return _disagree_by_convention(thread, barrier, Reason.BAD_BARRIER, Convention.DOUBLE_ARRIVAL)
+    return _disagree(thread, Reason.BAD_BARRIER, barrier.first, barrier.first_site)
 
 
 @function(inline=False)
@@ -172,7 +179,9 @@ def _agrees(thread: Thread, barrier: Barrier) -> Bool:
         return _disagree(thread, Reason.DIFFERENT_BARRIERS, barrier.first, barrier.first_site)
     if _holds_block(site) and _holds_block(other) and not thread.mask and barrier.is_uncounted:
         if site is not other and site.role == Role.BEFORE_FREEING and other.role == Role.BEFORE_FREEING:
-            return _differs_by_convention(thread, barrier)
+            return _disagree_by_convention(
+                thread, barrier, Reason.DIFFERENT_BARRIERS, Convention.LAST_BARRIER
+            )
         if site is not other:
             return _disagree(thread, Reason.DIFFERENT_BARRIERS, barrier.first, barrier.first_site)
         if thread.rounds != barrier.first_rounds:
@@ -189,12 +198,10 @@ def _holds_block(site: Site) -> Bool:
 
 
 @function(inline=False)
-def _differs_by_convention(thread: Thread, barrier: Barrier) -> Bool:
-    is_strict, reason = thread.world.is_strict, Reason.DIFFERENT_BARRIERS
+def _disagree_by_convention(thread: Thread, barrier: Barrier, reason: U32, convention: U8) -> Bool:
+    is_strict = thread.world.is_strict
     other_site = thread.grid.sites[barrier.first_site].index if is_strict else NOBODY
-    report_by_convention(
-        thread, site_at(thread), reason, Convention.LAST_BARRIER, other_site, barrier.first.number, 0
-    )
+    report_by_convention(thread, site_at(thread), reason, convention, other_site, barrier.first.number, 0)
     if is_strict:
         stop(thread)
     return not is_strict
@@ -225,7 +232,8 @@ def _try_to_open(world: World, block: Block, name: I64) -> None:
     barrier, grid = block.barriers[name], block.launch
     if not barrier.is_complete(block.live_warps, grid.lanes):
         return
-    is_for_all = not _count(grid, barrier.threads) or not block.live_warps
+    each_came_once = barrier.arrivals == i64(popcount(barrier.arrived))
+    is_for_all = (each_came_once and not _count(grid, barrier.threads)) or not block.live_warps
     site = grid.sites[barrier.first_site]
     if site.role == Role.EVERY_THREAD:
         _require_everyone(block, barrier, site)
