@@ -109,7 +109,7 @@ class ValueFlow:
         return {read for read in deciding if Use.POLLED in self.uses[read] or read.span not in moving}
 
     @functools.cached_property
-    def dealing(self) -> set[Instruction]:
+    def queue_claims(self) -> set[Instruction]:
         """The updates with which a loop takes a work queue's items from one counter, until none is left."""
         spans = set()
         for body, inside in self._loops():

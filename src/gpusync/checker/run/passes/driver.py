@@ -26,7 +26,7 @@ from gpusync.checker.run.hooks import hooks
 from gpusync.checker.run.instrumenting.site_table import site_address, site_records
 from gpusync.checker.run.passes.grid_table import WIDE_LEVELS, GridTable
 from gpusync.checker.run.passes.long_loops import LONG, LongLoops
-from gpusync.checker.run.passes.needs import Needs
+from gpusync.checker.run.passes.needs import MemoryNeeds
 from gpusync.checker.run.passes.options import Options
 from gpusync.checker.run.passes.printf import read_as
 from gpusync.checker.run.passes.workspace import TableSizes, Workspace, copy_bytes, shadow_for, start_of
@@ -88,7 +88,7 @@ class Execution:
         self.long_loops: LongLoops | None = None
 
         self._workspace = Workspace(self.world, None if options.is_live else self._rows(), options.log_room)
-        self._needs = Needs(layout, self._workspace, self.regions, self.shadows)
+        self._needs = MemoryNeeds(layout, self._workspace, self.regions, self.shadows)
         self._grids = GridTable(self.world, self._workspace, layout, schedule, options)
         self.commands, self.loaded = self._grids.commands, self._grids.loaded
         self._describe_run()
@@ -186,7 +186,7 @@ class Execution:
         region.records_reads = (
             self.options.is_live or size <= SMALL_ALLOCATION or index in self.layout.written
         )
-        # When memory is short, even a first write restarts the run, so that `Needs` can check that the copy
+        # When memory is short, even a first write restarts the run, so `MemoryNeeds` can check that the copy
         # fits.
         region.was_read = not is_roomy
         self.await_copy(index)

@@ -31,7 +31,7 @@ _claims: dict[int, int] = {}
 """For each pass that is under way, on any thread, the most memory that it is expected to touch."""
 
 
-class Needs:
+class MemoryNeeds:
     """Tracks the memory that one pass needs. `regions` and `shadows` are by the index of each allocation."""
 
     def __init__(

@@ -115,7 +115,9 @@ class Signals:
     def _judge_handover(self, pair: Pair) -> Reason | None:
         if not self._is_handover(pair):
             return None
-        return self._lack(pair, self._steers, lambda concurrent: not self._rivals(pair, concurrent))
+        return self._reason_if_ordered(
+            pair, self._steers, lambda concurrent: not self._rivals(pair, concurrent)
+        )
 
     def _judge_beside_poll(self, pair: Pair) -> Reason | None:
         """Judge a load that takes whatever it finds, on data that another load polls."""
@@ -127,7 +129,7 @@ class Signals:
             rivals = self._rivals(pair, concurrent)
             return all(pair[1] not in each and self._is_polled(each) for each in rivals) and bool(rivals)
 
-        return self._lack(pair, self._waits, is_only_polled)
+        return self._reason_if_ordered(pair, self._waits, is_only_polled)
 
     def _judge_under_lock(self, pair: Pair) -> Reason | None:
         """Judge a load under a lock, on data that another load peeks at without the lock."""
@@ -144,7 +146,7 @@ class Signals:
             )
             return not any(only_stores(one) and _copies_of(load)(other) for one, other in ends)
 
-        return self._lack(pair, self._takes_lock, excludes_stores)
+        return self._reason_if_ordered(pair, self._takes_lock, excludes_stores)
 
     def _judge_first_store(self, pair: Pair) -> Reason | None:
         """Judge the store that initialises a node, even if the published node is used concurrently."""
@@ -165,7 +167,7 @@ class Signals:
         def is_signal(site: Site) -> bool:
             return site.instruction in links or self._waits(site)
 
-        reason = self._lack(pair, is_signal, is_private)
+        reason = self._reason_if_ordered(pair, is_signal, is_private)
         may_retry = reason is Reason.UNFENCED and Use.DECIDES in user.use
         return None if may_retry and is_retried(self._subject, stores, self._copies(user)) else reason
 
@@ -190,9 +192,11 @@ class Signals:
             first.instruction in flow.uses and flow.gates_a_write(first.instruction) for flow in self._flows
         ):
             return None
-        return self._lack(pair, self._waits, is_guarded)
+        return self._reason_if_ordered(pair, self._waits, is_guarded)
 
-    def _lack(self, pair: Pair, is_signal: Test, is_guarded: Callable[[set[Pair]], bool]) -> Reason | None:
+    def _reason_if_ordered(
+        self, pair: Pair, is_signal: Test, is_guarded: Callable[[set[Pair]], bool]
+    ) -> Reason | None:
         """Give the reason to report the pair, if the signals order it in every probe, or else None.
 
         `is_signal` picks the reads that acquire in the probes. `is_guarded` is given the pairs that are still
@@ -405,7 +409,7 @@ class Signals:
 
         A work queue's tickets are left out, since they order threads only by luck.
         """
-        if not site.use or any(site.instruction in flow.dealing for flow in self._flows):
+        if not site.use or any(site.instruction in flow.queue_claims for flow in self._flows):
             return False
         return _decides(site) or any(site.instruction in flow.steering for flow in self._flows)
 
