@@ -157,7 +157,7 @@ def _doubtful_sites(subject: Subject, run: Run) -> set[int]:
 
 
 def _are_soon_confirmed(execute: Pass, options: Options, run: Run, tracked: Execution) -> bool:
-    """Whether the start of a long run already shows each of its races, between the same threads, with a used load.
+    """Whether the start of a long run shows each of its races, between the same threads, with a used load.
 
     Other threads may drop what they load on the same line, and a report or a fix must not rest on those.
     """
