@@ -142,6 +142,28 @@ def test_kernel_with_no_module_and_a_type_that_has_no_debug_information():
     assert x[0] == 2
 
 
+@cuda.jit
+def pick(source, places, first, picked):
+    picked[cuda.threadIdx.x] = source[places[cuda.threadIdx.x] - first]
+
+
+@both
+def test_pinned_buffer_is_filled_again(is_right):
+    stream, copied, staging = cuda.stream(), cuda.event(), cuda.pinned_array(64, np.int32)
+    x, picked = (cuda.to_device(counting(), stream) for _ in range(2))
+    staging[:] = range(64)
+    places = cuda.to_device(staging, stream)
+    copied.record(stream)
+    pick[1, 64, stream](x, places, 0, picked)
+    copied.synchronize()
+    staging += 1000  # Had either copy read the other's data, `pick` would stray.
+    later = cuda.to_device(staging, stream)
+    pick[1, 64, stream](x, later, 1000, picked)
+    flip[1, 64, stream](picked, is_right)
+    stream.synchronize()
+    assert later[0] == 1000 and (not is_right or picked[0] == 63)
+
+
 MIRROR = """
 extern "C" __device__ int mirror(float* result, float value, bool waits) {
   __shared__ float tile[64];

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -32,8 +32,8 @@ from gpusync.ir.types import Scope
 from gpusync.programs.device.execution.unchecked import has_unset_source
 from gpusync.programs.device.memory import Block, Memory
 from gpusync.programs.device.report.wording import HostWording
-from gpusync.programs.device.subjects import Tasks, granted_gpus, pieces, read_arguments
-from gpusync.programs.device.work import Copy, Launch, Work
+from gpusync.programs.device.subjects import Tasks, granted_gpus, named_blocks, pieces, read_arguments
+from gpusync.programs.device.work import Box, Copy, Launch, Work
 from gpusync.programs.errors import NotModelled
 
 EPISODE_LAUNCHES = 64
@@ -84,6 +84,8 @@ class LiveWorld:
         self._launches: dict[int, Launch] = {}
         self._recorded: list[Task] = []
         """The tasks of this episode, with the values that the host's atomics read."""
+        self.readers_of_host: list[Work] = []
+        """The work of this episode that is given mapped memory to read."""
         self.is_inexact = False
         """Whether the recording may lack a value that the host stored."""
 
@@ -125,6 +127,8 @@ class LiveWorld:
             if isinstance(work.action, Copy) and has_unset_source(work.action, self._memory):
                 self.keep_definedness([self._memory.near(work.action.target.address)])
             self._bytes += sum(step.data.nbytes for step in task.steps if step.data is not None)
+        if any(block and block.is_mapped for block in self._inputs(work)):
+            self.readers_of_host.append(work)
         self.indices[work] = len(self.works)
         self._unfinished.append(len(self.works))
         self.works.append(work)
@@ -132,6 +136,14 @@ class LiveWorld:
         self.layout.add_task(task)
         self._has_signalling_task |= self.may_signal(len(self.works) - 1)
         self.outcome = Outcome.RUNNING if self.outcome <= Outcome.STUCK else self.outcome
+
+    def _inputs(self, work: Work) -> Sequence[Block | None]:
+        action = work.action
+        if isinstance(action, Launch):
+            return named_blocks(action, self._memory)
+        if isinstance(action, Copy) and isinstance(action.source, Box):
+            return [self._memory.near(action.source.address)]
+        return []
 
     def advance(self, host_may_act: bool, finished: Callable[[Work, Bytes], None]) -> None:
         """Run for one slice. `finished` is given each work that ends, with the bytes that it loaded."""
@@ -307,7 +319,7 @@ class LiveWorld:
                 if not execution.regions[index].copy:
                     execution.await_copy(index)
         self._first, self._bytes, self._launches, self._recorded, self._freed = len(placed), 0, {}, [], []
-        self.is_inexact = False
+        self.is_inexact, self.readers_of_host = False, []
         execution.sites["read_unset"] = False
 
 
