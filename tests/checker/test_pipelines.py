@@ -248,6 +248,35 @@ def test_a_large_kernel_gets_the_same_advice_as_a_hint_with_no_trial(tmp_path, m
     assert "fence" not in finding.fix
 
 
+HANDOVER = """
+#include <cuda/atomic>
+#include <cuda_pipeline.h>
+__global__ void kernel(int* in, int* out) {
+  __shared__ int tile[64];
+  cuda::atomic_ref<int, cuda::thread_scope_device> flag(out[127]);
+  if (blockIdx.x == 0) {
+    __pipeline_memcpy_async(tile + threadIdx.x, in + threadIdx.x, 4);
+    __pipeline_commit();
+    __pipeline_wait_prior(0);
+    out[threadIdx.x] = tile[threadIdx.x];
+    if (threadIdx.x == 0) flag.store(1, cuda::memory_order_release);
+  } else if (threadIdx.x == 0) {
+    while (!flag.load(cuda::memory_order_acquire)) {}
+    out[64] = out[63];
+  }
+}
+"""
+
+
+@slow
+def test_an_ordinary_race_in_a_large_kernel_with_copies_gets_a_fix(tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "LARGEST_PIPELINE", 0)
+    (path := tmp_path / "handover.cu").write_text(HANDOVER)
+    arrays = np.arange(64, dtype=np.int32), np.zeros(128, np.int32)
+    (finding,) = gs.check(gs.load(path)["kernel"][2, 64], *arrays).findings
+    assert finding.verified and "__syncthreads()" in finding.fix, finding
+
+
 @slow
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.cu")), ids=lambda path: path.stem)
 def test_a_correct_pipeline_is_clean_even_when_strict(path):

@@ -164,3 +164,24 @@ def test_a_table_of_pointers_is_inconclusive_and_a_null_pointer_is_a_fault():
         report.inconclusive and not report.findings and "stored in `table`" in " ".join(str(report).split())
     )
     assert [each.kind for each in gs.check(fill_each[(1,)], np.array([0])).findings] == ["bounds"]
+
+
+@triton.jit
+def look_back(status, out, IS_ATOMIC: tl.constexpr):
+    block, before = tl.program_id(0), 0
+    if block > 0:
+        before = tl.load(status + block - 1, volatile=True)
+        while before == 0:
+            before = tl.load(status + block - 1, volatile=True)
+    if IS_ATOMIC:
+        tl.atomic_xchg(status + block, before + 1, sem="relaxed")
+    else:
+        tl.store(status + block, before + 1)
+    tl.store(out + block, before)
+
+
+@pytest.mark.parametrize("is_atomic", [True, False])
+def test_a_plain_store_to_a_look_backs_flag_is_told_to_be_atomic(is_atomic):
+    report = gs.check(look_back[(3,)], *np.zeros((2, 3), np.int32), IS_ATOMIC=is_atomic, num_warps=1)
+    assert report.ok == is_atomic, report
+    assert is_atomic or "set it with `tl.atomic_xchg`" in report.findings[0].fix, report

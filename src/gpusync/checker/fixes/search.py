@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from gpusync.checker.engine.state.codes import Cause, EventKind, Reason, SiteKind
-from gpusync.checker.faults import identity, reads_through_cache, steps_of
+from gpusync.checker.faults import identity, is_asynchronous, reads_through_cache, steps_of
 from gpusync.checker.fixes.applying import edited
 from gpusync.checker.fixes.candidates import Fix, FixPart, candidate_fixes, last_resorts, unwritable_fence
 from gpusync.checker.fixes.edits import Action, Edit, combine, weaker_strengths
@@ -43,6 +43,8 @@ MOST_FINDINGS = 50
 _ROUNDS = 10
 """How many times one fault may come back, each time after a fix that removed a part of it."""
 _TRIES = 12
+_COSTLY_TRIES = 2
+"""How many fixes an ordinary race gets in a kernel beyond LARGEST_PIPELINE that has no mbarrier."""
 _REFUTATIONS = 3
 """A fault gets only a hint once so many of its fixes have failed as text."""
 _UNPROVED_EDITS = 3
@@ -129,7 +131,8 @@ class Repair:
         """The cases that the conventions excuse once every fault has its fix."""
         self.always_used: frozenset[Instruction] = frozenset()
         """The values of these accesses were all used, so a trial of a barrier need not follow them again."""
-        is_pipeline = any(site.instruction.agent or is_mbarrier(site.instruction) for site in subject.sites)
+        self.has_mbarrier = any(is_mbarrier(site.instruction) for site in subject.sites)
+        is_pipeline = self.has_mbarrier or any(site.instruction.agent for site in subject.sites)
         self.size = sum(1 for _ in subject.program.instructions())
         self.is_affordable = not is_pipeline or self.size <= LARGEST_PIPELINE
 
@@ -246,7 +249,7 @@ class Repair:
             return None
         in_pipeline = pipeline_gaps(subject, run, fault)
         diagnosis.suspected = diagnosis.suspected or next(iter(in_pipeline), ())
-        if not self.is_affordable:
+        if not self.is_affordable and (in_pipeline or self.has_mbarrier or is_asynchronous(fault)):
             return None
         if len(self.refuted[identity(fault)]) >= _REFUTATIONS:
             diagnosis.suspected = diagnosis.suspected or unwritable_fence(subject, run, fault)
@@ -260,7 +263,7 @@ class Repair:
 
         partial, narrowing = [], []
         proposed = _distinct(candidate_fixes(subject, run, fault, in_pipeline))
-        tried = itertools.islice(filter(stands, proposed), _TRIES)
+        tried = itertools.islice(filter(stands, proposed), _TRIES if self.is_affordable else _COSTLY_TRIES)
         with self.attempts(tried, with_earlier, run, alone=1) as attempts:
             for fix, after in attempts:
                 if after.failing is None and not after.inconclusive:
@@ -271,7 +274,8 @@ class Repair:
                     narrowing.append((fix, after))
         if partial:
             return min(partial, key=lambda tried: self.remaining(fault, tried[1]))
-        with self.attempts(filter(stands, last_resorts(subject, run, fault)), with_earlier, run) as attempts:
+        desperate = filter(stands, last_resorts(subject, run, fault) if self.is_affordable else ())
+        with self.attempts(desperate, with_earlier, run) as attempts:
             for fix, after in attempts:
                 if after.failing is None or (len(fix) == 1 and self.helps(fix, fault, run, after)):
                     return fix, after

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from gpusync.checker.engine.state.codes import Reason, SiteKind
+from gpusync.checker.engine.state.codes import Reason, SiteKind, Use
 from gpusync.checker.faults import early_steps, reads_through_cache, steps_of
 from gpusync.checker.fixes.links import Gap, Missing
 from gpusync.checker.fixes.placement import between, is_polled, ragged_guard
@@ -120,6 +120,10 @@ def race_hint(race: Race, run: Run, subject: Subject) -> str:
         return f"read into a variable, call {meeting}, and only then write"
     if level <= Scope.BLOCK:
         return _barrier_hint(race, subject)
+    # A look-back's poll assigns what it reads, so its text does not show that it is one.
+    awaits = any(site.is_strong and not site.may_write and Use.DECIDES in site.use for site in sites)
+    if awaits and SiteKind.STORE in (first.kind, second.kind):
+        return f"a flag's stores must be atomic too: {phrases.flag}"
     if one_line:
         return "write the results to a second array"
     if level is Scope.CLUSTER:
