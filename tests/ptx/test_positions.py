@@ -75,6 +75,8 @@ def test_a_library_function_is_told_apart_by_the_users_call():
         ("/src/third_party/cub/warp/warp_scan.cuh", True),
         ("/venv/lib/python3.12/site-packages/nvidia/cu13/include/cooperative_groups.h", True),
         (r"C:\\Program Files\\NVIDIA GPU Computing Toolkit\\CUDA\\v13.0\\include\\cuda_fp16.hpp", True),
+        ("/venv/lib/python3.12/site-packages/numba_cuda/numba/cuda/kernels/reduction.py", True),
+        ("/venv/lib/python3.12/site-packages/numba_cuda/numba/cuda/tests/cudapy/test_sync.py", False),
         ("/home/ada/cub/test.cu", False),
         ("/home/ada/cuda-kernels/include/scan.cuh", False),
         ("/home/ada/project/src/cuda/include/scan.cuh", False),

@@ -11,9 +11,9 @@ _LIBRARY = re.compile(
     | /include/(cuda/std/ | cuda/__ | cooperative_groups | crt/)
     | /(sm_\d+_\w+ | device_\w*functions)\.h(pp)?$
     | /(cccl | libcudacxx | cub | thrust)/(?!.*\.cu$) | ^/usr/include/ | /lib/clang/
-    | -packages/(nvidia | triton | numba | numba_cuda | cupy | warp | tilelang)/
+    | -packages/(nvidia | triton | numba | numba_cuda | cupy | warp | tilelang)/(?!(.*/)?tests/)
     | /include/(hip | gpusync | rocprim | hipcub | hsa)/ | ^/opt/rocm
-    | /triton/language/ | /numba/cuda/""",
+    | /triton/language/ | /numba/cuda/(?!tests/)""",
     re.VERBOSE,
 )
 

@@ -13,6 +13,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TextIO
 
 from gpusync.checker.mailbox import Mailbox
 from gpusync.checker.report.progress import progress_line
@@ -46,7 +47,7 @@ class _Parent:
 
 @contextlib.contextmanager
 def _progress(
-    descriptor: int | None, signals: int | None, is_orphan: Callable[[], bool]
+    log: TextIO | None, signals: int | None, is_orphan: Callable[[], bool]
 ) -> Iterator[Callable[[str, float], None]]:
     """Show the progress of long checks, and exit if nobody is left to read the report.
 
@@ -56,7 +57,8 @@ def _progress(
     interrupted = threading.Event()
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda *_: interrupted.set())
-    with progress_line(None if descriptor is None else os.fdopen(descriptor, "w")) as tell:
+    with progress_line(log) as tell:
+        tell("", 1)
         looked = time.monotonic()
 
         def progress(doing: str, done: float) -> None:
@@ -80,8 +82,11 @@ def main() -> None:
     gc.set_threshold(YOUNG_OBJECTS)
     options, parent = json.loads(sys.argv[1]), _Parent()
     mailbox = Mailbox(Path(options["mailbox"]))
+    # A child shares its output with its parent, so it writes lines and draws no bar.
+    descriptor = options["progress"] or (os.dup(2) if options["is_child"] else None)
+    log = None if descriptor is None else os.fdopen(descriptor, "w")
     with _progress(
-        options["progress"], options["signals"], lambda: parent.poll() is not None and not mailbox.is_open
+        log, options["signals"], lambda: parent.poll() is not None and not mailbox.is_open
     ) as progress:
         settings = Settings(**options["settings"] | {"progress": progress})
         try:

@@ -22,6 +22,8 @@ _NOT_USERS = re.compile(
     rf"|{re.escape(sysconfig.get_path('stdlib'))}/(?!site-packages/)"
     rf"|{re.escape(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))}/"
 )
+_OWN_TESTS = re.compile(rf"/({_LIBRARIES})/tests/")
+"""The user of a library's own tests is its maintainer."""
 _texts: dict[tuple[tuple[str, int], ...], ctypes.Array[ctypes.c_char]] = {}
 
 
@@ -50,7 +52,8 @@ def _users_file(name: str) -> str:
     """A library that was built from its source is not in site-packages, so its own folder counts too."""
     starts = (getattr(sys.modules.get(library), "__file__", None) or "" for library in _LIBRARIES.split("|"))
     folders = tuple(start.removesuffix("__init__.py") for start in starts if start)
-    return "" if _NOT_USERS.match(name) or name.startswith(folders) else os.path.abspath(name)
+    is_library = _NOT_USERS.match(name) or name.startswith(folders)
+    return "" if is_library and not _OWN_TESTS.search(name) else os.path.abspath(name)
 
 
 def is_users(file: str) -> bool:
