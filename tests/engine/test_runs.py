@@ -1,5 +1,10 @@
 """Runs are pure, replays explain them, and a subject's variants change only what they say."""
 
+import contextlib
+import functools
+import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 
@@ -7,7 +12,7 @@ import pytest
 
 import gpusync as gs
 from gpusync.checker.engine.state.codes import Interleaving, Limit, SiteKind, Staleness
-from gpusync.checker.run import Schedule, explore, replay, run, schedules
+from gpusync.checker.run import Schedule, explore, hooks, replay, run, schedules
 from gpusync.checker.run.schedules import NO_PATH
 from gpusync.ir.types import Order, Scope
 from gpusync.runtime.device import LaunchError
@@ -210,3 +215,18 @@ def test_threads_are_numbered_as_the_kernel_sees_them():
     assert len({event.value for event in log}) == 24 * 42
     assert all(event.value == event.thread.block * 100 + event.thread.thread for event in log)
     assert len({event.thread for event in log}) == len(set(log.records["thread"]))
+
+
+def test_threads_that_load_the_engine_at_once_get_one_copy(monkeypatch):
+    addresses, second_has_come = itertools.count(), threading.Barrier(2, timeout=0.2)
+
+    def load(names, helpers):
+        with contextlib.suppress(threading.BrokenBarrierError):
+            second_has_come.wait()
+        return dict.fromkeys(names, next(addresses))
+
+    monkeypatch.setattr(hooks.native, "load_lazily", load)
+    monkeypatch.setattr(hooks, "_loaded", functools.cache(hooks._loaded.__wrapped__))
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: hooks.hooks.__wrapped__(), range(2))
+    assert first == second

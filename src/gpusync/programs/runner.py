@@ -35,6 +35,7 @@ from gpusync.programs.process.glue.objects import Glue
 from gpusync.programs.process.mappings import mappings
 from gpusync.programs.process.recipes import Recipe
 from gpusync.runtime.blas import import_numpy
+from gpusync.runtime.errands import Errand, dismiss
 from gpusync.targets.lookup import target_named
 
 
@@ -80,8 +81,11 @@ def run_built(built: Built, command: Sequence[str], settings: Settings, choices:
 
 def serve_parent(start: Start, settings: Settings, choices: Choices, mailbox: Mailbox | None) -> None:
     """Serve this process's parent, a Python program. `mailbox`, if given, gets each report unasked."""
-    with _scratch() as scratch:
+    with _scratch() as scratch, contextlib.ExitStack() as stack:
         library = glue.write(scratch, covered())
+        # The parent is about to import torch or its like, which leaves this process idle for seconds.
+        import_numpy()
+        stack.callback(dismiss, [Errand(_load_engine)])
         gpu = settings.target if settings.target.startswith("sm_") else DEFAULT_TARGET
         _Run(library, None, gpu, settings, choices, mailbox).of(start)
 

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import functools
+import threading
 from typing import NamedTuple
 
+from gpusync.forks import delaying_forks
 from gpusync.runtime import native
+
+_LOADING = threading.Lock()
 
 
 class Hooks(NamedTuple):
@@ -50,6 +54,13 @@ class Hooks(NamedTuple):
 
 @functools.cache
 def hooks() -> Hooks:
+    # Threads that come at once must get one copy of the engine, since a hook is known by its address.
+    with delaying_forks(), _LOADING:
+        return _loaded()
+
+
+@functools.cache
+def _loaded() -> Hooks:
     return Hooks(**native.load_lazily(Hooks._fields, _helpers))
 
 
