@@ -131,7 +131,8 @@ class HipBuild(Options):
 
     def _options(self, language: str) -> list[str]:
         flags = without_architectures(self.flags)[0]
-        options = [*self.preprocessor_options, *flags, "-Qunused-arguments", "-D__HIP_PLATFORM_AMD__"]
+        # Warnings would only bury the errors, and under -Werror they would refuse what hipcc accepts.
+        options = [*self.preprocessor_options, *flags, "-w", "-Qunused-arguments", "-D__HIP_PLATFORM_AMD__"]
         options += [f"-isystem{find_headers()}", f"-isystem{OWN_HEADERS}"]
         return [*(self._hip_options() if language == "hip" else ()), *options, "-x", language]
 

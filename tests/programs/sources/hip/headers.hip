@@ -57,6 +57,38 @@ __global__ void groups(int* out, bool meets) {
   if (grid.thread_rank() == grid.size() - 1) out[2] = out[0] + tile.meta_group_size();
 }
 
+// Halves are two apart from 2048 on, and 65504 is the largest.
+__global__ void roundings(float* out) {
+  half nan = __ushort_as_half(0x7e00), neighbour = __shfl_xor_sync(3ull, half(threadIdx.x + 4), 1);
+  if (threadIdx.x) return;
+  *out++ = __short2half_rz(2049), *out++ = __ll2half_ru(2049), *out++ = __float2half_rd(-2048.5f);
+  *out++ = __int2half_ru(-2049), *out++ = __uint2half_rz(1 << 20);
+  *out++ = __half2ushort_rn(half(2.5)), *out++ = __half2ll_rd(half(-2.5)), *out++ = __half2uint_ru(half(2.25));
+  *out++ = __hltu(nan, half(0)), *out++ = __hblt2(half2(0, 2), half2(1, 1));
+  *out++ = __hadd_sat(half(1), half(1)), *out++ = __hisnan(__hmax_nan(half(1), nan)), *out++ = neighbour;
+}
+
+// Lane 9 is in the odd half of the second tile of 8 lanes, and in the second tile of 4 of the odd lanes.
+__global__ void partitions(float* out) {
+  int lane = threadIdx.x;
+  cg::coalesced_group side = cg::binary_partition(cg::tiled_partition<8>(cg::this_thread_block()), lane % 2);
+  int rank = side.shfl(side.thread_rank(), 2), votes = side.ballot(lane != 13), alike = side.match_any(lane / 4);
+  if (lane % 2 == 0) return;
+  cg::coalesced_group four = cg::tiled_partition(cg::coalesced_threads(), 4);
+  int first = four.shfl(lane, 0);
+  if (lane != 9) return;
+  *out++ = rank, *out++ = votes, *out++ = four.meta_group_rank(), *out++ = four.meta_group_size();
+  *out++ = alike, *out++ = first;
+}
+
+void show(void (*kernel)(float*), int threads, int values) {
+  float* out;
+  (void)hipMallocManaged(&out, values * sizeof(float));
+  kernel<<<1, threads>>>(out);
+  (void)hipDeviceSynchronize();
+  for (int i = 0; i < values; i++) printf("%g%c", out[i], i + 1 < values ? ' ' : '\n');
+}
+
 int main(int count, char**) {
   show_narrow<half, half2>();
   show_narrow<__hip_bfloat16, __hip_bfloat162>();
@@ -67,4 +99,6 @@ int main(int count, char**) {
   if (hipLaunchCooperativeKernel((void*)groups, 2, 128, arguments, 0, 0) || hipDeviceSynchronize()) return 2;
   hipComplex ratio = hipCdivf(make_hipComplex(-5, 10), make_hipComplex(3, 4));
   printf("%d %g %g %g\n", out[2], ratio.x, ratio.y, hipCabs(make_hipDoubleComplex(3, 4)));
+  show(roundings, 2, 13);
+  show(partitions, 24, 6);
 }

@@ -54,9 +54,49 @@
   GPUSYNC_INLINE T name(T a, T b) { return __VA_ARGS__; } \
   GPUSYNC_INLINE P name##2(P a, P b) { return P(name(a.x, b.x), name(a.y, b.y)); }
 
-#define GPUSYNC_TEST(T, P, name, op)                         \
-  GPUSYNC_INLINE bool name(T a, T b) { return a op b; }      \
-  GPUSYNC_INLINE P name##2(P a, P b) { return P(T(a.x op b.x), T(a.y op b.y)); }
+// A comparison of two values, of each half of two pairs, and of both halves at once.
+#define GPUSYNC_TEST(T, P, name, ...)                                                          \
+  GPUSYNC_INLINE bool __h##name(T a, T b) { return __VA_ARGS__; }                              \
+  GPUSYNC_INLINE P __h##name##2(P a, P b) { return P(T(__h##name(a.x, b.x)), T(__h##name(a.y, b.y))); } \
+  GPUSYNC_INLINE bool __hb##name##2(P a, P b) { return __h##name(a.x, b.x) && __h##name(a.y, b.y); }
+
+// The form that ends in "u" also holds if either value is NaN.
+#define GPUSYNC_TESTS(T, P, name, op) \
+  GPUSYNC_TEST(T, P, name, a op b) GPUSYNC_TEST(T, P, name##u, a != a || b != b || a op b)
+
+#define GPUSYNC_SATURATED(T, P, name)                                                 \
+  GPUSYNC_INLINE T name##_sat(T a, T b) { return gpusync::saturated(name(a, b)); }    \
+  GPUSYNC_INLINE P name##2_sat(P a, P b) { return P(name##_sat(a.x, b.x), name##_sat(a.y, b.y)); }
+
+namespace gpusync {
+
+template <typename T>
+GPUSYNC_INLINE T saturated(T value) { return T(__builtin_fminf(__builtin_fmaxf(value, 0.f), 1.f)); }
+
+// The nearest T that is no farther from zero than `exact`, or else the nearest that is no closer.
+template <typename T>
+GPUSYNC_INLINE T directed(double exact, bool away_from_zero) {
+  T nearest = exact;
+  double excess = __builtin_fabs(double(nearest)) - __builtin_fabs(exact);
+  int step = away_from_zero ? excess < 0 : -(excess > 0);
+  return __builtin_bit_cast(T, static_cast<unsigned short>(__builtin_bit_cast(unsigned short, nearest) + step));
+}
+
+}  // namespace gpusync
+
+// The conversions from and to the type U, which names call `other`, as in __int2half_rz and __half2int_rz.
+#define GPUSYNC_FROM(T, word, U, other)                                                            \
+  GPUSYNC_INLINE T __##other##2##word##_rn(U value) { return T(value); }                           \
+  GPUSYNC_INLINE T __##other##2##word##_rz(U value) { return gpusync::directed<T>(value, false); } \
+  GPUSYNC_INLINE T __##other##2##word##_rd(U value) { return gpusync::directed<T>(value, value < 0); } \
+  GPUSYNC_INLINE T __##other##2##word##_ru(U value) { return gpusync::directed<T>(value, value > 0); }
+
+#define GPUSYNC_FROM_AND_TO(T, word, U, other)                                          \
+  GPUSYNC_FROM(T, word, U, other)                                                       \
+  GPUSYNC_INLINE U __##word##2##other##_rn(T value) { return __builtin_rintf(value); }  \
+  GPUSYNC_INLINE U __##word##2##other##_rz(T value) { return float(value); }            \
+  GPUSYNC_INLINE U __##word##2##other##_rd(T value) { return __builtin_floorf(value); } \
+  GPUSYNC_INLINE U __##word##2##other##_ru(T value) { return __builtin_ceilf(value); }
 
 #define GPUSYNC_MATHS(T, P, name, ...)                                     \
   __device__ inline T h##name(T a) { float v = a; return T(__VA_ARGS__); } \
@@ -65,6 +105,11 @@
 #define GPUSYNC_SHUFFLE(T, Bits, name, Lane)                                               \
   __device__ inline T name(T value, Lane lane, int width = warpSize) {                     \
     return __builtin_bit_cast(T, static_cast<Bits>(name(int(__builtin_bit_cast(Bits, value)), lane, width))); \
+  }                                                                                        \
+  template <typename Mask>                                                                 \
+  __device__ T name##_sync(Mask mask, T value, Lane lane, int width = warpSize) {          \
+    int bits = __builtin_bit_cast(Bits, value);                                            \
+    return __builtin_bit_cast(T, static_cast<Bits>(name##_sync(mask, bits, lane, width))); \
   }
 
 // A value of type T moves between lanes, and is added atomically, as the unsigned Bits.
@@ -72,6 +117,9 @@
   GPUSYNC_SHUFFLE(T, Bits, __shfl, int) GPUSYNC_SHUFFLE(T, Bits, __shfl_xor, int)          \
   GPUSYNC_SHUFFLE(T, Bits, __shfl_up, unsigned) GPUSYNC_SHUFFLE(T, Bits, __shfl_down, unsigned) \
   __device__ inline T __ldg(const T* address) { return *address; }                         \
+  __device__ inline T __ldca(const T* address) { return *address; }                        \
+  __device__ inline T __ldcg(const T* address) { return *address; }                        \
+  __device__ inline T __ldcs(const T* address) { return *address; }                        \
   __device__ inline T unsafeAtomicAdd(T* address, T amount) {                              \
     Bits* word = reinterpret_cast<Bits*>(address);                                         \
     Bits old = __hip_atomic_load(word, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);        \
@@ -84,13 +132,15 @@
 // The functions of T and its pair P. Their names hold `word`, as in __float2half.
 #define GPUSYNC_FUNCTIONS(T, P, word)                                                      \
   GPUSYNC_INLINE T __float2##word(float value) { return T(value); }                        \
-  GPUSYNC_INLINE T __float2##word##_rn(float value) { return T(value); }                   \
   GPUSYNC_INLINE T __double2##word(double value) { return T(value); }                      \
-  GPUSYNC_INLINE T __int2##word##_rn(int value) { return T(value); }                       \
-  GPUSYNC_INLINE T __uint2##word##_rn(unsigned value) { return T(value); }                 \
   GPUSYNC_INLINE float __##word##2float(T value) { return value; }                         \
-  GPUSYNC_INLINE int __##word##2int_rz(T value) { return value; }                          \
-  GPUSYNC_INLINE int __##word##2int_rn(T value) { return __builtin_rintf(value); }         \
+  GPUSYNC_FROM(T, word, float, float)                                                      \
+  GPUSYNC_FROM_AND_TO(T, word, short, short)                                               \
+  GPUSYNC_FROM_AND_TO(T, word, unsigned short, ushort)                                     \
+  GPUSYNC_FROM_AND_TO(T, word, int, int)                                                   \
+  GPUSYNC_FROM_AND_TO(T, word, unsigned, uint)                                             \
+  GPUSYNC_FROM_AND_TO(T, word, long long, ll)                                              \
+  GPUSYNC_FROM_AND_TO(T, word, unsigned long long, ull)                                    \
   GPUSYNC_INLINE short __##word##_as_short(T value) { return __builtin_bit_cast(short, value); } \
   GPUSYNC_INLINE unsigned short __##word##_as_ushort(T value) { return __##word##_as_short(value); } \
   GPUSYNC_INLINE T __short_as_##word(short bits) { return __builtin_bit_cast(T, bits); }   \
@@ -118,18 +168,26 @@
   GPUSYNC_INLINE P __h2div(P a, P b) { return a / b; }                                     \
   GPUSYNC_INLINE T __hfma(T a, T b, T c) { return T(double(a) * double(b) + double(c)); }  \
   GPUSYNC_INLINE P __hfma2(P a, P b, P c) { return P(__hfma(a.x, b.x, c.x), __hfma(a.y, b.y, c.y)); } \
+  GPUSYNC_INLINE T __hfma_sat(T a, T b, T c) { return gpusync::saturated(__hfma(a, b, c)); } \
+  GPUSYNC_INLINE P __hfma2_sat(P a, P b, P c) { return P(__hfma_sat(a.x, b.x, c.x), __hfma_sat(a.y, b.y, c.y)); } \
+  GPUSYNC_SATURATED(T, P, __hadd) GPUSYNC_SATURATED(T, P, __hsub) GPUSYNC_SATURATED(T, P, __hmul) \
+  GPUSYNC_INLINE T __hmax_nan(T a, T b) { return a != a ? a : b != b ? b : __hmax(a, b); } \
+  GPUSYNC_INLINE T __hmin_nan(T a, T b) { return a != a ? a : b != b ? b : __hmin(a, b); } \
   GPUSYNC_INLINE T __hneg(T a) { return -a; }                                              \
   GPUSYNC_INLINE P __hneg2(P a) { return -a; }                                             \
   GPUSYNC_INLINE T __habs(T a) { return T(__builtin_fabsf(a)); }                           \
   GPUSYNC_INLINE P __habs2(P a) { return P(__habs(a.x), __habs(a.y)); }                    \
   GPUSYNC_INLINE bool __hisnan(T a) { return a != a; }                                     \
   GPUSYNC_INLINE bool __hisinf(T a) { return __builtin_isinf(float(a)); }                  \
-  GPUSYNC_TEST(T, P, __heq, ==) GPUSYNC_TEST(T, P, __hlt, <) GPUSYNC_TEST(T, P, __hle, <=) \
-  GPUSYNC_TEST(T, P, __hne, !=) GPUSYNC_TEST(T, P, __hgt, >) GPUSYNC_TEST(T, P, __hge, >=) \
+  GPUSYNC_INLINE P __hisnan2(P a) { return P(T(__hisnan(a.x)), T(__hisnan(a.y))); }        \
+  GPUSYNC_INLINE P __hisinf2(P a) { return P(T(__hisinf(a.x)), T(__hisinf(a.y))); }        \
+  GPUSYNC_TESTS(T, P, eq, ==) GPUSYNC_TESTS(T, P, lt, <) GPUSYNC_TESTS(T, P, le, <=)       \
+  GPUSYNC_TESTS(T, P, ne, !=) GPUSYNC_TESTS(T, P, gt, >) GPUSYNC_TESTS(T, P, ge, >=)       \
   GPUSYNC_MATHS(T, P, sqrt, sqrtf(v)) GPUSYNC_MATHS(T, P, rsqrt, rsqrtf(v))                \
   GPUSYNC_MATHS(T, P, rcp, 1 / v) GPUSYNC_MATHS(T, P, exp, expf(v))                        \
   GPUSYNC_MATHS(T, P, exp2, exp2f(v)) GPUSYNC_MATHS(T, P, log, logf(v))                    \
   GPUSYNC_MATHS(T, P, log2, log2f(v)) GPUSYNC_MATHS(T, P, sin, sinf(v))                    \
+  GPUSYNC_MATHS(T, P, exp10, exp10f(v)) GPUSYNC_MATHS(T, P, log10, log10f(v))              \
   GPUSYNC_MATHS(T, P, cos, cosf(v)) GPUSYNC_MATHS(T, P, floor, floorf(v))                  \
   GPUSYNC_MATHS(T, P, ceil, ceilf(v)) GPUSYNC_MATHS(T, P, trunc, truncf(v))                \
   GPUSYNC_MATHS(T, P, rint, rintf(v))                                                      \

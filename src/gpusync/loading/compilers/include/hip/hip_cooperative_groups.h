@@ -52,12 +52,36 @@ struct grid_group : thread_group {
 // Any set of a wave's lanes.
 class coalesced_group : public thread_group {
   unsigned long long lanes;
+  unsigned part, parts;
 
   __device__ static unsigned long long below() { return (1ull << __lane_id()) - 1; }
 
+  // A mask of the wave's lanes as a mask of this group's ranks.
+  __device__ unsigned long long by_rank(unsigned long long mask) const {
+    unsigned long long ranks = 0, rest = lanes;
+    for (unsigned each = 0; each < count; each++, rest &= rest - 1) ranks |= (mask >> __builtin_ctzll(rest) & 1) << each;
+    return ranks;
+  }
+
  public:
-  __device__ explicit coalesced_group(unsigned long long lanes)
-      : thread_group(kLanes, __popcll(lanes), __popcll(lanes & below())), lanes(lanes) {}
+  __device__ explicit coalesced_group(unsigned long long lanes, unsigned part = 0, unsigned parts = 1)
+      : thread_group(kLanes, __popcll(lanes), __popcll(lanes & below())), lanes(lanes), part(part), parts(parts) {}
+  __device__ unsigned meta_group_rank() const { return part; }
+  __device__ unsigned meta_group_size() const { return parts; }
+  __device__ unsigned long long ballot(int vote) const { return by_rank(__ballot(vote)); }
+  template <typename T>
+  __device__ unsigned long long match_any(T value) const { return by_rank(__match_any(value)); }
+  template <typename T>
+  __device__ unsigned long long match_all(T value, int& same) const {
+    same = (__match_any(value) & lanes) == lanes;
+    return same ? by_rank(lanes) : 0;
+  }
+
+  // The members whose `label` is the caller's, as one of so many parts.
+  template <typename T>
+  __device__ coalesced_group labelled(T label, unsigned labels) const {
+    return coalesced_group(__match_any(label) & lanes, label, labels);
+  }
   __device__ int any(int vote) const { return (__ballot(vote) & lanes) != 0; }
   __device__ int all(int vote) const { return (__ballot(vote) & lanes) == lanes; }
 
@@ -91,6 +115,11 @@ class tiled_group : public thread_group {
   __device__ unsigned long long ballot(int vote) const { return own(__ballot(vote)); }
   __device__ int any(int vote) const { return ballot(vote) != 0; }
   __device__ int all(int vote) const { return !any(!vote); }
+  __device__ coalesced_group members() const { return coalesced_group(~0ull >> (64 - count) << (__lane_id() - rank)); }
+  template <typename T>
+  __device__ unsigned long long match_any(T value) const { return own(__match_any(value)); }
+  template <typename T>
+  __device__ unsigned long long match_all(T value, int& same) const { return members().match_all(value, same); }
   template <typename T>
   __device__ T shfl(T value, int source) const { return __shfl(value, source, count); }
   template <typename T>
@@ -115,6 +144,19 @@ __device__ inline thread_block this_thread_block() { return {}; }
 __device__ inline grid_group this_grid() { return {}; }
 __device__ inline coalesced_group coalesced_threads() { return coalesced_group(__ballot(1)); }
 __device__ inline tiled_group tiled_partition(const thread_group& parent, unsigned size) { return {parent, size}; }
+__device__ inline thread_group this_thread() { return coalesced_group(1ull << __lane_id()); }
+
+__device__ inline coalesced_group tiled_partition(const coalesced_group& parent, unsigned size) {
+  return parent.labelled(parent.thread_rank() / size, (parent.size() + size - 1) / size);
+}
+
+__device__ inline coalesced_group binary_partition(const coalesced_group& parent, bool side) {
+  return parent.labelled(unsigned(side), 2);
+}
+
+__device__ inline coalesced_group binary_partition(const tiled_group& parent, bool side) {
+  return binary_partition(parent.members(), side);
+}
 
 template <unsigned Size, typename Parent>
 __device__ thread_block_tile<Size, Parent> tiled_partition(const Parent& parent) {
@@ -127,5 +169,7 @@ template <typename Group>
 __device__ unsigned group_size(const Group& group) { return group.size(); }
 template <typename Group>
 __device__ unsigned thread_rank(const Group& group) { return group.thread_rank(); }
+template <typename Group>
+__device__ bool is_valid(const Group& group) { return group.is_valid(); }
 
 }  // namespace cooperative_groups
