@@ -158,6 +158,13 @@ def test_nvccs_own_errors(tmp_path):
         gs.load(tmp_path / "absent.cu")
 
 
+def test_a_kernels_name_in_place_of_the_defines_is_explained(tmp_path):
+    path = tmp_path / "named.cu"
+    path.write_text("__global__ void fill() {}\n")
+    with pytest.raises(gs.CompileError, match=r'taken for `defines`.*gs\.load\(path\)\["fill"\]'):
+        gs.load(path, "fill")
+
+
 def test_missing_arguments_print_a_command_that_works():
     def gpusync(*words):
         return subprocess.run(

@@ -52,7 +52,13 @@ def load(
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     build = build_for(path, arch, defines, includes, flags)
     if path:
-        return _module_for_any_target(path, build) if arch is None else module_in(path, build)
+        try:
+            return _module_for_any_target(path, build) if arch is None else module_in(path, build)
+        except CompileError as error:
+            if isinstance(defines, str) and "=" not in defines and not error.fix:
+                lookup = f'gs.load(path)["{defines}"]'
+                error.fix = f'"{defines}" was taken for `defines`; for a kernel of that name, write {lookup}'
+            raise
     if kernel := foreign_kernel(source, build, follows=arch is None):
         return kernel
     raise TypeError(f"gs.load takes a path, or a Triton, Numba or CuPy kernel; it was given {source!r}")
