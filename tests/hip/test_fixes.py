@@ -33,6 +33,8 @@ QUICK = {
     "bit_array_of_zeros",
     "optimised_lock",
     "signal_on_the_way_out",
+    "steps_unrolled_by_a_template",
+    "ticket_through_a_wrapper",
 }
 
 

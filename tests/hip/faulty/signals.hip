@@ -218,3 +218,19 @@ __host__ __device__ void count(int* total) {
 KERNEL(update_that_the_host_makes_too) {
   count(out);
 }
+
+template <typename T>
+__device__ T relaxed_atomic_add(T* word, T amount) {
+  T old = atomicAdd(word, amount);
+  return old;
+}
+
+// The fence belongs in the kernel, since the wrapper serves other callers too.
+// grid=4 block=1 finds=race out0=10 adds:     __threadfence();
+KERNEL(ticket_through_a_wrapper) {
+  data[blockIdx.x] = blockIdx.x + 1;
+  __threadfence();
+  if (relaxed_atomic_add(flag, 1) == 3) {
+    out[0] = data[0] + data[1] + data[2] + data[3];
+  }
+}

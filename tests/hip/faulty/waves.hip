@@ -205,3 +205,22 @@ KERNEL(signal_on_the_way_out) {
   __syncthreads();
   out[0] = 1;
 }
+
+template <int Step, typename Body>
+__device__ void halving(Body body) {
+  if constexpr (Step) {
+    body(Step);
+    halving<Step / 2>(body);
+  }
+}
+
+// grid=1 block=16 finds=race out0=120 adds:     __syncwarp();
+KERNEL(steps_unrolled_by_a_template) {
+  __shared__ int sums[16];
+  sums[threadIdx.x] = threadIdx.x;
+  halving<8>([&](int step) {
+    if (threadIdx.x < step)
+      sums[threadIdx.x] += sums[threadIdx.x + step];
+  });
+  if (threadIdx.x == 0) out[0] = sums[0];
+}

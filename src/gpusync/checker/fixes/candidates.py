@@ -104,7 +104,7 @@ def _at_each_use(subject: Subject, edit: Edit) -> list[Edit]:
     return [edit, *filter(spell, others)]
 
 
-def unwritable_fence(subject: Subject, run: Run, fault: Fault) -> Gaps:
+def unwritable_fence(subject: Subject, run: Run, fault: Fault, has_failed_as_text: bool) -> Gaps:
     """Give the gaps for a hint, when a race lacks fences that cannot be inserted in the source.
 
     That is the one fence that its likeliest path lacks, or all the fences of AMD's bare barriers on that
@@ -116,7 +116,7 @@ def unwritable_fence(subject: Subject, run: Run, fault: Fault) -> Gaps:
     if all(gap.site.is_bare or (gap.missing is Missing.SPACE and gap.site.span.dialect) for gap in gaps):
         return gaps
     is_fence = len(gaps) == 1 and gaps[0].missing in (Missing.RELEASE, Missing.ACQUIRE)
-    return gaps if is_fence and not any(_fixes_for(subject, gaps)) else ()
+    return gaps if is_fence and (has_failed_as_text or not any(_fixes_for(subject, gaps))) else ()
 
 
 def last_resorts(subject: Subject, run: Run, fault: Fault) -> Iterator[Fix]:
@@ -343,14 +343,19 @@ def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
             yield _raised(site, order, gap.level)
         if gap.fence:
             yield _raised(gap.fence, order, gap.level)
-        if order is Order.ACQUIRE:
-            positions = placement.after_read(program, site.span, gap.other.span if gap.other else None)
-        else:
-            positions = placement.before_access(program, site.span)
-        for action, at in itertools.islice(positions, 2):
+        for action, at in _fence_positions(program, gap):
             # A fence on one space alone needs its signal to be in that space too.
             space = gap.space if gap.space is site.space else Space.GENERIC
             yield language_at(at).limited(Edit(action, at, Op.FENCE, Strength(order, gap.level)), space)
+
+
+def _fence_positions(program: Program, gap: Gap) -> Iterator[placement.Position]:
+    for atomic in dict.fromkeys([placement.outside_wrappers(gap.site.span), gap.site.span]):
+        if gap.missing is Missing.ACQUIRE:
+            positions = placement.after_read(program, atomic, gap.other.span if gap.other else None)
+        else:
+            positions = placement.before_access(program, atomic)
+        yield from itertools.islice(positions, 2)
 
 
 def _barriers_for(subject: Subject, gap: Gap) -> tuple[Op, ...]:

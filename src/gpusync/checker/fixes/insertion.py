@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import cast
 
 from gpusync.ir.attributes import Comparison
 from gpusync.ir.builder import Builder
@@ -11,7 +12,7 @@ from gpusync.ir.ops import Effect, Op
 from gpusync.ir.program import Block, Constant, Function, Instruction, Program, Register
 from gpusync.ir.rewrite import Rule, rewrite
 from gpusync.ir.source import Span
-from gpusync.ir.types import bool_
+from gpusync.ir.types import uint32
 
 Origins = frozenset[Span | None]
 """The spans in the statement at which a thread may have run its last landmark, with None for outside it."""
@@ -34,8 +35,11 @@ def is_landmark(instruction: Instruction) -> bool:
 
 def frame_within(instruction: Instruction, lines: Span) -> Span | None:
     """The innermost frame of the instruction's call stack that is on these lines, if any is."""
-    frames = (frame for frame in instruction.span.stack() if frame.file == lines.file)
-    return next((frame for frame in frames if lines.line <= frame.line <= lines.end_line), None)
+    return next(_frames_on(instruction.span, lines), None)
+
+
+def _frames_on(span: Span, lines: Span) -> Iterator[Span]:
+    return (at for at in span.stack() if at.file == lines.file and lines.line <= at.line <= lines.end_line)
 
 
 def _is_at_start(instruction: Instruction, lines: Span) -> bool:
@@ -59,6 +63,7 @@ def insert(
 
     In an unrolled loop, no landmark may separate one iteration's copy of the statement from the next. So if
     the span has a column, each branch at that column counts as leaving the statement and entering it again.
+    So does going from one inlined call of the statement's function to the next.
     """
     barriers: dict[Span, Function] = {}
 
@@ -78,27 +83,32 @@ def insert(
     def rule_for(function: Function, entry: Builder) -> Rule:
         if _is_one_instruction(function):
             return Builder.append
-        arrivals, inside = iter(_arrivals(function, lines)), Register(bool_)
+        arrivals, last_call = iter(_arrivals(function, lines)), Register(uint32)
+        numbers: dict[Span | None, int] = {}
+
+        def call_of(frame: Span | None) -> Constant:
+            """A number for the inlined call that holds a frame on the lines, and 0 for outside them."""
+            if frame is None:
+                return Constant(uint32, 0)
+            *_, outermost = _frames_on(frame, lines)  # An inner one is in a lambda that the statement passes.
+            return Constant(uint32, numbers.setdefault(outermost.caller, len(numbers) + 1))
 
         def rule(builder: Builder, instruction: Instruction) -> None:
             if arrival := next(arrivals):
                 origins, frame = arrival
                 restarts = bool(frame and instruction.targets) and _is_at_start(instruction, lines)
-                if entering:
-                    crossing = origins if restarts else origins & {None} if frame else frozenset()
-                else:
-                    crossing = origins - {None} if restarts or not frame else frozenset()
-                if crossing:
-                    caller = (frame or min(filter(None, crossing), key=repr)).caller
-                    builder.span = lines._replace(caller=caller)
+                staying = set() if entering else {call_of(None)}
+                staying |= set() if restarts else {call_of(frame)}
+                crossing = {origin for origin in origins if call_of(origin) not in staying}
+                if crossing and (frame or not entering):
+                    left = min(filter(None, crossing), key=repr, default=None)
+                    builder.span = lines._replace(caller=cast(Span, frame if entering else left).caller)
                     with contextlib.ExitStack() as guard:
-                        if crossing != origins:
-                            guard.enter_context(
-                                builder.when(builder.compare(Comparison.NE, inside, int(entering)))
-                            )
+                        for call in sorted(staying & set(map(call_of, origins)), key=repr):
+                            guard.enter_context(builder.when(builder.compare(Comparison.NE, last_call, call)))
                         emit(builder)
                 if origins != {frame}:
-                    builder.move(inside, Constant(bool_, frame is not None))
+                    builder.move(last_call, call_of(frame))
             builder.append(instruction)
 
         return rule

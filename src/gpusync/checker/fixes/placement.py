@@ -22,6 +22,20 @@ Position = tuple[Action, Span]
 _BARRIERS = (Op.BARRIER, Op.NAMED_BARRIER)
 _CONDITIONAL = re.compile(r"\s*#\s*(else|elif|endif)\b")
 _ASSIGNMENT = re.compile(r"(?<![=!<>])=(?!=)|\+\+|--")
+_ATOMIC_CALL = re.compile(
+    r"(?i)(atomic_?|fetch_)(fetch|add|sub|inc|dec|exch|cas|compare|load|store|or|and|xor|min|max)\w*\s*[<(]"
+)
+
+
+def outside_wrappers(atomic: Span) -> Span:
+    """The call that stands for an atomic, if that is inside wrappers such as `Kokkos::atomic_fetch_add`.
+
+    A fence in such a wrapper would slow down all its other callers.
+    """
+    own, *callers = user_frames(atomic)
+    calls = itertools.takewhile(lambda at: _ATOMIC_CALL.search(source_line(at.file, at.line)), callers)
+    *_, outermost = own, *calls
+    return atomic if outermost is own else outermost
 
 
 def before_access(program: Program, access: Span) -> Iterator[Position]:
@@ -86,7 +100,20 @@ def between(program: Program, first: Span, second: Span) -> list[Position]:
     options.sort(
         key=lambda option: sum(cursor.statement.form is Form.BRANCH for cursor in later[: option[0]])
     )
-    return list(dict.fromkeys(position for _, position in options))
+    return list(dict.fromkeys([*_in_repeated_callee(program, first, second), *(at for _, at in options)]))
+
+
+def _in_repeated_callee(program: Program, first: Span, second: Span) -> Iterator[Position]:
+    """The position in a function that holds both accesses, and that a recursion calls as a loop would.
+
+    C++ unrolls loops in this way, with a template that calls a lambda and then itself. The barrier then
+    belongs in the lambda, since the template serves other code too.
+    """
+    own, other = cursors_around(second.user), cursors_around(first.user)
+    nests = [[id(cursor.statement) for cursor in _nest(span)] for span in (first, second)]
+    is_recursive = any(len(set(nest)) < len(nest) for nest in nests)
+    if is_recursive and own and other and own[-1].body is other[-1].body:
+        yield from _before(program, own[-1])
 
 
 def ahead_of(program: Program, first: Span, second: Span) -> Iterator[Position]:

@@ -227,7 +227,7 @@ class Repair:
     def absorb(self, unfixed: Race) -> None:
         """Merge into a race with no fix the earlier ones on its array, whose barriers only helped in part."""
         for key, earlier in list(self.diagnoses.items()):
-            same_array = isinstance(earlier.fault, Race) and earlier.fault.place.name == unfixed.place.name
+            same_array = isinstance(earlier.fault, Race) and earlier.fault.place.shares_array(unfixed.place)
             if same_array and earlier.parts and {gap.missing for gap in earlier.gaps} == {Missing.BARRIER}:
                 self.given_up |= {identity(other) for other in earlier.run.faults if may_echo(other, unfixed)}
                 del self.diagnoses[key]
@@ -252,7 +252,7 @@ class Repair:
         if not self.is_affordable and (in_pipeline or self.has_mbarrier or is_asynchronous(fault)):
             return None
         if len(self.refuted[identity(fault)]) >= _REFUTATIONS:
-            diagnosis.suspected = diagnosis.suspected or unwritable_fence(subject, run, fault)
+            diagnosis.suspected = diagnosis.suspected or unwritable_fence(subject, run, fault, True)
             return None
 
         def stands(fix: Fix) -> bool:
@@ -280,7 +280,7 @@ class Repair:
                 if after.failing is None or (len(fix) == 1 and self.helps(fix, fault, run, after)):
                     return fix, after
         if not (narrowing or diagnosis.suspected):
-            diagnosis.suspected = unwritable_fence(subject, run, fault)
+            diagnosis.suspected = unwritable_fence(subject, run, fault, bool(self.refuted[identity(fault)]))
         # Threads may reach the same two accesses by several paths, each with a gap of its own.
         return min(narrowing, key=lambda tried: _cases(fault, tried[1].runs[0]), default=None)
 
@@ -469,7 +469,7 @@ def may_echo(fault: Fault, cause: Fault) -> bool:
     lacks_same_wait = cause.is_between_tasks and tasks == cause_tasks
     # The arrays of different tasks may have one name.
     starts = {race.place.address - race.place.offset for race in (fault, cause)}
-    same_array = fault.place.name == cause.place.name and (len(starts) == 1 or bool(tasks & cause_tasks))
+    same_array = fault.place.shares_array(cause.place) and (len(starts) == 1 or bool(tasks & cause_tasks))
     return on_flag or lacks_same_wait or same_array
 
 

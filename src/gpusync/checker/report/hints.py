@@ -117,7 +117,7 @@ def race_hint(race: Race, run: Run, subject: Subject) -> str:
         meeting = (
             language.name_of(Op.SYNC_LANE if level is Scope.WARP else Op.BARRIER, race.place.space) or barrier
         )
-        return f"read into a variable, call {meeting}, and only then write"
+        return f"read into a variable, call {meeting}, and only then write; if that repeats, call it again"
     if level <= Scope.BLOCK:
         return _barrier_hint(race, subject)
     # A look-back's poll assigns what it reads, so its text does not show that it is one.
@@ -157,7 +157,7 @@ def _barrier_hint(race: Race, subject: Subject) -> str:
 
 def _is_updated_elsewhere(race: Race, run: Run) -> bool:
     """Whether the race is on an array that a compare-and-swap races on, as in union-find."""
-    others = (each for each in run.faults if isinstance(each, Race) and each.place.name == race.place.name)
+    others = (each for each in run.faults if isinstance(each, Race) and each.place.shares_array(race.place))
     return any(step.site.kind is SiteKind.CAS for each in others for step in steps_of(each))
 
 

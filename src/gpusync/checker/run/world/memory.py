@@ -71,6 +71,11 @@ class Place:
     """The address to watch in a replay. For shared memory it is not the kernel's: it also names the cluster.
     """
 
+    def shares_array(self, other: Place) -> bool:
+        """A shared array has a copy in each block, and a wrapper may give many allocations one name."""
+        starts_alike = self.address - self.offset == other.address - other.offset
+        return self.name == other.name and (starts_alike or self.space is not Space.GLOBAL)
+
     def __str__(self) -> str:
         return f"{self.name}[{', '.join(map(str, self.index))}]" if self.index else self.name
 
