@@ -6,6 +6,8 @@ import pytest
 
 from gpusync.checker.settings import Settings
 from gpusync.programs.choices import Choices
+from gpusync.programs.device import queue
+from gpusync.programs.device.execution import executor
 from gpusync.programs.process.building import build
 from gpusync.programs.process.recipes import Recipe
 from gpusync.programs.runner import covered, run_built
@@ -157,3 +159,10 @@ def test_a_launch_on_new_data_from_the_host_is_no_repeat(run):
 def test_a_wild_pointer_in_an_unchecked_launch_is_still_found(run, choices):
     findings = run("late_overrun", **choices).findings
     assert [(each.kind, named_lines(each)) for each in findings] == [("bounds", {"poke"})]
+
+
+def test_an_upload_too_large_to_hold_back_runs_alone_and_can_still_race(run, monkeypatch):
+    monkeypatch.setattr(queue, "MOST_HELD_BYTES", 0)
+    assert [named_lines(each) for each in run("large_upload").findings] == [{"large upload", "fill"}]
+    monkeypatch.delattr(executor, "LiveWorld")
+    assert run("large_upload", "fixed").ok

@@ -61,9 +61,17 @@ def test_a_call_orders_only_what_hip_promises(run, name):
     assert run(name, "fixed").ok
 
 
-def test_after_a_race_within_a_wave_the_program_gets_what_lockstep_gives(run, capfd):
-    assert [named_lines(each) for each in run("within_a_wave").findings] == [{"stage", "swap"}]
-    assert run("within_a_wave", "fixed").ok and capfd.readouterr().out == "3 0\n" * 2
+@pytest.mark.parametrize("name", ["within_a_wave", "within_an_overlapping_wave"])
+def test_after_a_race_within_a_wave_the_program_gets_what_lockstep_gives(run, capfd, name):
+    assert [named_lines(each) for each in run(name).findings] == [{"stage", "swap"}]
+    assert run(name, "fixed").ok and capfd.readouterr().out == "3 0\n" * 2
+
+
+def test_allocations_that_a_wrapper_has_named_alike_have_their_own_findings(run):
+    findings = run("one_name").findings
+    assert [named_lines(each) for each in findings] == [{"first"}, {"second"}]
+    assert findings[0].message == findings[1].message
+    assert run("one_name", "fixed").ok
 
 
 def test_a_hint_names_hips_calls(run):
@@ -140,6 +148,8 @@ def test_our_own_headers_compute_alike_on_both_sides_and_meet(tmp_path, capfd):
         "0.333251953 1.33300781 1.33300781 8.6640625 1 1.3359375 6",
         "0.333984375 1.3359375 1.3359375 8.6875 1 1.3359375 6",
         "191221 1 2 5",
+        "2048 2050 -2050 -2048 65504 2 -3 3 1 0 1 1 5",
+        "2 11 1 3 3 9",
     ]
     assert [each.kind for each in run("without the grid's sync").findings] == ["race"]
 

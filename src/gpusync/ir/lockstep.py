@@ -7,17 +7,13 @@ branches join, and after each round of a loop.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 
 from gpusync.ir.attributes import SuspendKind
-from gpusync.ir.builder import Builder
 from gpusync.ir.flow import CallGraph, Edge, Test, loops
 from gpusync.ir.fuel import unbounded_edges
 from gpusync.ir.ops import Op
 from gpusync.ir.program import Block, Function, Instruction, Program
-from gpusync.ir.rewrite import rewrite
-from gpusync.ir.types import Pointer, Space, uint64
 
 
 def positions(program: Program, reverse: bool) -> dict[Instruction, int]:
@@ -60,18 +56,6 @@ def rounds_with(program: Program, test: Test) -> set[Edge]:
         heads = {head for head, body in loops(function).items() if not holders.isdisjoint(body)}
         edges.update(edge for edge in unbounded_edges(function) if edge[1] in heads)
     return edges
-
-
-@functools.lru_cache(maxsize=16)
-def in_step(program: Program) -> Program:
-    """A copy in which each wave's lanes reconverge at every access, as they do on the hardware."""
-
-    def rule(builder: Builder, instruction: Instruction) -> None:
-        if instruction.op in (Op.LOAD, Op.STORE) and instruction.operands[0].type != Pointer(Space.LOCAL):
-            builder.value(Op.ACTIVE_LANES, uint64)  # The checker reconverges lanes only to give a mask.
-        builder.append(instruction)
-
-    return rewrite(program, lambda function, builder: rule)
 
 
 def _is_way_out(block: Block) -> bool:

@@ -1,4 +1,4 @@
-"""Work out from a program's text which arrays in global memory each pointer may point into."""
+"""Work out from a program's text which arrays each pointer may point into."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ _INHERITED = {
 """For each operation, the operands whose origins its result inherits."""
 
 
-def pointer_origins(program: Program) -> dict[Value, list[Hashable]]:
-    """The origins of each pointer: a global variable, the offset of a kernel's parameter, or LOADED."""
+def pointer_origins(program: Program, space: Space = Space.GLOBAL) -> dict[Value, list[Hashable]]:
+    """The origins of each pointer: a variable in `space`, the offset of a kernel's parameter, or LOADED."""
     starts: dict[Hashable, list[Value]] = defaultdict(list)
     onward: dict[Value, list[Value]] = defaultdict(list)
     for function in program.functions:
         in_parameters = parameter_offsets(function)
         for each in function.instructions():
-            if each.variable and each.variable.space is Space.GLOBAL:
+            if each.variable and each.variable.space is space:
                 starts[each.variable] += each.results
             elif each.op is Op.LOAD and each.results[0].type.size == 8:
                 starts[in_parameters.get(each.operands[0], LOADED)] += each.results

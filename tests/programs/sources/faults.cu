@@ -124,6 +124,12 @@ int main(int count, char** words) {
     if (fixed) managed[N] = 5, cudaDeviceSynchronize();
     printf("%d\n", managed[3]);  // early read
   }
+  if (is("large_upload")) {
+    static int ones[N] = {1};
+    cudaMemcpyAsync(data, ones, sizeof ones, cudaMemcpyHostToDevice, one);  // large upload
+    fill<<<1, N, 0, fixed ? one : two>>>(data);
+    cudaDeviceSynchronize();
+  }
   if (is("pinned")) {
     cudaMallocHost(&pinned, N * sizeof(int));
     cudaMemcpyAsync(data, pinned, N * sizeof(int), cudaMemcpyHostToDevice, one);  // upload

@@ -84,6 +84,8 @@ class Queue:
             self.unreported = self.unreported or work.action.kernel.name
         self._add(work)
         self._atomics.has_read = False
+        if self._held_bytes > MOST_HELD_BYTES and not self._memory.has_host_memory:
+            self.executor.run_ahead()  # A live world would take many times the time and the memory.
         if isinstance(work.action, HostCall) or self._held_bytes > MOST_HELD_BYTES or self._is_guarding:
             self.run()
 

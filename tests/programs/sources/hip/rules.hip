@@ -28,6 +28,15 @@ __global__ void reverse(int* x) {
   x[threadIdx.x] = tile[3 - threadIdx.x];  // swap
 }
 
+struct Pointers {
+  int *one, *other;
+};
+
+__global__ void collide(Pointers both) {
+  *both.one = blockIdx.x;  // first
+  *both.other = blockIdx.x;  // second
+}
+
 // Neither waits, and the reader leaves it to the host to compare what it saw.
 template <bool kIsWide>
 __global__ void pass_message(volatile int* words, volatile int* seen, bool writes) {
@@ -161,6 +170,13 @@ int main(int count, char** words) {
     (fixed ? reverse<true> : reverse<false>)<<<1, 4>>>(x);
     CHECK(hipMemcpy(pageable, x, kBytes, hipMemcpyDeviceToHost));
     printf("%d %d\n", pageable[0], pageable[3]);
+  } else if (is("within_an_overlapping_wave")) {
+    fill<<<1, 4, 0, first>>>(out);
+    (fixed ? reverse<true> : reverse<false>)<<<1, 4, 0, second>>>(pinned);
+    CHECK(hipDeviceSynchronize());
+    printf("%d %d\n", pinned[0], pinned[3]);
+  } else if (is("one_name")) {
+    collide<<<fixed ? 1 : 2, 1>>>(Pointers{x, out});
   } else if (is("inner_memset")) {
     CHECK(hipMemsetD32(x + fixed, 1, 2));  // copy
     use<<<1, 4, 0, second>>>(x, out);

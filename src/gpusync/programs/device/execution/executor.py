@@ -192,6 +192,8 @@ class Executor:
                 transfer(action, self._memory, self._process)
             self._note_upload(action)
             footprint = of_transfer(action)
+            if is_ahead:
+                work.action = footprint  # The data of a copy need not be kept.
         elif isinstance(action, Routine):
             for write in self._compute(work).writes:
                 transfer(write, self._memory, self._process)

@@ -22,7 +22,7 @@ from gpusync.checker.run.sites import depends_on_schedule
 from gpusync.checker.settings import Settings
 from gpusync.checker.waivers import FaultWaivers
 from gpusync.ir.attributes import FailureKind
-from gpusync.ir.lockstep import in_step
+from gpusync.ir.exchanges import with_lockstep_exchanges
 from gpusync.ir.types import Scope, Space
 from gpusync.programs.device.execution.effort import Depth, Effort, Plan
 from gpusync.programs.device.execution.footprints import of_run
@@ -369,8 +369,8 @@ def _as_waves_run(subject: Subject, first: Run) -> Run:
     if not subject.rules.lockstep or not any(race.distance is Scope.WARP for race in races):
         return first
     (task,) = subject.kernels
-    together = dataclasses.replace(subject, tasks=(dataclasses.replace(task, program=in_step(task.program)),))
-    second = run(together, first.schedule)
+    task = dataclasses.replace(task, program=with_lockstep_exchanges(task.program))
+    second = run(dataclasses.replace(subject, tasks=(task,)), first.schedule)
     return (
         second if not second.inconclusive and all(each.kind in SURVIVED for each in second.faults) else first
     )

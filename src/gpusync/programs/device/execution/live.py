@@ -27,6 +27,7 @@ from gpusync.checker.run.world.layout import Layout
 from gpusync.checker.run.world.memory import Bytes
 from gpusync.checker.run.world.tasks import KernelTask, ScriptTask, Task
 from gpusync.checker.settings import Settings
+from gpusync.ir.exchanges import with_lockstep_exchanges
 from gpusync.ir.program import Instruction
 from gpusync.ir.types import Scope
 from gpusync.programs.device.execution.unchecked import has_unset_source
@@ -133,6 +134,9 @@ class LiveWorld:
         self._unfinished.append(len(self.works))
         self.works.append(work)
         self._recorded.append(task)
+        if isinstance(task, KernelTask) and self.layout.rules.lockstep:
+            # A live run cannot be repeated once a race has shown that the lanes rely on lockstep.
+            task = replace(task, program=with_lockstep_exchanges(task.program, only_shared=True))
         self.layout.add_task(task)
         self._has_signalling_task |= self.may_signal(len(self.works) - 1)
         self.outcome = Outcome.RUNNING if self.outcome <= Outcome.STUCK else self.outcome
