@@ -49,6 +49,36 @@ extern "C" __global__ void k(int* data, int* flags, int* out) {
   for (int b = 0; b < gridDim.x; b++) out[threadIdx.x] += data[b * 64 + threadIdx.x];
 }
 """
+NESTED_GRID_BARRIER = """\
+template <bool MANY> __device__ void count(int* data, int* flags, int* out, int rounds) {
+  for (int row = 0; row < rounds; row++) {
+    for (int round = row * rounds; round < (row + 1) * rounds; round++) {
+      out[128 + blockIdx.x * 64 + threadIdx.x] = round;
+      if constexpr (MANY) {
+        atomicAdd(&data[round * 64 + threadIdx.x], 1);
+        if (threadIdx.x == 0) {
+          __threadfence();
+          atomicAdd(flags, 1);
+          while (atomicAdd(flags, 0) < (round + 1) * gridDim.x) {}
+          __threadfence();
+        }
+        __syncthreads();
+        out[blockIdx.x * 64 + threadIdx.x] += data[round * 64 + threadIdx.x];
+      }
+    }
+  }
+}
+extern "C" __global__ void k(int* data, int* flags, int* out, int rounds) {
+  count<true>(data, flags, out, rounds);
+}
+"""
+
+
+def test_a_barrier_goes_between_two_accesses_under_one_condition_in_nested_loops(tmp_path):
+    (path := tmp_path / "k.cu").write_text(NESTED_GRID_BARRIER)
+    data, flags, out = np.zeros((3, 256), np.int32)
+    [finding] = gs.check(gs.load(path)["k"][2, 64], data, flags, out, 2, schedules=4).findings
+    assert (finding.fix, finding.verified) == ("add `__syncthreads()` before line 7", True), finding
 
 
 def test_barriers_and_fences_go_where_cpp_can_take_them(tmp_path):

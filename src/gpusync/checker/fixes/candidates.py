@@ -63,7 +63,7 @@ def candidate_fixes(subject: Subject, run: Run, fault: Fault, in_pipeline: Seque
     for gaps in itertools.chain(explanations, waits):
         if isinstance(fault, Race):
             gaps = tuple(gap._replace(space=fault.place.space) for gap in gaps)
-        choices = itertools.islice(_fixes_for(subject, gaps), 4)
+        choices = itertools.islice(_fixes_for(subject, gaps), 5 if _needs_barrier(gaps) else 4)
         yield from itertools.islice(choices, 2 if _needs_barrier(gaps) else 1)
         alternatives.append(choices)
     yield from itertools.chain.from_iterable(alternatives)
@@ -327,10 +327,11 @@ def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
             return
         if gap.level is Scope.BLOCK:
             yield from itertools.islice(named_barrier_edits(subject, places, site), 2)
-        for op in _barriers_for(subject, gap):
-            reached_by_all = (place for place in places if not placement.ragged_guard(subject, place[1], op))
-            for action, at in itertools.islice(reached_by_all, 3):
-                yield language_at(at).limited(Edit(action, at, op), gap.space)
+        # The log may show two threads of one warp where other warps race too, so each kind gets its turn.
+        kinds = [_barrier_edits(subject, gap, op, places) for op in _barriers_for(subject, gap)]
+        for most in (2, 1):
+            for edits in kinds:
+                yield from itertools.islice(edits, most)
     elif site.is_bare:
         yield from _bare_barrier_edits(gap)
     elif gap.missing is Missing.SPACE and gap.fence:
@@ -356,6 +357,13 @@ def _fence_positions(program: Program, gap: Gap) -> Iterator[placement.Position]
         else:
             positions = placement.before_access(program, atomic)
         yield from itertools.islice(positions, 2)
+
+
+def _barrier_edits(subject: Subject, gap: Gap, op: Op, places: list[placement.Position]) -> Iterator[Edit]:
+    """Put a barrier of one kind at each of these places that all its threads reach."""
+    for action, at in places:
+        if not placement.ragged_guard(subject, at, op):
+            yield language_at(at).limited(Edit(action, at, op), gap.space)
 
 
 def _barriers_for(subject: Subject, gap: Gap) -> tuple[Op, ...]:

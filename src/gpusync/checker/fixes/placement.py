@@ -88,6 +88,7 @@ def between(program: Program, first: Span, second: Span) -> list[Position]:
             precede(shared)
     elif shared == len(earlier) < len(later):
         precede(shared)
+    direct = options[:1]
     # A barrier inside a loop may also order the accesses that come before the loop.
     for depth in range(shared + 1, len(later)):
         if later[depth - 1].statement.form is Form.LOOP:
@@ -100,6 +101,8 @@ def between(program: Program, first: Span, second: Span) -> list[Position]:
     options.sort(
         key=lambda option: sum(cursor.statement.form is Form.BRANCH for cursor in later[: option[0]])
     )
+    # Only the first few are tried, so those of the outer loops must not crowd out the one just after `first`.
+    options[1:1] = direct
     return list(dict.fromkeys([*_in_repeated_callee(program, first, second), *(at for _, at in options)]))
 
 
