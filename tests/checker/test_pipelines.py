@@ -254,15 +254,17 @@ HANDOVER = """
 __global__ void kernel(int* in, int* out) {
   __shared__ int tile[64];
   cuda::atomic_ref<int, cuda::thread_scope_device> flag(out[127]);
-  if (blockIdx.x == 0) {
-    __pipeline_memcpy_async(tile + threadIdx.x, in + threadIdx.x, 4);
-    __pipeline_commit();
-    __pipeline_wait_prior(0);
-    out[threadIdx.x] = tile[threadIdx.x];
-    if (threadIdx.x == 0) flag.store(1, cuda::memory_order_release);
-  } else if (threadIdx.x == 0) {
-    while (!flag.load(cuda::memory_order_acquire)) {}
-    out[64] = out[63];
+  for (int round = 0; round < in[1]; round++) {
+    if (blockIdx.x == 0) {
+      __pipeline_memcpy_async(tile + threadIdx.x, in + threadIdx.x, 4);
+      __pipeline_commit();
+      __pipeline_wait_prior(0);
+      out[threadIdx.x] = tile[threadIdx.x];
+      if (threadIdx.x == 0) flag.store(1, cuda::memory_order_release);
+    } else if (threadIdx.x == 0) {
+      while (!flag.load(cuda::memory_order_acquire)) {}
+      out[64] = out[63];
+    }
   }
 }
 """

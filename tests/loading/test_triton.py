@@ -185,3 +185,19 @@ def test_a_plain_store_to_a_look_backs_flag_is_told_to_be_atomic(is_atomic):
     report = gs.check(look_back[(3,)], *np.zeros((2, 3), np.int32), IS_ATOMIC=is_atomic, num_warps=1)
     assert report.ok == is_atomic, report
     assert is_atomic or "set it with `tl.atomic_xchg`" in report.findings[0].fix, report
+
+
+@triton.jit
+def claim(slots, count, IS_CLAMPED: tl.constexpr):
+    places = tl.arange(0, 32)
+    if IS_CLAMPED:
+        places = tl.where(places < count, places, 0)
+    zeros = tl.zeros([32], tl.int32)
+    tl.atomic_cas(slots + places, zeros, (tl.arange(0, 32) < count).to(tl.int32))
+
+
+@pytest.mark.parametrize("is_clamped", [True, False])
+def test_a_swap_that_strays_is_not_told_to_take_a_mask(is_clamped):
+    report = gs.check(claim[(1,)], np.zeros(20, np.int32), 20, IS_CLAMPED=is_clamped, num_warps=1)
+    assert report.ok == is_clamped, report
+    assert is_clamped or "takes no mask" in report.findings[0].fix, report

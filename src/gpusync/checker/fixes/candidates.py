@@ -316,7 +316,7 @@ def _edits(subject: Subject, gap: Gap) -> Iterator[Edit]:
         yield from (Edit(action, at, Op.GRID_WAIT) for action, at in outermost_first[:2])
     elif gap.missing is Missing.BARRIER:
         assert gap.other is not None
-        places = placement.between(program, gap.other.span, site.span)
+        places = placement.between(program, gap.other.span, site.span, site.is_strong and site.may_write)
         if gap.level is Scope.CLUSTER:
             # The cure for a relaxed arrival is to drop `.relaxed`, which the hint says.
             if not any(

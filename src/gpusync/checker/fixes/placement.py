@@ -63,11 +63,15 @@ def after_read(program: Program, read: Span, onward: Span | None) -> Iterator[Po
         yield from before_access(program, onward)
 
 
-def between(program: Program, first: Span, second: Span) -> list[Position]:
-    """The positions for a barrier after `first` and before `second`, which may be in the next iteration."""
+def between(program: Program, first: Span, second: Span, is_signal: bool = False) -> list[Position]:
+    """The positions for a barrier after `first` and before `second`, which may be in the next iteration.
+
+    If `second` is a signal that follows `first` in the text, it most likely announces the same iteration.
+    """
     earlier, later = _nest(first), _nest(second)
     shared = _shared_depth(earlier, later)
     options: list[tuple[int, Position]] = []
+    likeliest = list(_in_repeated_callee(program, first, second))
 
     def in_loop(depth: int) -> bool:
         return any(cursor.statement.form is Form.LOOP for cursor in later[:depth])
@@ -86,6 +90,8 @@ def between(program: Program, first: Span, second: Span) -> list[Position]:
         if earlier[shared].number < later[shared].number or in_loop(shared):
             follow(shared, earlier[shared])
             precede(shared)
+        if is_signal and earlier[shared].number < later[shared].number:
+            likeliest += (at for _, at in options)
     elif shared == len(earlier) < len(later):
         precede(shared)
     direct = options[:1]
@@ -103,7 +109,7 @@ def between(program: Program, first: Span, second: Span) -> list[Position]:
     )
     # Only the first few are tried, so those of the outer loops must not crowd out the one just after `first`.
     options[1:1] = direct
-    return list(dict.fromkeys([*_in_repeated_callee(program, first, second), *(at for _, at in options)]))
+    return list(dict.fromkeys([*likeliest, *(at for _, at in options)]))
 
 
 def _in_repeated_callee(program: Program, first: Span, second: Span) -> Iterator[Position]:

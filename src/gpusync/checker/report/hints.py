@@ -208,6 +208,8 @@ def assertion_hint(failure: Failure, run: Run, task: Task) -> str:
 
 def range_hint(task: Task, site: Site) -> str:
     phrases = language_of(site).phrases
+    if site.kind is SiteKind.CAS and phrases.bounds_of_swap:
+        return phrases.bounds_of_swap
     if not isinstance(task, KernelTask) or task.geometry.shared_bytes:
         return phrases.bounds
     if any(each.size is None for each in task.program.variables(Space.SHARED)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import pickle
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -41,7 +42,8 @@ def rebuilt(saved: str, files: Files) -> str:
         raise CannotRecompileError("gpusync was given only the PTX")
     try:
         rebuild: Rebuild = pickle.loads(base64.b64decode(saved))
-        return rebuild(files)
+        with warnings.catch_warnings(action="ignore"):  # The program has shown its compiler's warnings.
+            return rebuild(files)
     except (CompileError, CannotRecompileError):
         raise
     except Exception as error:  # The program's objects and its compiler may raise anything outside it.

@@ -34,6 +34,8 @@ class Phrases(NamedTuple):
     flag: str = "store it with a release, and poll it with an acquire"
     plain_load: str = "use a plain load"
     bounds: str = "check the index against the array's length"
+    bounds_of_swap: str = ""
+    """For a compare-and-swap, if `bounds` cannot be followed there."""
     shared_bytes: str = "`shared_bytes=`, or `--shared-bytes`"
     wave_lock: str = ""
     """The loop in which lanes of one wave may contend for a lock."""

@@ -31,6 +31,8 @@ class Triton(PythonSyntax):
         grid_barrier="a counter that each program adds to and polls, with `tl.atomic_add`",
         flag="set it with `tl.atomic_xchg`, and poll it by adding 0 with `tl.atomic_add`",
         bounds="give the access a `mask` that leaves out the offsets beyond the tensor",
+        bounds_of_swap="`tl.atomic_cas` takes no mask, so use `tl.where` to give the offsets beyond "
+        "the tensor a valid address, and have them store the value that they expect",
     )
 
     def statement(self, edit: Edit) -> str | None:
