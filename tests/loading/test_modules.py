@@ -97,6 +97,11 @@ def test_bad_arguments(module, name, arguments, message):
         module[name][1, 1](*arguments)
 
 
+def test_a_template_in_a_namespace_needs_its_whole_name():
+    with pytest.raises(KeyError, match=r"no template weigh outside a namespace.* as in app::weigh<int, 2>"):
+        gs.load(KERNELS)["weigh<int, 2>"]
+
+
 def test_templates_share_the_modules_variables(run, ptx_device):
     module = gs.load(KERNELS)
     module.write("weight", np.float32(0.5))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -109,7 +110,16 @@ class Module:
 
     def _instantiate(self, compiler: Source, name: str) -> None:
         """Compile again with one more kernel, and carry the variables over."""
-        old, new = self._image, compiler.image(self.file, [*self._instances, name])
+        try:
+            old, new = self._image, compiler.image(self.file, [*self._instances, name])
+        except CompileError as error:
+            template = name.partition("<")[0].strip()
+            if not re.search(rf"identifier [\"']{template}[\"']", error.message):
+                raise
+            raise names.NameNotFound(
+                f"{self.file} declares no template {template} outside a namespace. "
+                f"If it is inside one, name that too, as in app::{name}."
+            ) from None
         self._instances.append(name)
         _write_each(old, old.written, new, None)
         _carry_over(old, new, find_device("cpu"))
