@@ -183,6 +183,14 @@ BESIDE_A_PAIR = """
 """
 
 
+def test_the_hint_for_atomics_of_two_sizes_names_them(tmp_path):
+    body = BESIDE_A_PAIR.format(wait="", half=0).replace(
+        "gs.atomic_cas(cells, 0, (0, 0), (1, 2))", "gs.atomic_add(flags, 0, 1)"
+    )
+    [finding] = check(written(tmp_path, body)).findings
+    assert "atomics of 4 and of 8 bytes" in finding.fix
+
+
 @pytest.mark.parametrize("half", [0, 1])
 def test_an_atomic_on_half_of_a_pair_races_unless_it_is_ordered(half, tmp_path):
     """Morally strong accesses must overlap completely (PTX ISA 8.7)."""

@@ -24,7 +24,6 @@ from gpusync.ir.types import Scope, Space
 
 _BLOCKING_CALL = re.compile(r"\b(with|sync|\w*wait\w*|acquire|send|receive)\b")
 _UPDATES = (SiteKind.UPDATE, SiteKind.REDUCTION, SiteKind.CAS)
-_ATOMICS_HINT = "give all the atomics on these bytes one size, and a scope that holds both threads"
 _UNFENCED_HINT = "put a fence between the write and its signal, and another between that signal and the read"
 _HANDOVER_HINT = (
     "`arrive_threads` hands over only what comes before it, and only to those who wait: put the first access "
@@ -73,7 +72,7 @@ def task_race_hint(race: Race, subject: Subject) -> str:
     if race.reason is not Reason.RACE:
         return _UNFENCED_HINT if race.reason is Reason.UNFENCED else ""
     if all(site.is_strong for site in sites):
-        return _ATOMICS_HINT
+        return _atomics_hint(race)
     return _flag_hint(race)
 
 
@@ -101,7 +100,7 @@ def race_hint(race: Race, run: Run, subject: Subject) -> str:
     if race.reason is Reason.UNFENCED:
         return _UNFENCED_HINT
     if first.is_strong and second.is_strong and race.reason is Reason.RACE:
-        return _ATOMICS_HINT
+        return _atomics_hint(race)
     if hint := _flag_hint(race):
         return hint
     if _is_updated_elsewhere(race, run):
@@ -133,6 +132,13 @@ def race_hint(race: Race, run: Run, subject: Subject) -> str:
     else:
         wider = "Move one access to another launch, or hand the data over with a release and an acquire"
     return f"{barrier} waits only for its own block. {wider}"
+
+
+def _atomics_hint(race: Race) -> str:
+    smaller, larger = sorted([race.first.site.size, race.second.site.size])
+    if smaller == larger:
+        return "give all the atomics on these bytes one size, and a scope that holds both threads"
+    return f"atomics of {smaller} and of {larger} bytes are not atomic with each other: give them one size"
 
 
 def _barrier_hint(race: Race, subject: Subject) -> str:
