@@ -166,3 +166,9 @@ def test_an_upload_too_large_to_hold_back_runs_alone_and_can_still_race(run, mon
     assert [named_lines(each) for each in run("large_upload").findings] == [{"large upload", "fill"}]
     monkeypatch.delattr(executor, "LiveWorld")
     assert run("large_upload", "fixed").ok
+
+
+@pytest.mark.parametrize(("words", "fix"), [((), "__syncthreads()"), (("only_32",), "__syncwarp()")])
+def test_a_fix_covers_the_blocks_of_several_warps_that_come_later(run, words, fix):
+    (finding,) = run("block_sizes", *words).findings
+    assert finding.verified and fix in finding.fix, finding

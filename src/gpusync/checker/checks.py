@@ -13,6 +13,7 @@ from typing import NamedTuple
 from gpusync.checker.faults import identity
 from gpusync.checker.inspection import SubjectInspection
 from gpusync.checker.report.report import Report
+from gpusync.checker.run import Subject
 from gpusync.checker.run.results import SURVIVED, Hang, Run
 
 
@@ -42,10 +43,14 @@ class Checks:
         self.stop_at = stop_at
         self.reports: list[Report] = []
         self.known: set[Hashable] = set()
-        """The faults reported so far, and those that they caused.
+        """The faults reported so far, and those that they caused."""
+        self._known_with_several_warps: set[Hashable] = set()
+        self._provisional: set[Hashable] = set()
+        """The findings from blocks of one warp, whose fix may be too weak for a larger block."""
 
-        An inspection that is given these ignores them.
-        """
+    def known_for(self, subject: Subject) -> set[Hashable]:
+        """The faults that an inspection need not diagnose again."""
+        return set(self._known_with_several_warps if _has_several_warps(subject) else self.known)
 
     @property
     def report(self) -> Report:
@@ -58,11 +63,15 @@ class Checks:
         except KeyboardInterrupt:
             self.reports.append(Report(inspection.findings_so_far(), [], []))
             raise
-        self.reports.append(dataclasses.replace(report, outputs=()))
+        has_several_warps = _has_several_warps(inspection.subject)
+        self._add(dataclasses.replace(report, outputs=()), has_several_warps)
         shown = [fault for run in runs for fault in run.faults]
         shown += [diagnosis.fault for diagnosis in inspection.second_build.shown]
         faults = [fault for fault in shown if not inspection.is_waived(fault)]
-        self.known.update(identity(fault) for fault in faults if not inspection.ignores(fault))
+        new = {identity(fault) for fault in faults if not inspection.ignores(fault)}
+        self.known |= new
+        if has_several_warps:
+            self._known_with_several_warps |= new
         first = runs[0]
         has_ended = not first.inconclusive and not any(isinstance(fault, Hang) for fault in first.faults)
         has_failed = any(finding.kind not in SURVIVED for finding in report.findings)
@@ -72,3 +81,19 @@ class Checks:
             StopAt.NO_END: not has_ended,
         }
         return Verdict(stops[self.stop_at], first if has_ended else None, bool(faults))
+
+    def _add(self, report: Report, has_several_warps: bool) -> None:
+        """Keep a report. Its findings replace the provisional ones of the same faults."""
+        own = {finding.identity for finding in report.findings}
+        if not has_several_warps:
+            self._provisional |= own
+        elif replaced := own & self._provisional:
+            self._provisional -= replaced
+            for number, earlier in enumerate(self.reports):
+                kept = [finding for finding in earlier.findings if finding.identity not in replaced]
+                self.reports[number] = dataclasses.replace(earlier, findings=kept)
+        self.reports.append(report)
+
+
+def _has_several_warps(subject: Subject) -> bool:
+    return any(task.geometry.threads > subject.rules.lanes for task in subject.kernels)

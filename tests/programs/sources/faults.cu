@@ -35,6 +35,12 @@ __global__ void reverse(int* data, bool waits) {
   data[threadIdx.x] = tile[N - 1 - threadIdx.x];  // tile read
 }
 
+__global__ void mirror(int* data) {
+  __shared__ int tile[N];
+  tile[threadIdx.x] = threadIdx.x;
+  data[threadIdx.x] = tile[blockDim.x - 1 - threadIdx.x];
+}
+
 __global__ void publish(int* data, int* flag) {
   *data = 1;
   __threadfence_system();
@@ -123,6 +129,11 @@ int main(int count, char** words) {
     fill<<<1, N>>>(managed);
     if (fixed) managed[N] = 5, cudaDeviceSynchronize();
     printf("%d\n", managed[3]);  // early read
+  }
+  if (is("block_sizes")) {
+    for (int threads = 32; threads <= (count > 2 ? 32 : N); threads *= 2) mirror<<<1, threads>>>(data);
+    mirror<<<1, 32>>>(data);
+    cudaDeviceSynchronize();
   }
   if (is("large_upload")) {
     static int ones[N] = {1};

@@ -228,7 +228,7 @@ class Launches:
                     inspection.settings, schedules=asked and min(asked, most)
                 )
         inspection.make_wording = functools.partial(self._program_wording, launches)
-        inspection.known = set(self._checks.known)
+        inspection.known = self._checks.known_for(subject)
         return inspection
 
     def _program_wording(self, launches: Mapping[int, Launch], subject: Subject) -> ProgramWording:
@@ -245,7 +245,8 @@ class Launches:
             if inspection.excuse and inspection.excuse(subject, fault):
                 continue
             if (key := identity(fault)) in self._checks.known and not inspection.is_waived(fault):
-                self._diagnosed.setdefault(key, report.findings)
+                if key not in inspection.known:
+                    self._diagnosed[key] = report.findings
                 self._met[key] = None
             for launch in filter(None, (launches.get(step.thread.task) for step in steps_of(fault))):
                 history = self.effort.history(launch)
