@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from benchmarks import algorithms, commands, contention, programs
+from benchmarks import algorithms, calls, commands, contention, programs
 from benchmarks.contenders import CudaProgram, python_peer
 from gpusync.bench.suite import Contender, Suite
 
@@ -55,4 +55,5 @@ def all_suites(installed: tuple[Suite, ...]) -> list[Suite]:
         )
         for suite in installed
     ]
-    return [*with_peers, *contention.SUITES, *algorithms.SUITES, *programs.SUITES, *commands.SUITES]
+    modules = contention, algorithms, programs, commands, calls
+    return [*with_peers, *(suite for module in modules for suite in module.SUITES)]

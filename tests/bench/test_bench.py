@@ -8,13 +8,13 @@ import pytest
 from typer.testing import CliRunner
 
 import gpusync as gs
-from benchmarks import algorithms
+from benchmarks import algorithms, calls
 from benchmarks.contenders import PEERS as PEER_FILES
 from gpusync.bench import barrier, costs, cpu, fences, handover, match, render, runner, timing
 from gpusync.bench.processes import Script
 from gpusync.bench.suite import Ours, Setting, Suite, expect
 from gpusync.cli.main import app
-from tests.support import NVCC, needs_nvcc
+from tests.support import NVCC, needs_nvcc, slow
 
 PEERS = """
 import math
@@ -121,6 +121,13 @@ def test_a_benchmark_gets_its_expected_result(case, monkeypatch, tmp_path):
     monkeypatch.setattr(timing, "SAMPLE_SECONDS", 0)
     measure, *numbers = case
     assert 0 < measure(Setting(gs.devices()[0], tmp_path), *numbers) < math.inf
+
+
+@slow
+@pytest.mark.parametrize("label", calls.GROWING)
+def test_a_call_that_is_timed_at_two_sizes_gets_its_expected_result(label, tmp_path):
+    measure, size = calls.GROWING[label]
+    assert 0 < measure(Setting(gs.devices()[0], tmp_path), size // 10) < math.inf
 
 
 @needs_nvcc

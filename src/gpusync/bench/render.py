@@ -35,8 +35,9 @@ def table(result: Result) -> Group:
         grid.add_column(name, justify="right")
     for case in result.seconds:
         grid.add_row(case, *(_cell(result, case, name) for name in result.contenders))
-    if len(result.seconds) > 3 and len(result.contenders) > 1:
-        grid.add_row("geometric mean", *(_mean(result, name) for name in result.contenders), style="dim")
+    means = [_mean(result, name) for name in result.contenders]
+    if len(result.seconds) > 3 and any(means):
+        grid.add_row("geometric mean", *means, style="dim")
     return Group(
         Text.assemble((f"{result.suite}: ", "bold"), f"{result.title}, on {result.device}"),
         *(Text(f"  {note}", "dim") for note in result.notes),
