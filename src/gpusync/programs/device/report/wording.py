@@ -39,9 +39,9 @@ class HostWording:
     def label(self, block: Block) -> Label:
         block.name = block.name or self._name(block.made.stack if block.made else ())
         size = block.element_size
-        return Label(
-            block.name if size else f"bytes of {block.name}", 0, size or 1, (block.size // (size or 1),)
-        )
+        if not size:  # A report adds an index to the name, and that index then counts bytes.
+            return Label(f"((char*){block.name})", 0, 1, (block.size,))
+        return Label(block.name, 0, size, (block.size // size,))
 
     def _name_at(self, stack: Stack) -> str:
         span = self.lines.of(stack)
