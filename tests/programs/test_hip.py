@@ -67,6 +67,12 @@ def test_after_a_race_within_a_wave_the_program_gets_what_lockstep_gives(run, ca
     assert run(name, "fixed").ok and capfd.readouterr().out == "3 0\n" * 2
 
 
+@pytest.mark.parametrize("name", ["after_an_atomic", "after_a_vote"])
+def test_a_lane_that_races_sees_what_later_lanes_did_earlier_in_the_code(run, capfd, name):
+    assert [each.kind for each in run(name).findings] == ["race"]
+    assert run(name, "fixed").ok and capfd.readouterr().out == "4\n" * 2
+
+
 def test_allocations_that_a_wrapper_has_named_alike_have_their_own_findings(run):
     findings = run("one_name").findings
     assert [named_lines(each) for each in findings] == [{"first"}, {"second"}]

@@ -12,7 +12,7 @@ import itertools
 
 from gpusync.ir.builder import Builder
 from gpusync.ir.flow import Test, reachable
-from gpusync.ir.ops import Effect, Op
+from gpusync.ir.ops import ATOMIC_READS, ATOMIC_WRITES, Op
 from gpusync.ir.origins import LOADED, pointer_origins
 from gpusync.ir.program import Function, Instruction, Program
 from gpusync.ir.rewrite import rewrite
@@ -48,18 +48,26 @@ def _may_be_shared(program: Program) -> Test:
 
 
 def _dependent(function: Function, may_exchange: Test) -> set[Instruction]:
-    """The accesses that follow a store, and the stores that follow a load, with no reconvergence between."""
+    """The plain accesses that follow a write, and plain stores that follow a read, with no barrier between."""
     onward: dict[Instruction, list[Instruction]] = {}
     for block in function.blocks:
         onward |= {earlier: [later] for earlier, later in itertools.pairwise(block.instructions)}
         onward[block.instructions[-1]] = [successor.instructions[0] for successor in block.successors]
-    loads, stores, calls = ({each for each in onward if each.op is op} for op in (Op.LOAD, Op.STORE, Op.CALL))
-    loads, stores = set(filter(may_exchange, loads)), set(filter(may_exchange, stores))
-    convergent = {each for each in onward if each.op.effect is Effect.CONVERGENT} - calls
+
+    def having(*ops: Op) -> set[Instruction]:
+        return {each for each in onward if each.op in ops}
+
+    def accesses(*ops: Op) -> set[Instruction]:
+        return set(filter(may_exchange, having(*ops)))
+
+    # A warp operation may be in a branch, and the lanes that skip it do not wait there.
+    barriers = having(Op.BARRIER, Op.BARE_BARRIER)
 
     def following(starts: set[Instruction]) -> set[Instruction]:
-        return reachable((later for each in starts for later in onward[each]), onward, convergent)
+        return reachable((later for each in starts for later in onward[each]), onward, barriers)
 
-    # A callee may have stored, and so may the caller of a function that has parameters.
+    # A callee may have written, and so may the caller of a function that has parameters.
     entry = {function.blocks[0].instructions[0]} if function.parameters else set()
-    return (loads | stores) & (entry | following(stores | calls | entry)) | stores & following(loads)
+    after_write = entry | following(accesses(Op.STORE, *ATOMIC_WRITES) | having(Op.CALL) | entry)
+    after_read = following(accesses(Op.LOAD, *ATOMIC_READS))
+    return accesses(Op.LOAD, Op.STORE) & after_write | accesses(Op.STORE) & after_read

@@ -28,6 +28,23 @@ __global__ void reverse(int* x) {
   x[threadIdx.x] = tile[3 - threadIdx.x];  // swap
 }
 
+// The other lanes do not run the vote, so it is not where they wait for lane 3.
+template <bool kIsFenced>
+__global__ void tally(int* x, bool votes) {
+  __shared__ int total;
+  if (threadIdx.x == 0) total = 0;
+  __syncthreads();
+  int voters = 0;
+  if (!votes) {
+    atomicAdd(&total, 1);
+  } else if (threadIdx.x == 3) {
+    total = 4;
+    voters = __popcll(__ballot(1));
+  }
+  if (kIsFenced) __syncwarp();
+  x[threadIdx.x] = total + voters;
+}
+
 struct Pointers {
   int *one, *other;
 };
@@ -175,6 +192,10 @@ int main(int count, char** words) {
     (fixed ? reverse<true> : reverse<false>)<<<1, 4, 0, second>>>(pinned);
     CHECK(hipDeviceSynchronize());
     printf("%d %d\n", pinned[0], pinned[3]);
+  } else if (is("after_an_atomic") || is("after_a_vote")) {
+    (fixed ? tally<true> : tally<false>)<<<1, 4>>>(x, is("after_a_vote"));
+    CHECK(hipMemcpy(pageable, x, kBytes, hipMemcpyDeviceToHost));
+    printf("%d\n", pageable[0]);
   } else if (is("one_name")) {
     collide<<<fixed ? 1 : 2, 1>>>(Pointers{x, out});
   } else if (is("inner_memset")) {
