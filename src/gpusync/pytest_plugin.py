@@ -37,14 +37,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--gpusync-sarif", type=Path, metavar="FILE", help="write the findings here as SARIF")
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)
+# Every pytest imports this file, and those with a pluggy older than 1.1 refuse `wrapper=True`.
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     """A conftest.py may launch kernels or start workers as it is imported.
 
     As the first wrapper, this also runs before pytest captures the output, so pytest can still start again.
     """
     _begin(early_config, early_config.known_args_namespace)
-    return (yield)
+    yield
 
 
 def pytest_configure(config: pytest.Config) -> None:

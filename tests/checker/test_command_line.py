@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from gpusync import pytest_plugin
 from gpusync.cli.array_specs import parse_value
 from gpusync.cli.main import app
 from tests.checker.support import HERE, saved, written
@@ -221,3 +222,9 @@ def test_left_out():
     assert "3 failed, 2 passed, 1 error" in output, output
     assert "launches checked: 5; 1 finding" in output
     assert len(json.loads((tmp_path / "out.sarif").read_text())["runs"][0]["results"]) == 1
+
+
+def test_the_plugin_loads_with_a_pluggy_that_lacks_new_style_wrappers():
+    """Debian 12 has pluggy 1.0, and its pytest imports the plugin even if no check is asked for."""
+    options = [getattr(each, "pytest_impl", None) for each in vars(pytest_plugin).values()]
+    assert [each["wrapper"] for each in options if isinstance(each, dict)] == [False]
