@@ -195,6 +195,6 @@ def test_the_hint_for_atomics_of_two_sizes_names_them(tmp_path):
 def test_an_atomic_on_half_of_a_pair_races_unless_it_is_ordered(half, tmp_path):
     """Morally strong accesses must overlap completely (PTX ISA 8.7)."""
     [finding] = check(written(tmp_path, BESIDE_A_PAIR.format(wait="", half=half))).findings
-    assert "give all the atomics on these bytes one size" in " ".join(str(finding).split())
+    assert "atomics of 8 and of 16 bytes" in finding.fix
     wait = f"while not {LOAD_PAIR.format('', 'acquire')}: pass"
     assert check(written(tmp_path, BESIDE_A_PAIR.format(wait=wait, half=half))).ok

@@ -114,7 +114,7 @@ class Module:
             old, new = self._image, compiler.image(self.file, [*self._instances, name])
         except CompileError as error:
             template = name.partition("<")[0].strip()
-            if not re.search(rf"identifier [\"']{template}[\"']", error.message):
+            if not re.search(rf"identifier [\"']{re.escape(template)}[\"']", error.message):
                 raise
             raise names.NameNotFound(
                 f"{self.file} declares no template {template} outside a namespace. "

@@ -135,7 +135,7 @@ def race_hint(race: Race, run: Run, subject: Subject) -> str:
 
 
 def _atomics_hint(race: Race) -> str:
-    smaller, larger = sorted([race.first.site.size, race.second.site.size])
+    smaller, larger = sorted([race.first.site.atomic_size, race.second.site.atomic_size])
     if smaller == larger:
         return "give all the atomics on these bytes one size, and a scope that holds both threads"
     return f"atomics of {smaller} and of {larger} bytes are not atomic with each other: give them one size"
