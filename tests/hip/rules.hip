@@ -195,6 +195,15 @@ RULE(clobber_orders_only_its_own_wave, race, race) {
   EXCHANGE(tile, (kFaulty ? 64 : 1), asm volatile("" ::: "memory"));
 }
 
+RULE(move_in_assembly_keeps_its_value, race, race) {
+  __shared__ int tile[kThreads];
+  int copy;
+  asm volatile("v_mov_b32_e32 %0, %1" : "=v"(copy) : "v"(ME));
+  tile[ME] = copy;
+  if (!kFaulty) __syncthreads();
+  EXPECT(tile[kLast - ME], kLast - ME);
+}
+
 RULE(one_lane_signals_for_its_wave, race, race) {
   if (ME < warpSize) {
     data[ME] = ME;

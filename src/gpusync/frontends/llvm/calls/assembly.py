@@ -1,4 +1,4 @@
-"""Inline assembly, of which only waits, barriers and hints are modelled."""
+"""Inline assembly, of which only waits, barriers, hints and a plain move are modelled."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from gpusync.frontends.refusals import Unsupported
 from gpusync.ir.types import uint32
 
 _HINTS = ("s_nop", "s_setprio", "v_nop", "s_sleep")
+_MOVE = re.compile(r"v_mov_b(32|64)(_e32|_e64)?\s+\$0\s*,\s*\$1")
 _SYNCHRONIZES = re.compile(r"s_wait(cnt)?(_\w+)?|s_barrier(_signal|_wait)?")
 
 
@@ -19,6 +20,8 @@ def run(call: Call, text: str, constraints: Sequence[str]) -> Typed:
     clobbers_memory = "~{memory}" in constraints
     lines = re.sub(r"(;|//).*", "", text).lower().split("\n")
     statements = [[*line.split(None, 1), ""][:2] for line in lines if line.strip()]
+    if _MOVE.fullmatch("\n".join(lines).strip()) and len(call.arguments) == 1:
+        statements, constraints = [], ["=v", "0"]  # The output is the input, as if the two were tied.
     for name, _ in statements:
         if name not in _HINTS and not _SYNCHRONIZES.fullmatch(name):
             raise Unsupported(f"the assembly instruction {name}")
