@@ -218,6 +218,7 @@ __device__ void halving(Body body) {
 KERNEL(steps_unrolled_by_a_template) {
   __shared__ int sums[16];
   sums[threadIdx.x] = threadIdx.x;
+  __syncwarp();
   halving<8>([&](int step) {
     if (threadIdx.x < step)
       sums[threadIdx.x] += sums[threadIdx.x + step];

@@ -113,7 +113,7 @@ def between(program: Program, first: Span, second: Span, is_signal: bool = False
 
 
 def _in_repeated_callee(program: Program, first: Span, second: Span) -> Iterator[Position]:
-    """The position in a function that holds both accesses, and that a recursion calls as a loop would.
+    """The positions in a function that holds both accesses, and that a recursion calls as a loop would.
 
     C++ unrolls loops in this way, with a template that calls a lambda and then itself. The barrier then
     belongs in the lambda, since the template serves other code too.
@@ -122,6 +122,7 @@ def _in_repeated_callee(program: Program, first: Span, second: Span) -> Iterator
     nests = [[id(cursor.statement) for cursor in _nest(span)] for span in (first, second)]
     is_recursive = any(len(set(nest)) < len(nest) for nest in nests)
     if is_recursive and own and other and own[-1].body is other[-1].body:
+        yield from _after(program, other[-1])
         yield from _before(program, own[-1])
 
 
