@@ -7,6 +7,7 @@ import pytest
 
 from gpusync.checker.settings import Settings
 from gpusync.programs.choices import Choices
+from gpusync.programs.device.execution import launches
 from gpusync.programs.process.building import build
 from gpusync.programs.process.recipes import Recipe
 from gpusync.programs.runner import covered, run_built
@@ -161,3 +162,11 @@ def test_an_access_by_unseen_code_is_caught_by_its_page(run_unseen):
     report = run_unseen("prebuilt_read")
     assert [named_lines(each) for each in report.findings] == [{"fill", "prebuilt read"}], report
     assert run_unseen("prebuilt_read", "fixed").ok
+
+
+def test_a_pinned_buffer_that_is_filled_again_hides_no_fault_between_two_streams(run_unseen):
+    report = run_unseen("refill")
+    assert [named_lines(each) for each in report.findings] == [{"send", "receive"}], report
+    for name in ("refill", "refill_in_place"):
+        report = run_unseen(name, "fixed")
+        assert report.ok and launches._UNSEEN_WRITES not in report.notes, report

@@ -48,7 +48,7 @@ def _may_be_shared(program: Program) -> Test:
 
 
 def _dependent(function: Function, may_exchange: Test) -> set[Instruction]:
-    """The plain accesses that follow a write, and plain stores that follow a read, with no barrier between."""
+    """The plain accesses after a write, and the plain stores after a read, with no barrier between."""
     onward: dict[Instruction, list[Instruction]] = {}
     for block in function.blocks:
         onward |= {earlier: [later] for earlier, later in itertools.pairwise(block.instructions)}

@@ -63,6 +63,20 @@ __global__ void expect(const char* text, char first, int* total) {
   if (atomicAdd(total, 1) < 0) __threadfence();
 }
 
+__global__ void send(Flag data, Flag flag, bool is_fenced) {
+  *data = 1;  // send
+  if (is_fenced) __threadfence();
+  *flag = 1;
+}
+
+__global__ void receive(Flag data, Flag flag, int* out) {
+  while (!*flag) {}
+  __threadfence();
+  *out = *data;  // receive
+}
+
+__global__ void compare(const int* word, int expected) { assert(*word == expected); }
+
 struct Notice {
   std::mutex mutex;
   std::condition_variable changed;
@@ -314,6 +328,20 @@ int main(int argc, char** words) {
     publish<<<1, N, 0, one>>>(managed, flag, true);
     await_elsewhere(flag);
     if (managed[3] != 1) return 1;
+  }
+  if (is("refill") || is("refill_in_place")) {
+    cudaEvent_t copied;
+    cudaEventCreate(&copied);
+    for (int round = 0; round < 2; round++) {
+      snprintf((char*)flag, 2, "%d", round);  // The C library's writes are not seen.
+      cudaMemcpyAsync(data + 2 + round, flag, sizeof(int), cudaMemcpyHostToDevice, one);
+      if (is("refill_in_place")) compare<<<1, 1, 0, one>>>(flag, '0' + round);
+      cudaEventRecord(copied, one);
+      compare<<<1, 1, 0, one>>>(data + 2 + round, '0' + round);
+      if (round) receive<<<1, 1, 0, one>>>(data, data + 1, out);
+      else send<<<1, 1, 0, two>>>(data, data + 1, fixed);
+      cudaEventSynchronize(copied);
+    }
   }
   if (is("prebuilt_read")) {
     fill<<<1, N, 0, one>>>(managed);

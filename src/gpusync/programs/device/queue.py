@@ -145,8 +145,8 @@ class Queue:
         if wait.orders:
             self._hosts.learn(self._hosts[thread], wait.works)
             self._retire_if_quiescent()
-            if self._is_guarding:
-                self.executor.expect_unseen_writes(self._hosts[thread].known)
+            if self._is_guarding and self.executor.live:
+                self.executor.live.expect_unseen_writes(self._hosts[thread].known)
 
     def query(self, wait: Wait, thread: int) -> bool:
         """Whether work is complete.

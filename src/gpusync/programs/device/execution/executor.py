@@ -10,7 +10,7 @@ import contextlib
 import functools
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from gpusync.checker.engine.state.codes import Outcome
 from gpusync.checker.run.results import Fault
@@ -358,17 +358,6 @@ class Executor:
         self._new_faults = []
         if not is_last:
             live.start_episode()
-
-    def expect_unseen_writes(self, known: Collection[Work]) -> None:
-        """End the episode if the host has waited for work that reads its memory, as `known` tells.
-
-        The host may now fill that memory again, and a replay would give the earlier work the later data.
-        """
-        if self.live and any(work in known for work in self.live.readers_of_host):
-            while self.outcome is Outcome.RUNNING:
-                self.run(until=lambda: False)
-            if self.live and self.outcome is Outcome.FINISHED:
-                self._end_episode(self.live, is_last=False)
 
     def close_world(self) -> None:
         """Check the last episode. No work that follows may be able to race with the live world's."""

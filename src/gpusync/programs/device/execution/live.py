@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ from gpusync.checker.run.world.memory import Bytes
 from gpusync.checker.run.world.tasks import KernelTask, ScriptTask, Task
 from gpusync.checker.settings import Settings
 from gpusync.ir.exchanges import with_lockstep_exchanges
+from gpusync.ir.ops import Op
 from gpusync.ir.program import Instruction
 from gpusync.ir.types import Scope
 from gpusync.programs.device.execution.unchecked import has_unset_source
@@ -85,8 +86,10 @@ class LiveWorld:
         self._launches: dict[int, Launch] = {}
         self._recorded: list[Task] = []
         """The tasks of this episode, with the values that the host's atomics read."""
-        self.readers_of_host: list[Work] = []
-        """The work of this episode that is given mapped memory to read."""
+        self._readers_of_host: dict[Work, list[Block]] = {}
+        """The mapped blocks that each work of this episode is given to read, until the host waits for it."""
+        self._refillable: set[Block] = set()
+        """The mapped blocks that the host may have changed unseen since this episode first read them."""
         self.is_inexact = False
         """Whether the recording may lack a value that the host stored."""
 
@@ -128,8 +131,8 @@ class LiveWorld:
             if isinstance(work.action, Copy) and has_unset_source(work.action, self._memory):
                 self.keep_definedness([self._memory.near(work.action.target.address)])
             self._bytes += sum(step.data.nbytes for step in task.steps if step.data is not None)
-        if any(block and block.is_mapped for block in self._inputs(work)):
-            self.readers_of_host.append(work)
+        if mapped := [block for block in self._inputs(work) if block and block.is_mapped]:
+            self._readers_of_host[work] = mapped
         self.indices[work] = len(self.works)
         self._unfinished.append(len(self.works))
         self.works.append(work)
@@ -149,6 +152,33 @@ class LiveWorld:
             return [self._memory.near(action.source.address)]
         return []
 
+    def expect_unseen_writes(self, known: Collection[Work]) -> None:
+        """The host has waited for the `known` work, and may now fill the memory that it read again.
+
+        A replay has only that memory's first contents. So a later copy from it is recorded with its data,
+        and any other use of it starts a new episode.
+        """
+        for work in [work for work in self._readers_of_host if work in known]:
+            self._refillable.update(self._readers_of_host.pop(work))
+
+    def _record_data(self, position: int, loaded: Bytes) -> None:
+        """Make the replays of a finished copy store the bytes that it loaded in this run."""
+        task = self._recorded[position]
+        assert isinstance(task, ScriptTask)
+        loads = [step for step in task.steps if step.instruction.op is Op.LOAD]
+        stores = zip(task.steps[len(loads) :], loaded.reshape(len(loads), -1), strict=False)
+        steps = (*loads, *(store._replace(data=data) for store, data in stores))
+        self._recorded[position] = replace(task, steps=steps)
+        self._bytes += loaded.nbytes
+
+    def _uses_refillable(self, work: Work) -> bool:
+        """Whether a launch is given a block that the host may have filled again, or a copy writes to one."""
+        if not self._refillable:
+            return False
+        if isinstance(work.action, Copy):
+            return self._memory.near(work.action.target.address) in self._refillable
+        return not self._refillable.isdisjoint(self._inputs(work))
+
     def advance(self, host_may_act: bool, finished: Callable[[Work, Bytes], None]) -> None:
         """Run for one slice. `finished` is given each work that ends, with the bytes that it loaded."""
         self._catch_up()
@@ -162,8 +192,11 @@ class LiveWorld:
         for _ in range(left - execution.scheduler.unfinished_grids):
             while not execution.grid(index := self._unfinished.popleft()).has_finished:
                 still_running.append(index)
-            self.works[index].finished_at = time.perf_counter()
-            finished(self.works[index], execution.loaded.pop(index, _NO_BYTES))
+            work, loaded = self.works[index], execution.loaded.pop(index, _NO_BYTES)
+            work.finished_at = time.perf_counter()
+            if loaded.size and not self._refillable.isdisjoint(self._inputs(work)):
+                self._record_data(index - self._first, loaded)
+            finished(work, loaded)
         self._unfinished.extendleft(reversed(still_running))
 
     def abandon(self) -> int:
@@ -239,7 +272,7 @@ class LiveWorld:
         """Whether the episode should end before this work. A dependent launch stays with its primary."""
         has_launches = len(self._launches) >= EPISODE_LAUNCHES and isinstance(work.action, Launch)
         is_long = len(self._recorded) >= EPISODE_TASKS or self._bytes >= EPISODE_BYTES
-        return is_long or (has_launches and not work.primary)
+        return is_long or ((has_launches or self._uses_refillable(work)) and not work.primary)
 
     def episode(self, is_last: bool) -> Episode:
         self._catch_up()
@@ -323,7 +356,7 @@ class LiveWorld:
                 if not execution.regions[index].copy:
                     execution.await_copy(index)
         self._first, self._bytes, self._launches, self._recorded, self._freed = len(placed), 0, {}, [], []
-        self.is_inexact, self.readers_of_host = False, []
+        self.is_inexact, self._readers_of_host, self._refillable = False, {}, set()
         execution.sites["read_unset"] = False
 
 
