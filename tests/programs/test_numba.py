@@ -36,6 +36,7 @@ def test_each_fault_is_found_and_each_twin_is_clean(results):
         ("test_streams[race]", "`event.wait(stream)`"),
         ("test_records[race]", "two writes of `table[1, 0]`"),
         ("test_forall[bounds]", "a write of `target[64]`"),
+        ("test_copy_to_pageable_memory_on_a_stream[clean]", "2 checked in full"),
         ("test_linked_cpp[file-race]", "mirror.cu:"),
         ("test_linked_cpp[text-race]", "*result = tile[63 - threadIdx.x];"),
         ("test_machine_code_is_refused", "other.cubin"),

@@ -134,9 +134,13 @@ class Queue:
 
     def begin_wait(self, wait: Wait, thread: int) -> None:
         own = self._hosts.synchronize(self._hosts[thread])
-        is_only_thread = wait.orders and self._hosts.is_single and not self._calls
+        is_only_thread = self._hosts.is_single and not self._calls
         self._held_bytes = 0
-        self.executor.flush([*resolved(wait.works), *own] if is_only_thread else None)
+        # A copy to pageable memory runs its stream's work without ordering it. That work need not take the
+        # slower live world, as long as a kernel that waits for another can still be moved there.
+        if is_only_thread and not wait.orders and self._unseen and self.executor.is_one_chain:
+            self.run_ahead()
+        self.executor.flush([*resolved(wait.works), *own] if is_only_thread and wait.orders else None)
 
     def has_run(self, works: Sequence[Work]) -> bool:
         return all(work.finished_at is not None for work in resolved(works))
@@ -226,6 +230,8 @@ class Queue:
             if not block.freed:  # A reset of its GPU may have come first.
                 self.release(block, request)
         self._memory.update_program()
+        if self.executor.outcome is Outcome.RUNNING:
+            self.launches.tell("", 1)
         self._process.logs_accesses = self._memory.has_host_memory and bool(self._hosts.open)
         if self._is_guarding:
             self._guard.update(None if self._calls else self.executor.live, self._hosts[0].known)

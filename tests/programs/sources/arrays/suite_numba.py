@@ -142,6 +142,21 @@ def test_kernel_with_no_module_and_a_type_that_has_no_debug_information():
     assert x[0] == 2
 
 
+@both
+def test_copy_to_pageable_memory_on_a_stream(is_right):
+    stream, other, out = cuda.stream(), cuda.stream(), np.zeros(64, np.float32)
+    x, y = cuda.to_device(counting()), cuda.to_device(counting())
+    add[1, 64, stream](x, y, 64)
+    y.copy_to_host(out, stream)
+    if is_right:
+        stream.synchronize()
+    add[1, 64, other](
+        x, y, 64
+    )  # The copy may have waited for the first launch, but CUDA does not promise it.
+    cuda.synchronize()
+    assert out[9] == 18
+
+
 @cuda.jit
 def pick(source, places, first, picked):
     picked[cuda.threadIdx.x] = source[places[cuda.threadIdx.x] - first]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -131,6 +132,11 @@ class Executor:
                     self._ahead.clear()
         self._due += pending[start:]
 
+    @property
+    def is_one_chain(self) -> bool:
+        """Whether each piece of pending work follows the one before."""
+        return all(earlier in work.after for earlier, work in itertools.pairwise(self._pending))
+
     def run_ahead(self) -> None:
         """Run the pending work while each piece follows the one before, and keep their footprints."""
         done = 0
@@ -234,7 +240,8 @@ class Executor:
             with contextlib.suppress(Ended, BadAddress):  # Work still runs after the program has crashed.
                 stack.enter_context(self._memory.mirrored())
             yield
-        self._launches.tell("", 1)
+        if self.outcome is not Outcome.RUNNING:  # A long run of the live world is one check, in many bursts.
+            self._launches.tell("", 1)
 
     def run(
         self, until: Callable[[], bool], host_may_act: bool = True, seconds: float = BURST_SECONDS
