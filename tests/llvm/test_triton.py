@@ -55,6 +55,13 @@ def tally(keys, counts, shift):
     tl.atomic_add(counts + key, tl.extra.libdevice.tanh(key * 100.0))
 
 
+@pytest.mark.skipif(not triton.__version__.startswith("3.8"), reason="only Triton 3.8 has this fault")
+def test_an_acquire_on_rdna_is_given_a_barrier():
+    arrays = np.ones((4, 256), np.float32), np.zeros(256, np.float32), np.zeros(1, np.int32)
+    (finding,) = gs.check(accumulate[(4,)], *arrays, MEETS=True, ORDER="release", target="gfx1100").findings
+    assert finding.verified and "add `tl.debug_barrier()`" in finding.fix, finding
+
+
 def outputs(launch, *args, **keywords):
     report = gs.check(launch, *args, **keywords)
     assert report.ok, report

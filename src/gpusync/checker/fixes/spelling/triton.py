@@ -67,6 +67,8 @@ class Triton(PythonSyntax):
             wanted["sem"] = _SEM_POSITION, f'"{word(edit.new.order)}"'
         if edit.new.scope is not edit.old.scope:
             wanted["scope"] = _SEM_POSITION + 1, f'"{SCOPES[edit.new.scope]}"'
+        if not wanted:  # The edit is to a fence or a barrier that Triton puts around the atomic.
+            return None
         keywords = [f"{name}={text}" for name, (_, text) in wanted.items()]
         advice = f"give `{name_of(call)}` on line {self.at.line} `{', '.join(keywords)}`"
         changes, added = [], []
