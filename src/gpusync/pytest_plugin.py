@@ -19,12 +19,12 @@ def count(text: str) -> int:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("gpusync")
+    group = parser.getgroup("gpusync", "gpusync (each option implies --gpusync-check)")
     group.addoption(
         "--gpusync-check", action="store_true", help="check every kernel launch for races and hangs"
     )
     group.addoption("--gpusync-target", metavar="CHIP", help="check by this chip's rules, such as gfx942")
-    group.addoption("--gpusync-seed", type=int, default=0, metavar="N", help="seed of the random schedules")
+    group.addoption("--gpusync-seed", type=int, metavar="N", help="seed of the random schedules")
     group.addoption(
         "--gpusync-max-steps", type=count, metavar="N", help="steps that a run may take with no thread ending"
     )
@@ -54,7 +54,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _begin(config: pytest.Config, options: Namespace) -> None:
-    if options.gpusync_check and not config.pluginmanager.has_plugin(_NAME):
+    values = (value for name, value in vars(options).items() if name.startswith("gpusync_"))
+    is_asked = any(value is not None and value is not False for value in values)
+    if is_asked and not config.pluginmanager.has_plugin(_NAME):
         from gpusync.supervision.suite import SuiteChecks
 
         config.pluginmanager.register(SuiteChecks(config, options), _NAME)

@@ -91,12 +91,50 @@ def test_the_long_form_of_a_launch(tmp_path):
         ("--kernel fixed --grid 1 --block 1 -a int[1] -a int[1] -a int[1] --target gfx1", "gfx1"),
         ("--kernel fixed --grid 1 --block 2048 -a int[1] -a int[1] -a int[1]", "1,?024"),
         ("--kernel fixed -D FIXED", "are for C"),
+        ("--kernel fixed --grid 1 --block 1 -a 1 -a 1 -a 1", "a number, not an array"),
+        ("--kernel fixed -arch=sm_80", "-arch. Did you mean --target"),
+        ("--kernl fixed", "Did you mean --kernel"),
+        *((flag, "Put a compiler's flags") for flag in ("-std=c++17", "--use_fast_math", "-keep")),
+        ("-kfixed -asize=1 --arg -keep -- -", "are for C"),
     ],
 )
 def test_bad_input_exits_2_and_names_the_cause(words, error):
     result = gpusync("check", NO_ACQUIRE, *words.split())
     assert result.exit_code == 2
     assert re.search(error, result.stderr), result.stderr
+
+
+TEMPLATE = "template <class T> __global__ void k(T* x) { *x = threadIdx.x; }\n"
+PROGRAM = TEMPLATE + "int main() { k<int><<<1, 1>>>(0); }"
+
+
+@pytest.mark.parametrize(
+    ("words", "text", "advice"),
+    [
+        ("run k.py", "", "try `gpusync check k.py`"),
+        ("check app", "", "try `gpusync run ./app`"),
+        ("check k.cu", PROGRAM, "whole program: gpusync run k.cu"),
+        ("check k.cu --kernel k", TEMPLATE, "as in --kernel 'k<float>'"),
+        ("check k.cu --target gfx942", TEMPLATE, "compiled as HIP"),
+        ("run k.cu 2", "", "`2` is neither a source nor a flag"),
+        ("run k.cu -D N=1 --default-stream legacy -O2 k.txt", "", "`k.txt` is neither"),
+    ],
+)
+def test_a_mistaken_command_says_what_to_type(tmp_path, monkeypatch, words, text, advice):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / words.split()[1]).write_text(text)
+    result = gpusync(*words.split())
+    assert result.exit_code == 2 and advice in result.stderr, result.stderr
+
+
+def test_an_option_that_went_to_the_program_gets_a_note():
+    late = gpusync("run", "true", "--strict").stderr
+    assert "--strict went to the program" in late and "no finding, but the check is incomplete" in late
+    assert "went to the program" not in gpusync("run", "true", "--", "--strict").stderr
+
+
+def test_nullptr_is_a_null_pointer():
+    assert parse_value("nullptr", np.random.default_rng(0)) is None
 
 
 def test_a_script_runs_with_every_launch_checked(tmp_path):
@@ -217,7 +255,7 @@ def test_left_out():
 """
     (tmp_path / "test_suite.py").write_text(KERNELS + suite)
     command = [sys.executable, "-m", "pytest", "-p", "gpusync.pytest_plugin", "--disable-plugin-autoload"]
-    command += ["-q", "--gpusync-check", "--gpusync-sarif", "out.sarif"]
+    command += ["-q", "--gpusync-sarif", "out.sarif"]  # Any of the plugin's options asks for the check.
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     assert "3 failed, 2 passed, 1 error" in output, output
     assert "launches checked: 5; 1 finding" in output

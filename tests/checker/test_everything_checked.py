@@ -157,6 +157,18 @@ def test_a_run_that_launches_nothing_says_so_and_passes(tmp_path):
     assert status == 0 and "no kernel was launched" in output, output
 
 
+@pytest.mark.parametrize(("body", "expected"), [("pytest.skip()", 1), ("launch(1)", 0)])
+def test_with_a_cpu_build_of_torch_a_run_must_launch_a_kernel(tmp_path, body, expected):
+    (tmp_path / "torch.py").write_text("class Tensor: pass\nclass version:\n    cuda = None")
+    status, output = suite(tmp_path, f"import torch\ndef test_it():\n    {body}")
+    assert (status, "torch is a CPU build" in output) == (expected, bool(expected)), output
+
+
+def test_an_unknown_target_is_a_usage_error(tmp_path):
+    status, output = suite(tmp_path, "", "--gpusync-target=h100")
+    assert status == pytest.ExitCode.USAGE_ERROR and "no GPU target 'h100'" in output, output
+
+
 @pytest.mark.skipif(not all(map(importlib.util.find_spec, ["triton", "numba_cuda"])), reason="needs both")
 def test_a_run_fails_if_an_interpreter_or_a_simulator_ran_a_kernel(tmp_path):
     """The simulator runs in a child that never asks for gpusync."""

@@ -93,6 +93,14 @@ def test_each_way_of_linking_is_checked(shop, capfd, way):
     assert comments(report.findings[0]) == ({"read"} if "stripped" in way else {"read", "copy"})
 
 
+@slow
+def test_without_lineinfo_a_finding_quotes_the_ptx(shop):
+    unit = shop.nvcc("bare.o", "-c", "-Xcompiler=-fPIC", *PTX)
+    report, _ = run(shop.make("bare", "cc", shop.main, unit, *shop.static), "stream")
+    quoted = [at.text for at in report.findings[0].locations if at.file.startswith("<PTX")]
+    assert quoted and all(".global" in text for text in quoted), report
+
+
 def test_a_scripts_programs_are_checked_in_turn(shop):
     both = shop.script("both", f'#!/bin/sh\n"{shop.program}" clean\nexec "{shop.program}" "$1"\n')
     report, status = run(both, "skip")

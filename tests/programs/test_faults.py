@@ -141,7 +141,7 @@ def test_repeats_on_the_same_data_run_unchecked_and_are_counted(run):
 @pytest.mark.parametrize("name", ["rejected", "overwritten", "dropped"])
 def test_a_rejected_launch_is_clean_only_if_the_program_reads_its_error(run, name):
     assert re.match(
-        r"a launch at \S*faults.cu:\d+ failed with cuda\w+, and the program never", run(name).limit
+        r"a launch at \S*faults.cu:\d+ failed with cuda\w+ \(.+\), and the program never", run(name).limit
     )
     assert run(name, "fixed").ok
 

@@ -105,7 +105,7 @@ def test_an_uncovered_call_and_an_unread_error_are_named(run):
     assert re.search(
         r"calls hipMemGetAllocationGranularity at \S*rules.hip:\d+, which", run("uncovered").limit
     )
-    assert "failed with hipErrorInvalidValue, and the program never read" in run("rejected").limit
+    assert re.search(r"failed with hipErrorInvalidValue \(.+\), and the program never", run("rejected").limit)
     assert run("rejected", "fixed").ok
 
 

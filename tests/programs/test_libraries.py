@@ -94,7 +94,7 @@ def test_a_hint_names_the_calls_of_the_api_in_use(run):
 @pytest.mark.parametrize(
     "name, words",
     [
-        ("unread_error", "failed with CUDA_ERROR_INVALID_VALUE, and the program never read that error"),
+        ("unread_error", "failed with CUDA_ERROR_INVALID_VALUE (a block of "),
         ("two_contexts", "another context of that GPU has work"),
         ("virtual_memory", "calls cuMemAddressReserve at"),
         ("asum", "calls cublasSasum at"),

@@ -21,6 +21,7 @@ FORMS = """\
   float32[1024]=random          from 0 to 1, or to 100 for integers; or random(LOW, HIGH)
   x.npy, int32[1024]=x.bin      a NumPy file, or raw bytes
   5, 0.5, true, uint32:5        a number, with its type if that matters
+  nullptr                       a null pointer
   (float32[64], 5)              a tuple, or a struct's fields
   tensor_map(ARRAY, (8,32))     a tensor map with this box; then perhaps its swizzle, such as 128
   local(float32[256])           OpenCL's local memory of this size; or local(BYTES)"""
@@ -83,7 +84,14 @@ def _items(text: str) -> Iterator[str]:
 
 
 def _literal(text: str) -> Any:
-    words = {"true": True, "false": False, "null": None, "inf": math.inf, "-inf": -math.inf, "nan": math.nan}
+    words: dict[str, Any] = {
+        "true": True,
+        "false": False,
+        "inf": math.inf,
+        "-inf": -math.inf,
+        "nan": math.nan,
+    }
+    words |= dict.fromkeys(("null", "nullptr"))
     try:
         return words[text.lower()] if text.lower() in words else ast.literal_eval(text)
     except (ValueError, SyntaxError):

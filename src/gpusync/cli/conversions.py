@@ -20,6 +20,12 @@ _TEXTS = (str, str | None, list[str], list[str] | None)
 
 
 class QuickCommand(TyperCommand):
+    @property
+    def own_options(self) -> dict[str, bool]:
+        """Each spelling of an option, and whether that option takes a value."""
+        names = ((name, each) for each in self.params for name in each.opts if name[0] == "-")
+        return {name: not getattr(each, "is_flag", False) for name, each in names}
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _add_shortcuts(self, ctx)
         return super().parse_args(ctx, args)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import contextlib
 import io
+import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -53,6 +55,12 @@ def kernels_in(path: Path, build: Options, wanted: str | None = None) -> Kernels
         return _python_kernels(path, build)
     from gpusync.loading import api, names
 
+    if path.suffix.lower() not in api.SUFFIXES:
+        command = shlex.join(["gpusync", "run", os.path.join(os.curdir, path)])
+        raise ValueError(
+            f"cannot tell what {path} holds: Python ends in .py, {api.LANGUAGES}. "
+            f"If it is a program, try `{command}`"
+        )
     is_template = wanted and names.is_instance(wanted) and extension(path) not in (".ptx", ".ll")
     try:
         module = api.module_in(path, build, [wanted] if wanted and is_template else [])

@@ -2,12 +2,38 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from gpusync.cli.conversions import QuickCommand
+
 _LAUNCH, _CHECKER, _BUILD = "One launch", "The checker", "CUDA C++, HIP and OpenCL C"
+_LOOKS_LIKE_OURS = re.compile(r"-(arch|keep|keep-dir|allow-[\w-]+)")
+"""The flags of nvcc that Typer would take for -a or -k with a value."""
+
+
+class LaunchCommand(QuickCommand):
+    """Tell where a compiler's flag belongs, if it is among gpusync's own options."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        own = self.own_options | {"--help": False}
+        words = itertools.takewhile("--".__ne__, args)
+        for word in words:
+            name = word.partition("=")[0]
+            if own.get(word):
+                next(words, None)
+            elif _LOOKS_LIKE_OURS.fullmatch(name) or (re.match("-.", word) and not {name, word[:2]} & {*own}):
+                from difflib import get_close_matches
+
+                alike = ["--target"] if name.endswith("-arch") else get_close_matches(name, own, 1, 0.8)
+                advice = "Put a compiler's flags, or a script's arguments, after `--`."
+                ctx.fail(f"No such option: {name}. " + (f"Did you mean {alike[0]}?" if alike else advice))
+        return super().parse_args(ctx, args)
+
 
 File = Annotated[
     Path,

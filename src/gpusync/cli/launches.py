@@ -22,7 +22,7 @@ from gpusync.cli.kernel_files import FoundKernel, kernels_in
 from gpusync.cli.scripts import ScriptError, as_program, run_as_main, users_code
 from gpusync.ir.source import extension
 from gpusync.loading.compilers.builds import Options
-from gpusync.loading.names import NameNotFound
+from gpusync.loading.names import NameNotFound, is_instance
 from gpusync.runtime.launch.launch import Plan
 from gpusync.supervision import termination
 from gpusync.supervision.supervision import Supervision, forbid_later_launches
@@ -50,6 +50,10 @@ class Request:
         return extension(self.path) == ".py" and not any(
             [*launch, self.cooperative, *self.defines, *self.includes]
         )
+
+    @property
+    def _is_cpp(self) -> bool:
+        return extension(self.path) not in (".py", ".cl", ".ptx", ".ll")
 
     def inspect(
         self,
@@ -100,7 +104,8 @@ class Request:
         sizes = {"--grid": self.grid, "--block": self.block or entry.block}
         missing = [option for option, size in sizes.items() if size is None] + missing
         if missing:
-            raise ValueError(self._usage(f"needs {', '.join(missing)}", name, entry, given))
+            usage = self._usage(f"needs {', '.join(missing)}", name, entry, given)
+            raise ValueError(usage + self._whole_program())
         random, values = np.random.default_rng(settings.seed), {}
         for parameter, text in given.items():
             try:
@@ -132,10 +137,14 @@ class Request:
         with users_code(self.path) if extension(self.path) == ".py" else contextlib.nullcontext():
             kernels = kernels_in(self.path, build, self.kernel)
         listed = ", ".join(kernels.names)
-        if self.kernel is None and len(kernels.names) != 1:
+        if not listed and self._is_cpp and not is_instance(self.kernel or ""):
             raise ValueError(
-                f"{self.path} has " + (f"{listed}: choose with --kernel" if listed else "no kernel")
+                f"{self.path} instantiates no kernel. Name a template with its arguments, as in "
+                f"--kernel '{self.kernel or 'NAME'}<float>'.{self._whole_program()}"
             )
+        if self.kernel is None and len(kernels.names) != 1:
+            problem = f"{listed}: choose with --kernel" if listed else "no kernel"
+            raise ValueError(f"{self.path} has {problem}{self._whole_program()}")
         name = self.kernel or kernels.names[0]
         try:
             return name, kernels.find(name)
@@ -143,6 +152,13 @@ class Request:
             raise ValueError(str(error)) from None
         except LookupError:
             raise ValueError(f"{self.path} has no kernel {name}; it has {listed or 'none'}") from None
+
+    def _whole_program(self) -> str:
+        """A paragraph that points to `gpusync run`, if the file has a `main`."""
+        has_main = self._is_cpp and re.search(rb"\bint\s+main\s*\(", self.path.read_bytes())
+        if self.command != "check" or not has_main:
+            return ""
+        return f"\n\nOr check the whole program: {shlex.join(['gpusync', 'run', str(self.path)])}"
 
     def _match_arguments(self, name: str, entry: FoundKernel) -> dict[str, str]:
         """Each parameter's text. Unnamed arguments fill the remaining parameters, in order."""

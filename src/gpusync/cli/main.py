@@ -10,17 +10,18 @@ from gpusync import __version__
 from gpusync.cli.bench import bench
 from gpusync.cli.check import check
 from gpusync.cli.conform import conform
-from gpusync.cli.conversions import QuickCommand, QuickGroup
+from gpusync.cli.conversions import QuickGroup
 from gpusync.cli.explain import explain
+from gpusync.cli.launch_options import LaunchCommand
 from gpusync.cli.litmus import litmus
 from gpusync.cli.process import Command
 from gpusync.cli.run import RunCommand, run
 from gpusync.cli.tune import tune
 
 app = Command(cls=QuickGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command(cls=QuickCommand)(check)
+app.command(cls=LaunchCommand)(check)
 app.command(cls=RunCommand)(run)
-app.command(cls=QuickCommand)(tune)
+app.command(cls=LaunchCommand)(tune)
 app.command()(explain)
 app.command()(litmus)
 app.command()(conform)

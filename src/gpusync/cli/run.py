@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 import os
 import sys
 import traceback
@@ -15,7 +17,7 @@ from gpusync.cli.conversions import QuickCommand
 from gpusync.ir.source import extension
 from gpusync.supervision import termination
 
-_ARGUMENTS, _IS_PREBUILT = "gpusync.arguments", "gpusync.is_prebuilt"
+_ARGUMENTS, _IS_PREBUILT, _NOTES = "gpusync.arguments", "gpusync.is_prebuilt", "gpusync.notes"
 
 
 class RunCommand(QuickCommand):
@@ -30,13 +32,7 @@ class RunCommand(QuickCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         from gpusync.programs.process.recipes import COMPILED, SOURCES
 
-        own = {
-            name: not getattr(each, "is_flag", False)
-            for each in self.params
-            for name in each.opts
-            if name[0] == "-"
-        }
-        first = 0
+        own, first = self.own_options, 0
         while first < len(args) and args[first].partition("=")[0] in own:
             first += 1 + own.get(args[first], False)
         first += args[first : first + 1] == ["--"]
@@ -47,6 +43,12 @@ class RunCommand(QuickCommand):
         else:
             end = args.index("--") if "--" in args else len(args)
         ctx.meta[_ARGUMENTS] = args[end + (args[end : end + 1] == ["--"]) :]
+        late = (each.partition("=")[0] for each in itertools.takewhile("--".__ne__, args[end:]))
+        ctx.meta[_NOTES] = [
+            f"{name} went to the program; to give it to gpusync, put it before {word}"
+            for name in dict.fromkeys(late)
+            if name in own
+        ]
         return super().parse_args(ctx, args[:end])
 
 
@@ -128,6 +130,7 @@ def run(
                 from gpusync.supervision.commands import run_command
 
                 report, status = run_command([*words, *arguments], target, settings, choices)
+        report = dataclasses.replace(report, notes=(*report.notes, *context.meta[_NOTES]))
         session.deliver(report, sys.stderr, as_json, sarif)
     except Exception as error:
         if not as_launcher:

@@ -33,6 +33,8 @@ from gpusync.runtime.launch.launch import Launch
 
 _CPP = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".h", ".hpp")
 _FOR_AMD = (".hip", ".cl", ".ll")
+SUFFIXES = (".ptx", *_FOR_AMD, *_CPP)
+LANGUAGES = "CUDA C++ ends in .cu, HIP in .hip, OpenCL C in .cl, PTX in .ptx and LLVM IR in .ll"
 
 
 @delaying_forks()
@@ -98,9 +100,8 @@ def build_for(
 def module_in(path: Path, build: Options, instances: Sequence[str] = (), follows: bool = False) -> Module:
     """Compile or read a file. With `follows`, a source is compiled again for each other GPU or target."""
     suffix = path.suffix.lower()
-    if suffix not in (".ptx", *_FOR_AMD, *_CPP):
-        known = "CUDA C++ ends in .cu, HIP in .hip, OpenCL C in .cl, PTX in .ptx and LLVM IR in .ll"
-        raise ValueError(f"cannot tell what {path} holds: {known}")
+    if suffix not in SUFFIXES:
+        raise ValueError(f"cannot tell what {path} holds: {LANGUAGES}")
     text, file = path.read_text("utf-8", errors="replace"), str(path)
     if suffix not in (".ptx", ".ll"):
         first, again = _source(path, build), functools.partial(_source, path.absolute())

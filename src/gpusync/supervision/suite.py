@@ -19,9 +19,11 @@ from gpusync.checker.report.report import CheckError, Report
 from gpusync.checker.report.sarif import to_sarif
 from gpusync.checker.report.styled import printable
 from gpusync.checker.settings import DEFAULT_TARGET, Settings
+from gpusync.ir.source import CompileError
 from gpusync.supervision import termination
 from gpusync.supervision.summary import UNCHECKED, Summary, headline
 from gpusync.supervision.supervision import Supervision, forbid_later_launches, simulated_gpus
+from gpusync.targets.lookup import target_named
 
 _REPORT = pytest.StashKey[Report]()
 
@@ -31,6 +33,10 @@ class SuiteChecks:
 
     def __init__(self, config: pytest.Config, options: Namespace) -> None:
         self._config, target = config, options.gpusync_target
+        try:
+            target_named(target or DEFAULT_TARGET)
+        except CompileError as error:
+            raise pytest.UsageError(f"--gpusync-target: {error}") from None
         capture = config.pluginmanager.getplugin("capturemanager")
         with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
             simulated_gpus.progress = os.dup(2)
@@ -39,7 +45,7 @@ class SuiteChecks:
         tell("", 1)
         settings = Settings(
             target or DEFAULT_TARGET,
-            seed=options.gpusync_seed,
+            seed=options.gpusync_seed or 0,
             is_strict=options.gpusync_strict,
             max_steps=options.gpusync_max_steps,
             progress=lambda doing, done: tell(doing and f"gpusync: {doing}", done),
@@ -162,7 +168,7 @@ class SuiteChecks:
             self._config.workeroutput["gpusync_report"] = outside.to_json()
             return
         if session.exitstatus == pytest.ExitCode.OK and (
-            outside.findings or self._summary.report.inconclusive
+            outside.findings or self._summary.report.inconclusive or self._summary.lacked_cuda
         ):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if path := self._config.getoption("gpusync_sarif"):

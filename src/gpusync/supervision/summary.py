@@ -11,6 +11,7 @@ import pytest
 from gpusync.checker.report.findings import Finding
 from gpusync.checker.report.report import Report
 from gpusync.checker.report.styled import count
+from gpusync.programs.python.libraries import TORCH_LACKS_CUDA
 
 UNCHECKED = "gpusync_unchecked"
 
@@ -61,6 +62,12 @@ class Summary:
     def report(self) -> Report:
         return Report.merge([*self._in_tests, *self.outside_tests])
 
+    @property
+    def lacked_cuda(self) -> bool:
+        """Whether the tests launched nothing under a CPU build of torch, with which GPU tests all skip."""
+        report = self.report
+        return bool(self._verdicts) and not report.launches and TORCH_LACKS_CUDA in report.notes
+
     def add(self, phase: pytest.TestReport, report: Report | None) -> None:
         if report is not None:
             self._in_tests.append(report)
@@ -98,6 +105,8 @@ class Summary:
             yield from str(outside).splitlines()
         if report.inconclusive:
             yield f"the run fails, since not all was checked; `{UNCHECKED}` leaves a test out"
+        elif self.lacked_cuda:
+            yield "the run fails, since no kernel was launched and torch is a CPU build"
         elif not report.launches:
             yield "no kernel was launched, so nothing was checked"
         if verdicts := Counter(self._verdicts.values()):

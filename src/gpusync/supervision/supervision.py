@@ -107,7 +107,7 @@ class Supervision:
     @property
     def notes(self) -> tuple[str, ...]:
         """Notes on the libraries that could not be given simulated GPUs."""
-        return () if self._options["uses_real_gpus"] else tuple(libraries.left_alone())
+        return tuple(libraries.left_alone(self._options["uses_real_gpus"]))
 
     @property
     def refusals(self) -> list[Exception]:

@@ -131,7 +131,10 @@ class Report(Shown):
         if self.findings:
             verdict = [(Style.FAULT, "failed"), (Style.STRONG, f": {count(len(self.findings), 'finding')}")]
         elif self.inconclusive:
-            verdict = [(Style.LINK, "inconclusive"), (Style.STRONG, ": no finding, but a run did not finish")]
+            verdict = [
+                (Style.LINK, "inconclusive"),
+                (Style.STRONG, ": no finding, but the check is incomplete"),
+            ]
         else:
             verdict = [(Style.GOOD, "clean"), (Style.STRONG, ": no finding on these inputs")]
         lines.append([*verdict, (Style.STRONG, f", {len(self.waived)} waived" if self.waived else "")])

@@ -122,7 +122,7 @@ def get_item(context: Context, owner: Value, index: Value) -> Value:
         return typing.cast(Value, owner)[index]
     items = owner if isinstance(owner, str) else as_tuple(owner)
     if items is None:
-        raise CompileError(f"{describe(owner)} cannot be indexed")
+        raise CompileError(f"{describe(owner)} cannot be indexed", fix=_instead_of(owner))
     if isinstance(index, slice):
         parts = index.start, index.stop, index.step
         index = slice(*(None if x is None else require_known_integer(x, "a tuple's slice") for x in parts))
@@ -163,8 +163,13 @@ def set_item(context: Context, owner: Value, index: Value, value: Value) -> None
     elif isinstance(owner, Array | Reference):
         _store(context, *place(context, owner, index, written=True), value)
     else:
-        fix = "use gs.local_array for values that change" if isinstance(owner, tuple) else None
-        raise CompileError(f"the items of {describe(owner)} cannot be assigned", fix=fix)
+        raise CompileError(f"the items of {describe(owner)} cannot be assigned", fix=_instead_of(owner))
+
+
+def _instead_of(owner: Value) -> str | None:
+    if isinstance(owner, Number | int | float):
+        return "this is a number, not an array; if it is a kernel's argument, pass an array"
+    return "use gs.local_array for values that change" if isinstance(owner, tuple) else None
 
 
 def place(context: Context, owner: Value, index: Value, *, written: bool) -> tuple[Operand, layout.Item]:

@@ -34,6 +34,13 @@ _OPTIMISED = ("-O3", "-include", str(OWN_HEADERS / "gpusync_positions.h"))
 PASSED_ON = re.compile(r"-X\w+|-mllvm|-include|-imacros|-isystem|-idirafter|-iquote|-[DUILlx]")
 """The options whose next word is their value."""
 _ARCHITECTURE = re.compile(r"--(offload-arch|amdgpu-target|cuda-gpu-arch)(=|$)")
+_SIGNS_OF_CUDA = re.compile(
+    r"'(cuda|cub/|cooperative_groups)[\w/.]*' file not found"
+    r"|(undeclared identifier|unknown type name) '(cuda[A-Z]\w*|(thread|block|grid)(Idx|Dim)|__syncthreads)'"
+)
+_CONVERT = (
+    "for an AMD target the file is compiled as HIP; include <hip/hip_runtime.h>, or convert it with hipify"
+)
 _LANES = {chip.name: chip.lanes for chip in CHIPS}
 
 
@@ -123,7 +130,8 @@ class HipBuild(Options):
         done = self._run(arguments, language)
         if done.returncode:
             words = diagnostics(done.stderr + done.stdout, scratch)
-            raise CompileError(f"clang could not compile {what}:\n{words}")
+            fix = _CONVERT if language == "hip" and _SIGNS_OF_CUDA.search(words) else None
+            raise CompileError(f"clang could not compile {what}:\n{words}", fix=fix)
 
     def _run(self, arguments: Sequence[str], language: str) -> subprocess.CompletedProcess[str]:
         command = [find_clang(), *self._options(language), *arguments]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import stat
 import subprocess
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+from gpusync.ir.source import extension
 from gpusync.loading.compilers.nvcc import capability
 from gpusync.loading.fat_binaries import ADD_PTX, PtxImage, best_image
 from gpusync.programs.process import toolkits
@@ -37,6 +39,8 @@ def find(command: str) -> Path:
         raise ValueError(f"there is no program {command}")
     if os.access(command, os.X_OK):
         raise ValueError(f"{command} is not on the PATH; write it as ./{command}")
+    if extension(command) in (".py", ".ptx", ".cl", ".ll"):
+        raise ValueError(f"{command} is not a program; try `gpusync check {shlex.quote(command)}`")
     raise ValueError(f"{command} is neither a source that nvcc or hipcc takes nor executable; try chmod +x")
 
 

@@ -72,7 +72,9 @@ class Recipe:
             options, arch = _NVCC, nvcc.architecture(named, arch)
         sources, compiled, flags = [], [], []
         remaining = iter(words)
+        may_be_value = False
         for word in remaining:
+            is_stray, may_be_value = not (may_be_value or word.startswith(("-", "@"))), False
             if options.ours_to_choose.match(word):
                 if "=" not in word:
                     next(remaining, "")
@@ -89,8 +91,13 @@ class Recipe:
                     sources.append(Path(word))
                 else:
                     compiled.append(word)
+            elif is_stray and not (options is _HIPCC and os.path.isfile(word)):  # clang links any file.
+                raise ValueError(
+                    f"`{word}` is neither a source nor a flag; put the program's arguments after `--`"
+                )
             elif not options.dropped.fullmatch(word):
                 flags.append(word)
+                may_be_value = not _IS_COMPLETE.fullmatch(word)
         if not sources:
             raise ValueError("give the program's sources, as in: gpusync run app.cu -- its arguments")
         return cls(tuple(sources), tuple(compiled), tuple(flags), arch)
@@ -103,6 +110,8 @@ class Recipe:
         return [_STATIC.sub("-no-pie", flag) for flag in kept]
 
 
+_IS_COMPLETE = re.compile(r"[^-].*|.*=.*|-[gG]|-(?!ldir$)[DUILlO].+")
+"""The words that are sure not to take the next word as their value."""
 _LANGUAGE = re.compile("--?x(=|hip$|$)")
 _STATIC = re.compile(r"(?<![^\s,=])--?static(-pie)?(?![^\s,])")
 

@@ -29,6 +29,8 @@ ADAPTERS = {
 }
 """For each library, the modules of this package whose `adapt(client)` is called just before its import."""
 
+TORCH_LACKS_CUDA = 'this torch was built without CUDA; install a CUDA build to check code that says "cuda"'
+
 _NVIDIA_LIBRARY = re.compile(rb"/libcuda(rt)?[.-][^/\n]*$", re.MULTILINE)
 _adapted: set[str] = set()
 
@@ -57,11 +59,11 @@ def missed() -> list[str]:
     return sorted(spec.name for spec in specs if spec and _uses_cuda(spec))
 
 
-def left_alone() -> Iterator[str]:
-    """Say why each library that has been imported has no simulated GPUs."""
+def left_alone(uses_real_gpus: bool) -> Iterator[str]:
+    """Say why each library that has been imported lacks the GPUs that it was meant to have."""
     if "torch" in sys.modules and not sys.modules["torch"].version.cuda:
-        yield 'this torch was built without CUDA; install a CUDA build to check code that says "cuda"'
-    for name in missed():
+        yield TORCH_LACKS_CUDA
+    for name in () if uses_real_gpus else missed():
         yield (
             f"{name} has no simulated GPUs, since it or NVIDIA's libraries were loaded before the check "
             "began; put `gpusync run` in front of the command"

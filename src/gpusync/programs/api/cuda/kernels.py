@@ -151,17 +151,19 @@ def _accepted(runtime: Runtime, kernel: Kernel, geometry: Geometry) -> Geometry:
     limits = runtime.rules.limits
     if kernel.allows_large_clusters and limits.cluster > 1:
         limits = limits._replace(cluster=_NON_PORTABLE_CLUSTER)
-    require(all(geometry.grid + geometry.block + geometry.cluster))
-    require(geometry.shared_bytes <= kernel.most_dynamic_bytes)
+    require(all(geometry.grid + geometry.block + geometry.cluster), reason="one of its sizes is 0")
+    asked, allowed = geometry.shared_bytes, kernel.most_dynamic_bytes
+    require(asked <= allowed, reason=f"{asked} bytes of dynamic shared memory exceed the kernel's {allowed}")
     try:
         geometry = kernel.fit(geometry)
         check_geometry(geometry, limits, kernel.shared_bytes, "the device")
-    except ClusterError:
-        raise Refused(Error.INVALID_CLUSTER) from None
-    except LaunchError:
-        raise Refused(Error.INVALID_VALUE) from None
+    except ClusterError as error:
+        raise Refused(Error.INVALID_CLUSTER, str(error)) from None
+    except LaunchError as error:
+        raise Refused(Error.INVALID_VALUE, str(error)) from None
     if geometry.cooperative:
-        require(geometry.blocks <= _resident(runtime, kernel, geometry), Error.COOPERATIVE_TOO_LARGE)
+        most = _resident(runtime, kernel, geometry)
+        require(geometry.blocks <= most, Error.COOPERATIVE_TOO_LARGE, f"only {most} blocks can run at once")
     return geometry
 
 

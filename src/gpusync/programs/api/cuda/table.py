@@ -168,7 +168,9 @@ def _fail(runtime: Runtime, refused: Refused, has_result: bool) -> int:
     if (is_launch or key not in runtime.remarks) and not runtime.sticky_error and not is_probe:
         what = "a launch" if is_launch else call_name(request)
         failure = f"{what}{runtime.wording.where(request)} failed with {code.name}"
-        runtime.remarks.setdefault(key, f"{failure}: {refused.reason}" if refused.reason else failure)
+        if refused.reason:
+            failure += f" ({refused.reason})" if is_launch else f": {refused.reason}"
+        runtime.remarks.setdefault(key, failure)
         if is_launch and (not has_result or drops_result(runtime.wording.line(request))):
             runtime.rejections.add(request.thread, number, failure)
     return number

@@ -242,6 +242,7 @@ class Modules:
             module = PtxModule(text, f"<PTX {self.units.index(units[0]) + 1} of {file.name}>")
             if not units[0].description.is_library:
                 self.remarks.update(dict.fromkeys(_shortcomings(file, module)))
+                remember_as(module.file, text)
             parts = [
                 FoundSource(Path(file.path), each.arch, own) for each, own in zip(chosen, texts, strict=True)
             ]
@@ -295,6 +296,6 @@ def _shortcomings(file: Elf, module: PtxModule) -> Iterator[str]:
     if ".debug_info" not in module.text:  # With -G nothing is optimised.
         yield _AS_IT_IS
     if not re.search(r"\.file\s", module.text):
-        yield f"{file.name} has no lines for its kernels, and so no waivers or fixes: add `-lineinfo`"
+        yield f"{file.name} has no lines for its kernels, so fixes are in PTX and no waiver works: add `-lineinfo`"
     if not file.has_lines:
         yield f"{file.name} has no lines for its host code: add `-g`"
