@@ -296,6 +296,6 @@ def _shortcomings(file: Elf, module: PtxModule) -> Iterator[str]:
     if ".debug_info" not in module.text:  # With -G nothing is optimised.
         yield _AS_IT_IS
     if not re.search(r"\.file\s", module.text):
-        yield f"{file.name} has no lines for its kernels, so fixes are in PTX and no waiver works: add `-lineinfo`"
+        yield f"{file.name} has no lines for its kernels, so no waivers or source fixes: add `-lineinfo`"
     if not file.has_lines:
         yield f"{file.name} has no lines for its host code: add `-g`"
