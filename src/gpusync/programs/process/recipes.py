@@ -110,7 +110,7 @@ class Recipe:
         return [_STATIC.sub("-no-pie", flag) for flag in kept]
 
 
-_IS_COMPLETE = re.compile(r"[^-].*|.*=.*|-[gG]|-(?!ldir$)[DUILlO].+")
+_IS_COMPLETE = re.compile(r"[^-].*|.*=.*|-[gG]|-(?!ldir$|Ofc$)[DUILlO].+")
 """The words that are sure not to take the next word as their value."""
 _LANGUAGE = re.compile("--?x(=|hip$|$)")
 _STATIC = re.compile(r"(?<![^\s,=])--?static(-pie)?(?![^\s,])")
