@@ -27,7 +27,8 @@ def operands():
 
 
 def on_the_host(cases, given):
-    machine, out = Machine.host(), aligned(len(given), len(cases), SLOT)
+    # MCJIT may put code and constants more than 2 GiB apart.
+    machine, out = Machine.host(codemodel="jitdefault"), aligned(len(given), len(cases), SLOT)
     module = machine.parse(f"define void @f(ptr %in, ptr %out) {{\n{body(cases)}\nret void\n}}")
     with binding.create_mcjit_compiler(module, machine.new_target_machine()) as engine:
         engine.finalize_object()

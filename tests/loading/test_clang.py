@@ -77,5 +77,7 @@ def test_a_missing_toolchain_says_what_to_install(tmp_path, monkeypatch):
     with pytest.raises(CompileError, match=r"(?s)clang is release 14.*apt install clang-22"):
         clang.find_clang()
     monkeypatch.setitem(sys.modules, "triton", None)
-    with pytest.raises(CompileError, match=r'(?s)headers, which were not found.*pip install "\.\[hip\]"'):
+    with pytest.raises(
+        CompileError, match=r"(?s)headers, which were not found.*pip install 'gpusync\[hip\]'"
+    ):
         clang.find_headers()

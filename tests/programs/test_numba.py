@@ -4,6 +4,7 @@ import importlib.util
 import operator
 import shutil
 
+import numpy as np
 import pytest
 
 from gpusync.programs.process.descriptions import CannotRecompileError, rebuilt
@@ -12,6 +13,8 @@ from tests.programs import array_suites as suites
 from tests.support import slow
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="needs numba-cuda")
+# With NumPy 2.5, numba-cuda 0.30 can be imported only in a program that has put `np.row_stack` back.
+FIX = "fix (re-run by the checker)" if np.lib.NumpyVersion(np.__version__) < "2.5.0" else "fix (not compiled)"
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +35,7 @@ def test_each_fault_is_found_and_each_twin_is_clean(results):
     ("test", "words"),
     [
         ("test_flip", "a write and a read of shared `tile[32]`"),
-        ("test_device_function[race]", "fix (re-run by the checker): add `cuda.syncthreads()`"),
+        ("test_device_function[race]", f"{FIX}: add `cuda.syncthreads()`"),
         ("test_streams[race]", "`event.wait(stream)`"),
         ("test_records[race]", "two writes of `table[1, 0]`"),
         ("test_forall[bounds]", "a write of `target[64]`"),
