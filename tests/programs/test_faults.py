@@ -168,7 +168,14 @@ def test_an_upload_too_large_to_hold_back_runs_alone_and_can_still_race(run, mon
     assert run("large_upload", "fixed").ok
 
 
-@pytest.mark.parametrize(("words", "fix"), [((), "__syncthreads()"), (("only_32",), "__syncwarp()")])
-def test_a_fix_covers_the_blocks_of_several_warps_that_come_later(run, words, fix):
-    (finding,) = run("block_sizes", *words).findings
-    assert finding.verified and fix in finding.fix, finding
+@pytest.mark.parametrize(
+    ("name", "narrow", "wide"),
+    [
+        ("block_sizes", "__syncwarp()", "__syncthreads()"),
+        ("grid_sizes", "__threadfence_block()", "__threadfence()"),
+    ],
+)
+def test_a_fix_covers_the_larger_launches_that_come_later(run, name, narrow, wide):
+    for words, fix in [("only_the_smallest",), narrow], [(), wide]:
+        (finding,) = run(name, *words).findings
+        assert finding.verified and fix in finding.fix, finding

@@ -6,6 +6,7 @@ Nothing here knows where a launch came from. checker/diversion.py handles Python
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Hashable
 from enum import Enum, auto
 from typing import NamedTuple
@@ -15,6 +16,10 @@ from gpusync.checker.inspection import SubjectInspection
 from gpusync.checker.report.report import Report
 from gpusync.checker.run import Subject
 from gpusync.checker.run.results import SURVIVED, Hang, Run
+from gpusync.ir.types import Scope
+
+_Spread = frozenset[Scope]
+"""Whether a launch has several warps in a block, and several blocks. Without them its fix may be too weak."""
 
 
 class StopAt(Enum):
@@ -44,13 +49,14 @@ class Checks:
         self.reports: list[Report] = []
         self.known: set[Hashable] = set()
         """The faults reported so far, and those that they caused."""
-        self._known_with_several_warps: set[Hashable] = set()
-        self._provisional: set[Hashable] = set()
-        """The findings from blocks of one warp, whose fix may be too weak for a larger block."""
+        self._known_by_spread: defaultdict[_Spread, set[Hashable]] = defaultdict(set)
+        self._spreads: dict[Hashable, _Spread] = {}
+        """For each finding, the spread of the launch for which its fix was found."""
 
     def known_for(self, subject: Subject) -> set[Hashable]:
         """The faults that an inspection need not diagnose again."""
-        return set(self._known_with_several_warps if _has_several_warps(subject) else self.known)
+        own = _spread(subject)
+        return set().union(*(known for spread, known in self._known_by_spread.items() if spread >= own))
 
     @property
     def report(self) -> Report:
@@ -63,15 +69,14 @@ class Checks:
         except KeyboardInterrupt:
             self.reports.append(Report(inspection.findings_so_far(), [], []))
             raise
-        has_several_warps = _has_several_warps(inspection.subject)
-        self._add(dataclasses.replace(report, outputs=()), has_several_warps)
+        spread = _spread(inspection.subject)
+        self._add(dataclasses.replace(report, outputs=()), spread)
         shown = [fault for run in runs for fault in run.faults]
         shown += [diagnosis.fault for diagnosis in inspection.second_build.shown]
         faults = [fault for fault in shown if not inspection.is_waived(fault)]
         new = {identity(fault) for fault in faults if not inspection.ignores(fault)}
         self.known |= new
-        if has_several_warps:
-            self._known_with_several_warps |= new
+        self._known_by_spread[spread] |= new
         first = runs[0]
         has_ended = not first.inconclusive and not any(isinstance(fault, Hang) for fault in first.faults)
         has_failed = any(finding.kind not in SURVIVED for finding in report.findings)
@@ -82,18 +87,21 @@ class Checks:
         }
         return Verdict(stops[self.stop_at], first if has_ended else None, bool(faults))
 
-    def _add(self, report: Report, has_several_warps: bool) -> None:
-        """Keep a report. Its findings replace the provisional ones of the same faults."""
+    def _add(self, report: Report, spread: _Spread) -> None:
+        """Keep a report. Its findings replace those of the same faults from launches of a smaller spread."""
         own = {finding.identity for finding in report.findings}
-        if not has_several_warps:
-            self._provisional |= own
-        elif replaced := own & self._provisional:
-            self._provisional -= replaced
-            for number, earlier in enumerate(self.reports):
-                kept = [finding for finding in earlier.findings if finding.identity not in replaced]
-                self.reports[number] = dataclasses.replace(earlier, findings=kept)
+        widened = {key for key in own if self._spreads.setdefault(key, spread) < spread}
+        self._spreads |= dict.fromkeys(widened, spread)
+        for number, earlier in enumerate(self.reports if widened else ()):
+            kept = [finding for finding in earlier.findings if finding.identity not in widened]
+            self.reports[number] = dataclasses.replace(earlier, findings=kept)
         self.reports.append(report)
 
 
-def _has_several_warps(subject: Subject) -> bool:
-    return any(task.geometry.threads > subject.rules.lanes for task in subject.kernels)
+def _spread(subject: Subject) -> _Spread:
+    geometries = [task.geometry for task in subject.kernels]
+    has_several = {
+        Scope.WARP: any(each.threads > subject.rules.lanes for each in geometries),
+        Scope.BLOCK: any(each.blocks > 1 for each in geometries),
+    }
+    return frozenset(scope for scope in has_several if has_several[scope])

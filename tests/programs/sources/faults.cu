@@ -41,6 +41,14 @@ __global__ void mirror(int* data) {
   data[threadIdx.x] = tile[blockDim.x - 1 - threadIdx.x];
 }
 
+__global__ void last_sums(int* parts, int* ticket) {
+  int me = blockIdx.x * blockDim.x + threadIdx.x, all = gridDim.x * blockDim.x;
+  parts[me] = 1;
+  __threadfence();
+  if (atomicAdd(ticket, 1) != all - 1) return;
+  for (int each = 0; each < all; each++) ticket[1] += parts[each];
+}
+
 __global__ void publish(int* data, int* flag) {
   *data = 1;
   __threadfence_system();
@@ -133,6 +141,13 @@ int main(int count, char** words) {
   if (is("block_sizes")) {
     for (int threads = 32; threads <= (count > 2 ? 32 : N); threads *= 2) mirror<<<1, threads>>>(data);
     mirror<<<1, 32>>>(data);
+    cudaDeviceSynchronize();
+  }
+  if (is("grid_sizes")) {
+    for (int blocks = 1; blocks <= (count > 2 ? 1 : 2); blocks++) {
+      cudaMemset(other, 0, 8);
+      last_sums<<<blocks, 2>>>(data, other);
+    }
     cudaDeviceSynchronize();
   }
   if (is("large_upload")) {

@@ -138,7 +138,7 @@ def _atomics_hint(race: Race) -> str:
     smaller, larger = sorted([race.first.site.atomic_size, race.second.site.atomic_size])
     if smaller == larger:
         return "give all the atomics on these bytes one size, and a scope that holds both threads"
-    return f"atomics of {smaller} and of {larger} bytes are not atomic with each other: give them one size"
+    return f"the memory model does not order atomics of {smaller} and of {larger} bytes: give them one size"
 
 
 def _barrier_hint(race: Race, subject: Subject) -> str:
