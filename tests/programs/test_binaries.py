@@ -13,6 +13,7 @@ from gpusync.checker.source import source_line
 from gpusync.loading import fat_binaries
 from gpusync.loading.compilers.nvcc import find_nvcc
 from gpusync.programs.choices import Choices
+from gpusync.programs.device import queue
 from gpusync.programs.process import toolkits
 from gpusync.programs.runner import run_binary
 from tests.programs.test_command import run as run_command
@@ -91,6 +92,14 @@ def test_each_way_of_linking_is_checked(shop, capfd, way):
     report, status = run(program, "stream", *rest)
     assert status is None and report.findings, report
     assert comments(report.findings[0]) == ({"read"} if "stripped" in way else {"read", "copy"})
+
+
+@pytest.mark.parametrize("copy", ["download", "upload"])
+def test_a_copy_between_two_launches_does_not_hide_a_missing_fence(shop, monkeypatch, copy):
+    monkeypatch.setattr(queue, "MOST_HELD_BYTES", 0)  # Every upload is now too large to hold back.
+    report, _ = run(shop.program, copy)
+    assert [comments(each) for each in report.findings] == [{"send", "receive"}], report
+    assert run(shop.program, f"fenced {copy}").report.ok
 
 
 @slow

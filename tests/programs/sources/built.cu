@@ -11,6 +11,30 @@ __global__ void reverse(int* x, bool is_fixed) {
   x[threadIdx.x] = tile[63 - threadIdx.x];  // read
 }
 
+__global__ void send(volatile int* words, bool is_fenced) {
+  words[0] = 1;  // send
+  if (is_fenced) __threadfence();
+  words[1] = 1;
+}
+
+__global__ void receive(volatile int* words, int* out) {
+  while (!words[1]) {}
+  __threadfence();
+  *out = words[0];  // receive
+}
+
+// The launches overlap, and a copy to or from pageable memory is issued between them.
+static int hand_over(int* x, cudaStream_t other, bool uploads, bool is_fenced) {
+  int word = 0;
+  cudaMemset(x, 0, 4 * sizeof(int));
+  cudaDeviceSynchronize();
+  send<<<1, 1>>>(x, is_fenced);
+  if (uploads) cudaMemcpyAsync(x + 3, &word, sizeof word, cudaMemcpyHostToDevice);
+  else cudaMemcpyAsync(&word, x + 3, sizeof word, cudaMemcpyDeviceToHost);
+  receive<<<1, 1, 0, other>>>(x, x + 2);
+  return cudaDeviceSynchronize();
+}
+
 // It has a name like the runtime's, and must be left alone.
 extern "C" __attribute__((noinline)) int cudaOwnHelper(int x) { return x + 1; }
 
@@ -19,6 +43,7 @@ extern "C" int check(const char* scene) {
   cudaStream_t other;
   cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking);
   cudaMalloc(&x, 64 * sizeof(int));
+  if (strstr(scene, "load")) return hand_over(x, other, strstr(scene, "upload"), strstr(scene, "fenced"));
   reverse<<<1, 64>>>(x, strcmp(scene, "barrier"));
   if (strcmp(scene, "stream")) cudaDeviceSynchronize();
   cudaMemcpyAsync(&first, x, sizeof first, cudaMemcpyDeviceToHost, other);  // copy

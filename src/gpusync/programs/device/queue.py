@@ -85,7 +85,8 @@ class Queue:
         self._add(work)
         self._atomics.has_read = False
         if self._held_bytes > MOST_HELD_BYTES and not self._memory.has_host_memory:
-            self.executor.run_ahead()  # A live world would take many times the time and the memory.
+            # A live world would take many times the time and the memory.
+            self.executor.run_ahead(is_optional=True)
         if isinstance(work.action, HostCall) or self._held_bytes > MOST_HELD_BYTES or self._is_guarding:
             self.run()
 
@@ -109,9 +110,9 @@ class Queue:
         self.executor.flush()
         self.executor.run(until)
 
-    def run_ahead(self) -> None:
+    def run_ahead(self, is_optional: bool = False) -> None:
         if not self._is_guarding:
-            self.executor.run_ahead()
+            self.executor.run_ahead(is_optional)
 
     def preceding(self, works: Sequence[Work], thread: int) -> list[Work]:
         """The direct predecessors of new work that follows `works` and is issued by this thread."""
@@ -139,7 +140,7 @@ class Queue:
         # A copy to pageable memory runs its stream's work without ordering it. That work need not take the
         # slower live world, as long as a kernel that waits for another can still be moved there.
         if is_only_thread and not wait.orders and self._unseen and self.executor.is_one_chain:
-            self.run_ahead()
+            self.run_ahead(is_optional=True)
         self.executor.flush([*resolved(wait.works), *own] if is_only_thread and wait.orders else None)
 
     def has_run(self, works: Sequence[Work]) -> bool:

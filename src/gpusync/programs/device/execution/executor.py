@@ -15,9 +15,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gpusync.checker.engine.state.codes import Outcome
 from gpusync.checker.run.results import Fault
+from gpusync.checker.run.sites import KINDS, depends_on_schedule, site_of
 from gpusync.checker.run.world.memory import Bytes
 from gpusync.checker.settings import Settings
 from gpusync.checker.source import Location
+from gpusync.ir.program import Program
 from gpusync.programs.device.execution.footprints import as_accesses, of_transfer
 from gpusync.programs.device.execution.launches import STOPPED_BY_HANG, KernelFailure, Launches, failure_among
 from gpusync.programs.device.execution.live import LiveWorld
@@ -137,12 +139,18 @@ class Executor:
         """Whether each piece of pending work follows the one before."""
         return all(earlier in work.after for earlier, work in itertools.pairwise(self._pending))
 
-    def run_ahead(self) -> None:
-        """Run the pending work while each piece follows the one before, and keep their footprints."""
+    def run_ahead(self, is_optional: bool = False) -> None:
+        """Run the pending work while each piece follows the one before, and keep their footprints.
+
+        A footprint has no atomics or fences, so it can hide a fault with later work. If running ahead
+        `is_optional` and only saves time, it therefore stops at a kernel that could have such a fault.
+        """
         done = 0
         for work in () if self.live or self._due else self._pending:
             follows = not self._ahead or self._ahead[-1][0] in work.after
             if not follows or work.primary or not isinstance(work.action, _MAY_RUN_AHEAD | None):
+                break
+            if is_optional and isinstance(work.action, Launch) and not _is_simple(work.action):
                 break
             if not self._run_alone(work, is_ahead=True):
                 break
@@ -396,6 +404,16 @@ class Executor:
             raise NotModelled(STOPPED_BY_HANG)
         where = f" (at {Location.of(limit.site.span)})" if limit.site else ""
         raise NotModelled(f"the program was stopped, since its work did not finish: {limit.message}{where}")
+
+
+def _is_simple(launch: Launch) -> bool:
+    """As `Subject.is_simple`, without instrumenting the kernel."""
+    return not launch.geometry.clustered and not _depends_on_schedule(launch.program)
+
+
+@functools.lru_cache(maxsize=256)
+def _depends_on_schedule(program: Program) -> bool:
+    return any(depends_on_schedule(site_of(each, 0)) for each in program.instructions() if each.op in KINDS)
 
 
 def _right_after(works: Sequence[Work], alone: Sequence[int], position: int) -> Iterator[Work]:
