@@ -46,7 +46,8 @@ def headline(finding: Finding) -> str:
 
 def _limits(report: Report) -> list[str]:
     limits = [f"{launch.kernel}: inconclusive: {launch.limit}" for launch in report.launches if launch.limit]
-    return limits + [f"inconclusive: {report.limit}"] * bool(report.limit)
+    limits += [f"inconclusive: {report.limit}"] * bool(report.limit)
+    return [limit.partition("\n")[0] for limit in limits]  # The test's own failure has the rest.
 
 
 class Summary:

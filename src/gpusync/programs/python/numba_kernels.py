@@ -7,6 +7,7 @@ import functools
 import inspect
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -32,8 +33,11 @@ def _load_ptx(client: Client, dispatcher: Any) -> None:
     def compile_with_lines(*args: Any, **options: Any) -> Any:
         with dispatcher.global_compiler_lock, naming_shared_arrays():
             # Numba cannot give debug information for some types, such as a tuple of empty tuples. An error in
-            # the kernel itself is raised again by the second attempt.
-            with contextlib.suppress(Exception):
+            # the kernel itself is raised again by the second attempt. Lines that the user did not ask for
+            # must cause no warning either, since a suite may make that an error.
+            with contextlib.suppress(Exception), warnings.catch_warnings():
+                if not (options.get("lineinfo") or options.get("debug")):
+                    warnings.filterwarnings("ignore", "Could not find source for function")
                 return compile_cuda(*args, **options | {"lineinfo": not options.get("debug")})
             return compile_cuda(*args, **options)
 

@@ -205,6 +205,29 @@ def test_linked_cpp(form, is_right, tmp_path):
     assert not is_right or x[0] == 63
 
 
+def test_linked_c_function_with_no_result():
+    link = cuda.CUSource('extern "C" __device__ void pause(int) { __nanosleep(1); }')
+    pause = cuda.declare_device("pause", "void(int32)", link=link, abi="c")
+
+    @cuda.jit
+    def mark(x):
+        pause(1)
+        x[0] = 7
+
+    mark[1, 1](x := counting())
+    assert x[0] == 7
+
+
+@pytest.mark.filterwarnings("error:Could not find source")
+def test_lines_cause_no_warning():
+    @cuda.jit
+    def count_bits(x):
+        x[0] = np.uint32(x[7]).bit_count()
+
+    count_bits[1, 1](x := counting())
+    assert x[0] == 3
+
+
 def test_the_name_has_the_vendor():
     assert "NVIDIA" in str(cuda.get_current_device().name)
 

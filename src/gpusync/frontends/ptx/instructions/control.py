@@ -80,7 +80,9 @@ def call(op: Operation, *operands: Operand) -> None:
     if op.frame.find(name):
         _call_indirectly(op, op.read(callee, U64), results, arguments)
     elif name in index.functions and not index.functions[name].is_kernel:
-        if not _fits(op, name, results, arguments):
+        if _fits(op, name, [], arguments):
+            results = []  # Numba declares a result for a C function that has none, and the linker allows it.
+        elif not _fits(op, name, results, arguments):
             raise Malformed(f"the arguments or results do not match those of {name}")
         _call(op, name, results, arguments)
     elif name in SYSTEM_CALLS and SYSTEM_CALLS[name][1] == len(arguments):
