@@ -98,6 +98,34 @@ def test_streams_share_a_tensor_by_halves(form):
     assert form == "race" or x.sum().item() == N // 2 * (N // 2 - 1)
 
 
+@triton.jit
+def give(words, ORDER: tl.constexpr):
+    tl.store(words, 7)
+    tl.debug_barrier()
+    tl.atomic_xchg(words + 1, 1, sem=ORDER)
+
+
+@triton.jit
+def take(words):
+    while tl.atomic_add(words + 1, 0, sem="acquire") == 0:
+        pass
+    tl.store(words + 2, tl.load(words))
+
+
+@pytest.mark.parametrize("form", ["clean", "race", "refused"])
+def test_streams_hand_over_behind_a_flag(form):
+    """An operator between the launches leaves too little of the first to judge its release."""
+    words, side = torch.zeros(3, dtype=torch.int32, device="cuda"), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    give[(1,)](words, "release" if form == "clean" else "relaxed", num_warps=1)
+    if form == "refused":
+        counting()
+    with torch.cuda.stream(side):
+        take[(1,)](words, num_warps=1)
+    torch.cuda.synchronize()
+    assert words[2].item() == 7
+
+
 @both
 def test_each_configuration_is_checked(form):
     tuned = triton.autotune(

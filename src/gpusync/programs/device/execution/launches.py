@@ -97,6 +97,7 @@ class Launches:
         self._fast = functools.cache(FastKernel)
         self._number = 0
         self._notes: tuple[str, ...] = ()
+        self._limit = ""
 
     def take_reports(self) -> list[Report]:
         """The reports on the launches since the last call. A fault that recurs is diagnosed only once."""
@@ -106,7 +107,9 @@ class Launches:
             dataclasses.replace(self._checks.report, launches=[]),
             Report([finding for key in self._met for finding in self._diagnosed[key]], [], []),
             Report([each for each in left if not each.waiver], waived, [], notes=self._notes),
+            Report.unfinished(self._limit),
         ]
+        self._limit = ""
         self._checks.reports, self._met, self._unexplained, self._notes = [], {}, {}, ()
         return reports
 
@@ -333,7 +336,7 @@ class Launches:
     def _is_excused(
         self, live: LiveWorld, may_signal: bool, first: int, subject: Subject, fault: Fault
     ) -> bool:
-        """Whether to ignore a race: its kernel was not chosen, or code that we cannot see may order it."""
+        """Whether to leave out a race: its kernel was not chosen, or what we cannot see may order it."""
         if not isinstance(fault, Race):
             return False
         steps = steps_of(fault)
@@ -347,9 +350,12 @@ class Launches:
         ):
             return True
         # A footprint does not say which accesses were atomic, or came before a release.
-        if any(isinstance(action, Computed) and action.has_atomics for action in actions) and any(
-            step.site.is_strong or live.may_signal(first + step.thread.task) for step in steps
-        ):
+        names = [action.name for action in actions if isinstance(action, Computed) and action.has_atomics]
+        if names and any(step.site.is_strong or live.may_signal(first + step.thread.task) for step in steps):
+            self._limit = (
+                f"{names[0]} has atomics and shares memory with later work in another stream, which cannot "
+                "be judged once an operator has followed the kernel; launch both before the next operator"
+            )
             return True
         # A page fault does not say whether the host's access was atomic.
         is_guess = any(step.site.instruction in live.page_faults for step in steps)
