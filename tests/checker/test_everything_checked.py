@@ -161,7 +161,7 @@ def test_a_run_that_launches_nothing_says_so_and_passes(tmp_path):
 def test_with_a_cpu_build_of_torch_a_run_must_launch_a_kernel(tmp_path, body, expected):
     (tmp_path / "torch.py").write_text("class Tensor: pass\nclass version:\n    cuda = None")
     status, output = suite(tmp_path, f"import torch\ndef test_it():\n    {body}")
-    assert (status, "torch is a CPU build" in output) == (expected, bool(expected)), output
+    assert (status, "torch is not a CUDA build" in output) == (expected, bool(expected)), output
 
 
 def test_an_unknown_target_is_a_usage_error(tmp_path):

@@ -65,7 +65,7 @@ class Summary:
 
     @property
     def lacked_cuda(self) -> bool:
-        """Whether the tests launched nothing under a CPU build of torch, with which GPU tests all skip."""
+        """Whether the tests launched nothing under a torch without CUDA, with which GPU tests all skip."""
         report = self.report
         return bool(self._verdicts) and not report.launches and TORCH_LACKS_CUDA in report.notes
 
@@ -107,7 +107,7 @@ class Summary:
         if report.inconclusive:
             yield f"the run fails, since not all was checked; `{UNCHECKED}` leaves a test out"
         elif self.lacked_cuda:
-            yield "the run fails, since no kernel was launched and torch is a CPU build"
+            yield "the run fails, since no kernel was launched and torch is not a CUDA build"
         elif not report.launches:
             yield "no kernel was launched, so nothing was checked"
         if verdicts := Counter(self._verdicts.values()):
