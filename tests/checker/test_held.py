@@ -252,7 +252,7 @@ def test_a_thread_that_never_launches_or_waits_makes_it_inconclusive(monkeypatch
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """Launches that name a stream are on a stand-in GPU, on which nothing runs for real."""
+    """Launches that name a stream are on a mock GPU, on which nothing runs for real."""
     stand_in = type(
         "StandIn", (), {"is_gpu": True, "ordinal": 1, "lanes": 32, "target": target_named("sm_90")}
     )

@@ -77,16 +77,16 @@ def vector_bytes(instruction: Instruction) -> int:
 class Lowering:
     """Lowers one program to host IR. Each `lower_<op>` method returns its instruction's result, if any.
 
-    `address_of` places global variables. `shared_gap` bytes are left after each shared variable.
+    `address_of` places global variables.
     """
 
-    def __init__(self, program: Program, address_of: Callable[[Variable], int], shared_gap: int = 0) -> None:
+    def __init__(self, program: Program, address_of: Callable[[Variable], int]) -> None:
         self.program = program
         self.address_of = address_of
         self.sites: list[Instruction] = []
         """The instructions at which a thread may stop or report, by the number in its `site`."""
         self.shared_offsets: dict[Variable, int] = {}
-        self.shared_bytes = self._lay_out_shared(shared_gap)
+        self.shared_bytes = self._lay_out_shared()
         """The bytes of static shared memory, which is also where the dynamic shared memory starts."""
         self._recursive = CallGraph(program).recursive()
         self.max_depth = self._max_depth()
@@ -94,14 +94,14 @@ class Lowering:
         """Whether all local variables must be in the thread's `locals`, and none on the host's stack."""
         self._rules = {op: getattr(self, f"lower_{op.name.lower()}", None) for op in Op}
 
-    def _lay_out_shared(self, gap: int) -> int:
+    def _lay_out_shared(self) -> int:
         variables, end = self.program.variables(Space.SHARED), 0
         for variable in variables:
             if variable.name == TENSOR_MEMORY:
                 self.shared_offsets[variable] = TENSOR_MEMORY_AT
             elif variable.size is not None:
                 self.shared_offsets[variable] = align(end, variable.alignment)
-                end = self.shared_offsets[variable] + variable.size + gap
+                end = self.shared_offsets[variable] + variable.size
         dynamic = [variable for variable in variables if variable.size is None]
         end = align(end, max([16, *(variable.alignment for variable in dynamic)]))
         self.shared_offsets.update(dict.fromkeys(dynamic, end))
