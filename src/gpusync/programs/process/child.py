@@ -162,7 +162,9 @@ class Process:
     def _check_redirected(self, caller: int) -> None:
         """Refuse a driver call that comes from a static runtime which could not be redirected."""
         self._driver_callers.add(caller)
-        self._note_loaded(mappings.mappings(self._pid))
+        # Reading the mappings takes milliseconds, and CUDA's Python bindings call from hundreds of places.
+        if not self.mapping_at(caller):
+            self._note_loaded(mappings.mappings(self._pid))
         if (mapping := self.mapping_at(caller)) and mapping.obstacle and mapping.file.name != mappings.WARP:
             raise NotModelled(mapping.obstacle)
 
