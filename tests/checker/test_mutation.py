@@ -9,6 +9,7 @@ import ast
 import pytest
 
 from tests.checker.support import CORRECT, case_of, changed, check, saved
+from tests.support import slow
 
 WEAKER = {
     "seq_cst": ["acq_rel"],
@@ -62,6 +63,7 @@ def test_the_original_is_clean(path):
 
 
 @pytest.mark.parametrize(("name", "source"), list(mutants()))
+@slow
 def test_the_mutant_is_caught_and_mended(name, source, tmp_path):
     path = saved(tmp_path, source)
     report = check(path)

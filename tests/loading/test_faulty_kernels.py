@@ -15,7 +15,7 @@ import pytest
 
 import gpusync as gs
 from gpusync.checker.patches import apply_changes
-from tests.support import IS_SLOW
+from tests.support import IS_SLOW, slow
 
 FILES = sorted(Path(__file__).with_name("faulty").glob("*.cu"))
 
@@ -64,7 +64,7 @@ def load(path, *flags):
 
 
 # The last test compiles each file's diffs at once.
-pytestmark = pytest.mark.usefixtures("uncompiled_fixes")
+pytestmark = [slow, pytest.mark.usefixtures("uncompiled_fixes")]
 
 
 @functools.cache

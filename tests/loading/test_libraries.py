@@ -14,6 +14,8 @@ import pytest
 import gpusync as gs
 from tests.support import IS_SLOW, slow
 
+pytestmark = slow
+
 SOURCES = Path(__file__).parent / "libraries"
 VALUES = np.random.default_rng(0).integers(-1000, 1000, 192, np.int32)
 BLOCK, FEW = VALUES[:96], VALUES[:72]
@@ -115,7 +117,6 @@ def test_storage_that_is_reused_too_soon_gets_its_barrier(kernel, build):
 
 # A launch uses the latch up, and the checker starts from what the CPU's launches left.
 @pytest.mark.parametrize("case", [case for case in CASES if case.kernel != "latch"], ids=str)
-@slow
 def test_a_launch_gives_the_right_values(case, build, ptx_device, run):
     out = np.zeros(384, np.int32)
     run(

@@ -12,6 +12,7 @@ from gpusync.programs.process.building import build
 from gpusync.programs.process.recipes import Recipe
 from gpusync.programs.runner import covered, run_built
 from tests.programs.test_faults import named_lines
+from tests.support import slow
 
 FAULTS = {
     "later_stream": ("hang", {"await"}),
@@ -122,6 +123,7 @@ def test_a_hint_names_calls_that_an_event_can_follow(run, sources):
         assert f"agents.cu:{line} with `cudaEventRecord`" in run(name).findings[0].fix
 
 
+@slow
 def test_a_timer_may_end_a_kernels_wait(tmp_path):
     (source := tmp_path / "timer.cu").write_text(
         """#include <csignal>

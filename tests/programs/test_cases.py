@@ -19,6 +19,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@slow
 def test_a_case_is_found_and_its_fix_cures_it_as_text(tmp_path, monkeypatch, capfd, name):
     source = Path(shutil.copy(FOLDER / f"{name}.cu", tmp_path))
     flags = re.findall(r"// Flags: (.*)", source.read_text())[0].split()

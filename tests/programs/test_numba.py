@@ -12,7 +12,7 @@ from gpusync.programs.python.rebuilds import saved
 from tests.programs import array_suites as suites
 from tests.support import slow
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="needs numba-cuda")
+pytestmark = [slow, pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="needs numba-cuda")]
 # With NumPy 2.5, numba-cuda 0.30 can be imported only in a program that has put `np.row_stack` back.
 FIX = "fix (re-run by the checker)" if np.lib.NumpyVersion(np.__version__) < "2.5.0" else "fix (not compiled)"
 
@@ -53,14 +53,12 @@ def test_nothing_goes_into_numbas_disk_cache(results, folder):
     assert not list(folder.rglob("*.nb[ic]"))
 
 
-@slow
 @pytest.mark.parametrize("is_fixed", [False, True])
 @pytest.mark.parametrize("command", suites.COMMANDS)
 def test_each_command_judges_the_case(command, is_fixed, tmp_path, sources):
     suites.assert_case_is_judged("test_numba_flip.py", "test_flip", command, is_fixed, tmp_path)
 
 
-@slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_library_may_be_imported_before_the_plugin(workers, tmp_path):
     (tmp_path / "early.py").write_text("import numpy\nnumpy.row_stack = numpy.vstack\nimport numba.cuda\n")

@@ -46,6 +46,7 @@ def test_a_used_value_is_found_and_an_unused_one_is_not(run, name):
         ("quiet_masked_tail", "", []),
     ],
 )
+@slow
 def test_cases(tmp_path, name, flags, kinds):
     report = runner(tmp_path, FOLDER / f"{name}.cu", *flags.split())()
     assert [each.kind for each in report.findings] == kinds and not report.limit, report

@@ -65,6 +65,8 @@ class Process:
         self.python_lines: dict[int, list[tuple[str, int]]] = {}
         """For each negative entry of a `Request.stack`, its Python files and lines, innermost first."""
         self._driver_callers: set[int] = set()
+        self._calling_files: set[mappings.Mapping] = set()
+        """The files that have called the driver, and may do so."""
         self.serving = first.request
         """The request on whose thread `call`, `print` and `constant` run."""
         self._loaded = dict.fromkeys(mappings.mappings(self._pid))
@@ -163,10 +165,13 @@ class Process:
         """Refuse a driver call that comes from a static runtime which could not be redirected."""
         self._driver_callers.add(caller)
         # Reading the mappings takes milliseconds, and CUDA's Python bindings call from hundreds of places.
-        if not self.mapping_at(caller):
-            self._note_loaded(mappings.mappings(self._pid))
-        if (mapping := self.mapping_at(caller)) and mapping.obstacle and mapping.file.name != mappings.WARP:
-            raise NotModelled(mapping.obstacle)
+        if self.mapping_at(caller) in self._calling_files:
+            return
+        self._note_loaded(mappings.mappings(self._pid))
+        if mapping := self.mapping_at(caller):
+            if mapping.obstacle and mapping.file.name != mappings.WARP:
+                raise NotModelled(mapping.obstacle)
+            self._calling_files.add(mapping)
 
     def _note_loaded(self, loaded: Sequence[mappings.Mapping]) -> None:
         for mapping in loaded:
