@@ -15,7 +15,7 @@ import pytest
 
 import gpusync as gs
 from gpusync.checker.patches import apply_changes
-from tests.support import IS_SLOW, slow
+from tests.support import slow
 
 FILES = sorted(Path(__file__).with_name("faulty").glob("*.cu"))
 
@@ -55,7 +55,6 @@ CASES = [
     for path in FILES
     for comment, kernel in re.findall(r"// (grid=.*)\nKERNEL\((\w+)\)", path.read_text())
 ]
-TRIED = CASES if IS_SLOW else CASES[::2]
 
 
 @functools.cache
@@ -72,17 +71,17 @@ def findings(case, build):
     return case.check(load(case.path, build)).findings
 
 
-@pytest.mark.parametrize("case", TRIED, ids=str)
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_fault_is_one_finding_in_the_users_file(case, build):
     (finding,) = findings(case, build)
     assert finding.kind == case.get("finds")
     assert {Path(location.file) for location in finding.locations} == {case.path}
-    is_due = case.comment.endswith("mended") or (case.comment.endswith("rewritten") and IS_SLOW)
+    is_due = case.comment.endswith(("mended", "rewritten"))
     assert bool(finding.verified and finding.diff) == is_due, str(finding)
-    assert not (finding.verified and finding.caveat and IS_SLOW), str(finding)
+    assert not (finding.verified and finding.caveat), str(finding)
 
 
-@pytest.mark.parametrize("case", TRIED, ids=str)
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_corrected_form_is_clean(case, build):
     case.assert_right(load(case.path, build, "-DFIXED"))
 
@@ -104,7 +103,7 @@ def test_a_path_is_found_however_much_the_threads_do_afterwards(monkeypatch):
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_the_diffs_compile_and_mend(path, build, tmp_path):
-    cases = [case for case in TRIED if case.path == path and case.comment.endswith("mended")]
+    cases = [case for case in CASES if case.path == path and case.comment.endswith("mended")]
     changes = [change for case in cases for finding in findings(case, build) for change in finding.changes]
     mended = tmp_path / path.name
     mended.write_text("".join(apply_changes(path.read_text().splitlines(keepends=True), changes)))

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import gpusync as gs
-from tests.support import IS_SLOW, slow
+from tests.support import slow
 
 pytestmark = slow
 
@@ -106,7 +106,7 @@ def test_misuse_is_flagged_at_the_users_lines(case, build, uncompiled_fixes):
 
 
 @pytest.mark.parametrize(
-    "kernel", ["block_reduce", "raking_reduce", *["block_scan", "radix_sort", "merge_sort"] * IS_SLOW]
+    "kernel", ["block_reduce", "raking_reduce", "block_scan", "radix_sort", "merge_sort"]
 )
 def test_storage_that_is_reused_too_soon_gets_its_barrier(kernel, build):
     (finding,) = next(case for case in CASES if case.kernel == kernel).check(build, sound=False).findings
